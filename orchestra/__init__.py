@@ -1,0 +1,1 @@
+"""Run fleets of coding agents from a durable job queue."""

@@ -1,0 +1,79 @@
+"""Every error that Orchestra raises on purpose. A message names the cause and the fix."""
+
+from collections.abc import Iterable, Sequence
+
+
+class OrchestraError(Exception):
+    """The base of all our errors. `code` is stable, and is what tools report."""
+
+    code = "error"
+
+
+class InvalidInput(OrchestraError, ValueError):
+    code = "invalid-input"
+
+
+class NotFound(OrchestraError, LookupError):
+    code = "not-found"
+
+
+class Conflict(OrchestraError):
+    """The request is well formed, but the present state does not allow it."""
+
+    code = "conflict"
+
+
+class StaleLease(OrchestraError):
+    """The claim is no longer the task's own, so the call changed nothing on it."""
+
+    code = "stale-lease"
+
+    def __init__(self, message: str, task_ids: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.task_ids = tuple(task_ids)
+
+
+class Forbidden(OrchestraError):
+    code = "forbidden"
+
+
+class Unauthenticated(Forbidden):
+    code = "unauthenticated"
+
+
+class StoreError(OrchestraError):
+    code = "store"
+
+
+class StoreUnavailable(StoreError):
+    """The database is locked, full or out of reach. A later try may work."""
+
+    code = "store-unavailable"
+
+
+class DaemonError(OrchestraError):
+    """The server or the pane host could not be started or reached."""
+
+    code = "daemon"
+
+
+class GitError(OrchestraError):
+    code = "git"
+
+
+def from_code(code: str, message: str) -> OrchestraError:
+    """Rebuild an error that crossed a socket."""
+    kinds = [OrchestraError]
+    for kind in kinds:
+        if kind.code == code:
+            return kind(message)
+        kinds.extend(kind.__subclasses__())
+    return OrchestraError(message)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing if no choice is close."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

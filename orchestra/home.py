@@ -1,0 +1,125 @@
+"""Where things live on this machine. The relay imports this, so it stays on the standard library."""
+
+import os
+import stat
+import sys
+import zlib
+from pathlib import Path
+
+from orchestra.errors import InvalidInput, OrchestraError
+
+MAX_SOCKET_PATH = 100
+
+
+class Home:
+    """A folder of state, and the database that goes with it."""
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, database: str | os.PathLike[str] | None = None
+    ) -> None:
+        chosen = path or os.environ.get("ORCHESTRA_HOME")
+        self.path = Path(chosen or _platform_folder("XDG_STATE_HOME", ".local/state")).expanduser().resolve()
+        address = os.fspath(database or os.environ.get("ORCHESTRA_DB") or self.path / "orchestra.db")
+        self.database = absolute_address(address)
+        settings = self.path if chosen else _platform_folder("XDG_CONFIG_HOME", ".config")
+        # Children are told the settings file, since ORCHESTRA_HOME alone would move it for them.
+        inherited = None if path else os.environ.get("ORCHESTRA_CONFIG")
+        self.settings_file = Path(inherited or settings / "config.toml")
+
+    def environment(self) -> dict[str, str]:
+        """The variables by which a child process finds this same home."""
+        return {
+            "ORCHESTRA_HOME": str(self.path),
+            "ORCHESTRA_DB": self.database,
+            "ORCHESTRA_CONFIG": str(self.settings_file),
+        }
+
+    def folder(self, *names: str) -> Path:
+        """A folder in the home, made on first use. The home itself is owner-only."""
+        folder = self.path.joinpath(*names)
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self.path.stat().st_mode & 0o077:
+                self.path.chmod(0o700)
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InvalidInput(
+                f"Cannot use {folder} for Orchestra's files: {error.strerror}. "
+                "Point ORCHESTRA_HOME at a folder of your own."
+            ) from error
+        return folder
+
+    def run_file(self, name: str) -> Path:
+        """A daemon's lock, log or socket. Each database used from this home has its own daemons."""
+        return self.folder("run", _digest(self.database)) / name
+
+    def socket_path(self, name: str) -> str:
+        """The address of a socket in the home, through a short symlink if the home's path is too long."""
+        path = self.run_file(name)
+        if len(os.fsencode(path)) <= MAX_SOCKET_PATH:
+            return str(path)
+        return str(_short_link(path.parent) / name)
+
+    def root_token(self) -> str:
+        path = self.folder() / "root.token"
+        if not path.exists():
+            # Linking a finished file means that racing processes all read the same whole token.
+            draft = path.with_name(f"root.token.{os.urandom(6).hex()}")
+            write_private(draft, os.urandom(32).hex())
+            try:
+                os.link(draft, path)
+            except FileExistsError:
+                pass
+            finally:
+                draft.unlink()
+        return path.read_text().strip()
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file whole, readable by its owner alone."""
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def absolute_address(database: str) -> str:
+    """A database's URL, or for SQLite its absolute path: the same from any directory."""
+    scheme, is_url, rest = database.partition("://")
+    if is_url and scheme.partition("+")[0] != "sqlite":
+        return database
+    if is_url:
+        from urllib.parse import unquote
+
+        database = unquote(rest[1:].partition("?")[0])
+    if database in ("", ":memory:"):
+        raise InvalidInput("A database in memory would lose its tasks. Give the path of a file.")
+    return str(Path(database).expanduser().resolve())
+
+
+def _platform_folder(variable: str, default: str) -> Path:
+    if sys.platform == "darwin":
+        default = "Library/Application Support"
+    return Path(os.environ.get(variable) or Path.home() / default) / "orchestra"
+
+
+def _digest(text: str) -> str:
+    data = os.fsencode(text)
+    return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
+
+
+def _short_link(target: Path) -> Path:
+    # Not TMPDIR: it can be long too, and callers must agree on the place.
+    links = Path(f"/tmp/orchestra-{os.getuid()}")
+    links.mkdir(mode=0o700, exist_ok=True)
+    found = links.lstat()
+    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
+        raise OrchestraError(f"{links} is not private to you. Remove it, or use a shorter ORCHESTRA_HOME.")
+    link = links / _digest(str(target))
+    if not link.is_symlink():
+        draft = links / os.urandom(6).hex()
+        draft.symlink_to(target)
+        draft.replace(link)
+    return link

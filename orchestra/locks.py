@@ -1,0 +1,42 @@
+"""File locks that the kernel drops when their process dies, and that can name their holder.
+
+These are POSIX record locks. They belong to a process, and closing any descriptor of the file
+drops them, so a process opens each lock file once.
+"""
+
+import fcntl
+import os
+import struct
+import sys
+
+# struct flock, whose field order is the platform's own.
+_LAYOUT, _TYPE, _PID = ("qqihh", 3, 2) if sys.platform == "darwin" else ("hhqqi4x", 0, 4)
+
+
+def open_lock(path: str | os.PathLike[str]) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def holder(descriptor: int) -> int | None:
+    """The pid of another process that holds the lock. Unlike a pid file, it is never out of date."""
+    question = [0] * 5
+    question[_TYPE] = fcntl.F_WRLCK
+    answer = struct.unpack(_LAYOUT, fcntl.fcntl(descriptor, fcntl.F_GETLK, struct.pack(_LAYOUT, *question)))
+    return None if answer[_TYPE] == fcntl.F_UNLCK else int(answer[_PID])
+
+
+def holder_of(path: str | os.PathLike[str]) -> int | None:
+    """`holder`, for a lock that this process never takes."""
+    descriptor = open_lock(path)
+    try:
+        return holder(descriptor)
+    finally:
+        os.close(descriptor)

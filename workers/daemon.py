@@ -1,0 +1,132 @@
+"""Starting, finding and stopping the two daemons. The relay imports this: standard library only."""
+
+import fcntl
+import os
+import signal
+import socket
+import sys
+import time
+
+from orchestra import locks
+from orchestra.errors import DaemonError
+from orchestra.home import Home
+
+START_SECONDS = 60
+STOP_SECONDS = 15
+_KEPT_VARIABLES = ("HOME", "PATH", "LANG", "LC_ALL", "LC_CTYPE", "USER", "LOGNAME", "TZ", "PYTHONPATH")
+
+
+def python_module(module: str) -> list[str]:
+    """The command that runs one of our modules, whatever packages lie in its directory."""
+    return [sys.executable, "-P", "-m", module]
+
+
+class Daemon:
+    """A process of which each home and database has at most one, reached on a Unix socket."""
+
+    def __init__(self, name: str, module: str) -> None:
+        self.name = name
+        self._module = module
+
+    def pid(self, home: Home) -> int | None:
+        """Not for the daemon itself to call: looking at its own lock would drop it."""
+        return locks.holder_of(home.run_file(f"{self.name}.lock"))
+
+    def reach(self, home: Home) -> socket.socket | None:
+        """A connection, if the daemon is running."""
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(home.socket_path(f"{self.name}.sock"))
+        except (FileNotFoundError, ConnectionRefusedError):
+            connection.close()
+            return None
+        return connection
+
+    def connect(self, home: Home) -> socket.socket:
+        """A connection, starting the daemon first if need be: once, however many callers race."""
+        if connection := self.reach(home):
+            return connection
+        with open(home.run_file(f"{self.name}.starting"), "w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            return self.reach(home) or self._start(home)
+
+    def stop(self, home: Home) -> bool:
+        """End the daemon and wait until it is gone. False if it was not running."""
+        pid = self.pid(home)
+        if pid is None:
+            return False
+        for ending in (signal.SIGTERM, signal.SIGKILL):
+            try:
+                os.kill(pid, ending)
+            except ProcessLookupError:
+                return True
+            deadline = time.monotonic() + STOP_SECONDS
+            while time.monotonic() < deadline:
+                if self.pid(home) != pid:
+                    return True
+                time.sleep(0.01)
+        raise DaemonError(f"The {self.name} (pid {pid}) does not end, even on SIGKILL.")
+
+    def _start(self, home: Home) -> socket.socket:
+        import subprocess
+
+        kept = {k: v for k, v in os.environ.items() if k in _KEPT_VARIABLES or k.startswith("PG")}
+        log_path = home.run_file(f"{self.name}.log")
+        with open(log_path, "ab") as log:
+            try:
+                # Its stdout closes once it listens. Anything written there is why it cannot.
+                refusal = subprocess.run(
+                    python_module(self._module),
+                    cwd="/",
+                    env=kept | home.environment(),
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    start_new_session=True,
+                    timeout=START_SECONDS,
+                ).stdout.decode(errors="replace")
+            except subprocess.TimeoutExpired:
+                refusal = ""
+        if connection := self.reach(home):
+            return connection
+        raise DaemonError(refusal.strip() or f"The {self.name} did not start. See {log_path}.")
+
+    def become(self, home: Home) -> "Post":
+        """In the daemon, before it starts any thread: leave the starter's process tree, take the lock."""
+        if os.fork():
+            os._exit(0)
+        return Post(home, self.name)
+
+
+class Post:
+    """A running daemon's hold on its lock and its socket."""
+
+    def __init__(self, home: Home, name: str) -> None:
+        self._address = home.socket_path(f"{name}.sock")
+        self._lock_path = home.run_file(f"{name}.lock")
+        self._lock = locks.open_lock(self._lock_path)
+        # A predecessor that is shutting down has closed its socket, but still holds the lock.
+        deadline = time.monotonic() + STOP_SECONDS
+        while not locks.try_lock(self._lock):
+            if time.monotonic() > deadline:
+                print(f"Another {name} (pid {locks.holder(self._lock)}) does not answer. End that process.")
+                sys.exit(1)
+            time.sleep(0.02)
+
+    def listen(self) -> socket.socket:
+        """Open the socket, and let the starter go on."""
+        if os.path.exists(self._address):
+            os.unlink(self._address)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(self._address)
+        listener.listen(socket.SOMAXCONN)
+        os.dup2(2, 1)
+        return listener
+
+    def is_abandoned(self) -> bool:
+        """True once the home was deleted. Nobody can reach or stop the daemon then, so it should end."""
+        return os.fstat(self._lock).st_nlink == 0 or not self._lock_path.exists()
+
+
+SERVER = Daemon("server", "orchestra.integrations.server")
+PANE_HOST = Daemon("pane-host", "orchestra.workers.panes.host")

@@ -1,0 +1,1 @@
+"""Claim, prepare, run, check, settle."""
