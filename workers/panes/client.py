@@ -1,0 +1,253 @@
+"""The way to panes: synchronous, safe to share between threads, and light to import.
+
+The host is asked only about panes that it is running. Everything else is read from their folders.
+There are no permissions here: the layer above decides who may read and who may type.
+"""
+
+import base64
+import contextlib
+import os
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Self
+
+from orchestra.errors import InvalidInput
+from orchestra.home import Home
+from orchestra.workers.panes import raw, replay
+from orchestra.workers.panes.connections import Connection, HostGone, Pool, Stream
+from orchestra.workers.panes.folder import PaneFolder
+from orchestra.workers.panes.matching import Lookout, Pattern
+from orchestra.workers.panes.protocol import decode_screen
+from orchestra.workers.panes.records import (
+    GRACE_SECONDS,
+    Change,
+    Hit,
+    Launch,
+    PaneExited,
+    PaneProcess,
+    RawRead,
+    ScreenRead,
+    Waited,
+)
+
+__all__ = [
+    "Change",
+    "Hit",
+    "Launch",
+    "PaneExited",
+    "PaneHost",
+    "PaneProcess",
+    "RawRead",
+    "ScreenRead",
+    "Stream",
+    "Waited",
+]
+
+_LONGEST_WATCH_SECONDS = 1.0
+_SHORTEST_WATCH_SECONDS = 0.01
+
+
+class PaneHost:
+    """Only `spawn` and `changes` start the host. Typing into a pane that has exited raises `PaneExited`."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._pool = Pool(home)
+
+    def close(self) -> None:
+        """End this client's streams and waits. The panes go on."""
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def spawn(self, launches: Sequence[Launch]) -> list[PaneProcess]:
+        """Start all of them or none. A pane that has exited starts on a blank screen; its cursor goes on."""
+        sent = [replace(one, cwd=os.path.abspath(one.cwd), env=dict(one.env)) for one in launches]
+        return [PaneProcess(**fields) for fields in self._pool.call("spawn", start=True, launches=sent)]
+
+    def processes(self, pane_ids: Iterable[str]) -> dict[str, PaneProcess]:
+        """An entry for each id. A pane that no host is running has exited."""
+        wanted = list(pane_ids)
+        try:
+            held = self._pool.call("processes", pane_ids=wanted)
+        except HostGone:
+            held = {}
+        return {
+            pane_id: PaneProcess(**held[pane_id])
+            if pane_id in held
+            else self._folder(pane_id).exited_process()
+            for pane_id in wanted
+        }
+
+    def read_raw(
+        self,
+        pane_id: str,
+        since: int | None = None,
+        tail: int | None = None,
+        strip: bool = False,
+        limit: int = 128 * 1024,
+    ) -> RawRead:
+        """At most `limit` characters: the first after `since`, or the newest if there is none or a `tail`."""
+        _at_least(0, since=since)
+        _at_least(1, tail=tail, limit=limit)
+        folder = self._folder(pane_id)
+        folder.require()
+        if since is not None and tail is None:
+            return raw.read_onward(folder.output, since, strip, limit)
+        return raw.read_newest(folder.output, since or 0, tail, strip, limit)
+
+    def read_screen(self, pane_id: str, scrollback: int = 0, colour: bool = False) -> ScreenRead:
+        """The screen without trailing blanks, under up to `scrollback` lines. `colour` adds SGR sequences."""
+        _at_least(0, scrollback=scrollback)
+        try:
+            screen = decode_screen(self._pool.call("read_screen", pane_id=pane_id, colour=colour))
+        except (HostGone, PaneExited):
+            screen = replay.last_screen(self._folder(pane_id), colour)
+        if scrollback and (above := replay.scrollback(self._folder(pane_id), screen, scrollback, colour)):
+            return replace(screen, text="\n".join([*above, screen.text]).rstrip("\n"))
+        return screen
+
+    def wait(
+        self,
+        pane_id: str,
+        *,
+        text: str | None = None,
+        regex: str | None = None,
+        idle_ms: int | None = None,
+        since: int | None = None,
+        timeout_ms: int,
+    ) -> Waited:
+        """Wait for a text, for `idle_ms` without input or output, or for the exit, whichever is first.
+
+        Without `since`, text that is on the screen already counts. With it, only what comes after that
+        cursor does, and the pane is not idle until something has. An exit is a match unless a text was wanted.
+        """
+        _at_least(0, idle_ms=idle_ms, since=since, timeout_ms=timeout_ms)
+        if text is not None and regex is not None:
+            raise InvalidInput("Wait for a text or for a regular expression, not for both.")
+        deadline = time.monotonic() + timeout_ms / 1000
+        folder = self._folder(pane_id)
+        folder.require()
+        process = self.processes([pane_id])[pane_id]
+        lookout = None
+        if (query := text if regex is None else regex) is not None:
+            pattern = Pattern(query, is_regex=regex is not None)
+            start = process.cursor if since is None else since
+            lookout = Lookout(pattern, folder.output, start, trust_screen=since is None)
+        while True:
+            if lookout and (
+                lookout.sees_in_output(process.cursor)
+                or lookout.sees_on_screen(self.read_screen(pane_id).text)
+            ):
+                return Waited(True, "text", folder.output.end())
+            if process.status == "exited":
+                return Waited(lookout is None, "exited", process.cursor)
+            seconds = deadline - time.monotonic()
+            if idle_ms is not None and (since is None or process.cursor > since):
+                if process.quiet_ms >= idle_ms:
+                    return Waited(True, "idle", process.cursor)
+                seconds = min(seconds, (idle_ms - process.quiet_ms) / 1000)
+            if seconds <= 0:
+                return Waited(False, "timeout", process.cursor)
+            process = self._watch(process, seconds)
+
+    def search(
+        self,
+        pane_ids: Iterable[str],
+        query: str,
+        *,
+        regex: bool = False,
+        ignore_case: bool = True,
+        scrollback: int = 2000,
+        limit: int = 100,
+    ) -> list[Hit]:
+        """The matching lines of each pane in turn, from the top down. Past `limit`, a pane's newest are kept."""
+        _at_least(0, scrollback=scrollback)
+        _at_least(1, limit=limit)
+        pattern = Pattern(query, is_regex=regex, ignore_case=ignore_case)
+        hits: list[Hit] = []
+        for folder in map(self._folder, pane_ids):
+            if len(hits) < limit and folder.path.is_dir():
+                screen = self.read_screen(folder.pane_id)
+                above = replay.scrollback(folder, screen, scrollback, colour=False)
+                rows = [*above, *screen.text.split("\n")]
+                found = list(pattern.rows_in(rows, screen.cols))[len(hits) - limit :]
+                hits += [Hit(folder.pane_id, index - len(above), rows[index]) for index in found]
+        return hits
+
+    def write(self, pane_id: str, data: bytes) -> None:
+        """Queue bytes for the program, all or none. This never waits for it to read them."""
+        self._tell("write", pane_id, data=base64.b64encode(data).decode())
+
+    def paste(self, pane_id: str, text: str) -> None:
+        """Paste as a terminal does: in brackets if the program asked for them, without control characters."""
+        self._tell("paste", pane_id, text=text)
+
+    def send_keys(self, pane_id: str, names: Sequence[str]) -> None:
+        """Press keys such as `enter`, `f5` or `ctrl+shift+left`. One unknown name refuses them all."""
+        self._tell("send_keys", pane_id, names=list(names))
+
+    def resize(self, pane_id: str, cols: int, rows: int) -> None:
+        self._tell("resize", pane_id, cols=cols, rows=rows)
+
+    def attach(self, pane_id: str) -> Stream[bytes]:
+        """A repaint, then live output until the pane exits. A viewer that falls behind is repainted."""
+        try:
+            return self._pool.stream("attach", Connection.chunks, pane_id=pane_id)
+        except (HostGone, PaneExited):
+            return Stream(iter([replay.last_repaint(self._folder(pane_id))]))
+
+    def changes(self) -> Stream[Change]:
+        """Notices from now on, with repeats merged. It ends when the host does: every pane has exited then."""
+        return self._pool.stream(
+            "changes", lambda connection: (Change(**fields) for fields in connection.messages()), start=True
+        )
+
+    def end(self, pane_id: str, grace: float = GRACE_SECONDS) -> None:
+        """Hang up, kill what is left of the pane's processes after `grace` seconds, and wait until they are gone."""
+        _at_least(0, grace=grace)
+        with contextlib.suppress(HostGone, PaneExited):
+            self._pool.call("end", lasting=grace, pane_id=pane_id, grace=grace)
+            return
+        # What ignored the hang-up, when the program exited or its host was killed, may still be running.
+        if (run := self._folder(pane_id).find_run()) and run.processes:
+            from orchestra.workers.panes.tree import ProcessTree
+
+            ProcessTree.recall(run.processes).end(grace)
+
+    def forget(self, pane_id: str) -> None:
+        """Delete the pane's files, ending it first if need be."""
+        self.end(pane_id)
+        self._folder(pane_id).delete()
+
+    def _folder(self, pane_id: str) -> PaneFolder:
+        return PaneFolder(self._home, pane_id)
+
+    def _tell(self, call: str, pane_id: str, **arguments: object) -> None:
+        try:
+            self._pool.call(call, start=False, lasting=0, pane_id=pane_id, **arguments)
+        except HostGone as error:
+            raise PaneExited.of(pane_id) from error
+
+    def _watch(self, seen: PaneProcess, seconds: float) -> PaneProcess:
+        """The pane after its next output, its exit, or some seconds."""
+        began = time.monotonic()
+        try:
+            seconds = min(seconds, _LONGEST_WATCH_SECONDS)
+            fields = self._pool.call("watch", pane_id=seen.pane_id, cursor=seen.cursor, seconds=seconds)
+        except (HostGone, PaneExited):
+            return self._folder(seen.pane_id).exited_process()
+        # Otherwise a pane that never stops printing would keep this thread and the host spinning.
+        time.sleep(max(0, began + _SHORTEST_WATCH_SECONDS - time.monotonic()))
+        return PaneProcess(**fields)
+
+
+def _at_least(least: int, **values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not value >= least:
+            raise InvalidInput(f"{name} must be at least {least}, not {value}.")

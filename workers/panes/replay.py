@@ -1,0 +1,87 @@
+"""Screens made again from a pane's folder: its scrollback, and what it showed when it exited."""
+
+import re
+from dataclasses import replace
+
+from orchestra.workers.panes.folder import PaneFolder, Run
+from orchestra.workers.panes.records import ScreenRead
+from orchestra.workers.terminal.paint import coloured, plain
+from orchestra.workers.terminal.prompts import find_prompt
+from orchestra.workers.terminal.screen import Screen, new_screen
+from orchestra.workers.terminal.terminal import Terminal
+
+MAX_REPLAY_BYTES = 1024 * 1024
+MAX_SCROLLBACK = 10_000
+_SCREEN_SWITCH = re.compile(rb"\x1b\[\?(?:1049|1047|47)[hl]")
+
+
+def describe(screen: Screen, cursor: int, title: str, colour: bool) -> ScreenRead:
+    rows = screen.rows()
+    prompt = find_prompt(rows)
+    return ScreenRead(
+        text="\n".join(map(coloured if colour else plain, rows)).rstrip("\n"),
+        cursor=cursor,
+        awaiting_input=prompt.awaiting_input,
+        dialog=prompt.dialog,
+        password=prompt.password,
+        input_line=prompt.input_line,
+        title=title,
+        modes=screen.modes(),
+        caret=screen.caret(),
+        cols=len(rows[0]),
+        rows=len(rows),
+    )
+
+
+def last_screen(folder: PaneFolder, colour: bool) -> ScreenRead:
+    run, end = folder.run(), folder.output.end()
+    terminal = _last_terminal(folder, run, end)
+    return unattended(describe(terminal.screen, end, terminal.title or run.title, colour))
+
+
+def unattended(screen: ScreenRead) -> ScreenRead:
+    """Whatever a program left on the screen, it asks for nothing once it has exited."""
+    return replace(screen, awaiting_input=False, dialog=False, password=False)
+
+
+def last_repaint(folder: PaneFolder) -> bytes:
+    return _last_terminal(folder, folder.run(), folder.output.end()).screen.repaint()
+
+
+def scrollback(folder: PaneFolder, under: ScreenRead, lines: int, colour: bool) -> list[str]:
+    """The lines above a screen. Keeping them for every pane would cost far more than making them on demand."""
+    if not lines:
+        return []
+    lines = min(lines, MAX_SCROLLBACK)
+    output = _recent_output(folder, folder.run(), under.cursor)
+    # A program that redraws prints many line feeds for each line that scrolls off.
+    line_feeds = lines + 2 * under.rows
+    while True:
+        start = _start_of_last(output, line_feeds)
+        screen = new_screen(under.cols, under.rows, history=lines)
+        screen.feed(b"".join(_SCREEN_SWITCH.findall(output, 0, start)[-1:]) + output[start:])
+        if start == 0 or len(screen.history()) == lines:
+            return list(map(coloured if colour else plain, screen.history()))
+        line_feeds *= 8
+
+
+def _last_terminal(folder: PaneFolder, run: Run, end: int) -> Terminal:
+    terminal = Terminal(run.cols, run.rows)
+    terminal.receive(run.last_screen.encode() if run.last_screen else _recent_output(folder, run, end))
+    while terminal.backlog:
+        terminal.advance()
+    return terminal
+
+
+def _recent_output(folder: PaneFolder, run: Run, end: int) -> bytes:
+    start, output = folder.output.read(max(run.first_cursor, end - MAX_REPLAY_BYTES), end)
+    return output if start == run.first_cursor else output[output.find(b"\n") + 1 :]
+
+
+def _start_of_last(output: bytes, lines: int) -> int:
+    end = len(output)
+    for _ in range(lines):
+        end = output.rfind(b"\n", 0, end)
+        if end < 0:
+            break
+    return end + 1

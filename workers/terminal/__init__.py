@@ -1,0 +1,1 @@
+"""Screens, keys and prompt detection: bytes in, facts out."""
