@@ -1,0 +1,27 @@
+"""No process outlives its lease.
+
+Each worker slot has a guardian: a small process in a session of its own. It starts the task's commands
+itself, so it can end them whatever becomes of the runner.
+
+In the runner, `handle` is the interface, `link` one guardian process, and `streams` a command's output.
+In the guardian, `watch` decides when processes end, `tree` knows which, and `spawn` starts them.
+`protocol` is what the two sides say.
+"""
+
+from typing import TYPE_CHECKING
+
+from orchestra.workers.runner.guardian.protocol import Ending
+
+if TYPE_CHECKING:
+    from orchestra.workers.runner.guardian.handle import Guardian
+
+__all__ = ["Ending", "Guardian"]
+
+
+def __getattr__(name: str) -> object:
+    # The guardian process imports this package too, and needs nothing of the runner's side.
+    if name == "Guardian":
+        from orchestra.workers.runner.guardian.handle import Guardian
+
+        return Guardian
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,110 @@
+"""What a runner and its guardian say to each other.
+
+Requests and replies cross a socket pair. Renewals and stops come from other threads, and must not wait
+behind a large request, so they cross a pipe of their own as notices, each small enough to arrive whole.
+"""
+
+import pickle
+import socket
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+TIMEOUT = "timeout"
+LEASE_LOST = "lease-lost"
+GUARDIAN_LOST = "guardian-lost"
+INTERRUPTED = "interrupted"
+ON_REQUEST = "on-request"  # The handle puts the caller's own reason in its place.
+
+GRACE_SECONDS = 2.0
+
+# The lease's deadline by `time.monotonic`, which all processes share, and the last attempt to be stopped.
+NOTICE = struct.Struct("dq")
+_LENGTH = struct.Struct("Q")
+
+
+class Begin(NamedTuple):
+    """Comes with the descriptor to hold, if there is one. Has no reply."""
+
+    attempt: int
+
+
+class Run(NamedTuple):
+    """Comes with stdin, stdout and stderr. The replies are `Started`, if it did start, and `Ending`."""
+
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    timeout: float | None
+    tty: bool
+    keep_children: bool
+
+
+class Finish(NamedTuple):
+    """The reply is `Finished`."""
+
+
+class Started(NamedTuple):
+    pid: int
+
+
+class Ending(NamedTuple):
+    """How a command ended. Look at `stopped` first: a command that is told to end may well exit 0."""
+
+    exit_code: int | None = None
+    """Negative for a signal. None if the command never ran, or nobody saw it end."""
+    stopped: str | None = None
+    """`timeout`, `lease-lost`, `guardian-lost`, `interrupted`, or the reason given to `stop`."""
+    error: str | None = None
+    """Why the command could not start."""
+
+
+class Finished(NamedTuple):
+    pass
+
+
+Message = Begin | Run | Finish | Started | Ending | Finished
+
+
+class Disconnected(Exception):
+    """The other side has left. Not a `ConnectionError`, which a caller's own callback may raise."""
+
+
+class Channel:
+    """Messages, with descriptors, over one end of a private socket pair."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(True)
+        self.connection = connection
+        self._bytes = bytearray()
+        self._descriptors: list[int] = []
+
+    def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
+        body = pickle.dumps((message, len(descriptors)))
+        frame = _LENGTH.pack(len(body)) + body
+        try:
+            sent = socket.send_fds(self.connection, [frame], descriptors) if descriptors else 0
+            if sent < len(frame):
+                self.connection.sendall(frame[sent:])
+        except ConnectionError as error:
+            raise Disconnected from error
+
+    def receive(self) -> list[tuple[Message, list[int]]]:
+        """The messages that one read completes, so that a sender frozen in mid-message blocks nobody."""
+        try:
+            data, descriptors, _, _ = socket.recv_fds(self.connection, 65536, 8)
+        except ConnectionError as error:
+            raise Disconnected from error
+        if not data:
+            raise Disconnected
+        self._bytes += data
+        self._descriptors += descriptors
+        messages = []
+        while len(self._bytes) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(self._bytes)[0]
+            if len(self._bytes) < end:
+                break
+            message, count = pickle.loads(self._bytes[_LENGTH.size : end])
+            messages.append((message, self._descriptors[:count]))
+            del self._bytes[:end], self._descriptors[:count]
+        return messages
