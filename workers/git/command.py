@@ -1,0 +1,195 @@
+"""The one place that runs git, with everything switched off that could prompt, linger or run user code."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orchestra.errors import GitError, InvalidInput
+
+SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=",  # Not "false", which git 2.34 would run as a program.
+    "core.fsync=pack,reference",
+    "core.fsyncMethod=fsync",
+    "core.filesRefLockTimeout=2000",
+    "core.ignoreStat=false",
+    "core.safecrlf=false",
+    "core.splitIndex=false",
+    "core.untrackedCache=false",
+    "gc.auto=0",
+    "i18n.commitEncoding=UTF-8",
+    "maintenance.auto=false",
+    "rerere.enabled=false",
+    "submodule.recurse=false",
+)
+
+VARIABLES = {
+    "GCM_INTERACTIVE": "never",
+    "GIT_ASKPASS": "",
+    "GIT_DIFF_OPTS": "",
+    "GIT_GLOB_PATHSPECS": "0",
+    "GIT_ICASE_PATHSPECS": "0",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_NOGLOB_PATHSPECS": "0",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "LC_ALL": "C",
+    "SSH_ASKPASS_REQUIRE": "never",
+}
+
+# A runner started from a hook or an alias inherits these, and they would aim git at the user's checkout.
+LOCATION_VARIABLES = frozenset(
+    {
+        "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+        "GIT_COMMON_DIR",
+        "GIT_CONFIG",
+        "GIT_DIR",
+        "GIT_GRAFT_FILE",
+        "GIT_IMPLICIT_WORK_TREE",
+        "GIT_INDEX_FILE",
+        "GIT_INTERNAL_SUPER_PREFIX",
+        "GIT_NAMESPACE",
+        "GIT_OBJECT_DIRECTORY",
+        "GIT_PREFIX",
+        "GIT_QUARANTINE_PATH",
+        "GIT_SHALLOW_FILE",
+        "GIT_WORK_TREE",
+    }
+)
+
+URL_SECRETS = re.compile(r"(?<=://)\S+(?=@)|[^\s'/:]+:[^\s/]+(?=@)|(?<=\?)[^\s'=]+=[^\s']*")
+
+
+@dataclass(frozen=True)
+class Git:
+    """Git, aimed at one directory. Text goes in and out as `os.fsdecode` gives it, so any bytes survive."""
+
+    directory: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+    settings: tuple[str, ...] = ()
+    inherited: Mapping[str, str] | None = None  # In place of this process's environment.
+
+    @classmethod
+    def at(cls, tree: Path, git_dir: Path) -> "Git":
+        """Git that cannot wander into an enclosing repository, whatever became of the tree's `.git`."""
+        return cls(tree, {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(tree)})
+
+    def with_variables(self, **variables: str) -> "Git":
+        return replace(self, variables={**self.variables, **variables})
+
+    def with_settings(self, *settings: str) -> "Git":
+        return replace(self, settings=(*self.settings, *settings))
+
+    def run(
+        self, *args: str, stdin: str = "", ok: Container[int] = (0,), timeout: float | None = None
+    ) -> str:
+        """The command's output. An exit status outside `ok` is a GitError."""
+        return os.fsdecode(self._finish(args, stdin, ok, timeout).stdout)
+
+    def line(self, *args: str, stdin: str = "", ok: Container[int] = (0,)) -> str:
+        return self.run(*args, stdin=stdin, ok=ok).removesuffix("\n")
+
+    def records(self, *args: str, ok: Container[int] = (0,)) -> list[str]:
+        """The output of a command that was given `-z`."""
+        return self.run(*args, ok=ok).split("\0")[:-1]
+
+    def feed(self, *args: str, records: Iterable[str]) -> None:
+        """Run a command that reads `-z` records, unless there are none."""
+        if stdin := "".join(f"{record}\0" for record in records):
+            self.run(*args, stdin=stdin)
+
+    def commit_id(self, revision: str) -> str | None:
+        found = self.line(
+            "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}", ok=(0, 1)
+        )
+        return found if is_object_id(found) else None
+
+    def tree_id(self, commit: str) -> str:
+        return self.line("rev-parse", "--verify", f"{commit}^{{tree}}")
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        args = ("merge-base", "--is-ancestor", "--end-of-options", older, newer)
+        return self._finish(args, "", (0, 1), None).returncode == 0
+
+    def config(self, pattern: str, *options: str) -> dict[str, str]:
+        """The settings whose names match a regular expression."""
+        found = self.records("config", "-z", *options, "--get-regexp", pattern, ok=(0, 1))
+        return {name: value for name, _, value in (record.partition("\n") for record in found)}
+
+    def untracked(self) -> list[str]:
+        """The untracked files that are not ignored. What git cannot look into ends in a slash."""
+        done = self._finish(("ls-files", "-z", "--others", "--exclude-standard"), "", (0,), None)
+        unreadable = re.findall(r"could not open directory '(.*?/)': ", os.fsdecode(done.stderr))
+        return os.fsdecode(done.stdout).split("\0")[:-1] + unreadable
+
+    def status(self, *options: str) -> list[tuple[str, str]]:
+        """Each edited or untracked path, after its two-letter state."""
+        found = self.records("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", *options)
+        return [(record[:2], record[3:]) for record in found]
+
+    def _finish(
+        self, args: tuple[str, ...], stdin: str, ok: Container[int], timeout: float | None
+    ) -> subprocess.CompletedProcess[bytes]:
+        with self._start(args, piped=bool(stdin)) as process:
+            try:
+                output, complaint = process.communicate(os.fsencode(stdin) or None, timeout)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                # Not chained: that exception quotes the arguments, and a URL may hold a password.
+                raise GitError(
+                    f"git {args[0]} did not finish in {timeout:g} s. Check that the remote can be reached."
+                ) from None
+        if process.returncode not in ok:
+            said = (complaint or output).decode(errors="replace").strip()
+            reason = URL_SECRETS.sub("***", said)[-2000:] or f"exit status {process.returncode}"
+            raise GitError(f"git {args[0]} failed in {printable(str(self.directory))}: {reason}")
+        return subprocess.CompletedProcess(args, process.returncode, output, complaint)
+
+    def _start(self, args: tuple[str, ...], piped: bool) -> subprocess.Popen[bytes]:
+        if any("\0" in arg for arg in args):
+            raise InvalidInput("A name given to git holds a NUL character. Remove it.")
+        settings = [word for setting in (*SETTINGS, *self.settings) for word in ("-c", setting)]
+        inherited = without_location(os.environ if self.inherited is None else self.inherited)
+        try:
+            return subprocess.Popen(
+                ["git", *settings, *args],
+                cwd=self.directory,
+                env={**inherited, **VARIABLES, **self.variables},
+                stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,  # Ctrl-C at the runner's terminal must not kill a save.
+            )
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and error.filename == "git":
+                raise GitError("git is not on PATH. Install git 2.34 or newer.") from error
+            raise GitError(
+                f"Cannot run git in {printable(str(self.directory))}: {error.strerror}."
+            ) from error
+
+
+def without_location(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name not in LOCATION_VARIABLES}
+
+
+def is_object_id(text: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", text) is not None
+
+
+def printable(text: str) -> str:
+    """Text that JSON, a database and a terminal all accept: a byte that is not UTF-8 reads `\\xff`."""
+    return os.fsencode(text).decode(errors="backslashreplace")
+
+
+@contextlib.contextmanager
+def file_errors(action: str) -> Iterator[None]:
+    """Report trouble with a file as a GitError, so that callers have one kind of failure to handle."""
+    try:
+        yield
+    except OSError as error:
+        raise GitError(printable(f"Cannot {action}: {error}")) from error

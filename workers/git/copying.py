@@ -1,0 +1,77 @@
+"""Copying what git does not carry, such as `.env`, from the user's checkout into a tree."""
+
+import glob
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from orchestra.errors import InvalidInput
+from orchestra.workers.git.admin import delete
+
+
+def copy(root: Path, tree: Path, globs: Sequence[str]) -> None:
+    """Copy what the globs match.
+
+    A file that the tree already has is replaced only by its exact name. Otherwise a folder or a wildcard
+    would put the user's older files over the dependencies' work.
+    """
+    for pattern, parts in [(pattern, _parts(pattern)) for pattern in globs]:
+        for source in _matches(root, parts, tree):
+            for folder in reversed(source.relative_to(root).parents[:-1]):
+                _make_folder(tree / folder)
+            _copy(source, tree / source.relative_to(root), tree, replace=source == root / pattern)
+
+
+def _parts(pattern: str) -> tuple[str, ...]:
+    parts = PurePosixPath(pattern).parts
+    if not parts or "\0" in pattern or pattern.startswith(("/", "~/")) or ".." in parts:
+        raise InvalidInput(
+            f"Cannot copy {pattern!r}. Give a path or a glob inside the repository, like .env."
+        )
+    if ".git" in map(str.lower, parts):
+        raise InvalidInput(f"Cannot copy {pattern!r}: .git is never copied. Remove it from `copy`.")
+    return parts
+
+
+def _matches(folder: Path, parts: tuple[str, ...], tree: Path) -> Iterator[Path]:
+    # `glob` would follow symlinks out of the repository, and search .git.
+    part, rest = parts[0], parts[1:]
+    if part == "**" and rest:
+        yield from _matches(folder, rest, tree)
+    for child in _children(folder, tree):
+        if child.name != part and not fnmatchcase(child.name, part):
+            continue
+        if not rest:
+            yield child
+        elif _is_folder(child):
+            yield from _matches(child, parts if part == "**" else rest, tree)
+        elif child.is_dir() and not glob.has_magic(part):
+            raise InvalidInput(f"Cannot copy through the symlink {child}. Copy the link itself.")
+
+
+def _copy(source: Path, target: Path, tree: Path, replace: bool) -> None:
+    if _is_folder(source):
+        _make_folder(target)
+        for child in _children(source, tree):
+            _copy(child, target / child.name, tree, replace=False)
+    elif (source.is_symlink() or source.is_file()) and (replace or not os.path.lexists(target)):
+        delete(target)
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _children(folder: Path, tree: Path) -> list[Path]:
+    # Orchestra's home may lie inside the checkout, and a tree must not be copied into itself.
+    return [child for child in folder.iterdir() if child.name.lower() != ".git" and child != tree.parent]
+
+
+def _make_folder(path: Path) -> None:
+    """A symlink in a folder's place goes, since writing through it could leave the tree."""
+    if not _is_folder(path):
+        path.unlink(missing_ok=True)
+        path.mkdir()
+
+
+def _is_folder(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir()

@@ -1,0 +1,75 @@
+"""What `copy` and `setup` left in a tree, which is never part of the work."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from orchestra.workers.git.command import Git
+
+GITLINK = "160000"
+# Git tries every pattern on every file, so a folder with more leftovers than this gets a single one.
+MAX_PATTERNS_IN_FOLDER = 500
+
+
+@dataclass(frozen=True)
+class Change:
+    """One path's entry before and after, each as `<mode> <object>`. An absent one is all zeros."""
+
+    path: str
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    # Files one by one, since the command may add work of its own beside them. A nested repository ends in /.
+    untracked: list[str] = field(default_factory=list)
+    # Each tracked path that they changed, with the entry that they left.
+    edited: dict[str, str] = field(default_factory=dict)
+    # Ignore patterns for the untracked files that the repository does not ignore already.
+    patterns: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.untracked or self.edited)
+
+    def holds(self, path: str) -> bool:
+        """Whether a path is one of the untracked leftovers."""
+        return path in self._files or f"{path}/".startswith(self._repositories)
+
+    @cached_property
+    def _files(self) -> frozenset[str]:
+        return frozenset(self.untracked)
+
+    @cached_property
+    def _repositories(self) -> tuple[str, ...]:
+        return tuple(path for path in self.untracked if path.endswith("/"))
+
+
+def changes(git: Git, old: str, new: str) -> list[Change]:
+    records = git.records("diff-tree", "-r", "-z", "--raw", "--ignore-submodules=none", old, new)
+    found = []
+    for summary, path in zip(records[::2], records[1::2], strict=True):
+        old_mode, new_mode, old_id, new_id, _ = summary.removeprefix(":").split()
+        found.append(Change(path, f"{old_mode} {old_id}", f"{new_mode} {new_id}"))
+    return found
+
+
+def ignore_patterns(git: Git, untracked: Iterable[str]) -> str:
+    """The text of an ignore file that hides these paths."""
+    paths = list(untracked)
+    if len(paths) > MAX_PATTERNS_IN_FOLDER:
+        whole = set(git.records("ls-files", "-z", "--others", "--directory", "--exclude-standard"))
+        tops = [next((top for top in _folders(path) if top in whole), path) for path in paths]
+        sizes = Counter(tops)
+        chosen = zip(tops, paths, strict=True)
+        paths = sorted({top if sizes[top] > MAX_PATTERNS_IN_FOLDER else path for top, path in chosen})
+    # An ignore file has no way to spell a line break.
+    return "".join(
+        "/" + re.sub(r"[\r\n]", "?", re.sub(r"[\\*?\[ ]", r"\\\g<0>", path)) + "\n" for path in paths
+    )
+
+
+def _folders(path: str) -> list[str]:
+    return [path[: slash.end()] for slash in re.finditer("/", path)]

@@ -1,0 +1,51 @@
+"""How far an attempt's tree has come, kept on disk so that another process can take over at any instant."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from orchestra.errors import GitError
+from orchestra.home import write_private
+from orchestra.workers.git.durability import flush
+from orchestra.workers.git.leftovers import Leftovers
+from orchestra.workers.git.submodules import State
+
+FILE = "checkout.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    root: str
+    common_dir: str
+    name: str  # Of the admin folder.
+
+    # From `create` on. The commit checked out is `start`, or the saved work of an earlier attempt.
+    start: str = ""
+    initial: str = ""
+
+    # From `begin_work` on.
+    working: bool = False
+    leftovers: Leftovers = field(default_factory=Leftovers)
+    submodules: dict[str, State] = field(default_factory=dict)
+
+    # From `commit` on.
+    commit: str = ""
+    unsaveable: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest | None":
+        try:
+            fields = json.loads((folder / FILE).read_bytes())
+            fields["leftovers"] = Leftovers(**fields["leftovers"])
+            fields["submodules"] = {path: State(**state) for path, state in fields["submodules"].items()}
+            return cls(**fields)
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise GitError(
+                f"Cannot read {folder / FILE}: {error}. Take what you need from {folder}, then delete it."
+            ) from error
+
+    def write(self, folder: Path) -> None:
+        write_private(folder / FILE, json.dumps(asdict(self)))
+        flush(folder)

@@ -1,0 +1,110 @@
+"""The user's repository. We add objects and refs to it, and only ever read its checkout."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestra.errors import GitError, InvalidInput, did_you_mean
+from orchestra.workers.git import branches, diffs, durability, remotes
+from orchestra.workers.git.command import Git, is_object_id, printable
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    common_dir: Path
+
+    @classmethod
+    def find(cls, directory: str | os.PathLike[str]) -> "Repository | None":
+        """The repository that a directory is in, or None if it is in none."""
+        if not os.path.isdir(directory):
+            raise InvalidInput(f"{os.fspath(directory)!r} is not a directory. Give one that exists.")
+        git = Git(Path(directory).resolve())
+        try:
+            found = git.line("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir")
+        except GitError as error:
+            if "not a git repository (or any" in str(error):
+                return None
+            if "must be run in a work tree" in str(error):
+                raise InvalidInput(
+                    f"{git.directory} is a bare repository or a .git folder. Use a checkout of it."
+                ) from error
+            raise
+        if not found.startswith("/"):  # An old git echoes the option that it does not know.
+            raise GitError("This git is too old. Install git 2.34 or newer.")
+        root, _, common_dir = found.partition("\n/")
+        return cls(Path(root), Path("/", common_dir))
+
+    @property
+    def git(self) -> Git:
+        return Git(self.root)
+
+    def resolve(self, revision: str) -> str:
+        """The full id of the commit that a revision names."""
+        try:
+            commit = self.git.commit_id(revision)
+        except GitError as error:  # Such as `@{upstream}` where there is none.
+            raise InvalidInput(f"Cannot resolve the revision {revision!r}. {error}") from error
+        if commit:
+            return commit
+        names = self.git.run(
+            "for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes"
+        ).split()
+        if not names and not self.has("HEAD"):
+            raise InvalidInput(f"The repository {self.root} has no commit yet. Make a first commit.")
+        hint = did_you_mean(revision, names) or " Name a branch, a tag or a commit."
+        raise InvalidInput(f"{revision!r} is not a commit in {self.root}.{hint}")
+
+    def current_branch(self) -> str | None:
+        return self.git.line("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)).removeprefix("refs/heads/") or None
+
+    def identity(self, commit: str) -> str:
+        """The first-parent root commit, which is the same in every clone that is not shallow."""
+        git = self.git.with_variables(GIT_NO_REPLACE_OBJECTS="1")
+        return git.line("rev-list", "--first-parent", "--max-parents=0", "--end-of-options", commit, "--")
+
+    def has(self, commit: str) -> bool:
+        return self.git.commit_id(commit) is not None
+
+    def is_ancestor(self, a: str, b: str) -> bool:
+        """Whether `b` contains `a`. A commit contains itself."""
+        return self.git.is_ancestor(a, b)
+
+    def uncommitted(self) -> list[str]:
+        """The edited and untracked paths in the user's checkout."""
+        return sorted({printable(path) for _, path in self.git.status()})
+
+    def keep(self, ref: str, commit: str) -> None:
+        """Point a ref under refs/orchestra/ at a commit. Both are on disk when this returns."""
+        durability.keep(self.git, self.common_dir, ref, commit)
+
+    def ref(self, ref: str) -> str | None:
+        return self.git.commit_id(ref)
+
+    def point_branch(self, name: str, commit: str) -> None:
+        """Make a branch contain a commit, by creating it or by a fast-forward."""
+        branches.point_branch(self.git, name, commit)
+
+    def diff(self, old: str, new: str, paths: Sequence[str] = ()) -> str:
+        return diffs.diff(self.git, old, new, paths)
+
+    def diffstat(self, old: str, new: str) -> diffs.Diffstat:
+        return diffs.diffstat(self.git, old, new)
+
+    def push(self, remote: str, commit: str, ref: str, timeout: float = remotes.TIMEOUT) -> None:
+        remotes.push(self.git, remote, self.resolve(commit), ref, timeout)
+
+    def fetch(self, remote: str, ref_or_commit: str, timeout: float = remotes.TIMEOUT) -> str:
+        """Fetch and keep a commit, and return its id.
+
+        A ref of ours keeps its name. Anything else goes under refs/orchestra/fetched/<commit>.
+        """
+        name = ref_or_commit
+        commit = name if is_object_id(name) else remotes.look_up(self.git, remote, name, timeout)
+        remotes.download(self.git, remote, commit, timeout)
+        ref = name if name.startswith(durability.OUR_REFS) else f"{durability.OUR_REFS}fetched/{commit}"
+        if (held := self.ref(ref)) and not self.is_ancestor(held, commit):
+            raise GitError(f"{ref} holds commits here that the remote's lacks. Fetch {commit} by its id.")
+        self.keep(ref, commit)
+        return commit
