@@ -125,7 +125,8 @@ class PaneHost:
         """Wait for a text, for `idle_ms` without input or output, or for the exit, whichever is first.
 
         Without `since`, text that is on the screen already counts. With it, only what comes after that
-        cursor does, and the pane is not idle until something has. An exit is a match unless a text was wanted.
+        cursor does, and the pane is not idle until something has come.
+        An exit is a match unless a text was wanted.
         """
         _at_least(0, idle_ms=idle_ms, since=since, timeout_ms=timeout_ms)
         if text is not None and regex is not None:
@@ -166,7 +167,7 @@ class PaneHost:
         scrollback: int = 2000,
         limit: int = 100,
     ) -> list[Hit]:
-        """The matching lines of each pane in turn, from the top down. Past `limit`, a pane's newest are kept."""
+        """Each pane's matching lines, from the top down. Past `limit`, a pane's newest are kept."""
         _at_least(0, scrollback=scrollback)
         _at_least(1, limit=limit)
         pattern = Pattern(query, is_regex=regex, ignore_case=ignore_case)
@@ -203,22 +204,22 @@ class PaneHost:
             return Stream(iter([replay.last_repaint(self._folder(pane_id))]))
 
     def changes(self) -> Stream[Change]:
-        """Notices from now on, with repeats merged. It ends when the host does: every pane has exited then."""
+        """Notices from now on, repeats merged. It ends with the host, and then every pane has exited."""
         return self._pool.stream(
             "changes", lambda connection: (Change(**fields) for fields in connection.messages()), start=True
         )
 
     def end(self, pane_id: str, grace: float = GRACE_SECONDS) -> None:
-        """Hang up, kill what is left of the pane's processes after `grace` seconds, and wait until they are gone."""
+        """Hang up on the pane's processes, kill them after `grace` seconds, and wait until they are gone."""
         _at_least(0, grace=grace)
         with contextlib.suppress(HostGone, PaneExited):
             self._pool.call("end", lasting=grace, pane_id=pane_id, grace=grace)
             return
         # What ignored the hang-up, when the program exited or its host was killed, may still be running.
         if (run := self._folder(pane_id).find_run()) and run.processes:
-            from orchestra.workers.panes.tree import ProcessTree
+            from orchestra.workers.panes.tree import end_trees, recall
 
-            ProcessTree.recall(run.processes).end(grace)
+            end_trees(recall(run.processes), grace)
 
     def forget(self, pane_id: str) -> None:
         """Delete the pane's files, ending it first if need be."""

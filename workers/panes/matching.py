@@ -15,7 +15,7 @@ _OVERLAP_BYTES = 16 * 1024
 class Pattern:
     def __init__(self, query: str, *, is_regex: bool, ignore_case: bool = False) -> None:
         # Unlike `re`, it can give up, and it lets other threads run meanwhile.
-        import regex
+        import regex  # type: ignore[import-untyped, unused-ignore]
 
         if not 0 < len(query) <= MAX_PATTERN:
             raise InvalidInput(f"The text to look for must have 1 to {MAX_PATTERN} characters.")

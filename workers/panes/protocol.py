@@ -20,6 +20,10 @@ def encode(message: object) -> bytes:
     return json.dumps(message, default=vars).encode() + b"\n"
 
 
+def encode_result(result: object) -> bytes:
+    return encode({"result": result})
+
+
 def encode_error(error: OrchestraError) -> bytes:
     return encode({"code": error.code, "error": str(error)})
 

@@ -49,7 +49,7 @@ def last_repaint(folder: PaneFolder) -> bytes:
 
 
 def scrollback(folder: PaneFolder, under: ScreenRead, lines: int, colour: bool) -> list[str]:
-    """The lines above a screen. Keeping them for every pane would cost far more than making them on demand."""
+    """The lines above a screen. Making them on demand costs far less than keeping them for every pane."""
     if not lines:
         return []
     lines = min(lines, MAX_SCROLLBACK)

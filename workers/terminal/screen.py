@@ -35,10 +35,10 @@ class Caret:
 
 
 class Screen(Protocol):
-    """A terminal emulator. No bytes, however they are split, may make it raise."""
+    """A terminal emulator. No bytes may make it raise."""
 
     def feed(self, data: bytes) -> bytes:
-        """Take a program's output, and give the answers to any queries in it."""
+        """Take output that is cut between sequences (see `Joiner`), and answer any queries in it."""
 
     def resize(self, cols: int, rows: int) -> None: ...
 

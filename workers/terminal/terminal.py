@@ -85,7 +85,7 @@ class Terminal:
             self.marked = marked_activity(osc) or self.marked
 
     def _skip_scrolled_lines(self) -> None:
-        """Drop plain lines that have two screens of lines after them: one to reach the bottom, one to scroll."""
+        """Drop plain lines that have two screens of lines after them: to reach the bottom, then to scroll."""
         lasting = _first_lasting(self.backlog, self._unchecked)
         end = len(self.backlog) if lasting is None else lasting
         for _ in range(2 * len(self.screen.rows())):

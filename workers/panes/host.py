@@ -1,0 +1,133 @@
+"""The pane host: a small daemon that holds the ptys, so that panes outlive the server.
+
+It is no subreaper. A daemon that is started inside a pane leaves that pane's tree, and survives it.
+"""
+
+import asyncio
+import contextlib
+import json
+import logging
+import signal
+from collections.abc import AsyncGenerator
+
+from orchestra.errors import DaemonError, InvalidInput, OrchestraError
+from orchestra.home import Home
+from orchestra.workers.daemon import PANE_HOST, Post
+from orchestra.workers.panes import protocol
+from orchestra.workers.panes.ptys import allow_many_ptys
+from orchestra.workers.panes.service import PaneService
+
+TICK_SECONDS = 0.5
+# Shorter than the wait in `Daemon.stop`, after which the host itself is killed.
+CLOSING_GRACE_SECONDS = 10
+
+_CALLS = {"spawn", "processes", "read_screen", "watch", "write", "paste", "send_keys", "resize", "end"}
+_STREAMS = {"attach", "changes"}
+
+log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    home = Home()
+    post = PANE_HOST.become(home)
+    allow_many_ptys()
+    asyncio.run(_run(home, post))
+
+
+async def _run(home: Home, post: Post) -> None:
+    service = PaneService(home)
+    stopping = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGCHLD, service.reap)
+    loop.add_signal_handler(signal.SIGTERM, stopping.set)
+    loop.add_signal_handler(signal.SIGINT, stopping.set)
+    # The mask of whichever thread started the host has come down to us.
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    server = await asyncio.start_unix_server(
+        lambda reader, writer: _serve(service, reader, writer),
+        sock=post.listen(),
+        limit=protocol.MAX_REQUEST_BYTES,
+        backlog=1024,
+    )
+    while not stopping.is_set() and not post.is_abandoned():
+        service.tick()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stopping.wait(), TICK_SECONDS)
+    # Clients are served to the last, or they would take panes that are still saving their work for exited.
+    await service.close(CLOSING_GRACE_SECONDS)
+    server.close()
+
+
+async def _serve(service: PaneService, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    # A client may leave at any moment, and those that stay are cancelled when the host ends.
+    with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.CancelledError):
+        try:
+            if greeting := await reader.readline():
+                _check_version(greeting)
+                writer.write(protocol.encode_result(None))
+            while (request := await reader.readline()).endswith(b"\n"):
+                await _answer(service, request, reader, writer)
+        except OrchestraError as error:
+            writer.write(protocol.encode_error(error))
+
+
+def _check_version(greeting: bytes) -> None:
+    try:
+        version = json.loads(greeting)["version"]
+    except (ValueError, LookupError, TypeError):
+        version = None
+    if version != protocol.VERSION:
+        raise DaemonError(
+            f"The pane host speaks protocol {protocol.VERSION} and this client {version}. "
+            "Run `orchestra server stop --all`, which ends the host and its panes, and try again."
+        )
+
+
+async def _answer(
+    service: PaneService, request: bytes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    try:
+        arguments = json.loads(request)
+        call = arguments.pop("call")
+        if call in _STREAMS:
+            await _stream(getattr(service, call)(**arguments), reader, writer)
+        elif call in _CALLS:
+            writer.write(protocol.encode_result(await getattr(service, call)(**arguments)))
+        else:
+            raise InvalidInput(f"The pane host has no call {call!r}. It may be of an older release.")
+    except ConnectionError:
+        raise
+    except OrchestraError as error:
+        writer.write(protocol.encode_error(error))
+    except Exception as error:
+        log.exception("A call failed.")
+        writer.write(protocol.encode_error(DaemonError(f"The pane host could not do that: {error!r}")))
+    await writer.drain()
+
+
+async def _stream(
+    chunks: AsyncGenerator[bytes, None], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    """Send until either the chunks or the client come to an end. The connection ends with them."""
+
+    async def send() -> None:
+        async with contextlib.aclosing(chunks):
+            async for chunk in chunks:
+                writer.write(chunk)
+                await writer.drain()
+
+    tasks = [asyncio.create_task(send()), asyncio.create_task(reader.read(1))]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
+    writer.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,262 @@
+"""One running pane in the host. Its output goes to its files, its terminal and its viewers."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import replace
+
+import psutil
+
+from orchestra.workers.panes import tree
+from orchestra.workers.panes.folder import PaneFolder, Run
+from orchestra.workers.panes.followers import Viewer
+from orchestra.workers.panes.output import OutputWriter
+from orchestra.workers.panes.ptys import Pty, check_size
+from orchestra.workers.panes.records import Change, Launch, PaneExited, PaneProcess, ScreenRead
+from orchestra.workers.panes.replay import describe
+from orchestra.workers.terminal.activity import Activity, activity
+from orchestra.workers.terminal.terminal import Terminal, without_queries
+
+# How much a pane may print before the others get their turn.
+_TURN_BYTES = 64 * 1024
+# More than a pty holds, but an end to it: a child that outlives the program may never stop printing.
+_LAST_BYTES = 1024 * 1024
+_REPAINT_SECONDS = 0.05
+
+log = logging.getLogger(__name__)
+
+
+class Pane:
+    def __init__(
+        self, launch: Launch, pty: Pty, folder: PaneFolder, announce: Callable[[Change], None]
+    ) -> None:
+        self.id = launch.pane_id
+        self.pty = pty
+        self.exited = asyncio.Event()
+        self._folder = folder
+        self._announce = announce
+        self._terminal = Terminal(launch.cols, launch.rows)
+        self._viewers: set[Viewer] = set()
+        self._watchers: set[asyncio.Event] = set()
+        self._last_output = self._last_input = time.monotonic()
+        self._announced_activity = self._activity()
+        self._screen_reads: dict[bool, ScreenRead] = {}
+        self._pauses = 0
+        self._is_listening = False
+        self._catching_up: asyncio.Task[None] | None = None
+        self._is_losing_output = False
+
+        earlier = folder.find_run()
+        # The program, and whatever the pane's earlier programs left running.
+        self.roots = [psutil.Process(pty.pid), *tree.recall(earlier.processes if earlier else [])]
+        self._run = Run(pty.pid, folder.output.end(), launch.cols, launch.rows, tree.identify(self.roots))
+        folder.save(self._run)
+        self._writer = OutputWriter(folder.output)
+
+    def start(self) -> None:
+        self._listen()
+        self._announce(Change(self.id, "activity"))
+
+    def close(self) -> None:
+        self._writer.close()
+        self.pty.close()
+
+    def process(self) -> PaneProcess:
+        if self.exited.is_set():
+            return self._folder.exited_process()
+        return PaneProcess(
+            self.id,
+            self.pty.pid,
+            "running",
+            activity=self._activity(),
+            cursor=self._writer.cursor,
+            cols=self._run.cols,
+            rows=self._run.rows,
+            title=self._terminal.title,
+            quiet_ms=int(1000 * (time.monotonic() - max(self._last_output, self._last_input))),
+        )
+
+    async def current_terminal(self) -> Terminal:
+        """The terminal with all output on its screen. That holds until the caller's next `await`."""
+        await self._catch_up()
+        if self.exited.is_set():
+            raise PaneExited.of(self.id)
+        return self._terminal
+
+    async def read_screen(self, colour: bool) -> ScreenRead:
+        terminal = await self.current_terminal()
+        if colour not in self._screen_reads:
+            self._screen_reads[colour] = describe(
+                terminal.screen, self._writer.cursor, terminal.title, colour
+            )
+        screen = self._screen_reads[colour]
+        if screen.caret.column and self.pty.hides_typing():
+            return replace(screen, awaiting_input=True, password=True)
+        return replace(screen, awaiting_input=True) if terminal.marked == "awaiting-input" else screen
+
+    def type(self, data: bytes) -> None:
+        self.pty.type(data)
+        self._last_input = time.monotonic()
+
+    async def resize(self, cols: int, rows: int) -> None:
+        check_size(cols, rows)
+        terminal = await self.current_terminal()
+        terminal.screen.resize(cols, rows)
+        self.pty.resize(cols, rows)
+        self._run.cols, self._run.rows = cols, rows
+        self._screen_reads.clear()
+        for viewer in self._viewers:
+            viewer.start_over()
+        self._announce(Change(self.id, "output"))
+        self._folder.save(self._run)
+
+    async def watch(self, cursor: int, seconds: float) -> None:
+        """Wait for output past the cursor, or for the exit."""
+        if self._writer.cursor > cursor:
+            return
+        news = asyncio.Event()
+        self._watchers.add(news)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(news.wait(), seconds)
+        self._watchers.discard(news)
+
+    async def view(self) -> AsyncGenerator[bytes, None]:
+        viewer = Viewer()
+        self._viewers.add(viewer)
+        try:
+            while True:
+                if viewer.needs_repaint:
+                    await self._catch_up()
+                    viewer.needs_repaint = False
+                    yield self._terminal.screen.repaint()
+                    await asyncio.sleep(_REPAINT_SECONDS)
+                elif viewer.unsent:
+                    output, viewer.unsent = bytes(viewer.unsent), bytearray()
+                    yield without_queries(output)
+                elif self.exited.is_set():
+                    return
+                else:
+                    viewer.has_news.clear()
+                    await viewer.has_news.wait()
+        finally:
+            self._viewers.remove(viewer)
+
+    def tick(self) -> None:
+        """What is due by time alone."""
+        self._announce_activity()
+        # A quiet pane's backlog would otherwise take up memory until somebody looks.
+        if self._terminal.backlog:
+            self._catch_up_soon()
+        # A program that closed its terminal may have opened it again.
+        self._listen()
+
+    def reap(self) -> bool:
+        """True, once, when the program has ended. `finish` must follow."""
+        if self._run.exit_code is not None:
+            return False
+        pid, status = os.waitpid(self.pty.pid, os.WNOHANG)
+        if pid:
+            code = os.waitstatus_to_exitcode(status)
+            self._run.exit_code = code if code >= 0 else 128 - code
+            # Only now is it certain that a session with this id is the pane's.
+            self.roots = [*self.roots[1:], *tree.session_members(pid)]
+        return bool(pid)
+
+    async def finish(self) -> None:
+        """Put all that readers will want in the folder, and only then count as exited."""
+        self._pause()
+        try:
+            self._receive(self.pty.read(_LAST_BYTES) or b"")
+            await self._catch_up()
+            self._run.processes = tree.identify(self.roots)
+            self._run.title = self._terminal.title
+            self._run.last_screen = self._terminal.screen.repaint().decode()
+            self._folder.save(self._run)
+        except OSError as error:
+            log.error("The end of pane %s could not be recorded: %s", self.id, error)
+        finally:
+            self.close()
+            self.exited.set()
+            for news in [*self._watchers, *(viewer.has_news for viewer in self._viewers)]:
+                news.set()
+            self._announce(Change(self.id, "exit"))
+
+    def _on_readable(self) -> None:
+        data = self.pty.read(_TURN_BYTES)
+        if data is None:
+            self._stop_listening()
+            self.pty.discard_input()
+            return
+        self._receive(data)
+        if self._terminal.is_due():
+            self._catch_up_soon()
+
+    def _receive(self, data: bytes) -> None:
+        if not data:
+            return
+        self._record(data)
+        whole = self._terminal.receive(data)
+        self._last_output = time.monotonic()
+        self._screen_reads.clear()
+        for viewer in self._viewers:
+            viewer.show(whole)
+        for news in self._watchers:
+            news.set()
+        self._announce(Change(self.id, "output"))
+        self._announce_activity()
+
+    def _record(self, data: bytes) -> None:
+        """A full disk costs the record of this output, but neither the program nor its screen."""
+        try:
+            self._writer.append(data)
+        except OSError as error:
+            if not self._is_losing_output:
+                log.error("The output of pane %s is not being kept: %s", self.id, error)
+            self._is_losing_output = True
+        else:
+            self._is_losing_output = False
+
+    def _catch_up_soon(self) -> None:
+        if self._catching_up is None or self._catching_up.done():
+            self._catching_up = asyncio.create_task(self._catch_up())
+
+    async def _catch_up(self) -> None:
+        """In turns, so that other panes are served. This one's program waits, so the backlog cannot grow."""
+        if not self._advance():
+            return
+        self._pause()
+        try:
+            while self._advance():
+                await asyncio.sleep(0)
+        finally:
+            self._pauses -= 1
+            self._listen()
+
+    def _advance(self) -> bool:
+        if self._terminal.backlog:
+            self.pty.answer(self._terminal.advance())
+        return bool(self._terminal.backlog)
+
+    def _pause(self) -> None:
+        self._pauses += 1
+        self._stop_listening()
+
+    def _listen(self) -> None:
+        if not self._pauses and not self._is_listening:
+            asyncio.get_running_loop().add_reader(self.pty.descriptor, self._on_readable)
+            self._is_listening = True
+
+    def _stop_listening(self) -> None:
+        asyncio.get_running_loop().remove_reader(self.pty.descriptor)
+        self._is_listening = False
+
+    def _activity(self) -> Activity:
+        return activity(self._terminal.marked, time.monotonic() - self._last_output)
+
+    def _announce_activity(self) -> None:
+        if (now := self._activity()) != self._announced_activity:
+            self._announced_activity = now
+            self._announce(Change(self.id, "activity"))
