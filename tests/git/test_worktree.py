@@ -71,7 +71,7 @@ def test_a_command_that_committed_everything_gets_no_further_commit(attempt):
 
 def test_the_users_settings_and_checkout_play_no_part(repo, tmp_path, attempt, blank, files, monkeypatch):
     parents = [attempt(f"mkdir {name}; touch {name}/f").commit("Work") for name in ("x", "y")]
-    git(repo, "sparse-checkout", "set", "x")
+    git(repo, "sparse-checkout", "init", "--cone")
     trap = tmp_path / "trap"
     trap.write_text(f"#!/bin/sh\ntouch '{tmp_path}/sprung'\nexit 1\n")
     trap.chmod(0o755)
@@ -156,7 +156,7 @@ def test_remove_takes_only_what_is_its_own(repo, tmp_path, attempt):
 def test_a_half_made_tree_can_be_recovered_and_removed(repo, blank, monkeypatch):
     tree = blank()
     assert Worktree.recover(tree.folder) is None
-    before = set(os.listdir(repo / ".git"))
+    before = {*os.listdir(repo / ".git"), "worktrees"}
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Path, "rename", lambda *_: sys.exit())
         tree.create("main", [])
