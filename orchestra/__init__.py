@@ -1,1 +1,55 @@
-"""Run fleets of coding agents from a durable job queue."""
+"""Run fleets of coding agents from a durable job queue.
+
+Names load on first use, so that the relay and the guardian start without SQLAlchemy.
+"""
+
+from orchestra.errors import (
+    Conflict,
+    Forbidden,
+    InvalidInput,
+    NotFound,
+    OrchestraError,
+    StaleLease,
+    StoreError,
+)
+from orchestra.lazy import TYPE_CHECKING, lazy_names
+from orchestra.version import __version__
+
+if TYPE_CHECKING:
+    from orchestra.core import Orchestra
+    from orchestra.events import Event
+    from orchestra.queue.queue import Claim, Queue
+    from orchestra.queue.spec import Spec
+    from orchestra.queue.task import Attempt, Counts, NewTask, State, Task
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "core": "Orchestra",
+            "events": "Event",
+            "queue.queue": "Claim Queue",
+            "queue.spec": "Spec",
+            "queue.task": "Attempt Counts NewTask State Task",
+        },
+    )
+
+__all__ = [
+    "Attempt",
+    "Claim",
+    "Conflict",
+    "Counts",
+    "Event",
+    "Forbidden",
+    "InvalidInput",
+    "NewTask",
+    "NotFound",
+    "Orchestra",
+    "OrchestraError",
+    "Queue",
+    "Spec",
+    "StaleLease",
+    "State",
+    "StoreError",
+    "Task",
+    "__version__",
+]

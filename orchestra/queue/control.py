@@ -1,0 +1,148 @@
+"""What a person or a manager does to tasks: cancel, retry, pause and purge."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import ColumnElement, delete, func, null, select, update
+
+from orchestra import events, limits
+from orchestra.errors import Conflict
+from orchestra.queue import graph, history, queries
+from orchestra.queue.leases import end_attempt
+from orchestra.queue.task import Outcome, State, Task, Waiting
+from orchestra.store.engine import Transaction
+from orchestra.store.schema import (
+    HAS_FAILED,
+    HOLDS_KEY,
+    IS_LIVE,
+    attempts,
+    dependencies,
+    pauses,
+    state_is,
+    tasks,
+)
+from orchestra.store.sql import NOW, Transition, among, constant, text
+
+# Rings when a claim is taken away, so that its runner need not wait for its next heartbeat.
+CANCELLATIONS = "cancellations"
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """The tasks of a queue, or of a goal."""
+
+    kind: Literal["queue", "goal"]
+    name: str
+
+    @property
+    def members(self) -> ColumnElement[bool]:
+        return tasks.c[self.kind] == self.name
+
+    def log(self, tx: Transaction, event: str, detail: str | None = None) -> None:
+        events.log(tx, event, detail=detail, **{self.kind: self.name})
+
+
+_CANCEL = Transition(
+    update(tasks)
+    .where(among(tasks.c.seq, "seqs"), IS_LIVE)
+    .values(state=constant("cancelled"), due_at=null(), updated_at=NOW),
+    ("seq", "queue"),
+    events.record("cancelled", text("reason")),
+    end_attempt,
+)
+
+
+def cancel_live(tx: Transaction, seqs: list[int], reason: str | None = None) -> None:
+    for _, queue in tx.change(_CANCEL, seqs=seqs, ending=Outcome.CANCELLED.value, reason=reason):
+        tx.notify(graph.topic(queue))
+        tx.notify(CANCELLATIONS)
+
+
+def cancel(tx: Transaction, task: Task) -> Task:
+    """End a queued or running task. Its dependents wait, so that a retry can revive them."""
+    cancel_live(tx, [task.seq])
+    task = queries.get(tx, task.id)
+    if task.state != State.CANCELLED:
+        raise Conflict(f"Task {task.name} is already {task.state}, so there is nothing to cancel.")
+    return task
+
+
+_RETRY = Transition(
+    update(tasks)
+    .where(among(tasks.c.seq, "seqs"), HAS_FAILED, tasks.c.replaced == constant(0))
+    .values(
+        state=constant("queued"),
+        max_attempts=tasks.c.attempts + tasks.c.allowance,
+        available_at=NOW,
+        updated_at=NOW,
+    ),
+    ("seq",),
+    events.record("retried"),
+)
+_KEY_HOLDER = select(tasks.c.id).where(
+    tasks.c.queue == text("queue_name"), tasks.c.dedupe_key == text("wanted"), HOLDS_KEY
+)
+
+
+def retry(tx: Transaction, task: Task, feedback: str | None = None) -> Task:
+    """Queue a failed, dead or cancelled task again with new attempts. Its dependents revive with it."""
+    tx.lock("purge", shared=True)
+    if task.state.has_failed and (
+        holder := tx.value(_KEY_HOLDER, queue_name=task.queue, wanted=task.dedupe_key)
+    ):
+        raise Conflict(
+            f"Task {task.name} cannot be retried while the newer task {holder} holds its dedupe key "
+            f"{task.dedupe_key!r}. Let that one run, or cancel it first."
+        )
+    if not tx.change(_RETRY, seqs=[task.seq]):
+        raise Conflict(_why_no_retry(tx, queries.get(tx, task.id)))
+    if feedback:
+        if not task.claims:
+            raise Conflict(f"Task {task.name} has not run yet, so it takes no feedback. Retry it without.")
+        limits.check_text("The feedback", feedback, limits.PAYLOAD_BYTES)
+        history.note(tx, task.seq, task.claims, feedback=feedback)
+    tx.notify(graph.topic(task.queue))
+    return queries.get(tx, task.id)
+
+
+def _why_no_retry(tx: Transaction, task: Task) -> str:
+    if task.state.has_failed:
+        return f"Task {task.id8} was replaced by a rerun. Retry the newer task, {task.name}."
+    if task.waiting == Waiting.DEPENDENCY_FAILED:
+        failed = ", ".join(one.name for one in queries.failed_ancestors(tx, task))
+        return f"Task {task.name} has not failed; it waits for {failed}. Retry that instead."
+    return f"Task {task.name} is {task.state}. Only a failed, dead or cancelled task can be retried."
+
+
+def set_paused(tx: Transaction, group: Group, paused: bool) -> None:
+    """Stop or allow new claims. Running attempts go on."""
+    limits.check_name(f"A {group.kind}'s name", group.name)
+    tx.lock("pause")
+    if (group.name in queries.paused(tx, group.kind)) == paused:
+        return
+    if paused:
+        tx.insert(pauses, {"kind": group.kind, "name": group.name})
+    else:
+        tx.run(delete(pauses).where(pauses.c.kind == group.kind, pauses.c.name == group.name))
+    queues = [group.name]
+    if group.kind == "goal":
+        # A goal shares its queues, so its tasks must leave the ready index, or claims would wade through them.
+        mark = update(tasks).where(group.members).values(paused=int(paused)).returning(tasks.c.queue)
+        queues = tx.values(mark)
+    for queue in set(queues):
+        tx.notify(graph.topic(queue))
+    group.log(tx, "paused" if paused else "resumed")
+
+
+def purge(tx: Transaction, group: Group) -> int:
+    """Delete finished tasks, except the ancestors of tasks that stay and may yet run."""
+    tx.lock("purge")
+    elsewhere = func.coalesce(tasks.c[group.kind], "") != group.name
+    may_yet_run = select(tasks.c.seq).where(IS_LIVE | (elsewhere & ~state_is("done")))
+    needed = select(graph.ancestors(may_yet_run))
+    seqs = tx.values(select(tasks.c.seq).where(group.members, ~IS_LIVE, tasks.c.seq.not_in(needed)))
+    for column in (attempts.c.task, dependencies.c.parent, dependencies.c.child, tasks.c.seq):
+        tx.run(delete(column.table).where(among(column, "seqs")), seqs=seqs)
+    if seqs:
+        group.log(tx, "purged", f"{len(seqs)} tasks")
+    return len(seqs)

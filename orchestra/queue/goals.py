@@ -1,0 +1,55 @@
+"""Goals: the tasks of one plan, in one repository. A task's `goal` may also be a plain label."""
+
+from dataclasses import astuple, dataclass
+
+from sqlalchemy import ColumnElement, func, select, update
+
+from orchestra.store.engine import Transaction
+from orchestra.store.schema import goals
+
+
+@dataclass(frozen=True, slots=True)
+class Goal:
+    id: str
+    name: str
+    number: int
+    queue: str
+    host: str
+    directory: str
+    repository: str | None
+    base_branch: str | None
+    base_commit: str | None
+    # How many workers it gets back when a retry makes work ready.
+    workers: int
+    notes: str | None
+    creator: str | None
+    created_at: float
+
+
+def find(tx: Transaction, *conditions: ColumnElement[bool]) -> list[Goal]:
+    """Newest first."""
+    rows = tx.rows(
+        select(goals).where(*conditions).order_by(goals.c.created_at.desc(), goals.c.number.desc())
+    )
+    return [Goal(*row[:-1], created_at=row[-1] / 1000) for row in rows]  # type: ignore[misc]
+
+
+def get(tx: Transaction, goal_id: str) -> Goal | None:
+    return next(iter(find(tx, goals.c.id == goal_id)), None)
+
+
+def named(tx: Transaction, name: str) -> list[Goal]:
+    return find(tx, goals.c.name == name)
+
+
+def next_number(tx: Transaction, name: str) -> int:
+    return int(tx.value(select(func.max(goals.c.number)).where(goals.c.name == name)) or 0) + 1
+
+
+def add(tx: Transaction, goal: Goal) -> None:
+    row = dict(zip(goals.c.keys(), astuple(goal), strict=True))
+    tx.insert(goals, row | {"created_at": round(goal.created_at * 1000)})
+
+
+def set_workers(tx: Transaction, goal_id: str, workers: int) -> None:
+    tx.run(update(goals).where(goals.c.id == goal_id).values(workers=workers))

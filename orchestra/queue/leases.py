@@ -1,0 +1,322 @@
+"""Claiming a task, and every way in which a claim ends. Each is one statement, guarded by the fence."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import FromClause, Insert, Update, case, exists, func, insert, null, select, update
+
+from orchestra import events, limits
+from orchestra.errors import StaleLease
+from orchestra.queue import graph
+from orchestra.queue.rows import COLUMNS, to_task
+from orchestra.queue.task import Outcome, State, Task
+from orchestra.store.engine import Row, Transaction
+from orchestra.store.schema import IS_READY, IS_TIMED, attempts, state_is, tasks
+from orchestra.store.sql import NOW, NextFencingToken, Transition, among, constant, number, text
+
+MAX_BACKOFF_MS = 60_000
+MAX_DEFERRALS = 20
+
+
+class Lease(NamedTuple):
+    """A claim on a task, and the token that proves it."""
+
+    seq: int
+    token: int
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """What a done task hands to its dependents. `commit` and `branch` are absent if it changed nothing."""
+
+    repository: str
+    head: str
+    commit: str | None = None
+    branch: str | None = None
+
+
+def _begin_attempt(claimed: FromClause) -> Insert:
+    values = select(claimed.c.seq, claimed.c.claims, claimed.c.claimed_by, NOW)
+    return insert(attempts).from_select(["task", "number", "worker", "started_at"], values)
+
+
+def end_attempt(ended: FromClause) -> Update:
+    return (
+        update(attempts)
+        .where(attempts.c.task == ended.c.seq, attempts.c.number == ended.c.claims)
+        .where(attempts.c.outcome.is_(None))
+        .values(ended_at=NOW, outcome=text("ending"), error=text("reason"))
+    )
+
+
+def _ending(event: str, where: Any, **values: Any) -> Transition:
+    statement = update(tasks).where(state_is("claimed"), where).values(updated_at=NOW, **values)
+    returning = ("seq", "queue", "state", "has_dependents")
+    return Transition(statement, returning, events.record(event, text("ending")), end_attempt)
+
+
+# Tokens are never reused, so a batch can match seqs and tokens as two lists.
+_FENCE = among(tasks.c.seq, "seqs") & among(tasks.c.fencing_token, "tokens")
+_IN_QUEUE = tasks.c.queue == text("queue_name")
+_IS_DUE = _IN_QUEUE & IS_TIMED & (tasks.c.due_at <= NOW)
+_IS_SPENT = tasks.c.attempts >= tasks.c.max_attempts
+
+_NEXT = (
+    select(tasks.c.seq)
+    .where(_IN_QUEUE, IS_READY, ~graph.is_paused(text("queue_name")))
+    # A task whose time has come may be the next one. Finding nothing sends the caller to sweep first.
+    .where((number("swept") == constant(1)) | ~exists().where(_IS_DUE).correlate(None))
+    .order_by(tasks.c.priority.desc(), tasks.c.available_at, tasks.c.seq)
+    .limit(number("count"))
+    .with_for_update(skip_locked=True)
+    .correlate(None)
+)
+_CLAIM = Transition(
+    update(tasks)
+    .where(tasks.c.seq.in_(_NEXT))
+    .values(
+        state=constant("claimed"),
+        claimed_by=text("worker"),
+        fencing_token=NextFencingToken(),
+        due_at=NOW + func.coalesce(number("lease"), tasks.c.lease_ms),
+        claims=tasks.c.claims + constant(1),
+        attempts=tasks.c.attempts + constant(1),
+        updated_at=NOW,
+    ),
+    COLUMNS,
+    events.record("claimed", text("worker")),
+    _begin_attempt,
+)
+
+
+def claim(
+    tx: Transaction, queue: str, worker: str, count: int = 1, lease_ms: int | None = None
+) -> list[Task]:
+    """Up to `count` ready tasks, each showing its fencing token."""
+    parameters = {"queue_name": queue, "worker": worker, "count": count, "lease": lease_ms}
+    rows = tx.change(_CLAIM, swept=0, **parameters)
+    if not rows and sweep(tx, queue):
+        rows = tx.change(_CLAIM, swept=1, **parameters)
+    claimed = [to_task(row, own_claim=True) for row in rows]
+    if count > 1:
+        claimed.sort(key=lambda task: (-task.priority, task.available_at, task.seq))
+    return claimed
+
+
+def _due_and(state: str) -> Any:
+    due = select(tasks.c.seq).where(_IS_DUE, state_is(state)).with_for_update(skip_locked=True)
+    return tasks.c.seq.in_(due.correlate(None))
+
+
+def _expiry(where: Any) -> Transition:
+    return _ending(
+        "expired",
+        where,
+        state=case((_IS_SPENT, constant("dead")), else_=constant("queued")),
+        error=case((_IS_SPENT, text("reason")), else_=tasks.c.error),
+        available_at=NOW,
+        due_at=null(),
+    )
+
+
+_ANY_DUE = select(exists().where(_IS_DUE))
+_END_DELAYS = update(tasks).where(_due_and("queued")).values(due_at=null())
+_EXPIRE_DUE = _expiry(_due_and("claimed"))
+_EXPIRE = _expiry(_FENCE)
+_NEXT_DUE = select(func.min(tasks.c.due_at) - NOW).where(_IN_QUEUE, IS_TIMED)
+
+
+def sweep(tx: Transaction, queue: str) -> bool:
+    """End the delays and leases that have run out. False if there were none."""
+    if not tx.value(_ANY_DUE, queue_name=queue):
+        return False
+    tx.run(_END_DELAYS, queue_name=queue)
+    reason = "The lease expired: its worker died, froze or lost the database."
+    tx.change(_EXPIRE_DUE, queue_name=queue, ending=Outcome.EXPIRED.value, reason=reason)
+    tx.notify(graph.topic(queue))
+    return True
+
+
+def seconds_until_due(tx: Transaction, queue: str) -> float:
+    """How long the queue stays as it is if nobody rings."""
+    remaining = tx.value(_NEXT_DUE, queue_name=queue)
+    return float("inf") if remaining is None else max(remaining, 1) / 1000
+
+
+def _extension(deadline: Any) -> Update:
+    live = update(tasks).where(state_is("claimed"), _FENCE)
+    return live.values(due_at=deadline, updated_at=NOW).returning(tasks.c.fencing_token, tasks.c.due_at)
+
+
+_RENEW = _extension(NOW + number("ms"))
+_PROLONG = _extension(tasks.c.due_at + number("ms"))
+
+
+def renew(tx: Transaction, leases: Sequence[Lease], ms: int) -> set[int]:
+    """Move deadlines to `ms` from now, and return the tokens that still hold.
+
+    A lease that ran out still holds until someone takes it over.
+    """
+    return set(tx.values(_RENEW, ms=ms, **_fence(leases)))
+
+
+def extend(tx: Transaction, lease: Lease, ms: int, *, from_now: bool) -> float:
+    """Move the deadline to `ms` after now, or after where it stands, and return it."""
+    row = tx.row(_RENEW if from_now else _PROLONG, ms=ms, **_fence([lease]))
+    if row is None:
+        raise stale(tx, [lease])
+    return float(row[1] / 1000)
+
+
+_ACK = _ending(
+    "acked",
+    _FENCE,
+    state=constant("done"),
+    due_at=null(),
+    result=text("answer"),
+    repository=text("repository_id"),
+    head=text("code_head"),
+    commit_id=text("code_commit"),
+    branch=text("code_branch"),
+)
+_DONE_UNDER = select(tasks.c.fencing_token).where(state_is("done"), _FENCE)
+
+
+def ack_many(
+    tx: Transaction, leases: Sequence[Lease], result: str | None = None, code: Code | None = None
+) -> list[Lease]:
+    """Complete the tasks whose leases hold, and return the stale leases. Repeating an ack changes nothing."""
+    if result is not None:
+        result = limits.storable(result) if isinstance(result, str) else result
+        limits.encode("The result", result, limits.RESULT_BYTES)
+    rows = _end(
+        tx,
+        _ACK,
+        leases,
+        Outcome.DONE,
+        None,
+        answer=result,
+        repository_id=code and code.repository,
+        code_head=code and code.head,
+        code_commit=code and code.commit,
+        code_branch=code and code.branch,
+    )
+    if parents := [seq for seq, _, _, has_dependents in rows if has_dependents]:
+        graph.unblock_dependents(tx, parents)
+    if len(rows) == len(leases):
+        return []
+    accepted = set(tx.values(_DONE_UNDER, **_fence(leases)))
+    return [lease for lease in leases if lease.token not in accepted]
+
+
+def ack(tx: Transaction, lease: Lease, result: str | None = None, code: Code | None = None) -> None:
+    if ack_many(tx, [lease], result, code):
+        raise stale(tx, [lease])
+
+
+def _put_back(event: str, **values: Any) -> Transition:
+    waits = (text("next_state") == constant("queued")) & (number("delay") > constant(0))
+    return _ending(
+        event,
+        _FENCE,
+        state=text("next_state"),
+        available_at=NOW + number("delay"),
+        due_at=case((waits, NOW + number("delay"))),
+        **values,
+    )
+
+
+_NACK = _put_back("nacked", error=text("reason"))
+_RELEASE = _put_back("released", attempts=tasks.c.attempts - constant(1))
+_ATTEMPTS_LEFT = select(tasks.c.max_attempts - tasks.c.attempts, tasks.c.allowance).where(
+    tasks.c.seq == number("seq")
+)
+_ENDED_SO = select(func.count()).where(attempts.c.task == number("seq"), attempts.c.outcome == text("ending"))
+
+
+def nack(
+    tx: Transaction,
+    lease: Lease,
+    error: str | None = None,
+    *,
+    requeue: bool = True,
+    delay_ms: int | None = None,
+    outcome: Outcome = Outcome.FAILED,
+) -> State:
+    """Spend the attempt. The task is queued again after a backoff, unless that was its last."""
+    left, allowance = tx.row(_ATTEMPTS_LEFT, seq=lease.seq) or (0, 0)
+    state = State.FAILED if not requeue else State.QUEUED if left > 0 else State.DEAD
+    delay = 0 if state != State.QUEUED else backoff_ms(allowance - left) if delay_ms is None else delay_ms
+    _end_one(tx, _NACK, lease, outcome, error, next_state=state.value, delay=delay)
+    return state
+
+
+def release(
+    tx: Transaction,
+    lease: Lease,
+    reason: str | None = None,
+    delay_ms: int = 0,
+    outcome: Outcome = Outcome.RELEASED,
+) -> State:
+    """Give the task back, and the attempt with it."""
+    _end_one(tx, _RELEASE, lease, outcome, reason, next_state="queued", delay=delay_ms)
+    return State.QUEUED
+
+
+def defer(tx: Transaction, lease: Lease, delay_ms: int | None = None) -> State:
+    """The task asks to be run later. That is free, but only so many times between two retries."""
+    deferrals = tx.value(_ENDED_SO, seq=lease.seq, ending=Outcome.DEFERRED.value) % (MAX_DEFERRALS + 1)
+    if deferrals == MAX_DEFERRALS:
+        error = f"It asked to be put back (exit 75) more than {MAX_DEFERRALS} times."
+        return nack(tx, lease, error, requeue=False, outcome=Outcome.DEFERRED)
+    delay = backoff_ms(deferrals + 1) if delay_ms is None else delay_ms
+    return release(tx, lease, None, delay, Outcome.DEFERRED)
+
+
+def abandon(tx: Transaction, lease: Lease) -> None:
+    """Expire a lease now, because its worker is known to be dead. One that has ended is left alone."""
+    _end(tx, _EXPIRE, [lease], Outcome.EXPIRED, "Its worker died.")
+
+
+def backoff_ms(failures: int) -> int:
+    """Doubles from a second up to a minute. The jitter keeps tasks that failed together from returning so."""
+    return round(min(1000 << min(max(failures, 1) - 1, 16), MAX_BACKOFF_MS) * random.uniform(0.75, 1.0))
+
+
+def stale(tx: Transaction, leases: Sequence[Lease]) -> StaleLease:
+    found = tx.rows(select(tasks.c.id, tasks.c.state).where(among(tasks.c.seq, "seqs")), **_fence(leases))
+    states = ", ".join(f"{task_id[:8]} is now {state}" for task_id, state in found[:5]) or "it was purged"
+    return StaleLease(
+        f"Stale lease: the fencing token no longer holds the task ({states}). "
+        "Nothing was changed on it. Stop that work, and claim again.",
+        [task_id for task_id, _ in found],
+    )
+
+
+def _fence(leases: Sequence[Lease]) -> dict[str, list[int]]:
+    return {"seqs": [lease.seq for lease in leases], "tokens": [lease.token for lease in leases]}
+
+
+def _end(
+    tx: Transaction,
+    how: Transition,
+    leases: Sequence[Lease],
+    outcome: Outcome,
+    reason: str | None,
+    **values: Any,
+) -> list[Row]:
+    if reason is not None:
+        reason = limits.storable(str(reason))[: limits.ERROR_CHARACTERS]
+    rows = tx.change(how, ending=outcome.value, reason=reason, **_fence(leases), **values)
+    for queue in {row[1] for row in rows}:
+        tx.notify(graph.topic(queue))
+    return rows
+
+
+def _end_one(
+    tx: Transaction, how: Transition, lease: Lease, outcome: Outcome, reason: str | None, **values: Any
+) -> None:
+    if not _end(tx, how, [lease], outcome, reason, **values):
+        raise stale(tx, [lease])

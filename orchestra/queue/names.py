@@ -1,0 +1,92 @@
+"""Finding the task, goal or queue that a person means."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from sqlalchemy import exists, select
+
+from orchestra.errors import InvalidInput, NotFound, did_you_mean
+from orchestra.queue import goals, queries
+from orchestra.queue.control import Group
+from orchestra.queue.goals import Goal
+from orchestra.queue.task import Task
+from orchestra.store.engine import Transaction
+from orchestra.store.schema import tasks
+from orchestra.store.sql import constant
+
+_IS_CURRENT = tasks.c.replaced == constant(0)
+
+
+def find_task(tx: Transaction, name: str, cwd: str | None = None) -> Task:
+    """By id, key, `goal/key`, or a unique prefix of an id. A key means the goal of `cwd` if there is one."""
+    found = queries.by_ids(tx, [name])
+    if not found and name.isprintable():
+        found = _by_key(tx, name, cwd) or _by_goal_and_key(tx, name, cwd) or _by_prefix(tx, name.lower())
+    if len(found) > 1:
+        choices = ", ".join(f"{t.goal_id}/{t.key}" if t.key == name else t.id[:13] for t in found[:5])
+        raise InvalidInput(f"{name!r} is ambiguous: it could be {choices}. Give one of those.")
+    if not found:
+        recent = select(tasks.c.key).where(tasks.c.key.is_not(None)).order_by(tasks.c.seq.desc()).limit(1000)
+        hint = did_you_mean(name, tx.values(recent)) or " `orchestra list` shows the tasks."
+        raise NotFound(f"There is no task {name!r}.{hint}")
+    return found[0]
+
+
+def find_goal(tx: Transaction, name: str, cwd: str | None = None) -> str | None:
+    """The id of the goal with this id, name or label. A name means its newest goal, that of `cwd` first."""
+    if not name.isprintable():
+        return None
+    if goals.get(tx, name):
+        return name
+    if found := _nearest(goals.named(tx, name), cwd):
+        return found[0].id
+    return name if tx.value(select(exists().where(tasks.c.goal == name))) else None
+
+
+def require_goal(tx: Transaction, name: str, cwd: str | None = None) -> str:
+    if goal_id := find_goal(tx, name, cwd):
+        return goal_id
+    hint = (
+        did_you_mean(name, {goal.name for goal in goals.find(tx)}) or " `orchestra status` lists the goals."
+    )
+    raise NotFound(f"There is no goal {name!r}.{hint}")
+
+
+def find_group(tx: Transaction, name: str, cwd: str | None = None) -> Group:
+    """The queue of this name if it has tasks or is paused, else the goal, else a queue that is yet to be."""
+    is_queue = name in queries.paused(tx, "queue") or tx.value(select(exists().where(tasks.c.queue == name)))
+    goal_id = None if is_queue else find_goal(tx, name, cwd)
+    return Group("goal", goal_id) if goal_id else Group("queue", name)
+
+
+def _nearest(candidates: Sequence[Goal], cwd: str | None) -> Sequence[Goal]:
+    here = [goal for goal in candidates if cwd and Path(cwd).is_relative_to(goal.directory)]
+    return here or candidates
+
+
+def _by_key(tx: Transaction, key: str, cwd: str | None) -> list[Task]:
+    found = queries.load(tx, queries.selecting(tasks.c.key == key, _IS_CURRENT))
+    if len(found) < 2:
+        return found
+    holders = {task.goal_id for task in found}
+    newest: dict[str, str] = {}
+    for goal in _nearest([goal for goal in goals.find(tx) if goal.id in holders], cwd):
+        newest.setdefault(goal.queue, goal.id)
+    return [task for task in found if task.goal_id in newest.values()] or found
+
+
+def _by_goal_and_key(tx: Transaction, name: str, cwd: str | None) -> list[Task]:
+    for slash in re.finditer("/", name):
+        if goal_id := find_goal(tx, name[: slash.start()], cwd):
+            query = queries.selecting(queries.IN_GOAL, tasks.c.key == name[slash.end() :])
+            return queries.load(tx, query, goal_id=goal_id)
+    return []
+
+
+def _by_prefix(tx: Transaction, prefix: str) -> list[Task]:
+    if not re.fullmatch(r"[0-9a-f][0-9a-f-]{0,35}", prefix):
+        return []
+    lowest, highest = "00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff"
+    within = tasks.c.id.between(prefix + lowest[len(prefix) :], prefix + highest[len(prefix) :])
+    return queries.load(tx, queries.selecting(within).limit(5))

@@ -1,0 +1,146 @@
+"""Reading tasks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, func, or_, select
+
+from orchestra.errors import InvalidInput, NotFound, did_you_mean
+from orchestra.queue import graph
+from orchestra.queue.rows import COLUMNS, to_task
+from orchestra.queue.task import Attempt, Counts, State, Task, Waiting
+from orchestra.store.engine import Transaction
+from orchestra.store.schema import HAS_FAILED, IS_TIMED, attempts, dependencies, pauses, state_is, tasks
+from orchestra.store.sql import NOW, among, constant, number, text
+
+
+def selecting(*conditions: ColumnElement[bool]) -> Select[Any]:
+    """The query that `load` takes."""
+    is_paused = or_(tasks.c.paused == constant(1), graph.is_paused(tasks.c.queue))
+    columns = (tasks.c[name] for name in COLUMNS)
+    query = select(tasks.c.blockers, tasks.c.hold, is_paused, tasks.c.due_at > NOW, *columns)
+    return query.where(*conditions).order_by(tasks.c.seq)
+
+
+def load(tx: Transaction, query: Select[Any], /, **parameters: Any) -> list[Task]:
+    rows = tx.rows(query, **parameters)
+    doomed = graph.doomed(tx) if any(row[0] for row in rows) else set()
+    found = []
+    for row in rows:
+        blockers, hold, is_paused, is_delayed, seq, _, _, state = row[:8]
+        if state != State.QUEUED:
+            waiting = None
+        elif blockers:
+            waiting = Waiting.DEPENDENCY_FAILED if seq in doomed else Waiting.DEPENDENCIES
+        elif hold:
+            waiting = Waiting(hold)
+        else:
+            waiting = Waiting.PAUSED if is_paused else Waiting.DELAY if is_delayed else None
+        found.append(to_task(row[4:], waiting))
+    return found
+
+
+_BY_IDS = selecting(among(tasks.c.id, "ids"))
+
+
+def by_ids(tx: Transaction, ids: Sequence[str]) -> list[Task]:
+    """Those that exist, oldest first."""
+    return load(tx, _BY_IDS, ids=[task_id for task_id in ids if task_id.isprintable()])
+
+
+def get(tx: Transaction, task_id: str) -> Task:
+    for task in by_ids(tx, [task_id]):
+        return task
+    raise NotFound(f"There is no task {task_id!r}. It may have been purged.")
+
+
+_HISTORY = select(attempts).where(attempts.c.task == number("seq")).order_by(attempts.c.number)
+
+
+def with_history(tx: Transaction, task: Task) -> Task:
+    history = [
+        Attempt(attempt, worker, started / 1000, None if ended is None else ended / 1000, *rest)
+        for _, attempt, worker, started, ended, *rest in tx.rows(_HISTORY, seq=task.seq)
+    ]
+    return replace(task, history=tuple(history))
+
+
+def page(
+    tx: Transaction, queue: str | None, state: str | None = None, after: int = 0, limit: int | None = None
+) -> list[Task]:
+    query = selecting(tasks.c.seq > number("after"))
+    if queue is not None:
+        query = query.where(tasks.c.queue == queue)
+    if state is not None:
+        if state not in list(State):
+            hint = did_you_mean(str(state), State)
+            raise InvalidInput(f"{state!r} is not a state; they are {', '.join(State)}.{hint}")
+        query = query.where(state_is(State(state)))
+    return load(tx, query.limit(limit), after=after)
+
+
+IN_GOAL = (tasks.c.goal == text("goal_id")) & (tasks.c.replaced == constant(0))
+_OF_GOAL = selecting(IN_GOAL)
+
+
+def of_goal(tx: Transaction, goal_id: str) -> list[Task]:
+    return load(tx, _OF_GOAL, goal_id=goal_id)
+
+
+_RUNNING = selecting(IS_TIMED, state_is("claimed")).order_by(None)
+
+
+def running(tx: Transaction) -> list[Task]:
+    return sorted(load(tx, _RUNNING), key=lambda task: task.seq)
+
+
+_COUNTS = select(tasks.c.queue, tasks.c.state, func.count()).group_by(tasks.c.queue, tasks.c.state)
+_QUEUE_COUNTS = _COUNTS.where(tasks.c.queue == text("queue_name"))
+
+
+def counts(tx: Transaction, queue: str) -> Counts:
+    return Counts(**{state: count for _, state, count in tx.rows(_QUEUE_COUNTS, queue_name=queue)})
+
+
+def all_counts(tx: Transaction) -> dict[str, Counts]:
+    """Every queue that has tasks, by name."""
+    found: dict[str, dict[str, int]] = defaultdict(dict)
+    for queue, state, count in tx.rows(_COUNTS):
+        found[queue][state] = count
+    return {queue: Counts(**found[queue]) for queue in sorted(found)}
+
+
+_PAUSED = select(pauses.c.name).where(pauses.c.kind == text("kind_name"))
+
+
+def paused(tx: Transaction, kind: str) -> set[str]:
+    """The names of the paused queues, or of the paused goals."""
+    return set(tx.values(_PAUSED, kind_name=kind))
+
+
+_ITSELF = select(number("seq"))
+_PARENTS = selecting(
+    tasks.c.seq.in_(select(dependencies.c.parent).where(dependencies.c.child == number("seq")))
+)
+_FAILED_ANCESTORS = selecting(
+    HAS_FAILED, tasks.c.seq.in_(select(graph.ancestors(_ITSELF, ~state_is("done"))))
+)
+_HAS_CODE = func.coalesce(tasks.c.repository, constant("")) == text("repository_id")
+_CODE_ANCESTORS = selecting(_HAS_CODE, tasks.c.seq.in_(select(graph.ancestors(_ITSELF, ~_HAS_CODE))))
+
+
+def parents(tx: Transaction, task: Task) -> list[Task]:
+    """In the order that the task names them."""
+    found = {parent.id: parent for parent in load(tx, _PARENTS, seq=task.seq)}
+    return [found[task_id] for task_id in task.depends_on if task_id in found]
+
+
+def failed_ancestors(tx: Transaction, task: Task) -> list[Task]:
+    return load(tx, _FAILED_ANCESTORS, seq=task.seq)
+
+
+def code_ancestors(tx: Transaction, task: Task, repository: str) -> list[Task]:
+    """The nearest ancestors that ran in this repository. Their heads hold the code of all the others."""
+    return load(tx, _CODE_ANCESTORS, seq=task.seq, repository_id=repository)

@@ -1,0 +1,173 @@
+"""The records that the queue hands out. Times are seconds since the epoch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from enum import StrEnum
+
+from orchestra.queue.spec import Spec
+
+
+class _Word(StrEnum):
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class State(_Word):
+    QUEUED = "queued"
+    CLAIMED = "claimed"
+    DONE = "done"
+    FAILED = "failed"
+    DEAD = "dead"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_live(self) -> bool:
+        return self in (State.QUEUED, State.CLAIMED)
+
+    @property
+    def has_failed(self) -> bool:
+        return self in (State.FAILED, State.DEAD, State.CANCELLED)
+
+
+class Waiting(_Word):
+    """Why a queued task cannot start."""
+
+    DEPENDENCIES = "dependencies"
+    DEPENDENCY_FAILED = "dependency-failed"
+    DELAY = "delay"
+    PAUSED = "paused"
+
+
+class Outcome(_Word):
+    """How an attempt ended."""
+
+    DONE = "done"
+    FAILED = "failed"
+    SETUP_FAILED = "setup-failed"
+    CHECK_FAILED = "check-failed"
+    NO_CHANGE = "no-change"
+    CONFLICT = "conflict"
+    TIMEOUT = "timeout"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+    RELEASED = "released"
+    DEFERRED = "deferred"
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    number: int
+    worker: str
+    started_at: float
+    ended_at: float | None = None
+    outcome: str | None = None
+    exit_code: int | None = None
+    host: str | None = None
+    log: str | None = None
+    # The checkout whose repository holds its commits, and the commit that it began from.
+    checkout: str | None = None
+    start_commit: str | None = None
+    # Work that was not accepted.
+    saved_ref: str | None = None
+    # A worktree that stayed, because a ref could not hold all that is in it.
+    kept_tree: str | None = None
+    error: str | None = None
+    feedback: str | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    queue: str
+    seq: int
+    kind: str
+    title: str
+    state: State
+    payload: str
+    priority: int
+    attempts: int
+    max_attempts: int
+    available_at: float
+    created_at: float
+    updated_at: float
+    lease: float
+    claims: int = 0
+    claimed_by: str | None = None
+    # Only a claim's own task shows a live token.
+    fencing_token: int | None = None
+    visibility_deadline: float | None = None
+    result: str | None = None
+    error: str | None = None
+    dedupe_key: str | None = None
+    goal_id: str | None = None
+    depends_on: tuple[str, ...] = ()
+    key: str | None = None
+    waiting: Waiting | None = None
+    spec: Spec | None = field(default=None, hash=False)
+    # The accepted commit, absent if the task changed nothing. `head` is its code either way.
+    commit: str | None = None
+    branch: str | None = None
+    head: str | None = None
+    repository: str | None = None
+    creator: str | None = None
+    authority: str | None = field(default=None, repr=False)
+    # Filled in by `Orchestra.task`, oldest first.
+    history: tuple[Attempt, ...] = ()
+    # In the answer to an enqueue: this task held the dedupe key already, and nothing was added.
+    deduplicated: bool = field(default=False, compare=False)
+
+    @property
+    def id8(self) -> str:
+        return self.id[:8]
+
+    @property
+    def name(self) -> str:
+        """What a person would type to mean this task."""
+        return self.key or self.id8
+
+
+@dataclass(frozen=True, slots=True)
+class NewTask:
+    payload: str = ""
+    _: KW_ONLY
+    title: str = ""
+    kind: str = "manual"
+    priority: int = 0
+    max_attempts: int = 5
+    lease: float = 30
+    delay: float = 0
+    dedupe_key: str | None = None
+    # Tasks, their ids, or the keys of earlier tasks in the same batch.
+    depends_on: Sequence[str | Task] = ()
+    goal: str | None = None
+    key: str | None = None
+    spec: Spec | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Creator:
+    """Who enqueued a task. Its attempts never get more than this authority, which the queue only stores."""
+
+    subject: str | None = None
+    authority: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Counts(Mapping[str, int]):
+    """Tasks by state, as attributes and as a mapping."""
+
+    queued: int = 0
+    claimed: int = 0
+    done: int = 0
+    failed: int = 0
+    dead: int = 0
+    cancelled: int = 0
+
+    def __getitem__(self, state: str) -> int:
+        return int(vars(self)[state])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(State)

@@ -1,0 +1,1 @@
+"""The database: its schema, its transactions, and what is particular to each engine."""

@@ -1,0 +1,74 @@
+"""Waking waiters in other processes: each has a FIFO in a folder beside the database."""
+
+import contextlib
+import errno
+import os
+import select
+import threading
+import zlib
+from collections.abc import Iterable
+
+from orchestra.store.engine import POLL_SECONDS, Watch
+
+_ANY_TOPIC = "anything"
+
+
+def _tag(topic: str) -> str:
+    return f"{zlib.crc32(topic.encode()):08x}"
+
+
+def ring(folder: str, topics: Iterable[str]) -> None:
+    """The commit has happened, so this never fails: a waiter that misses the ring polls."""
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return
+    wanted = (_ANY_TOPIC, *map(_tag, topics)) if names else ()
+    for name in names:
+        if name.startswith(wanted):
+            with contextlib.suppress(OSError):
+                _ring_one(f"{folder}/{name}")
+
+
+def _ring_one(path: str) -> None:
+    try:
+        fifo = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno == errno.ENXIO:  # Its waiter died.
+            os.unlink(path)
+        return
+    try:
+        os.write(fifo, b".")
+    finally:
+        os.close(fifo)
+
+
+class FifoWatch(Watch):
+    def __init__(self, folder: str, topic: str | None) -> None:
+        unique = os.urandom(6).hex()
+        self._path = f"{folder}/{_ANY_TOPIC if topic is None else _tag(topic)}-{unique}"
+        # It gets its name only once it is open, or a ringer would clear it away as dead.
+        draft = f"{folder}/.{unique}"
+        os.makedirs(folder, exist_ok=True)
+        os.mkfifo(draft)
+        self._fifo = os.open(draft, os.O_RDWR | os.O_NONBLOCK)
+        os.rename(draft, self._path)
+        self._poller = select.poll()
+        self._poller.register(self._fifo, select.POLLIN)
+        self._closing = threading.RLock()
+
+    def wait(self, timeout: float = POLL_SECONDS) -> bool:
+        rang = self._poller.poll(max(0, min(timeout, POLL_SECONDS)) * 1000)
+        return bool(rang and os.read(self._fifo, 65536))
+
+    def wake(self) -> None:
+        with self._closing, contextlib.suppress(BlockingIOError):
+            if self._fifo >= 0:
+                os.write(self._fifo, b".")
+
+    def close(self) -> None:
+        with self._closing:
+            fifo, self._fifo = self._fifo, -1
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
+        os.close(fifo)

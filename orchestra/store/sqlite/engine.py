@@ -1,0 +1,175 @@
+"""A SQLite file in WAL mode, shared by any number of threads and processes."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import sqlalchemy
+from sqlalchemy.exc import DBAPIError
+
+from orchestra.clock import Clock
+from orchestra.errors import InvalidInput, StoreError, StoreUnavailable
+from orchestra.store.engine import Engine, T, Transaction, Watch
+from orchestra.store.sqlite.doorbell import FifoWatch, ring
+from orchestra.store.sqlite.transaction import Connection, SqliteTransaction
+from orchestra.store.sqlite.write_lock import WriteLock
+
+OLDEST_SQLITE = (3, 35)
+
+
+class SqliteEngine(Engine):
+    def __init__(self, path: Path, durability: str, clock: Clock | None, timeout: float) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise StoreError(
+                f"Orchestra needs SQLite 3.35 or later; this Python has {sqlite3.sqlite_version}."
+            )
+        if path.is_dir():
+            raise InvalidInput(f"{path} is a folder. Name a database file, such as {path / 'orchestra.db'}.")
+        self.label = str(path)
+        self.clock = clock
+        self._durability = durability
+        self._timeout = timeout
+        self._bells = f"{path}-bells"
+        self._idle: list[Connection] = []
+        self._inherited: list[Connection] = []
+        self._pid = os.getpid()
+        self._closed = False
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self.write_lock = WriteLock.share(Path(f"{path}-lock"))
+        except OSError as error:
+            raise StoreError(f"Cannot open the database {path}: {error.strerror}.") from error
+
+    def transact(self, work: Callable[[Transaction], T], *, write: bool) -> T:
+        self._check_usable()
+        if not write:
+            return self._run(work, "BEGIN")[0]
+        self.write_lock.acquire(self._timeout)
+        try:
+            result, topics = self._run(work, "BEGIN IMMEDIATE")
+        finally:
+            self.write_lock.release()
+        if topics:
+            ring(self._bells, topics)
+        return result
+
+    def _run(self, work: Callable[[Transaction], T], begin: str) -> tuple[T, set[str]]:
+        try:
+            connection = self._take_connection()
+            try:
+                connection.execute(begin)
+                transaction = SqliteTransaction(connection, self._now())
+                result = work(transaction)
+                connection.commit()
+                return result, transaction.topics
+            except BaseException:
+                connection.rollback()
+                raise
+            finally:
+                self._idle.append(connection)
+        except (sqlite3.Error, OverflowError, UnicodeEncodeError) as error:
+            raise self._explain(error) from error
+
+    def join(self, connection: sqlalchemy.Connection, work: Callable[[Transaction], T]) -> T:
+        driver = connection.connection.driver_connection
+        if not isinstance(driver, sqlite3.Connection):
+            raise InvalidInput(f"That connection is not to the queue's database, {self.label}.")
+        transaction = SqliteTransaction(driver, self._now())
+        try:
+            if not driver.in_transaction:
+                driver.execute("BEGIN IMMEDIATE")
+            driver.execute("SAVEPOINT orchestra")
+            try:
+                result = work(transaction)
+            except BaseException:
+                if driver.in_transaction:
+                    driver.execute("ROLLBACK TO orchestra")
+                raise
+            driver.execute("RELEASE orchestra")
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+        # This fires just before the commit. The woken claimer then waits its turn behind it.
+        sqlalchemy.event.listen(
+            connection, "commit", lambda _: ring(self._bells, transaction.topics), once=True
+        )
+        return result
+
+    def migrate(self, upgrade: Callable[[sqlalchemy.Connection], None]) -> None:
+        engine = sqlalchemy.create_engine("sqlite://", creator=self._connect, poolclass=sqlalchemy.NullPool)
+        self.write_lock.acquire(self._timeout)
+        try:
+            with engine.begin() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                # Left to itself, the driver would commit each piece of DDL at once.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                upgrade(connection)
+        except DBAPIError as error:
+            raise self._explain(error.orig or error) from error
+        finally:
+            self.write_lock.release()
+
+    def watch(self, topic: str | None) -> Watch:
+        try:
+            return FifoWatch(self._bells, topic)
+        except OSError as error:
+            raise StoreUnavailable(f"Cannot wait for work in {self._bells}: {error.strerror}.") from error
+
+    def close(self) -> None:
+        if not self._closed and self._pid == os.getpid():
+            self._closed = True
+            while self._idle:
+                self._idle.pop().close()
+            self.write_lock.unshare()
+
+    def _check_usable(self) -> None:
+        if self._closed:
+            raise StoreError(f"The database {self.label} was closed. Open it again.")
+        if self._pid != os.getpid():
+            # A connection must be neither used nor closed across a fork.
+            self._inherited, self._idle, self._pid = [*self._inherited, *self._idle], [], os.getpid()
+            self.write_lock = WriteLock.share(self.write_lock.path)
+
+    def _now(self) -> int:
+        return round((self.clock or time.time)() * 1000)
+
+    def _take_connection(self) -> Connection:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._connect()
+
+    def _connect(self) -> Connection:
+        connection = sqlite3.connect(
+            self.label, self._timeout, isolation_level=None, check_same_thread=False, factory=Connection
+        )
+        try:
+            connection.execute(f"PRAGMA synchronous = {self._durability}")
+            # On macOS a plain fsync stops at the drive's cache.
+            connection.execute(f"PRAGMA fullfsync = {self._durability == 'full'}")
+            connection.execute("PRAGMA temp_store = MEMORY")
+            connection.execute("PRAGMA journal_size_limit = 16777216")
+            connection.create_function("orchestra_row_number", 0, connection.next_row_number)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _explain(self, error: BaseException) -> Exception:
+        if isinstance(error, OverflowError | UnicodeEncodeError):
+            return InvalidInput(f"A value cannot be stored: {error}.")
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return StoreError(
+                f"{self.label} is corrupt, or is not a SQLite database ({error}). It was left as it is. "
+                "Restore a backup, or try the sqlite3 shell's .recover on a copy."
+            )
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            return StoreUnavailable(
+                f"Cannot write to {self.label}: the disk is full or failing ({error}). "
+                "What was stored before is safe. Free some space and try again."
+            )
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
+            return StoreUnavailable(f"Another program keeps {self.label} locked. End its transaction.")
+        return StoreError(f"Cannot use the database {self.label}: {error}.")
