@@ -11,6 +11,7 @@ import signal
 import struct
 import sys
 import termios
+import traceback
 
 from ptyprocess import PtyProcess
 
@@ -76,6 +77,8 @@ class Pty:
                 preexec_fn=lambda: _prepare_child(launch.cwd),
             )
         except OSError as error:
+            # The traceback holds ptyprocess's object, whose destructor is what reaps the failed child.
+            traceback.clear_frames(error.__traceback__)
             reason = os.strerror(error.errno) if error.errno else error
             raise InvalidInput(f"Cannot run {launch.argv[0]!r} in {launch.cwd}: {reason}.") from error
         # Or its destructor would sleep, reap the child and signal a pid that may be another's by then.

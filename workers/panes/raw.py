@@ -7,16 +7,19 @@ from orchestra.workers.panes.records import RawRead
 from orchestra.workers.terminal.escapes import MAX_SEQUENCE, strip_escapes, whole_characters, whole_sequences
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_SPARE = 256
 
 
 def read_onward(output: Output, since: int, strip: bool, limit: int) -> RawRead:
     """The oldest `limit` characters after a cursor."""
     end = output.end()
     wanted = max(since, min(output.starts(), default=0))
-    stop = min(end, wanted + _bytes_for(limit, strip))
-    start, data = _read(output, wanted, stop)
-    text, length = _decode(data, strip)
-    clipped = len(text) > limit
+    for size in _sizes_to_try(limit):
+        stop = min(end, wanted + size)
+        start, data = _read(output, wanted, stop)
+        text, length = _decode(data, strip)
+        if (clipped := len(text) > limit) or stop == end:
+            break
     if clipped:
         fits = bisect_right(range(len(data)), limit, key=lambda size: len(_decode(data[:size], strip)[0]))
         # One byte can both end a broken character and be one. Under a limit of 1 that must not stop a reader.
@@ -29,8 +32,12 @@ def read_onward(output: Output, since: int, strip: bool, limit: int) -> RawRead:
 def read_newest(output: Output, since: int, tail: int | None, strip: bool, limit: int) -> RawRead:
     """The newest `limit` characters after a cursor, of its last `tail` lines."""
     end = output.end()
-    start, data = _read(output, max(since, end - _bytes_for(limit, strip)), end)
-    text, length = _decode(data, strip)
+    for size in _sizes_to_try(limit):
+        start, data = _read(output, max(since, end - size), end)
+        text, length = _decode(data, strip)
+        # With some to spare, since the read may have begun inside a sequence.
+        if len(text) > limit + _SPARE or end - size <= since:
+            break
     lost = start > since + 3
     if tail is not None:
         # A final line break ends the last line, and does not begin another.
@@ -40,8 +47,9 @@ def read_newest(output: Output, since: int, tail: int | None, strip: bool, limit
     return RawRead(text[-limit:], start + length, truncated=lost or len(text) > limit, more=False)
 
 
-def _bytes_for(characters: int, strip: bool) -> int:
-    return 4 * characters + (16 * MAX_SEQUENCE if strip else 8)
+def _sizes_to_try(characters: int) -> list[int]:
+    """How many bytes hold that many characters: in most output, and in output that is mostly sequences."""
+    return [2 * (characters + _SPARE), 4 * characters + 16 * MAX_SEQUENCE]
 
 
 def _read(output: Output, start: int, end: int) -> tuple[int, bytes]:

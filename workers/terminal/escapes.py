@@ -19,9 +19,10 @@ _OPEN_SEQUENCE = re.compile(rf"\x1b(?:\[[ -?]*+|[]PX^_k]{_STRING}|[ -/]*+)".enco
 _OPEN_CHARACTER = re.compile(rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
 MAX_SEQUENCE = 16 * 1024
 
-_SIDEWAYS = re.compile(r"(?<=[^\r\n])\x1b\[(?:[0-9]*C|(?:[2-9]|[0-9]{2,})G)")
+_SIDEWAYS = re.compile(r"\x1b(?<=[^\r\n]\x1b)\[(?:[0-9]*C|(?:[2-9]|[0-9]{2,})G)")
 _ELSEWHERE = re.compile(r"\x1b\[[0-9;]*[ABEFGHdf]")
-_INVISIBLE = re.compile(rf"{_SEQUENCE}|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+_ANY_SEQUENCE = re.compile(_SEQUENCE)
+_INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _RETURNS = re.compile(r"\r+\n?\r*|\n\r+")
 
 
@@ -59,5 +60,6 @@ class Joiner:
 def strip_escapes(text: str) -> str:
     """Output as plain lines. Full-screen programs move between words, so a move parts them too."""
     if "\x1b" in text:
-        text = _ELSEWHERE.sub("\r", _SIDEWAYS.sub(" ", text))
-    return _RETURNS.sub("\n", _INVISIBLE.sub("", text).replace("\r\n", "\n").strip("\r"))
+        text = _ANY_SEQUENCE.sub("", _ELSEWHERE.sub("\r", _SIDEWAYS.sub(" ", text)))
+    text = _INVISIBLE.sub("", text).replace("\r\n", "\n").strip("\r")
+    return _RETURNS.sub("\n", text) if "\r" in text else text

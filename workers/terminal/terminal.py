@@ -8,6 +8,8 @@ from orchestra.workers.terminal.escapes import Joiner, whole_sequences
 from orchestra.workers.terminal.screen import new_screen
 
 MAX_BACKLOG = 1024 * 1024
+# Redraws cannot be skipped, so whoever reads next would have to wait for them all.
+MAX_REDRAW_BACKLOG = 128 * 1024
 MAX_TITLE = 256
 _PIECE_BYTES = 512
 _TURN_SECONDS = 0.002
@@ -51,7 +53,7 @@ class Terminal:
 
     def is_due(self) -> bool:
         """Whether the backlog cannot wait: it is large, or the program is waiting for an answer."""
-        return self._has_query or len(self.backlog) > MAX_BACKLOG
+        return self._has_query or len(self.backlog) > MAX_BACKLOG or self._unchecked > MAX_REDRAW_BACKLOG
 
     def advance(self) -> bytes:
         """Work on the backlog for a moment. Gives the answers to the queries that it came to."""
