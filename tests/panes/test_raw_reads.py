@@ -5,6 +5,7 @@ import pytest
 from orchestra.errors import InvalidInput
 from orchestra.workers.panes import output
 from orchestra.workers.panes.client import RawRead
+from orchestra.workers.panes.matching import Lookout, Pattern
 
 
 @pytest.fixture
@@ -71,6 +72,16 @@ def test_old_output_is_dropped_and_said_to_be(host, prints, home):
         host.read_raw("p", since=0) == host.read_raw("p") == RawRead(kept, 2000, truncated=True, more=False)
     )
     assert host.read_raw("p", since=1600) == RawRead(kept, 2000, truncated=False, more=False)
+
+
+def test_a_lookout_joins_parts_and_takes_no_half_line_for_a_whole_one(home, prints):
+    kept = output.Output(home.folder("panes", "p"))
+    lookout = Lookout(Pattern("^ready", is_regex=True), kept, 0, trust_screen=False)
+    for piece in [b"xready\n" * 5000, *[b"\n"] * 7, b"rea"]:
+        prints(piece)
+        assert not lookout.sees_in_output(kept.end())
+    prints(b"dy")
+    assert lookout.sees_in_output(kept.end())
 
 
 @pytest.mark.parametrize("options", [{"since": -1}, {"tail": 0}, {"limit": 0}])

@@ -1,3 +1,4 @@
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,6 +53,15 @@ def test_a_resize_reaches_the_program_and_the_screen(host, start):
         host.resize("p", 50, 100_000)
     host.send_keys("p", ["enter"])
     assert host.wait("p", text="10 50", timeout_ms=LONG).matched
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+def test_a_full_disk_stops_neither_the_program_nor_its_screen(host, launch, home):
+    (home.folder("panes", "p") / "output.0").symlink_to("/dev/full")
+    host.spawn([launch("seq 20000; exit 5", rows=2)])
+    assert host.wait("p", timeout_ms=LONG).reason == "exited"
+    assert (host.processes(["p"])["p"].exit_code, host.read_screen("p").text) == (5, "20000")
+    assert home.run_file("pane-host.log").read_text().count("is not being kept") == 1
 
 
 def test_floods_hold_up_no_other_pane(host, start):

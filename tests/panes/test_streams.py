@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from orchestra.workers.daemon import PANE_HOST
 from orchestra.workers.panes.client import Change
+from orchestra.workers.panes.followers import Subscriber
 from orchestra.workers.terminal.paint import plain
 from orchestra.workers.terminal.terminal import Terminal
 
@@ -39,12 +40,19 @@ def test_a_slow_viewer_holds_nothing_up_and_is_repainted(host, start):
     assert shown_by(output) == host.read_screen("p").text
 
 
-def test_changes_are_merged_and_end_with_the_exit(host, start):
+def test_notices_that_wait_for_a_slow_subscriber_are_merged():
+    subscriber, changes = Subscriber(), [Change("a", "output"), Change("b", "output")]
+    for change in changes * 1000:
+        subscriber.tell(change)
+    assert subscriber.take() == changes
+    assert subscriber.take() == []
+
+
+def test_a_start_output_and_an_exit_are_announced(host, start):
     with host.changes() as stream:
-        process = start("seq 100000")
+        start("seq 100000")
         seen = list(iter(stream.__next__, Change("p", "exit")))
     assert set(seen) == {Change("p", "activity"), Change("p", "output")}
-    assert len(seen) < process.cursor / 4096
 
 
 def test_markers_set_the_activity_and_are_announced(host, start):

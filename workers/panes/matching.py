@@ -10,6 +10,7 @@ MATCH_SECONDS = 1.0
 MAX_PATTERN = 10_000
 _READ_CHARACTERS = 1024 * 1024
 _OVERLAP_BYTES = 16 * 1024
+_LONG_LINE = 2000
 
 
 class Pattern:
@@ -61,7 +62,9 @@ class Lookout:
             # Going back a little finds a match that came in two parts.
             start = max(self._since, self._searched - _OVERLAP_BYTES)
             read = read_onward(self._output, start, strip=True, limit=_READ_CHARACTERS)
-            if self._pattern.find(read.text) is not None:
+            # It lands in the middle of a line, whose rest must not pass for a whole one.
+            skipped = 0 if start == self._since else read.text.find("\n", 0, _LONG_LINE) + 1
+            if self._pattern.find(read.text[skipped:]) is not None:
                 return True
             self._searched = read.cursor
             if not read.more:
