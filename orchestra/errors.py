@@ -7,20 +7,25 @@ class OrchestraError(Exception):
     """The base of all our errors. `code` is stable, and is what tools report."""
 
     code = "error"
+    # For the CLI: 1 is work that cannot go on, and 2 is bad input.
+    exit_code = 1
 
 
 class InvalidInput(OrchestraError, ValueError):
     code = "invalid-input"
+    exit_code = 2
 
 
 class NotFound(OrchestraError, LookupError):
     code = "not-found"
+    exit_code = 2
 
 
 class Conflict(OrchestraError):
     """The request is well formed, but the present state does not allow it."""
 
     code = "conflict"
+    exit_code = 2
 
 
 class StaleLease(OrchestraError):

@@ -75,6 +75,15 @@ def read(
     return [Event(seq, at / 1000, *rest) for seq, at, *rest in tx.rows(query, after=after, count=limit)]
 
 
+_ENDED = select(events.c.task_id).where(
+    events.c.seq > number("after"), events.c.state.not_in([constant("queued"), constant("claimed")])
+)
+
+
+def tasks_ended(tx: Transaction, after: int) -> set[str]:
+    return set(tx.values(_ENDED, after=after))
+
+
 _LATEST = select(func.max(events.c.seq))
 
 

@@ -1,6 +1,6 @@
 """File locks that the kernel drops when their process dies, and that can name their holder.
 
-These are POSIX record locks. They belong to a process, and closing any descriptor of the file
+All but `try_flock` are POSIX record locks. They belong to a process, and closing any descriptor of the file
 drops them, so a process opens each lock file once.
 """
 
@@ -40,3 +40,12 @@ def holder_of(path: str | os.PathLike[str]) -> int | None:
         return holder(descriptor)
     finally:
         os.close(descriptor)
+
+
+def try_flock(descriptor: int) -> bool:
+    """A lock that belongs to the descriptor, so it also keeps threads apart and can be handed to a child."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

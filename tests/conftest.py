@@ -7,9 +7,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from orchestra import Orchestra
 from orchestra.home import Home
+from orchestra.testing import ManualClock
 from orchestra.workers.daemon import PANE_HOST, SERVER
 
+from cluster import Cluster
 from support import make_repo, processes_marked, wait_until
 
 # The only programs that tests can find. An agent CLI installed on the machine must never be among them.
@@ -57,6 +60,35 @@ def home(tmp_path, monkeypatch, search_path):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         pytest.fail(f"processes left behind: {commands}")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with Cluster.start_new() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def engine(request, monkeypatch, home):
+    """Runs a test on each engine, by pointing ORCHESTRA_DB at an empty database."""
+    if request.param == "postgres":
+        monkeypatch.setenv("ORCHESTRA_DB", request.getfixturevalue("cluster").new_database())
+    return request.param
+
+
+@pytest.fixture
+def clock():
+    return ManualClock()
+
+
+@pytest.fixture
+def orchestra(request, home):
+    """The test's database. It is on both engines if the test uses `engine`, and on `clock` if it uses that."""
+    given = {
+        name: request.getfixturevalue(name) for name in ("engine", "clock") if name in request.fixturenames
+    }
+    with Orchestra.open(clock=given.get("clock")) as opened:
+        yield opened
 
 
 @pytest.fixture

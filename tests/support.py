@@ -1,6 +1,7 @@
 """Helpers that many test files share."""
 
 import contextlib
+import json
 import os
 import subprocess
 import time
@@ -51,3 +52,15 @@ def make_repo(path, files=None):
     git(path, "add", "-A")
     git(path, "commit", "-q", "-m", "Start")
     return path
+
+
+def cli(*args, cwd=None, expect=0, **options):
+    """Run `orchestra` as a user does, and check its exit code."""
+    done = subprocess.run(["orchestra", *map(str, args)], cwd=cwd, capture_output=True, text=True, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == expect, done.stdout + done.stderr
+    return done
+
+
+def cli_json(*args, **options):
+    return json.loads(cli("--json", *args, **options).stdout)

@@ -21,6 +21,17 @@ def python_module(module: str) -> list[str]:
     return [sys.executable, "-P", "-m", module]
 
 
+def _summon(runner: str, name: str) -> bool:
+    """Ask a task's runner to start a daemon, out of reach of the task's guardian. False if it is gone."""
+    try:
+        fifo = os.open(runner, os.O_WRONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    os.write(fifo, name.encode())
+    os.close(fifo)
+    return True
+
+
 class Daemon:
     """A process of which each home and database has at most one, reached on a Unix socket."""
 
@@ -46,6 +57,9 @@ class Daemon:
         """A connection, starting the daemon first if need be: once, however many callers race."""
         if connection := self.reach(home):
             return connection
+        runner = os.environ.get("ORCHESTRA_RUNNER", "")
+        if runner.startswith(f"{home.path}/") and _summon(runner, self.name):
+            return self._await(home)
         with open(home.run_file(f"{self.name}.starting"), "w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
             return self.reach(home) or self._start(home)
@@ -66,6 +80,16 @@ class Daemon:
                     return True
                 time.sleep(0.01)
         raise DaemonError(f"The {self.name} (pid {pid}) does not end, even on SIGKILL.")
+
+    def _await(self, home: Home) -> socket.socket:
+        deadline = time.monotonic() + START_SECONDS
+        while not (connection := self.reach(home)):
+            if time.monotonic() > deadline:
+                raise DaemonError(
+                    f"This task's runner did not start the {self.name}. See the runner's output."
+                )
+            time.sleep(0.05)
+        return connection
 
     def _start(self, home: Home) -> socket.socket:
         import subprocess

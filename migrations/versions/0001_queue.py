@@ -139,7 +139,7 @@ def create_history() -> None:
         "orchestra_requests",
         text("caller", primary_key=True),
         text("id", primary_key=True),
-        *map(text, ("fingerprint", "reply")),
+        *map(text, ("tool", "reply")),
         number("created_at"),
     )
 

@@ -126,7 +126,7 @@ def set_paused(tx: Transaction, group: Group, paused: bool) -> None:
         tx.run(delete(pauses).where(pauses.c.kind == group.kind, pauses.c.name == group.name))
     queues = [group.name]
     if group.kind == "goal":
-        # A goal shares its queues, so its tasks must leave the ready index, or claims would wade through them.
+        # A goal shares its queues. Its tasks leave the ready index, or claims would wade through them.
         mark = update(tasks).where(group.members).values(paused=int(paused)).returning(tasks.c.queue)
         queues = tx.values(mark)
     for queue in set(queues):

@@ -42,6 +42,10 @@ def named(tx: Transaction, name: str) -> list[Goal]:
     return find(tx, goals.c.name == name)
 
 
+def of_group(tx: Transaction, kind: str, name: str) -> list[Goal]:
+    return find(tx, (goals.c.queue if kind == "queue" else goals.c.id) == name)
+
+
 def next_number(tx: Transaction, name: str) -> int:
     return int(tx.value(select(func.max(goals.c.number)).where(goals.c.name == name)) or 0) + 1
 

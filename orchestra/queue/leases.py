@@ -275,6 +275,16 @@ def defer(tx: Transaction, lease: Lease, delay_ms: int | None = None) -> State:
     return release(tx, lease, None, delay, Outcome.DEFERRED)
 
 
+_TOKEN_OF = select(tasks.c.fencing_token).where(
+    tasks.c.seq == number("seq"), tasks.c.claims == number("attempt"), state_is("claimed")
+)
+
+
+def of_attempt(tx: Transaction, seq: int, attempt: int) -> Lease | None:
+    token = tx.value(_TOKEN_OF, seq=seq, attempt=attempt)
+    return None if token is None else Lease(seq, token)
+
+
 def abandon(tx: Transaction, lease: Lease) -> None:
     """Expire a lease now, because its worker is known to be dead. One that has ended is left alone."""
     _end(tx, _EXPIRE, [lease], Outcome.EXPIRED, "Its worker died.")

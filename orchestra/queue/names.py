@@ -85,8 +85,4 @@ def _by_goal_and_key(tx: Transaction, name: str, cwd: str | None) -> list[Task]:
 
 
 def _by_prefix(tx: Transaction, prefix: str) -> list[Task]:
-    if not re.fullmatch(r"[0-9a-f][0-9a-f-]{0,35}", prefix):
-        return []
-    lowest, highest = "00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff"
-    within = tasks.c.id.between(prefix + lowest[len(prefix) :], prefix + highest[len(prefix) :])
-    return queries.load(tx, queries.selecting(within).limit(5))
+    return queries.by_prefix(tx, prefix) if re.fullmatch(r"[0-9a-f][0-9a-f-]{0,35}", prefix) else []

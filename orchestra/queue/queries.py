@@ -11,7 +11,7 @@ from orchestra.errors import InvalidInput, NotFound, did_you_mean
 from orchestra.queue import graph
 from orchestra.queue.rows import COLUMNS, to_task
 from orchestra.queue.task import Attempt, Counts, State, Task, Waiting
-from orchestra.store.engine import Transaction
+from orchestra.store.engine import Row, Transaction
 from orchestra.store.schema import HAS_FAILED, IS_TIMED, attempts, dependencies, pauses, state_is, tasks
 from orchestra.store.sql import NOW, among, constant, number, text
 
@@ -56,6 +56,20 @@ def get(tx: Transaction, task_id: str) -> Task:
     raise NotFound(f"There is no task {task_id!r}. It may have been purged.")
 
 
+_BY_ID_RANGE = selecting(tasks.c.id.between(text("lowest"), text("highest"))).limit(5)
+_LOWEST_ID, _HIGHEST_ID = "00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff"
+
+
+def by_prefix(tx: Transaction, prefix: str) -> list[Task]:
+    """The first few whose id begins so."""
+    lowest, highest = (prefix + bound[len(prefix) :] for bound in (_LOWEST_ID, _HIGHEST_ID))
+    return load(tx, _BY_ID_RANGE, lowest=lowest, highest=highest)
+
+
+def by_id8(tx: Transaction, id8: str) -> Task | None:
+    return next(iter(by_prefix(tx, id8)), None)
+
+
 _HISTORY = select(attempts).where(attempts.c.task == number("seq")).order_by(attempts.c.number)
 
 
@@ -96,6 +110,42 @@ def running(tx: Transaction) -> list[Task]:
     return sorted(load(tx, _RUNNING), key=lambda task: task.seq)
 
 
+_GOAL_COUNTS = (
+    select(tasks.c.goal, tasks.c.state, func.count())
+    .where(tasks.c.goal.is_not(None), tasks.c.replaced == constant(0))
+    .group_by(tasks.c.goal, tasks.c.state)
+)
+_NEWEST_FAILED = (
+    selecting(state_is("failed", "dead"), tasks.c.replaced == constant(0))
+    .order_by(None)
+    .order_by(tasks.c.updated_at.desc())
+    .limit(number("count"))
+)
+
+
+def newest_failed(tx: Transaction, count: int) -> list[Task]:
+    return load(tx, _NEWEST_FAILED, count=count)
+
+
+def goal_counts(tx: Transaction) -> dict[str, Counts]:
+    return _counted(tx.rows(_GOAL_COUNTS))
+
+
+_HAS_BRANCH = state_is("done") & tasks.c.branch.is_not(None)
+_CHECKOUTS = select(tasks.c.seq, attempts.c.checkout).where(
+    _HAS_BRANCH, attempts.c.task == tasks.c.seq, attempts.c.number == tasks.c.claims
+)
+
+
+def with_branches(tx: Transaction) -> dict[str, list[Task]]:
+    """The done tasks that changed something, by the checkout that they ran from."""
+    checkouts: dict[int, str] = dict(tx.rows(_CHECKOUTS))
+    found = defaultdict(list)
+    for task in load(tx, selecting(_HAS_BRANCH)):
+        found[checkouts[task.seq]].append(task)
+    return found
+
+
 _COUNTS = select(tasks.c.queue, tasks.c.state, func.count()).group_by(tasks.c.queue, tasks.c.state)
 _QUEUE_COUNTS = _COUNTS.where(tasks.c.queue == text("queue_name"))
 
@@ -106,10 +156,14 @@ def counts(tx: Transaction, queue: str) -> Counts:
 
 def all_counts(tx: Transaction) -> dict[str, Counts]:
     """Every queue that has tasks, by name."""
+    return _counted(tx.rows(_COUNTS))
+
+
+def _counted(rows: list[Row]) -> dict[str, Counts]:
     found: dict[str, dict[str, int]] = defaultdict(dict)
-    for queue, state, count in tx.rows(_COUNTS):
-        found[queue][state] = count
-    return {queue: Counts(**found[queue]) for queue in sorted(found)}
+    for name, state, count in rows:
+        found[name][state] = count
+    return {name: Counts(**found[name]) for name in sorted(found)}
 
 
 _PAUSED = select(pauses.c.name).where(pauses.c.kind == text("kind_name"))

@@ -7,7 +7,7 @@ from functools import cache
 from sqlalchemy import delete, select, update
 
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import workers
+from orchestra.store.schema import panes, workers
 from orchestra.store.sql import NOW, number, text
 
 _FORGET_AFTER_MS = 86_400_000
@@ -52,8 +52,9 @@ def beat(tx: Transaction, worker_id: str, ttl_ms: int) -> None:
     tx.run(_BEAT, worker=worker_id, ttl=ttl_ms)
 
 
-def leave(tx: Transaction, worker_id: str) -> None:
-    tx.run(delete(workers).where(workers.c.id == worker_id))
+def leave(tx: Transaction, entry: WorkerEntry) -> None:
+    tx.run(delete(workers).where(workers.c.id == entry.id))
+    tx.run(update(panes).where(panes.c.id == entry.pane_id).values(on_duty=0))
 
 
 _ALL = select(workers, workers.c.expires_at > NOW).order_by(workers.c.host, workers.c.queue, workers.c.name)

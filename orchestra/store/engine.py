@@ -36,6 +36,9 @@ class Transaction(ABC):
     dialect: ClassVar[Dialect]
     _compiled: ClassVar["WeakKeyDictionary[ClauseElement, Compiled]"]
 
+    def __init_subclass__(cls) -> None:
+        cls._compiled = WeakKeyDictionary()
+
     def __init__(self, connection: Any, now: int | None) -> None:
         self.topics: set[str] = set()
         self._connection = connection

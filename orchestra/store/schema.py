@@ -215,7 +215,7 @@ requests = Table(
     metadata,
     _text("caller", primary_key=True),
     _text("id", primary_key=True),
-    _text("fingerprint"),
+    _text("tool"),
     _text("reply"),
     _number("created_at"),
 )

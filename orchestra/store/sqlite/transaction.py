@@ -5,7 +5,6 @@ import sqlite3
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from sqlalchemy import select
 from sqlalchemy.dialects.sqlite import pysqlite
@@ -46,7 +45,6 @@ class Connection(sqlite3.Connection):
 
 class SqliteTransaction(Transaction):
     dialect = pysqlite.dialect(paramstyle="named")
-    _compiled = WeakKeyDictionary()
 
     def _execute(self, compiled: Compiled, parameters: dict[str, Any]) -> Any:
         bound = {**compiled.constants, **parameters, "now": self._now}

@@ -1,0 +1,28 @@
+"""The `orchestra` command."""
+
+import sys
+
+_RELAY_FLAGS = {"--db": "database"}
+
+
+def main() -> None:
+    # Every agent starts a relay, so the usual forms of that command go around click and its import.
+    if sys.argv[1:2] == ["mcp"] and (options := _relay_options(sys.argv[2:])) is not None:
+        from orchestra.integrations.mcp import relay
+
+        sys.exit(relay.main(**options))
+
+    from orchestra.integrations.cli.main import cli
+
+    cli(prog_name="orchestra")
+
+
+def _relay_options(arguments: list[str]) -> dict[str, str] | None:
+    flags, values = arguments[::2], arguments[1::2]
+    if len(flags) != len(values) or not all(flag in _RELAY_FLAGS for flag in flags):
+        return None
+    return {_RELAY_FLAGS[flag]: value for flag, value in zip(flags, values, strict=True)}
+
+
+if __name__ == "__main__":
+    main()

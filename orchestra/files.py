@@ -1,0 +1,62 @@
+"""Reading the TOML and JSON that people write, however their editor saved it."""
+
+import codecs
+import json
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from orchestra import limits
+from orchestra.errors import InvalidInput
+
+_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+
+
+def read_text(path: Path, keep_line_ends: bool = False) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limits.PLAN_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+    if len(data) > limits.PLAN_BYTES:
+        raise InvalidInput(f"{path} is over the limit of {limits.PLAN_BYTES >> 20} MiB. Split it.")
+    text = decode(data, str(path))
+    return text if keep_line_ends else re.sub("\r\n?", "\n", text)
+
+
+def decode(data: bytes, source: str) -> str:
+    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(f"{source}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from error
+
+
+def parse(text: str, source: str) -> dict[str, Any]:
+    """A table from TOML, or from JSON if the text opens with a brace or the file is named so."""
+    try:
+        is_json = text.lstrip().startswith("{") or source.lower().endswith(".json")
+        table = json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
+    except json.JSONDecodeError as error:
+        raise InvalidInput(
+            f"{source}:{error.lineno}: invalid JSON: {error.msg} (column {error.colno})."
+        ) from error
+    except tomllib.TOMLDecodeError as error:
+        line = "".join(f":{number}" for number in re.findall(r"at line (\d+)", str(error)))
+        raise InvalidInput(f"{source}{line}: invalid TOML: {error}.") from error
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{source}: {error}.") from error
+    if not isinstance(table, dict):
+        raise InvalidInput(f"{source}: the top level must be an object, in braces.")
+    return table
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table:
+            raise ValueError(f"the key {key!r} is given twice in one object. Remove one")
+        table[key] = value
+    return table

@@ -1,0 +1,1 @@
+"""Plans: graphs of tasks, written in a file. They are submitted from `workers`, which can ask git."""

@@ -1,0 +1,88 @@
+"""From a plan to the tasks that it stands for, with every mistake found first."""
+
+import heapq
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from orchestra import limits
+from orchestra.errors import did_you_mean
+from orchestra.plan.model import Defaults, Plan, PlanTask
+from orchestra.plan.source import Source
+from orchestra.queue.spec import Spec
+from orchestra.queue.task import NewTask
+
+DEFAULTS_FILE = "orchestra.toml"
+MAX_ATTEMPTS = 3
+
+
+def read_defaults(root: Path) -> Defaults:
+    path = root / DEFAULTS_FILE
+    return Source.from_file(path).validate(Defaults) if path.exists() else Defaults()
+
+
+def read_plan(source: Source) -> Plan:
+    if len(source.tasks) > limits.PLAN_TASKS:
+        raise source.error(
+            f"{len(source.tasks):,} tasks are over the limit of {limits.PLAN_TASKS:,}. Split it."
+        )
+    plan = source.validate(Plan)
+    if not plan.task:
+        raise source.error("the plan has no tasks. Add a [[task]] with a key and a command to run.")
+    return plan
+
+
+def build_tasks(source: Source, plan: Plan, defaults: Defaults, place: Spec) -> list[NewTask]:
+    """The plan's tasks, each after its dependencies. `place` says where they run."""
+    inherited = plan.spec().over(defaults.spec()).over(place)
+    built = []
+    for index in _in_order(source, plan.task):
+        task = plan.task[index]
+        spec = task.spec().over(inherited)
+        if not (spec.run or "").strip():
+            raise source.error('it has nothing to do. Give it a command: run = "...".', index)
+        if spec.isolation == "worktree" and not spec.repository:
+            raise source.error('isolation "worktree" needs a git repository. Run the plan in one.', index)
+        layers = (task, plan, defaults)
+        built.append(
+            NewTask(
+                key=task.key,
+                title=task.title,
+                kind="command",
+                priority=next((one.priority for one in layers if one.priority is not None), 0),
+                max_attempts=next((one.max_attempts for one in layers if one.max_attempts), MAX_ATTEMPTS),
+                depends_on=task.after,
+                spec=spec,
+            )
+        )
+    return built
+
+
+def _in_order(source: Source, tasks: list[PlanTask]) -> list[int]:
+    """Indexes in the order written, except that a task waits for its dependencies."""
+    positions: dict[str, int] = {}
+    for index, task in enumerate(tasks):
+        if positions.setdefault(task.key, index) != index:
+            raise source.error(
+                f"duplicate key: task {positions[task.key] + 1} has it too. Rename one.", index, "key"
+            )
+    sorter: TopologicalSorter[int] = TopologicalSorter()
+    for index, task in enumerate(tasks):
+        for key in task.after:
+            if key not in positions:
+                hint = did_you_mean(key, positions.keys() - {task.key})
+                raise source.error(f"'after' names the unknown task {key!r}.{hint}", index, "after")
+        sorter.add(index, *(positions[key] for key in task.after))
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        path = " -> ".join(tasks[index].key for index in cycle[:50])
+        raise source.error(f"dependency cycle: {path}. Remove one 'after'.", cycle[0], "after") from None
+    order: list[int] = []
+    ready: list[int] = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        order.append(heapq.heappop(ready))
+        sorter.done(order[-1])
+    return order

@@ -1,0 +1,138 @@
+"""Putting a plan's tasks into its goal: old keys are reused, new ones added, reruns replaced."""
+
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sqlalchemy import select, update
+
+from orchestra import events
+from orchestra.errors import Conflict, InvalidInput, did_you_mean
+from orchestra.queue import control, goals, graph, queries
+from orchestra.queue.enqueue import enqueue
+from orchestra.queue.goals import Goal
+from orchestra.queue.task import Creator, NewTask, Task
+from orchestra.store.engine import Transaction
+from orchestra.store.schema import tasks
+from orchestra.store.sql import among, constant
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A checked plan. Its goal has no id or number until it is stored."""
+
+    goal: Goal
+    tasks: Sequence[NewTask]
+    warnings: Sequence[str] = ()
+    rerun: Collection[str] = ()
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What submitting a draft would do. `goal` is None if it would begin a new one."""
+
+    goal: Goal | None
+    kept: dict[str, Task]
+    replaced: list[int]
+    added: list[NewTask]
+
+
+@dataclass(frozen=True)
+class Submission:
+    goal: Goal
+    tasks: list[Task]
+    added: int
+    warnings: Sequence[str]
+
+
+_ALLOWANCES = select(tasks.c.seq, tasks.c.allowance).where(queries.IN_GOAL)
+_DESCENDANTS = select(graph.descendants(select(tasks.c.seq).where(among(tasks.c.seq, "seqs"))))
+_REPLACE = update(tasks).where(among(tasks.c.seq, "seqs")).values(replaced=constant(1))
+
+
+def compare(tx: Transaction, draft: Draft) -> Changes:
+    planned = {new.key or "": new for new in draft.tasks}
+    for key in draft.rerun:
+        if key not in planned:
+            raise InvalidInput(f"The plan has no task {key!r} to rerun.{did_you_mean(key, planned)}")
+    goal = None if draft.fresh else _earlier_goal(tx, draft.goal)
+    if goal is None:
+        return Changes(None, {}, [], list(draft.tasks))
+    earlier = {task.key: task for task in queries.of_goal(tx, goal.id) if task.key}
+    roots = [earlier[key].seq for key in draft.rerun if key in earlier]
+    outdated = {*roots, *tx.values(_DESCENDANTS, seqs=roots)}
+    kept = {key: task for key, task in earlier.items() if task.seq not in outdated}
+    keys_by_id = {task.id: key for key, task in earlier.items()}
+    allowances: dict[int, int] = dict(tx.rows(_ALLOWANCES, goal_id=goal.id))
+    changed = [
+        key
+        for key, task in kept.items()
+        if key in planned and _differs(planned[key], task, allowances[task.seq], keys_by_id)
+    ]
+    if changed:
+        flags = " ".join(f"--rerun {shlex.quote(key)}" for key in changed[:10])
+        raise Conflict(
+            f"The task {', '.join(map(repr, changed[:10]))} has changed since it was submitted. "
+            f"Add {flags} to replace it and what depends on it, or --fresh to begin a new goal."
+        )
+    replaced = [task.seq for task in earlier.values() if task.seq in outdated]
+    return Changes(goal, kept, replaced, [new for key, new in planned.items() if key not in kept])
+
+
+def submit(tx: Transaction, draft: Draft, creator: Creator) -> Submission:
+    tx.lock(f"goal:{draft.goal.name}")
+    changes = compare(tx, draft)
+    goal = changes.goal or _begin_goal(tx, draft.goal, creator)
+    if draft.goal.workers:
+        goal = replace(goal, workers=draft.goal.workers)
+        goals.set_workers(tx, goal.id, goal.workers)
+    control.cancel_live(tx, changes.replaced, "Replaced by a rerun.")
+    tx.run(_REPLACE, seqs=changes.replaced)
+    batch = [
+        replace(new, goal=goal.id, depends_on=[changes.kept.get(str(key), key) for key in new.depends_on])
+        for new in changes.added
+    ]
+    by_key = changes.kept | {task.key or "": task for task in enqueue(tx, goal.queue, batch, creator)}
+    warnings = list(draft.warnings)
+    planned = [by_key.pop(new.key or "") for new in draft.tasks]
+    if dropped := [key for key, task in by_key.items() if task.state.is_live]:
+        warnings.append(
+            f"No longer in the plan, but still in the queue: {', '.join(dropped[:10])}. Cancel them."
+        )
+    return Submission(goal, planned, len(batch), warnings)
+
+
+def _earlier_goal(tx: Transaction, wanted: Goal) -> Goal | None:
+    """Clones share a queue. Each clone on one machine has its own goal, since each holds its own commits."""
+    for goal in goals.named(tx, wanted.name):
+        is_other_clone = goal.host == wanted.host and goal.directory != wanted.directory
+        if goal.queue == wanted.queue and not (is_other_clone and Path(goal.directory).exists()):
+            return goal
+    return None
+
+
+def _begin_goal(tx: Transaction, wanted: Goal, creator: Creator) -> Goal:
+    number = goals.next_number(tx, wanted.name)
+    goal = replace(
+        wanted,
+        id=f"{wanted.name}.{number}",
+        number=number,
+        creator=creator.subject,
+        created_at=tx.now() / 1000,
+    )
+    goals.add(tx, goal)
+    events.log(tx, "submitted", queue=goal.queue, goal=goal.id)
+    return goal
+
+
+def _differs(new: NewTask, task: Task, allowance: int, keys_by_id: dict[str, str]) -> bool:
+    if (new.title, new.priority, new.max_attempts) != (task.title, task.priority, allowance):
+        return True
+    # A dependency that was purged has no key to compare.
+    after = {keys_by_id.get(parent) for parent in task.depends_on}
+    if None not in after and after != set(new.depends_on):
+        return True
+    specs = [spec and replace(spec, directory=None, base=None) for spec in (new.spec, task.spec)]
+    return specs[0] != specs[1]

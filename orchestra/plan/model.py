@@ -1,0 +1,94 @@
+"""The keys of a plan, of its tasks, and of a repository's `orchestra.toml`."""
+
+from pathlib import PurePath
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasGenerator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+)
+from pydantic.alias_generators import to_camel
+
+from orchestra import limits
+from orchestra.clock import parse_duration
+from orchestra.queue.spec import Isolation, OnRetry, Spec
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_text(value: Any) -> Any:
+    """People write `PORT = 8080` and `key = 1` without quotes."""
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+def _inside(path: str) -> str:
+    if PurePath(path).is_absolute() or ".." in PurePath(path).parts:
+        raise ValueError(f"{path!r} must be a path inside the repository, relative to its root.")
+    return path
+
+
+def _variable(name: str) -> str:
+    if not name or "=" in name:
+        raise ValueError(f"{name!r} cannot be the name of an environment variable.")
+    return name
+
+
+Text = Annotated[str, AfterValidator(lambda text: limits.check_text("It", text, limits.COMMAND_BYTES))]
+Name = Annotated[str, BeforeValidator(_as_text), AfterValidator(lambda text: limits.check_name("It", text))]
+InsidePath = Annotated[Text, AfterValidator(_inside)]
+Seconds = Annotated[float, Field(gt=0), BeforeValidator(parse_duration)]
+Environment = dict[Annotated[Text, AfterValidator(_variable)], Annotated[Text, BeforeValidator(_as_text)]]
+
+
+class Defaults(BaseModel):
+    """What a task may inherit from its plan, and a plan from its repository."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        alias_generator=AliasGenerator(validation_alias=lambda name: AliasChoices(name, to_camel(name))),
+    )
+
+    priority: int | None = Field(default=None, ge=-limits.INTEGER, le=limits.INTEGER)
+    max_attempts: int | None = Field(default=None, ge=1, le=limits.INTEGER)
+    run: Text | None = None
+    setup: Text | None = None
+    check: Text | None = None
+    # BaseModel has a method of this name.
+    copies: Annotated[tuple[InsidePath, ...], BeforeValidator(_as_list)] | None = Field(
+        default=None, alias="copy"
+    )
+    env: Environment | None = None
+    cwd: InsidePath | None = None
+    timeout: Seconds | None = None
+    isolation: Isolation | None = None
+    on_retry: OnRetry | None = None
+    expect_change: bool | None = None
+    tty: bool | None = None
+
+    @classmethod
+    def keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    def spec(self) -> Spec:
+        shared = Defaults.model_fields.keys() - {"priority", "max_attempts", "copies"}
+        return Spec(copy=self.copies, **{name: getattr(self, name) for name in shared})
+
+
+class PlanTask(Defaults):
+    key: Name
+    title: Annotated[str, AfterValidator(lambda text: limits.check_text("It", text, limits.TITLE_BYTES))] = ""
+    after: Annotated[tuple[Name, ...], BeforeValidator(_as_list)] = ()
+
+
+class Plan(Defaults):
+    name: Name | None = None
+    base: Name | None = None
+    task: list[PlanTask] = Field(default=[], validation_alias=AliasChoices("task", "tasks"))

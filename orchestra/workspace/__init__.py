@@ -1,0 +1,1 @@
+"""Windows, tabs and panes, as data. Their processes are the pane host's."""

@@ -1,0 +1,18 @@
+"""The environment that we hand to a child."""
+
+from collections.abc import Mapping
+
+from orchestra import compat
+from orchestra.home import Home
+
+# These say who a process is, so its children get their own or none.
+_NAMES = (
+    *("TOKEN", "PANE_ID", "RUNNER", "TASK_ID", "TASK_KEY", "TASK_TITLE", "TASK_PAYLOAD", "PAYLOAD_FILE"),
+    *("QUEUE", "ATTEMPT", "FENCING_TOKEN", "WORKTREE", "SLOT", "PORT", "CACHE_DIR"),
+    *("INPUTS_FILE", "FEEDBACK_FILE", "RESULT_FILE"),
+)
+_IDENTITY = compat.both_names([f"ORCHESTRA_{name}" for name in _NAMES])
+
+
+def inherited(parent: Mapping[str, str], home: Home) -> dict[str, str]:
+    return {name: value for name, value in parent.items() if name not in _IDENTITY} | home.environment()

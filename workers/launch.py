@@ -1,0 +1,184 @@
+"""Opening and closing panes: a row, a token, a launch recipe and a process for each."""
+
+import contextlib
+import fcntl
+import json
+import os
+import secrets
+import shutil
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import psutil
+
+from orchestra import compat
+from orchestra.errors import InvalidInput
+from orchestra.home import Home, write_private
+from orchestra.org import tokens
+from orchestra.org.authority import Caller
+from orchestra.queue.roster import this_host
+from orchestra.store.database import Database
+from orchestra.store.engine import Transaction
+from orchestra.workers.daemon import SERVER
+from orchestra.workers.environment import inherited
+from orchestra.workers.panes.client import Launch, PaneHost
+from orchestra.workspace import panes, tabs
+from orchestra.workspace.panes import DEFAULT_COLOR, LONGEST_LABEL, Pane
+
+# A runner saves its tasks' work before it exits, and a large tree takes a while.
+RUNNER_GRACE_MS = 60_000
+_TERMINAL = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
+# These describe the opener's terminal, not the new one.
+_OUTER_TERMINAL = ("TMUX", "TMUX_PANE", "STY", "COLUMNS", "LINES", "TERM_PROGRAM")
+
+
+@dataclass(frozen=True)
+class Opener:
+    """Who opens a pane. It gets their directory, environment and authority, and not the server's."""
+
+    caller: Caller
+    cwd: Path
+    env: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class NewPane:
+    """`command` alone goes through the shell; with `args` it is run directly; with neither, a shell opens."""
+
+    command: str | None = None
+    args: Sequence[str] = ()
+    label: str | None = None
+    subtitle: str | None = None
+    color: str | None = None
+    cwd: str | None = None
+    shell: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    meta: Mapping[str, str] = field(default_factory=dict)
+    # The queue that it serves, if it is a runner.
+    queue: str | None = None
+
+
+@dataclass(frozen=True)
+class Opening:
+    """Panes that are stored, and whose processes are yet to start."""
+
+    tab: tabs.Tab
+    panes: list[Pane]
+    launches: list[Launch]
+
+
+class Launcher:
+    def __init__(self, database: Database, home: Home) -> None:
+        self.database = database
+        self.home = home
+        self.host = PaneHost(home)
+        self.site = f"{this_host()}:{home.path}"
+
+    @contextlib.contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Between its row and its process, a new pane looks like one that has crashed."""
+        with open(self.home.run_file("launching"), "w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            yield
+
+    def store(
+        self,
+        tx: Transaction,
+        opener: Opener,
+        wanted: Sequence[NewPane],
+        window_id: int | None = None,
+        tab_id: str | None = None,
+    ) -> Opening:
+        own = panes.get(tx, self.site, opener.caller.pane_id or "")
+        tab = tabs.place(tx, self.site, window_id, tab_id, own.tab_id if own else None)
+        opening = Opening(tab, [], [])
+        for position, new in enumerate(wanted, panes.next_position(tx, self.site)):
+            pane_id = f"pane-{secrets.token_hex(4)}"
+            token = tokens.issue(tx, opener.caller, f"pane:{pane_id}")
+            launch = self._launch(pane_id, token.secret, opener, new)
+            first_word = os.path.basename(next(iter((new.command or "").split()), "shell"))
+            pane = Pane(
+                id=pane_id,
+                site=self.site,
+                tab_id=tab.id,
+                position=position,
+                label=(new.label or first_word)[:LONGEST_LABEL],
+                subtitle=new.subtitle,
+                color=new.color or DEFAULT_COLOR,
+                command=new.command,
+                args=list(new.args) or None,
+                cwd=launch.cwd,
+                shell=new.shell,
+                meta=new.meta,
+                opener=opener.caller.subject,
+                token_id=token.id,
+                queue=new.queue,
+                on_duty=int(new.queue is not None),
+                restarts=0,
+                created_at=tx.now(),
+            )
+            panes.add(tx, pane)
+            opening.panes.append(pane)
+            opening.launches.append(launch)
+        return opening
+
+    def start(self, opening: Opening) -> None:
+        """All of them, or none."""
+        try:
+            for launch in opening.launches:
+                write_private(self._recipe(launch.pane_id), json.dumps(asdict(launch)))
+            self.host.spawn(opening.launches)
+        except BaseException:
+            self.close(opening.panes)
+            raise
+        # It looks after the panes, also when they were opened without it.
+        SERVER.connect(self.home).close()
+
+    def relaunch(self, pane: Pane) -> None:
+        self.host.spawn([Launch(**json.loads(self._recipe(pane.id).read_text()))])
+
+    def close(self, closing: Sequence[Pane]) -> None:
+        """End their processes. Their output stays readable."""
+        for pane in closing:
+            self.database.write(panes.change, pane, on_duty=0)
+        with ThreadPoolExecutor(64) as pool:
+            list(pool.map(self._end, closing))
+        for pane in closing:
+            self.database.write(panes.close, pane)
+            self._recipe(pane.id).unlink(missing_ok=True)
+
+    def _end(self, pane: Pane) -> None:
+        if pane.queue and (process := self.host.processes([pane.id])[pane.id]).status == "running":
+            # The runner alone is told first, so that the git which saves its work is left in peace.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                psutil.Process(process.pid).send_signal(signal.SIGTERM)
+            self.host.wait(pane.id, timeout_ms=RUNNER_GRACE_MS)
+        self.host.end(pane.id)
+
+    def _recipe(self, pane_id: str) -> Path:
+        """The environment holds secrets, so it is a private file and never a row."""
+        return self.home.folder("recipes") / f"{pane_id}.json"
+
+    def _launch(self, pane_id: str, token: str, opener: Opener, new: NewPane) -> Launch:
+        outer = {name: value for name, value in opener.env.items() if name not in _OUTER_TERMINAL}
+        identity = compat.with_old_names({"ORCHESTRA_PANE_ID": pane_id, "ORCHESTRA_TOKEN": token})
+        cwd = (opener.cwd / os.path.expanduser(new.cwd or "")).resolve()
+        if not cwd.is_dir():
+            raise InvalidInput(f"The directory {cwd} does not exist. Give another cwd.")
+        env = inherited({**outer, **_TERMINAL, **new.env}, self.home) | identity | {"PWD": str(cwd)}
+        shell = new.shell or env.get("SHELL") or shutil.which("bash") or "/bin/sh"
+        if new.args and not new.command:
+            raise InvalidInput("`args` are the arguments of `command`. Give the command too.")
+        argv = (
+            [shell]
+            if not new.command
+            else [new.command, *new.args]
+            if new.args
+            else [shell, "-c", new.command]
+        )
+        if not shutil.which(cwd / argv[0] if "/" in argv[0] else argv[0], path=env.get("PATH")):
+            raise InvalidInput(f"The program {argv[0]!r} was not found, or cannot be run. Check PATH.")
+        return Launch(pane_id, argv, str(cwd), env)

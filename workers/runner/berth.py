@@ -1,0 +1,74 @@
+"""A slot's own place on the machine: a number that no other live slot has, a cache and a port."""
+
+import itertools
+import logging
+import os
+import socket
+import threading
+import zlib
+from pathlib import Path
+
+from orchestra.errors import DaemonError, OrchestraError
+from orchestra.home import Home
+from orchestra.locks import try_flock
+from orchestra.workers.daemon import PANE_HOST, SERVER
+
+# Twelve blocks of ports, under the range from which the kernel hands them out. A slot has one in each.
+_FIRST_PORT, _BLOCK, _BLOCKS = 20480, 1024, 12
+
+
+class Berth:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        for self.number in itertools.count(1):
+            self.folder = home.folder("slots", str(self.number))
+            self._lock = os.open(self.folder, os.O_RDONLY)
+            if try_flock(self._lock):
+                break
+            os.close(self._lock)
+        self._port_offset = (zlib.crc32(os.fsencode(home.path)) + self.number) % _BLOCK
+        self._caches: dict[str, Path] = {}
+        self.summons = self.folder / "summons"
+        self.summons.unlink(missing_ok=True)
+        os.mkfifo(self.summons)
+        self._summons = os.open(self.summons, os.O_RDWR)
+        self._listener = threading.Thread(target=self._answer_summons, daemon=True)
+        self._listener.start()
+
+    def close(self) -> None:
+        os.write(self._summons, b"\0")
+        self._listener.join()
+        os.close(self._summons)
+        os.close(self._lock)
+
+    def cache(self, project: str) -> Path:
+        """Kept from task to task, for builds of one project."""
+        if project not in self._caches:
+            name = f"cache-{zlib.crc32(os.fsencode(project)):08x}"
+            self._caches[project] = self._home.folder("slots", str(self.number), name)
+        return self._caches[project]
+
+    def free_port(self) -> int:
+        for block in range(_BLOCKS):
+            port = _FIRST_PORT + block * _BLOCK + self._port_offset
+            with socket.socket() as probe:
+                try:
+                    probe.bind(("127.0.0.1", port))
+                except OSError:
+                    continue
+            return port
+        raise OrchestraError(
+            f"All {_BLOCKS} ports of slot {self.number} are in use. Stop what listens on {port}."
+        )
+
+    def _answer_summons(self) -> None:
+        """Start a daemon for a task. Started by the task itself, it would be ended with the task."""
+        while b"\0" not in (asked := os.read(self._summons, 4096)):
+            for daemon in (SERVER, PANE_HOST):
+                try:
+                    if daemon.name.encode() in asked:
+                        daemon.connect(self._home).close()
+                except DaemonError as error:
+                    logging.getLogger("orchestra.worker").warning(
+                        "A task needs the %s: %s", daemon.name, error
+                    )

@@ -1,0 +1,74 @@
+"""What a task's command is told: its variables and files. Its payload only ever travels as data."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestra import compat, limits
+from orchestra.errors import NotFound
+from orchestra.queue.task import Attempt, Outcome, Task
+from orchestra.workers.runner.logs import read_log
+
+# Linux refuses to start a program with a longer variable.
+_LONGEST_VARIABLE = 128 * 1024 - 64
+_FEEDBACK_OUTPUT_BYTES = 16_000
+
+
+def brief(task: Task, parents: Sequence[Task], folder: Path, **more: str) -> dict[str, str]:
+    """Write the task's files into its folder, and return its variables."""
+    payload = task.payload.encode()
+    inputs = [{"id": one.id, "key": one.key, "result": one.result, "commit": one.commit} for one in parents]
+    files = {
+        "PAYLOAD_FILE": ("payload", payload),
+        "INPUTS_FILE": ("inputs.json", json.dumps(inputs).encode()),
+        "FEEDBACK_FILE": ("feedback", feedback(task.history).encode(errors="replace")),
+    }
+    variables = {
+        "TASK_ID": task.id,
+        "TASK_KEY": task.key or "",
+        "TASK_TITLE": task.title,
+        "QUEUE": task.queue,
+        "ATTEMPT": str(task.attempts),
+        "FENCING_TOKEN": str(task.fencing_token),
+        "RESULT_FILE": f"{folder}/result",
+        **more,
+    }
+    for variable, (name, content) in files.items():
+        variables[variable] = f"{folder}/{name}"
+        with open(variables[variable], "wb", 0) as file:
+            file.write(content)
+    if len(payload) <= _LONGEST_VARIABLE and b"\0" not in payload:
+        variables["TASK_PAYLOAD"] = task.payload
+    return compat.with_old_names({f"ORCHESTRA_{name}": value for name, value in variables.items()})
+
+
+def feedback(history: Sequence[Attempt]) -> str:
+    """What was said of the earlier attempts, and why the last one failed."""
+    parts = [f"Feedback on attempt {one.number}:\n{one.feedback}" for one in history if one.feedback]
+    failures = [one for one in history if one.outcome not in (None, Outcome.RELEASED, Outcome.DEFERRED)]
+    for last in failures[-1:]:
+        parts.append(f"Attempt {last.number} ended as {last.outcome}. {last.error or ''}".strip())
+        if output := _end_of(last.log):
+            parts.append(f"The end of its output:\n{output}")
+    return "".join(f"{part}\n\n" for part in parts).removesuffix("\n")
+
+
+def read_result(folder: Path) -> str:
+    """What the command wrote to its result file. Too long a one is cut: the work itself is still good."""
+    try:
+        with open(f"{folder}/result", "rb") as file:
+            data = file.read(limits.RESULT_BYTES + 1)
+    except FileNotFoundError:
+        return "ok"
+    result = limits.storable(data.decode(errors="replace")).encode()
+    if len(result) > limits.RESULT_BYTES:
+        notice = b"\n[cut: a result may be 1 MiB]"
+        result = result[: limits.RESULT_BYTES - len(notice)] + notice
+    return result.decode(errors="ignore")
+
+
+def _end_of(log: str | None) -> str:
+    try:
+        return read_log(Path(log), None, _FEEDBACK_OUTPUT_BYTES).text.rstrip() if log else ""
+    except NotFound:  # It is on another machine.
+        return ""

@@ -1,0 +1,96 @@
+"""The code that an attempt starts from, and the commit that it hands on."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from orchestra.errors import GitError
+from orchestra.queue import queries
+from orchestra.queue.leases import Code
+from orchestra.queue.spec import Spec
+from orchestra.queue.task import Task
+from orchestra.store.database import Database
+from orchestra.workers.git import Repository, Resume, Worktree, branch_name
+from orchestra.workers.runner.folder import AttemptFolder, attempt_ref
+from orchestra.workers.runner.gc import clear_if_dead
+
+
+class AttemptCode:
+    """With a `remote`, what this clone lacks is fetched, and what it makes is pushed before the ack."""
+
+    def __init__(self, task: Task, spec: Spec, worker_cwd: Path, remote: str | None) -> None:
+        self._task = task
+        self._spec = spec
+        self._remote = remote
+        self.repository = self._find_repository(worker_cwd)
+        self._identity = ""
+
+    def check_out(self, database: Database, folder: AttemptFolder) -> Worktree:
+        base = self._base()
+        self._identity = self._spec.repository or _identity(self.repository, base)
+        ancestors = (
+            database.read(queries.code_ancestors, self._task, self._identity) if self._task.depends_on else []
+        )
+        heads = [self._head_of(ancestor) for ancestor in ancestors]
+        resume = self._saved_work(database, folder) if self._spec.on_retry == "continue" else None
+        folder.worktree = Worktree(self.repository, folder.path)
+        folder.worktree.create(base, heads, resume)
+        folder.worktree.copy(self._spec.copy or ())
+        return folder.worktree
+
+    def commit(self, worktree: Worktree) -> str:
+        subject = self._task.title.strip().partition("\n")[0] or f"Task {self._task.name}"
+        return worktree.commit(f"{subject}\n\nOrchestra-Task: {self._task.id}")
+
+    def publish(self, worktree: Worktree, head: str) -> Code:
+        """Make the commit safe under the attempt's own ref. Only the ack gives it any meaning."""
+        ref = attempt_ref(self._task.id8, self._task.claims, "head")
+        self.repository.keep(ref, head)
+        if self._remote:
+            self.repository.push(self._remote, head, ref)
+        if head == worktree.start:
+            return Code(self._identity, head)
+        return Code(self._identity, head, head, branch_name(self._task.queue, self._task.id8))
+
+    def _find_repository(self, worker_cwd: Path) -> Repository:
+        places = [Path(self._spec.directory or worker_cwd), worker_cwd]
+        for place in reversed(places) if self._remote else places:
+            repository = Repository.find(place) if place.is_dir() else None
+            if repository and (self._spec.repository is None or repository.has(self._spec.repository)):
+                return repository
+        raise GitError(f"Its repository is not at {places[0]}. Start the worker in a clone of it.")
+
+    def _base(self) -> str:
+        base = self._spec.base or "HEAD"
+        if self._remote and not self.repository.has(base):
+            return self.repository.fetch(self._remote, base)
+        return self.repository.resolve(base)
+
+    def _head_of(self, ancestor: Task) -> str:
+        head = ancestor.head or ""
+        if self.repository.has(head):
+            return head
+        if self._remote is None:
+            raise GitError(
+                f"The commit of its dependency {ancestor.name} is not in {self.repository.root}. "
+                "Workers in different clones need --remote."
+            )
+        self.repository.fetch(self._remote, attempt_ref(ancestor.id8, ancestor.claims, "head"))
+        return head
+
+    def _saved_work(self, database: Database, current: AttemptFolder) -> Resume | None:
+        """The newest work of an earlier attempt, even if its runner died or froze before saving it."""
+        starts: dict[int, str | None] = {}
+        for folder in AttemptFolder.all_in(current.path.parent, current.id8):
+            if folder.number < current.number and not folder.is_kept and not clear_if_dead(database, folder):
+                folder.worktree = Worktree.recover(folder.path)
+                starts[folder.number] = folder.save().get("start_commit")
+        for attempt in reversed(database.read(queries.with_history, self._task).history):
+            saved = self.repository.ref(attempt_ref(current.id8, attempt.number, "saved"))
+            if saved and (start := attempt.start_commit or starts.get(attempt.number)):
+                return Resume(start, saved)
+        return None
+
+
+@lru_cache(maxsize=64)
+def _identity(repository: Repository, commit: str) -> str:
+    return repository.identity(commit)

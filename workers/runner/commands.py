@@ -1,0 +1,149 @@
+"""A slot's means of running commands: its guardian and berth, and the life of each attempt's folder."""
+
+import logging
+import os
+import threading
+import time
+from contextlib import closing
+from dataclasses import replace
+
+from orchestra.errors import GitError, OrchestraError
+from orchestra.locks import try_flock
+from orchestra.org import tokens
+from orchestra.org.authority import Caller
+from orchestra.queue import history, queries
+from orchestra.queue.queue import Queue
+from orchestra.queue.roster import this_host
+from orchestra.queue.spec import Spec
+from orchestra.queue.task import Outcome, Task
+from orchestra.store.engine import Transaction
+from orchestra.workers.environment import inherited
+from orchestra.workers.runner import gc
+from orchestra.workers.runner.attempt import CommandAttempt
+from orchestra.workers.runner.berth import Berth
+from orchestra.workers.runner.briefing import brief
+from orchestra.workers.runner.folder import AttemptFolder, attempts_root
+from orchestra.workers.runner.guardian import Guardian
+from orchestra.workers.runner.job import Job, Verdict
+from orchestra.workers.runner.options import CommandOptions
+from orchestra.workers.runner.output import Output, log_path
+
+log = logging.getLogger("orchestra.worker")
+
+# A closing pane signals the runner and its guardians at once, and either may hear it first.
+_SIGNAL_SKEW = 1.0
+
+
+class Commands:
+    def __init__(
+        self, queue: Queue, options: CommandOptions, caller: Caller, name: str, stopping: threading.Event
+    ) -> None:
+        self._home, self._database = queue.home, queue.database
+        self._options = options
+        self._caller = caller
+        self._name = name
+        self._stopping = stopping
+        self._root = attempts_root(self._home, self._database)
+        self._root_token = self._home.root_token()
+        self._inherited = inherited(os.environ, self._home)
+        self._berth = Berth(self._home)
+        self._guardian = Guardian(self._database.write_lock)
+        self._untidy: tuple[Task, AttemptFolder, Verdict] | None = None
+
+    def close(self) -> None:
+        self._guardian.close()
+        self._berth.close()
+        if self._untidy:
+            self._untidy[1].let_go()
+
+    def renewed(self, seconds_left: float) -> None:
+        self._guardian.renew(seconds_left)
+
+    def announce(self, tx: Transaction, task: Task) -> None:
+        history.note(tx, task.seq, task.claims, host=this_host(), log=str(log_path(self._home, task)))
+
+    def clear_after_dead_runners(self) -> None:
+        for cleared in gc.clear_dead_attempts(self._database, self._root):
+            saved = f" Its work is under {cleared.saved_ref}." if cleared.saved_ref else ""
+            log.info("Cleared attempt %d of %s, whose runner died.%s", cleared.attempt, cleared.id8, saved)
+            if cleared.problem:
+                log.warning("%s %s", cleared.kept_tree or "", cleared.problem)
+
+    def run(self, job: Job) -> Verdict:
+        """When this returns, the attempt's processes are gone and its work is under a ref."""
+        try:
+            folder = AttemptFolder.create(self._root, job.task.id8, job.task.claims)
+        except OSError as error:
+            return Verdict(Outcome.SETUP_FAILED, f"Cannot make a folder in {self._root}: {error.strerror}.")
+        try:
+            verdict = self._guarded(job, folder)
+        except (OrchestraError, OSError) as error:
+            verdict = Verdict(Outcome.SETUP_FAILED, str(error))
+        if verdict.outcome == Outcome.RELEASED and not self._stopping.wait(_SIGNAL_SKEW):
+            # Only the guardian was signalled. Giving the attempt back each time would have no ceiling.
+            verdict = Verdict(Outcome.FAILED, "Its guardian was told to stop.", notes=verdict.notes)
+        verdict.notes.update(folder.save(accepted=verdict.outcome == Outcome.DONE))
+        self._untidy = job.task, folder, verdict
+        return verdict
+
+    def tidy(self, accepted: bool) -> None:
+        """After the settling: only an accepted commit gets a branch, and one that was refused is saved."""
+        if self._untidy is None:
+            return
+        task, folder, verdict = self._untidy
+        if verdict.code and not accepted:
+            verdict.notes.update(folder.save())
+            self._database.write(history.note, task.seq, task.claims, **verdict.notes)
+        if verdict.code and accepted and folder.worktree:
+            done = replace(task, commit=verdict.code.commit, branch=verdict.code.branch)
+            if problem := gc.point_branch(folder.worktree.repository, done):
+                log.warning("%s", problem)
+        try:
+            if kept := verdict.notes.get("kept_tree"):
+                log.warning("The worktree of %s stays at %s. %s", task.name, kept, folder.why_kept())
+            else:
+                folder.remove()
+        except (GitError, OSError) as error:
+            log.warning("Cannot remove %s: %s. `orchestra gc` will try again.", folder.path, error)
+        folder.let_go()
+        self._untidy = None
+
+    def _guarded(self, job: Job, folder: AttemptFolder) -> Verdict:
+        processes = folder.open_processes_lock()
+        try:
+            try_flock(processes)
+            self._guardian.begin(job.deadline - time.monotonic(), processes)
+        finally:
+            os.close(processes)
+        try:
+            job.on_stop(self._guardian.stop)
+            with closing(Output(self._home, job.task, self._name, self._options)) as output:
+                spec = (job.task.spec or Spec()).over(self._options.defaults)
+                env = self._environment(job.task, spec, folder)
+                attempt = CommandAttempt(
+                    job, spec, self._options, self._database, self._guardian, folder, output, env
+                )
+                verdict = attempt.run()
+                if verdict.error:
+                    output.say(verdict.error)
+                return replace(verdict, notes=attempt.notes)
+        finally:
+            job.on_stop(None)
+            self._guardian.finish()
+
+    def _environment(self, task: Task, spec: Spec, folder: AttemptFolder) -> dict[str, str]:
+        parents = self._database.read(queries.parents, task) if task.depends_on else []
+        if task.claims > 1:
+            task = self._database.read(queries.with_history, task)
+        variables = brief(
+            task,
+            parents,
+            folder.path,
+            SLOT=str(self._berth.number),
+            PORT=str(self._berth.free_port()),
+            CACHE_DIR=str(self._berth.cache(spec.directory or str(self._options.cwd))),
+            RUNNER=str(self._berth.summons),
+            TOKEN=tokens.for_attempt(self._root_token, task, self._caller),
+            **({"WORKTREE": str(folder.path / "tree")} if spec.isolation == "worktree" else {}),
+        )
+        return {**self._inherited, **(spec.env or {}), **variables}

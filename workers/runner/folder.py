@@ -1,0 +1,122 @@
+"""An attempt's folder in the home: its files, its worktree, and the locks that say who still uses it."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Self
+
+from orchestra.errors import GitError
+from orchestra.home import Home
+from orchestra.locks import try_flock
+from orchestra.queue.history import Notes
+from orchestra.store.database import Database
+from orchestra.workers.git import Worktree
+
+PROCESSES_END_WITHIN = 15.0
+
+
+def attempt_ref(id8: str, number: int, name: str) -> str:
+    """`head` is the code that an attempt offers for its ack. `saved` is its work if that was not accepted."""
+    return f"refs/orchestra/{id8}/{number}/{name}"
+
+
+def attempts_root(home: Home, database: Database) -> Path:
+    return home.folder("attempts", database.id[:8])
+
+
+class AttemptFolder:
+    """Named `<id8>-<attempt>`. Its runner locks the folder, and its guardian the file `processes`."""
+
+    def __init__(self, path: Path, lock: int | None = None) -> None:
+        self.path = path
+        self.id8, _, number = path.name.partition("-")
+        self.number = int(number)
+        self.worktree: Worktree | None = None
+        self._lock = lock
+
+    @classmethod
+    def create(cls, root: Path, id8: str, number: int) -> Self:
+        # It gets its name only once it is locked, or another runner would take it for a dead one's.
+        draft = root / f".{id8}-{number}"
+        draft.mkdir(parents=True, exist_ok=True)
+        lock = os.open(draft, os.O_RDONLY)
+        try:
+            try_flock(lock)
+            return cls(draft.rename(root / f"{id8}-{number}"), lock)
+        except OSError:
+            os.close(lock)
+            raise
+
+    @classmethod
+    def all_in(cls, root: Path, id8: str = "????????") -> list[Self]:
+        return [cls(path) for path in sorted(root.glob(f"{id8}-[0-9]*")) if path.name[9:].isdecimal()]
+
+    def open_processes_lock(self) -> int:
+        return os.open(self.path / "processes", os.O_RDWR | os.O_CREAT, 0o600)
+
+    def adopt(self) -> bool:
+        """Take over from a runner that has died, once its guardian has ended the attempt's processes."""
+        try:
+            self._lock = os.open(self.path, os.O_RDONLY)
+            if try_flock(self._lock) and self._processes_have_ended():
+                self.worktree = Worktree.recover(self.path)
+                return True
+        except FileNotFoundError:  # Its runner has just removed it.
+            pass
+        self.let_go()
+        return False
+
+    @property
+    def is_kept(self) -> bool:
+        return (self.path / "kept").exists()
+
+    def save(self, *, accepted: bool = False) -> Notes:
+        """Put work that was not accepted under a ref. Where a ref cannot hold it all, the tree is kept."""
+        if self.worktree is None:
+            return {}
+        notes = Notes(start_commit=self.worktree.start, saved_ref=None, kept_tree=None)
+        ref = attempt_ref(self.id8, self.number, "saved")
+        try:
+            if not accepted and self.worktree.save(ref, f"Work of task {self.id8}, attempt {self.number}"):
+                notes["saved_ref"] = ref
+            unsaveable = self.worktree.unsaveable()
+            reason = unsaveable and f"No ref can hold the changes in: {', '.join(unsaveable)}"
+        except GitError as error:
+            reason = f"Saving failed: {error}"
+        if reason:
+            notes["kept_tree"] = str(self.worktree.path)
+            self.mark_kept(reason)
+        return notes
+
+    def why_kept(self) -> str:
+        return (self.path / "kept").read_text(errors="replace") if self.is_kept else "Saving failed."
+
+    def remove(self) -> None:
+        if self.worktree:
+            self.worktree.remove()
+        shutil.rmtree(self.path)
+
+    def let_go(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def mark_kept(self, reason: str) -> None:
+        # Without the mark, as on a full disk, other runners merely try to save it again.
+        try:
+            (self.path / "kept").write_text(reason, errors="replace")
+        except OSError:
+            return
+
+    def _processes_have_ended(self) -> bool:
+        processes = self.open_processes_lock()
+        try:
+            deadline = time.monotonic() + PROCESSES_END_WITHIN
+            while not try_flock(processes):
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(0.02)
+            return True
+        finally:
+            os.close(processes)

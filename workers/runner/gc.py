@@ -1,0 +1,105 @@
+"""Saving and clearing what dead runners left, and making the branches that they did not get to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestra.errors import GitError, OrchestraError
+from orchestra.home import Home
+from orchestra.queue import history, leases, queries
+from orchestra.queue.history import Notes
+from orchestra.queue.task import State, Task
+from orchestra.store.database import Database
+from orchestra.store.engine import Transaction
+from orchestra.workers.git import Repository
+from orchestra.workers.runner.folder import AttemptFolder, attempts_root
+
+
+@dataclass(frozen=True, slots=True)
+class Cleared:
+    id8: str
+    attempt: int
+    saved_ref: str | None = None
+    kept_tree: str | None = None
+    problem: str | None = None
+
+
+def clear_dead_attempts(database: Database, root: Path, *, kept_too: bool = False) -> list[Cleared]:
+    cleared = []
+    for folder in AttemptFolder.all_in(root):
+        if (kept_too or not folder.is_kept) and (result := clear_if_dead(database, folder)):
+            cleared.append(result)
+    return cleared
+
+
+def clear_if_dead(database: Database, folder: AttemptFolder) -> Cleared | None:
+    try:
+        if not folder.adopt():
+            return None
+        task = database.read(queries.by_id8, folder.id8)
+        accepted = task is not None and task.state == State.DONE and task.claims == folder.number
+        notes = folder.save(accepted=accepted)
+        if task:
+            # After the save, so that the attempt which follows finds the work.
+            database.write(_close_attempt, task, folder.number, notes)
+        if kept := notes.get("kept_tree"):
+            return Cleared(folder.id8, folder.number, notes.get("saved_ref"), kept, folder.why_kept())
+        problem = (
+            point_branch(folder.worktree.repository, task) if task and accepted and folder.worktree else None
+        )
+        folder.remove()
+        return Cleared(folder.id8, folder.number, notes.get("saved_ref"), None, problem)
+    except (GitError, OSError) as error:
+        folder.mark_kept(str(error))
+        return Cleared(folder.id8, folder.number, None, str(folder.path), str(error))
+    finally:
+        folder.let_go()
+
+
+def _close_attempt(tx: Transaction, task: Task, number: int, notes: Notes) -> None:
+    history.note(tx, task.seq, number, **notes)
+    if lease := leases.of_attempt(tx, task.seq, number):
+        leases.abandon(tx, lease)
+
+
+def point_branch(repository: Repository, task: Task) -> str | None:
+    """A branch is a convenience, so one that cannot be made gives a warning and no more."""
+    try:
+        if task.branch and task.commit:
+            repository.point_branch(task.branch, task.commit)
+    except GitError as error:
+        return f"The commit {task.commit} of task {task.name} has no branch: {error}"
+    return None
+
+
+def finish_branches(database: Database, home: Home, done: Iterable[Task]) -> None:
+    """A branch follows its ack by a moment. Whoever reports a task as done can make sure that it has."""
+    untidy = {(one.id8, one.number) for one in AttemptFolder.all_in(attempts_root(home, database))}
+    for task in done:
+        if (task.id8, task.claims) in untidy:
+            checkout = database.read(queries.with_history, task).history[-1].checkout
+            if checkout and Path(checkout).is_dir() and (repository := Repository.find(checkout)):
+                point_branch(repository, task)
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    branch: str
+    problem: str | None
+
+
+def repair_branches(database: Database) -> list[Repair]:
+    """Make the missing branches of done tasks, except where the checkout has their commit already."""
+    repairs = []
+    for checkout, tasks in database.read(queries.with_branches).items():
+        try:
+            repository = Repository.find(checkout) if Path(checkout).is_dir() else None
+        except OrchestraError as error:
+            repairs.append(Repair(checkout, str(error)))
+            continue
+        for task in tasks if repository else []:
+            assert repository and task.branch and task.commit
+            is_missing = not repository.ref(f"refs/heads/{task.branch}") and repository.has(task.commit)
+            if is_missing and not repository.is_ancestor(task.commit, "HEAD"):
+                repairs.append(Repair(task.branch, point_branch(repository, task)))
+    return repairs

@@ -1,0 +1,202 @@
+"""One of a worker's slots: settle the last task and claim the next, until there is no more to do."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from orchestra.clock import format_duration
+from orchestra.errors import InvalidInput, StoreUnavailable
+from orchestra.queue import graph, leases, roster
+from orchestra.queue.queue import Queue
+from orchestra.queue.task import Outcome, State, Task
+from orchestra.store.engine import Transaction, Watch
+from orchestra.workers.runner.functions import Functions
+from orchestra.workers.runner.heartbeat import Heartbeat
+from orchestra.workers.runner.job import INTERRUPTED, Job, Verdict, settle
+
+if TYPE_CHECKING:
+    from orchestra.workers.runner.commands import Commands
+
+T = TypeVar("T")
+log = logging.getLogger("orchestra.worker")
+
+# How long a worker waits for its database to come back. Its work stays on disk for `gc` after that.
+STORE_PATIENCE = 600.0
+STORE_PATIENCE_WHEN_STOPPING = 10.0
+
+
+@dataclass
+class Shift:
+    """What the slots of one run of a worker share."""
+
+    queue: Queue
+    entry: roster.WorkerEntry
+    heartbeat: Heartbeat
+    stopping: threading.Event
+    functions: Functions | None
+    has_command: bool
+    open_commands: Callable[[str], "Commands"]
+    lease: float | None
+    retry_delay_ms: int | None
+    # Seconds to stay once the queue has nothing more.
+    patience: float
+    drained: bool = False
+
+
+class Slot:
+    def __init__(self, shift: Shift, name: str) -> None:
+        self.job: Job | None = None
+        self._shift = shift
+        self._name = name
+        self._database = shift.queue.database
+        self._commands: Commands | None = None
+        self._watch: Watch | None = None
+        self._idle_since = 0.0
+        self._changing_job = threading.Lock()
+
+    def run(self) -> None:
+        try:
+            if not self._shift.functions:
+                self._open_commands().clear_after_dead_runners()
+            job = self._wait_for_job()
+            while job:
+                job = self._finish(job, self._work_on(job)) or self._wait_for_job()
+        finally:
+            with self._changing_job:
+                commands, self._commands, self.job = self._commands, None, None
+            if commands:
+                commands.close()
+
+    def interrupt(self) -> None:
+        if job := self.job:
+            job.stop(INTERRUPTED)
+        self.wake()
+
+    def wake(self) -> None:
+        if watch := self._watch:
+            watch.wake()
+
+    def renewed(self, job: Job | None, seconds_left: float) -> None:
+        """Pass a new deadline on to the guardian, unless it was meant for what the slot held before."""
+        with self._changing_job:
+            if self._commands and job is self.job:
+                self._commands.renewed(seconds_left)
+
+    def _runs_command(self, task: Task) -> bool:
+        return bool(task.spec and task.spec.run) or not self._shift.functions
+
+    def _open_commands(self) -> "Commands":
+        self._commands = self._commands or self._shift.open_commands(self._name)
+        return self._commands
+
+    def _work_on(self, job: Job) -> Verdict:
+        shift, task = self._shift, job.task
+        if shift.stopping.is_set():
+            return Verdict(Outcome.RELEASED, "Its worker was stopped.")
+        if shift.functions and not self._runs_command(task):
+            if shift.functions.timeout:
+                job.time_limit = job.claimed_at + shift.functions.timeout
+                shift.heartbeat.expect(job.time_limit)
+            return shift.functions.run(job)
+        if not (shift.has_command or (task.spec and task.spec.run)):
+            self._database.write(leases.release, job.lease, "Its worker had no command.")
+            raise InvalidInput(
+                f"Task {task.name} names nothing to run. Give the worker a command, after `--`."
+            )
+        log.info("%s started %s (attempt %d of %d)", self._name, task.name, task.attempts, task.max_attempts)
+        return self._open_commands().run(job)
+
+    def _finish(self, job: Job, verdict: Verdict) -> Job | None:
+        """Settling and claiming share a transaction, which halves the writes to disk."""
+
+        def settle_and_claim(tx: Transaction) -> tuple[State | None, Job | None]:
+            return settle(tx, job, verdict, self._shift.retry_delay_ms), self._claim(tx)
+
+        state, following = self._persist(settle_and_claim)
+        self._hold(following)
+        if commands := self._commands:
+            self._persist_step(lambda: commands.tidy(accepted=state == State.DONE))
+        if log.isEnabledFor(logging.INFO):
+            log.info("%s %s", self._name, _report(job, verdict, state))
+        return following
+
+    def _claim(self, tx: Transaction) -> Job | None:
+        shift = self._shift
+        if shift.stopping.is_set() or shift.drained or shift.heartbeat.truce():
+            return None
+        began = time.monotonic()
+        lease_ms = None if shift.lease is None else round(shift.lease * 1000)
+        for task in leases.claim(tx, shift.queue.name, self._name, 1, lease_ms):
+            if self._runs_command(task):
+                self._open_commands().announce(tx, task)
+            return Job(task, shift.lease or task.lease, began)
+        return None
+
+    def _hold(self, job: Job | None) -> None:
+        with self._changing_job:
+            self.job = job
+        if job:
+            self._shift.heartbeat.expect(job.renew_at)
+
+    def _wait_for_job(self) -> Job | None:
+        shift = self._shift
+        self._idle_since = time.monotonic()
+        with self._database.watch(graph.topic(shift.queue.name)) as self._watch:
+            while not (shift.stopping.is_set() or shift.drained):
+                job, pause = self._persist(self._claim_or_plan_wait)
+                if job:
+                    self._hold(job)
+                    return job
+                if pause is None:
+                    shift.drained = True
+                elif not self._watch.wait(shift.heartbeat.truce() or pause) and self._commands:
+                    self._persist_step(self._commands.clear_after_dead_runners)
+        return None
+
+    def _claim_or_plan_wait(self, tx: Transaction) -> tuple[Job | None, float | None]:
+        """A job; or how long to wait for one; or neither, when it is time to leave."""
+        shift = self._shift
+        if job := self._claim(tx):
+            return job, None
+        pause = leases.seconds_until_due(tx, shift.queue.name)
+        if shift.patience == float("inf"):
+            return None, pause
+        if graph.can_go_on(tx, shift.queue.name):
+            self._idle_since = time.monotonic()
+            return None, pause
+        if (left := self._idle_since + shift.patience - time.monotonic()) > 0:
+            return None, min(pause, left)
+        # In the same transaction, so that whoever adds work next sees that this worker will not take it.
+        roster.leave(tx, shift.entry)
+        tx.notify(graph.topic(shift.queue.name))
+        return None, None
+
+    def _persist(self, work: Callable[[Transaction], T]) -> T:
+        return self._persist_step(lambda: self._database.write(work))
+
+    def _persist_step(self, step: Callable[[], T]) -> T:
+        """Ride out a database that is locked, full or restarting."""
+        began, pause = time.monotonic(), 0.1
+        while True:
+            try:
+                return step()
+            except StoreUnavailable as error:
+                patience = STORE_PATIENCE_WHEN_STOPPING if self._shift.stopping.is_set() else STORE_PATIENCE
+                if time.monotonic() - began > patience:
+                    raise
+                log.warning("%s will try again: %s", self._name, error)
+                time.sleep(pause)
+                pause = min(pause * 2, 2)
+
+
+def _report(job: Job, verdict: Verdict, state: State | None) -> str:
+    name, took = job.task.name, format_duration(job.seconds)
+    if state is None:
+        return f"no longer holds {name}: it was cancelled, or its lease ran out"
+    if state == State.DONE:
+        return f"finished {name} in {took}"
+    reason = (verdict.error or "").partition("\n")[0]
+    return f"left {name} {state} after {took} ({verdict.outcome}). {reason}".strip()

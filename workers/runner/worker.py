@@ -1,0 +1,215 @@
+"""A worker: N slots on one queue, with their heartbeat."""
+
+import logging
+import os
+import signal
+import threading
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from orchestra import compat, limits
+from orchestra.clock import to_ms
+from orchestra.errors import InvalidInput, Unauthenticated, did_you_mean
+from orchestra.org import tokens
+from orchestra.org.authority import Caller, Right
+from orchestra.queue import roster
+from orchestra.queue.queue import Queue
+from orchestra.queue.spec import Spec
+from orchestra.workers.runner.functions import Functions, Handler
+from orchestra.workers.runner.heartbeat import ROSTER_TTL_MS, Heartbeat
+from orchestra.workers.runner.job import SHORTEST_LEASE
+from orchestra.workers.runner.options import CommandOptions, WorkerOptions
+from orchestra.workers.runner.slot import Shift, Slot
+
+if TYPE_CHECKING:
+    from orchestra.workers.runner.commands import Commands
+
+log = logging.getLogger("orchestra.worker")
+
+MAX_SLOTS = 256
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Worker:
+    """Runs a queue's tasks.
+
+    `work` is a function of the task (sync or async), a list of arguments, or a line for the shell.
+    A task with a spec runs its own command instead, so `work` may be left out.
+    """
+
+    def __init__(
+        self,
+        queue: Queue,
+        work: Handler | Sequence[str] | str | None = None,
+        *,
+        caller: Caller | None = None,
+        **options: Unpack[WorkerOptions],
+    ) -> None:
+        _check(options)
+        self._queue = queue
+        self._options = options
+        self._caller = caller or Caller()
+        self._caller.require(Right.WRITE, "Running a worker")
+        self._caller.require_queue(queue.name)
+        self._handler = work if callable(work) else None
+        argv = (
+            None
+            if callable(work) or not work
+            else ["/bin/sh", "-c", work]
+            if isinstance(work, str)
+            else list(work)
+        )
+        self._command_options = _command_options(argv, options)
+        self._stopping = threading.Event()
+        self._slots: list[Slot] = []
+
+    def stop(self) -> None:
+        """From any thread: end running commands, save their work, and give their tasks back."""
+        self._stopping.set()
+        for slot in self._slots:
+            slot.interrupt()
+
+    def run(self) -> None:
+        """Work until nothing in the queue can become ready without a person, or until stopped.
+
+        On the main thread, SIGINT, SIGTERM and SIGHUP stop it, and then have their usual effect.
+        """
+        options, database = self._options, self._queue.database
+        name, count = options.get("name") or f"worker-{os.getpid()}", options.get("count", 1)
+        pane_id = self._caller.pane_id if compat.read(os.environ, "ORCHESTRA_PANE_ID") else None
+        entry = roster.WorkerEntry(
+            uuid.uuid4().hex, name, self._queue.name, count, roster.this_host(), os.getpid(), pane_id
+        )
+        lease, retry_delay = options.get("lease"), options.get("retry_delay")
+        with ExitStack() as stack:
+            stack.enter_context(self._stopped_by_signals())
+            database.write(roster.join, entry, ROSTER_TTL_MS)
+            stack.callback(database.write, roster.leave, entry)
+            heartbeat = stack.enter_context(
+                closing(Heartbeat(database, entry.id, lease or 30, self._check_token))
+            )
+            functions = self._handler and Functions(self._handler, options.get("timeout"))
+            shift = Shift(
+                queue=self._queue,
+                entry=entry,
+                heartbeat=heartbeat,
+                stopping=self._stopping,
+                functions=stack.enter_context(closing(functions)) if functions else None,
+                has_command=self._command_options.argv is not None,
+                open_commands=self._open_commands,
+                lease=lease and max(lease, SHORTEST_LEASE),
+                retry_delay_ms=None if retry_delay is None else to_ms("retry_delay", retry_delay),
+                patience=float("inf") if options.get("forever") else options.get("retry_window", 0),
+            )
+            self._slots = [Slot(shift, name if count == 1 else f"{name}-{n}") for n in range(1, count + 1)]
+            heartbeat.slots = list(self._slots)
+            self._run_slots()
+
+    def _run_slots(self) -> None:
+        errors: list[BaseException] = []
+
+        def run(slot: Slot) -> None:
+            try:
+                slot.run()
+            except BaseException as error:
+                errors.append(error)
+                self.stop()
+            for other in self._slots:
+                other.wake()
+
+        threads = [threading.Thread(target=run, args=[slot], daemon=True) for slot in self._slots]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            # A signal may land on another thread, and is handled only when this one runs.
+            while thread.is_alive():
+                thread.join(0.5)
+        if errors:
+            raise errors[0]
+
+    def _open_commands(self, slot_name: str) -> "Commands":
+        from orchestra.workers.runner.commands import Commands
+
+        return Commands(self._queue, self._command_options, self._caller, slot_name, self._stopping)
+
+    def _check_token(self) -> None:
+        try:
+            if self._caller.token_id:
+                self._queue.database.read(tokens.holder, self._caller.token_id)
+        except Unauthenticated as error:
+            log.warning("Stopping: %s", error)
+            self.stop()
+
+    @contextmanager
+    def _stopped_by_signals(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        received: list[int] = []
+
+        def on_signal(number: int, _: object) -> None:
+            received.append(number)
+            if received.count(signal.SIGINT) > 1:
+                raise KeyboardInterrupt
+            # Not from here: the code that this interrupted may hold a lock that stopping needs.
+            threading.Thread(target=self.stop, daemon=True).start()
+
+        wanted = [number for number in STOP_SIGNALS if (number, signal.getsignal(number)) != _UNDER_NOHUP]
+        before = {number: signal.signal(number, on_signal) for number in wanted}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
+
+
+_UNDER_NOHUP = (signal.SIGHUP, signal.SIG_IGN)
+
+
+def _check(options: WorkerOptions) -> None:
+    for name in options.keys() - WorkerOptions.__optional_keys__:
+        raise InvalidInput(
+            f"Worker has no option {name!r}.{did_you_mean(name, WorkerOptions.__optional_keys__)}"
+        )
+    if not 1 <= limits.check_integer("count", options.get("count", 1)) <= MAX_SLOTS:
+        raise InvalidInput(f"count must be from 1 to {MAX_SLOTS}.")
+    limits.check_name("A worker's name", options.get("name") or "worker")
+    for name, seconds in (("lease", options.get("lease")), ("timeout", options.get("timeout"))):
+        if seconds is not None:
+            to_ms(name, seconds, positive=True)
+    if options.get("base") and not options.get("worktree"):
+        raise InvalidInput("A base is where worktrees start from. Ask for worktrees too, or leave it out.")
+
+
+def _command_options(argv: list[str] | None, options: WorkerOptions) -> CommandOptions:
+    cwd = Path(options.get("cwd") or ".").resolve()
+    if not cwd.is_dir():
+        raise InvalidInput(f"The worker's directory {cwd} does not exist.")
+    copy, log_dir = options.get("copy"), options.get("log_dir")
+    defaults = Spec(
+        setup=options.get("setup"),
+        check=options.get("check"),
+        copy=tuple(copy) if copy else None,
+        env=options.get("env"),
+        timeout=options.get("timeout"),
+        on_retry=options.get("on_retry"),
+        tty=options.get("tty") or None,
+    )
+    if options.get("worktree"):
+        from orchestra.workers.plans import worktree_defaults
+
+        defaults = defaults.over(worktree_defaults(cwd, options.get("base"), options.get("remote")))
+    return CommandOptions(
+        argv=argv,
+        defaults=defaults,
+        cwd=cwd,
+        remote=options.get("remote"),
+        echo=options.get("echo"),
+        prefix_lines=bool(options.get("stream") or log_dir or options.get("count", 1) > 1),
+        log_dir=cwd / log_dir if log_dir else None,
+    )

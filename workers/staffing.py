@@ -1,0 +1,135 @@
+"""Runners in panes: starting them, replacing those that crash, and giving a goal its workers back."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestra.errors import OrchestraError
+from orchestra.home import write_private
+from orchestra.org import tokens
+from orchestra.queue import goals, graph
+from orchestra.queue.goals import Goal
+from orchestra.store.engine import Transaction
+from orchestra.workers.daemon import python_module
+from orchestra.workers.launch import Launcher, NewPane, Opener, Opening
+from orchestra.workspace import panes
+from orchestra.workspace.panes import LONGEST_LABEL, Pane
+
+log = logging.getLogger("orchestra.server")
+
+MAX_RESTARTS = 5
+
+
+def runner_pane(
+    opener: Opener, queue: str, number: int | None, arguments: Sequence[str], look: NewPane
+) -> NewPane:
+    """A pane that runs `orchestra worker`. `number` tells it from the queue's others."""
+    python, *module = python_module("orchestra")
+    name, suffix = ([f"--worker=w{number}"], f"#{number}") if number else ([], "")
+    parent = {"parent": opener.caller.pane_id} if opener.caller.pane_id else {}
+    return replace(
+        look,
+        command=python,
+        args=[*module, "worker", f"--queue={queue}", *name, *arguments],
+        label=f"workers:{queue}"[: LONGEST_LABEL - len(suffix)] + suffix,
+        meta={"role": "worker", "task": f"queue:{queue}", **parent, **look.meta},
+        queue=queue,
+    )
+
+
+def on_duty(tx: Transaction, site: str, queue: str) -> list[Pane]:
+    return [pane for pane in panes.open_panes(tx, site) if pane.queue == queue and pane.on_duty]
+
+
+def tend(launcher: Launcher) -> None:
+    """Start again the runners that crashed, and close the panes of those that finished."""
+    with launcher.exclusively():
+        runners = [pane for pane in launcher.database.read(panes.open_panes, launcher.site) if pane.queue]
+        processes = launcher.host.processes(pane.id for pane in runners)
+        for pane in runners:
+            if processes[pane.id].status == "exited":
+                _after_exit(launcher, pane.id, processes[pane.id].exit_code)
+
+
+def _after_exit(launcher: Launcher, pane_id: str, exit_code: int | None) -> None:
+    # Read after the exit was seen: a runner goes off duty just before it exits.
+    pane = launcher.database.read(panes.get, launcher.site, pane_id)
+    if pane is None or not pane.on_duty:
+        if pane and exit_code == 0:
+            launcher.close([pane])
+    elif pane.restarts >= MAX_RESTARTS or not launcher.database.read(graph.can_go_on, pane.queue or ""):
+        launcher.database.write(panes.change, pane, on_duty=0)
+    else:
+        launcher.database.write(panes.change, pane, restarts=pane.restarts + 1)
+        try:
+            launcher.relaunch(pane)
+        except (OrchestraError, OSError) as error:
+            log.warning("The runner in pane %s crashed, and cannot be started again: %s", pane.id, error)
+
+
+def staff(launcher: Launcher, goal: Goal, opener: Opener) -> list[Pane]:
+    """Bring a goal up to its number of workers, adopting those that still live."""
+    recipe = {"token_id": opener.caller.token_id, "subject": opener.caller.subject, "env": dict(opener.env)}
+    write_private(_recipe(launcher, goal.id), json.dumps(recipe))
+
+    def top_up(tx: Transaction) -> Opening | None:
+        present = on_duty(tx, launcher.site, goal.queue)
+        if len(present) >= goal.workers or not graph.can_go_on(tx, goal.queue):
+            return None
+        look = NewPane(cwd=goal.directory, subtitle=goal.name)
+        crew = [runner_pane(opener, goal.queue, n, [], look) for n in range(1, goal.workers + 1)]
+        missing = [new for new in crew if new.label not in {pane.label for pane in present}]
+        return launcher.store(tx, opener, missing[: goal.workers - len(present)])
+
+    tend(launcher)
+    with launcher.exclusively():
+        if opening := launcher.database.write(top_up):
+            launcher.start(opening)
+    return launcher.database.read(on_duty, launcher.site, goal.queue)
+
+
+def restaff(launcher: Launcher, goal_id: str | None) -> list[Pane]:
+    """Give a goal its workers back, as whoever last ran it here. Nothing happens if nobody did."""
+    goal = launcher.database.read(goals.get, goal_id) if goal_id else None
+    if goal is None or not _recipe(launcher, goal.id).exists():
+        return []
+    recipe = json.loads(_recipe(launcher, goal.id).read_text())
+    caller = replace(launcher.database.read(tokens.holder, recipe["token_id"]), subject=recipe["subject"])
+    return staff(launcher, goal, Opener(caller, Path(goal.directory), recipe["env"]))
+
+
+def dismiss(launcher: Launcher, queue: str) -> list[Pane]:
+    """Stop a queue's runners. They save their work and give their tasks back."""
+    with launcher.exclusively():
+        crew = [
+            pane for pane in launcher.database.read(panes.open_panes, launcher.site) if pane.queue == queue
+        ]
+        for pane in crew:
+            launcher.database.write(panes.change, pane, on_duty=0)
+    launcher.close(crew)
+    return crew
+
+
+def last_words(launcher: Launcher, queue: str) -> str | None:
+    """If a queue's runners have all failed for good, the screen of the last one."""
+    crew = [pane for pane in launcher.database.read(panes.open_panes, launcher.site) if pane.queue == queue]
+    ended = launcher.host.processes(pane.id for pane in crew).values()
+    if (
+        not crew
+        or any(pane.on_duty for pane in crew)
+        or any(one.status == "running" or one.exit_code == 0 for one in ended)
+    ):
+        return None
+    return launcher.host.read_screen(crew[-1].id).text or "It printed nothing."
+
+
+def forget(launcher: Launcher, goal_id: str) -> None:
+    _recipe(launcher, goal_id).unlink(missing_ok=True)
+
+
+def _recipe(launcher: Launcher, goal_id: str) -> Path:
+    name = hashlib.sha256(f"{launcher.database.id}{goal_id}".encode()).hexdigest()[:16]
+    return launcher.home.folder("recipes") / f"goal-{name}.json"
