@@ -1,0 +1,1 @@
+"""The command line. Commands call tools and print their replies; they hold no rules."""

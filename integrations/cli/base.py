@@ -1,0 +1,116 @@
+"""What all commands share: the way to the tools, the common flags, and how errors end a command."""
+
+import functools
+import json
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestra.clock import parse_duration
+from orchestra.errors import InvalidInput, OrchestraError, from_code
+from orchestra.home import Home
+from orchestra.integrations import origin
+from orchestra.integrations.cli.text import plain_lines
+from orchestra.integrations.wire import Wire
+from orchestra.workers.daemon import SERVER
+
+if TYPE_CHECKING:
+    from orchestra.integrations.tools.call import Services
+
+Reply = dict[str, Any]
+WHOLE = 2**40
+
+
+class Client:
+    """Calls tools through the server if it is up, which saves the imports, and otherwise in this process."""
+
+    def __init__(self, database: str | None = None, as_json: bool = False) -> None:
+        origin.recover_identity()
+        self.home = Home(database=database)
+        self.origin = origin.of_this_process(self.home)
+        self.as_json = as_json
+        self._is_local = False
+
+    @cached_property
+    def services(self) -> "Services":
+        from orchestra.core import Orchestra
+        from orchestra.integrations.tools.call import Services
+
+        return Services(Orchestra.open(self.home.database))
+
+    def stay_local(self) -> None:
+        """For a command that runs long, and must not end because the server restarts."""
+        self._is_local = True
+
+    def try_call(self, tool: str, arguments: Reply) -> Reply:
+        if not self._is_local and (connection := SERVER.reach(self.home)):
+            wire = Wire(connection, self.origin, "call")
+            try:
+                return wire.ask({"tool": tool, "arguments": arguments})
+            finally:
+                wire.close()
+        from orchestra.integrations.tools.dispatch import invoke
+
+        return dict(json.loads(json.dumps(invoke(self.services, self.origin, tool, arguments))))
+
+    def call(self, tool: str, /, **arguments: Any) -> Reply:
+        """Arguments that are None are left out. A failure is raised."""
+        reply = self.try_call(tool, {name: value for name, value in arguments.items() if value is not None})
+        if "code" in reply and not reply["ok"]:
+            raise from_code(reply["code"], reply["error"])
+        return reply
+
+    def show(self, reply: Reply, render: Callable[[Reply], str]) -> None:
+        if text := json.dumps(reply) if self.as_json else render(reply):
+            click.echo(text)
+
+    def close(self) -> None:
+        if "services" in vars(self):
+            self.services.close()
+
+
+def common_flags(function: Callable[..., Any]) -> Callable[..., Any]:
+    database = click.option("--db", "database", metavar="PATH|URL", help="The database [ORCHESTRA_DB].")
+    return database(click.option("--json", "as_json", is_flag=True, help="Print the tool's reply.")(function))
+
+
+def command(name: str | None = None, **settings: Any) -> Callable[[Callable[..., int | None]], click.Command]:
+    """A command whose function takes a Client first, and may return an exit code."""
+
+    def decorate(function: Callable[..., int | None]) -> click.Command:
+        @functools.wraps(function)
+        def run(database: str | None, as_json: bool, **arguments: Any) -> None:
+            outer = click.get_current_context().find_root().params
+            as_json = as_json or outer.get("as_json", False)
+            try:
+                client = Client(database or outer.get("database"), as_json)
+                try:
+                    sys.exit(function(client, **arguments) or 0)
+                finally:
+                    client.close()
+            except OrchestraError as error:
+                if as_json:
+                    click.echo(json.dumps({"ok": False, "code": error.code, "error": str(error)}))
+                click.echo(f"{click.style('error:', fg='red')} {plain_lines(str(error))}", err=True)
+                sys.exit(error.exit_code)
+            except KeyboardInterrupt:
+                sys.exit(130)
+
+        return common_flags(click.command(name, **settings)(run))  # type: ignore[return-value]
+
+    return decorate
+
+
+def duration(_context: click.Context, _parameter: click.Parameter, value: str | None) -> float | None:
+    """An option's callback: seconds, from `90`, `90s`, `5m` or `2h`."""
+    try:
+        return None if value is None else parse_duration(value)
+    except InvalidInput as error:
+        raise click.BadParameter(str(error)) from error
+
+
+def ms(seconds: float | None) -> int | None:
+    return max(round(seconds * 1000), 1) if seconds else None

@@ -1,0 +1,88 @@
+"""Watching a goal until it settles: a live table on a terminal, and plain lines elsewhere."""
+
+import time
+
+import click
+
+from orchestra.errors import OrchestraError, StoreUnavailable
+from orchestra.integrations.cli import text
+from orchestra.integrations.cli.base import Client, Reply
+from orchestra.integrations.cli.live import Display
+
+_REFRESH_MS = 300
+_STAFFING_SECONDS = 2.0
+_BAR_WIDTH = 30
+
+
+def follow(client: Client, submitted: Reply) -> None:
+    goal_id, cursor = submitted["goalId"], submitted["cursor"]
+    names = {task["id"]: text.task_name(task) for task in submitted["tasks"]}
+    began, staffed, started = time.time() * 1000, time.monotonic(), {}
+    with Display(enabled=not client.as_json) as display:
+        while True:
+            try:
+                if time.monotonic() - staffed > _STAFFING_SECONDS:
+                    if problem := client.call("staff_goal", goalId=goal_id).get("problem"):
+                        raise OrchestraError(f"The workers keep failing. The last one said:\n{problem}")
+                    staffed = time.monotonic()
+                reply = client.call(
+                    "wait_tasks", goalId=goal_id, after=cursor, timeoutMs=_REFRESH_MS, maxChars=50_000
+                )
+                while (news := client.call("list_events", goalId=goal_id, after=cursor))["events"]:
+                    cursor = news["cursor"]
+                    for event in news["events"]:
+                        if event["type"] == "claimed":
+                            started[event["taskId"]] = event["at"]
+                        if not (display.is_live or client.as_json) and (line := _line(event, names)):
+                            click.echo(line)
+            except StoreUnavailable as error:
+                click.echo(f"Waiting for the database: {text.plain(error)}", err=True)
+                time.sleep(_STAFFING_SECONDS)
+                continue
+            if reply["settled"]:
+                return
+            if display.is_live:
+                display.update(_table(reply, started, began, display.height - 4))
+
+
+def _line(event: Reply, names: dict[str, str]) -> str | None:
+    name = names.get(event.get("taskId", ""))
+    if name is None or event["type"] in ("enqueued", "unblocked"):
+        return None
+    if event["type"] == "claimed":
+        again = f", attempt {event['attempt']}" if event["attempt"] > 1 else ""
+        return f"{name}: started on {text.plain(event['detail'])}{again}"
+    state, outcome = event["state"], event.get("detail") or event["type"]
+    if state == "queued":
+        return f"{name}: {text.plain(outcome)}, queued again"
+    return f"{name}: {state}" + ("" if outcome == state else f" ({text.plain(outcome)})")
+
+
+def _table(reply: Reply, started: dict[str, int], began: float, height: int) -> str:
+    now, tasks, counts = time.time() * 1000, reply["tasks"], reply["counts"]
+    if len(tasks) > height:
+        tasks = sorted(
+            tasks,
+            key=lambda task: ("claimed", "dead", "failed", "queued", task["state"]).index(task["state"]),
+        )
+    rows = []
+    for task in tasks[: max(height, 1)]:
+        is_running, since = task["state"] == "claimed", started.get(task["id"])
+        until = now if is_running else task.get("updatedAt") if task["state"] != "queued" else None
+        error = task.get("error", "").partition("\n")[0] if task["state"] != "done" else ""
+        attempt = f"attempt {task['attempts']}" if is_running and task.get("attempts", 1) > 1 else ""
+        rows.append(
+            [
+                text.task_name(task),
+                click.style("running", fg="cyan") if is_running else text.state(task["state"]),
+                text.ago(until, since) if since and until else "",
+                text.plain(task.get("claimedBy", "") if is_running else task.get("waiting", "")),
+                text.dim(text.plain(attempt or error or task.get("title", ""), 70)),
+            ]
+        )
+    total = sum(counts.values())
+    filled = _BAR_WIDTH * counts["done"] // max(total, 1)
+    bar = click.style("━" * filled, fg="green") + text.dim("─" * (_BAR_WIDTH - filled))
+    footer = f"{bar} {counts['done']:,}/{total:,} done  {text.ago(now, began)}  "
+    footer += text.dim("Ctrl-C stops and saves")
+    return f"{text.table(rows)}\n\n{footer}"

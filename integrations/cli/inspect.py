@@ -1,0 +1,170 @@
+"""Commands that look at one task."""
+
+import re
+import sys
+import time
+
+import click
+
+from orchestra.errors import NotFound
+from orchestra.integrations.cli import text
+from orchestra.integrations.cli.base import WHOLE, Client, Reply, command
+
+_FOLLOW_SECONDS = 0.2
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@command()
+@click.argument("task")
+def show(client: Client, task: str) -> None:
+    """A task and each of its attempts.
+
+    TASK is an id, a unique prefix of one, a key, or goal/key.
+
+    Example: orchestra show export/api
+    """
+    explained = client.call("explain_task", taskId=task)
+    reply = client.call("get_task", taskId=explained["taskId"], maxChars=WHOLE)
+    client.show(reply, lambda reply: _describe(reply["task"], explained))
+
+
+def _describe(task: Reply, explained: Reply) -> str:
+    facts = {
+        "state": f"{text.state(task['state'])}. {_advice(explained, ' ')}",
+        **{name: text.plain(task.get(name) or "", 200) for name in ("id", "key", "title", "queue")},
+        "goal": text.plain(task.get("goalId", "")),
+        "after": " ".join(parent[:8] for parent in task.get("dependsOn", [])),
+        **{name: text.plain(task.get("spec", {}).get(name, ""), 200) for name in ("setup", "run", "check")},
+        **{name: text.plain(task.get(name) or "", 200) for name in ("payload", "result", "commit", "branch")},
+        "attempts": f"{task['attempts']} of {task['maxAttempts']}",
+    }
+    parts = [text.table([text.dim(name), value] for name, value in facts.items() if value)]
+    for attempt in task["history"]:
+        took = text.ago(attempt.get("endedAt", time.time() * 1000), attempt["startedAt"])
+        where = f" on {attempt['host']}" if "host" in attempt else ""
+        title = f"Attempt {attempt['number']}: {attempt.get('outcome', 'running')}"
+        labels = {
+            "error": "error",
+            "savedRef": "saved",
+            "keptTree": "tree kept",
+            "feedback": "feedback",
+            "log": "log",
+        }
+        rows = [
+            [text.dim(label), text.plain(attempt[name], 500)]
+            for name, label in labels.items()
+            if name in attempt
+        ]
+        parts.append(f"\n{text.heading(title)} ({took}, {text.plain(attempt['worker'] + where)})")
+        parts += [text.table(rows, indent="  ")] if rows else []
+    return "\n".join(parts)
+
+
+@command()
+@click.argument("task")
+def why(client: Client, task: str) -> None:
+    """Why a task waits or has failed, and what would move it.
+
+    Example: orchestra why export/format
+    """
+
+    def render(reply: Reply) -> str:
+        waiting = f" ({reply['waiting']})" if "waiting" in reply else ""
+        return f"{text.task_name(reply)} is {text.state(reply['state'])}{waiting}. {_advice(reply, chr(10))}"
+
+    client.show(client.call("explain_task", taskId=task), render)
+
+
+def _advice(explained: Reply, separator: str) -> str:
+    fix = f"{separator}Try: {text.plain(explained['fix'])}" if "fix" in explained else ""
+    return text.plain(explained["reason"]) + fix
+
+
+@command()
+@click.argument("task")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the task ends, through its retries.")
+@click.option("--attempt", type=click.IntRange(1), help="[default: the last]")
+def logs(client: Client, task: str, follow: bool, attempt: int | None) -> None:
+    """The output of a task's attempt.
+
+    Example: orchestra logs api -f
+    """
+    if client.as_json:
+        client.show(client.call("read_task_log", taskId=task, attempt=attempt, since=0, maxChars=WHOLE), str)
+        return
+    task_id = client.call("explain_task", taskId=task)["taskId"]
+    if not follow:
+        _print_log(client, task_id, attempt, follow)
+        return
+    client.stay_local()
+    printed = attempt and attempt - 1
+    while True:
+        found = client.call("get_task", taskId=task_id, maxChars=WHOLE)["task"]
+        latest = len(found["history"]) if found else 0
+        if latest > (printed or 0):
+            if printed is not None and not attempt:
+                click.echo(text.dim(f"--- attempt {printed + 1} ---"), err=True)
+            printed = latest if printed is None else printed + 1
+            _print_log(client, task_id, printed, follow)
+        elif attempt or not found or found["state"] not in ("queued", "claimed"):
+            return
+        else:
+            printed = printed or 0
+            time.sleep(_FOLLOW_SECONDS)
+        if attempt:
+            return
+
+
+def _print_log(client: Client, task_id: str, attempt: int | None, follow: bool) -> None:
+    cursor = 0
+    while True:
+        reply = client.call("read_task_log", taskId=task_id, attempt=attempt, since=cursor, maxChars=1 << 20)
+        if reply["skipped"]:
+            click.echo(f"\n[{reply['skipped']:,} bytes were dropped here]")
+        _write(reply["output"])
+        is_caught_up, attempt, cursor = reply["cursor"] == cursor, reply["attempt"], reply["cursor"]
+        if is_caught_up and not (follow and reply["running"]):
+            return
+        if is_caught_up:
+            time.sleep(_FOLLOW_SECONDS)
+
+
+@command()
+@click.argument("name", metavar="TASK|GOAL")
+@click.option("--attempt", type=click.IntRange(1), help="The saved work of this attempt.")
+@click.option("--stat", is_flag=True, help="Only the paths and the totals.")
+def diff(client: Client, name: str, attempt: int | None, stat: bool) -> None:
+    """What a task or a whole goal changed. For a task that is not done, its saved work.
+
+    Example: orchestra diff export
+    """
+    try:
+        about = {"taskId": client.call("explain_task", taskId=name)["taskId"]}
+    except NotFound as no_task:
+        about = {"goalId": name}
+        if not client.try_call("list_events", {**about, "after": WHOLE})["ok"]:
+            raise NotFound(str(no_task).replace("no task", "no task or goal")) from None
+    reply = client.call("read_task_diff", **about, attempt=attempt, maxChars=WHOLE)
+    if client.as_json or stat:
+        client.show(
+            reply,
+            lambda r: "\n".join([*map(text.plain, r["diffstat"]["paths"]), text.diffstat(r["diffstat"])]),
+        )
+    elif not reply["diff"]:
+        click.echo("No change.", err=True)
+    elif sys.stdout.isatty():
+        click.echo(re.sub("(?m)^[-+@].*", _colour_line, text.plain_lines(reply["diff"])), nl=False)
+    else:
+        _write(reply["diff"])
+
+
+def _colour_line(line: re.Match[str]) -> str:
+    return click.style(line[0], fg=_DIFF_COLOURS[line[0][0]])
+
+
+def _write(output: str) -> None:
+    """A pipe gets the text as it is."""
+    sys.stdout.buffer.write(
+        (text.program_output(output) if sys.stdout.isatty() else output).encode(errors="replace")
+    )
+    sys.stdout.buffer.flush()

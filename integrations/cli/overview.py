@@ -1,0 +1,153 @@
+"""Commands that look at everything."""
+
+import json
+import time
+from datetime import datetime
+
+import click
+
+from orchestra.integrations.cli import text
+from orchestra.integrations.cli.base import Client, Reply, command
+
+STATES = ("queued", "claimed", "done", "failed", "dead", "cancelled")
+
+
+@command()
+@click.option("--watch", is_flag=True, help="Keep it up to date.")
+def status(client: Client, watch: bool) -> None:
+    """What needs you, and the goals, queues, running tasks and workers.
+
+    Example: orchestra status --watch
+    """
+    if not watch:
+        client.show(client.call("get_status"), _render_status)
+        return
+    from orchestra.integrations.cli.live import Display
+
+    client.stay_local()
+    with Display(enabled=not client.as_json) as display:
+        shown = None
+        while True:
+            reply = client.call("get_status")
+            if display.is_live:
+                display.update(_render_status(reply))
+            elif shown != (shown := (reply["queues"], reply["needsYou"], len(reply["workers"]))):
+                client.show(reply, lambda reply: _render_status(reply) + "\n")
+            time.sleep(1)
+
+
+def _render_status(reply: Reply) -> str:
+    def paused(group: Reply) -> str:
+        return click.style("paused", fg="yellow") if group["paused"] else ""
+
+    now = reply["now"]
+    sections = {
+        "Needs you": [
+            [text.task_name(need), text.plain(need["reason"], 100), text.dim(text.plain(need.get("fix", "")))]
+            for need in reply["needsYou"]
+        ],
+        "Goals": [
+            [
+                text.plain(goal["id"]),
+                text.counts(goal["counts"]),
+                text.dim(text.plain(goal["directory"])),
+                paused(goal),
+            ]
+            for goal in reply["goals"]
+        ],
+        "Queues": [
+            [text.plain(one["queue"]), text.counts(one["counts"]), paused(one)] for one in reply["queues"]
+        ],
+        "Running": [
+            [text.task_name(task), text.plain(task["queue"]), text.plain(task["claimedBy"]), _summary(task)]
+            for task in reply["running"]
+        ],
+        "Workers": [
+            [
+                *(text.plain(worker[name]) for name in ("host", "name", "queue")),
+                text.count(worker["slots"], "slot"),
+                f"pid {worker['pid']}",
+                f"heartbeat {text.ago(now, worker['seenAt'])} ago",
+                "" if worker["alive"] else click.style("lost", fg="red"),
+            ]
+            for worker in reply["workers"]
+        ],
+    }
+    shown = [
+        f"{text.heading(title)}\n{text.table(rows, indent='  ')}" for title, rows in sections.items() if rows
+    ]
+    return "\n\n".join(shown) or "No tasks yet. Try `orchestra demo`, or `orchestra run plan.toml`."
+
+
+@command("list")
+@click.argument("name", metavar="[QUEUE|GOAL]", required=False)
+@click.option("--state", type=click.Choice(STATES))
+def list_(client: Client, name: str | None, state: str | None) -> None:
+    """The tasks of a queue, of a goal, or of all queues.
+
+    Example: orchestra list build --state dead
+    """
+
+    def render(reply: Reply) -> str:
+        rows = [
+            [
+                task["id"][:8],
+                text.plain(task["queue"], 30),
+                text.plain(task.get("key", ""), 30),
+                text.state(task["state"]) + (f" ({task['waiting']})" if "waiting" in task else ""),
+                f"{task['attempts']}/{task['maxAttempts']}",
+                _summary(task),
+            ]
+            for task in reply["tasks"]
+        ]
+        return text.table(rows, ("ID", "QUEUE", "KEY", "STATE", "TRIES", "TITLE")) if rows else "No tasks."
+
+    client.show(client.call("browse_tasks", name=name, state=state), render)
+
+
+def _summary(task: Reply) -> str:
+    return text.plain(task["title"] or task["payload"][:200], 50)
+
+
+@command()
+@click.option("-f", "--follow", is_flag=True, help="Wait for more.")
+@click.option("--after", type=click.IntRange(0), default=0, metavar="SEQ", help="Only later events.")
+@click.option("--queue")
+@click.option("--goal")
+@click.option("--task")
+def events(
+    client: Client, follow: bool, after: int, queue: str | None, goal: str | None, task: str | None
+) -> None:
+    """Every transition, oldest first. With --json and --follow, one reply a line.
+
+    Example: orchestra events -f --queue build
+    """
+    if follow:
+        client.stay_local()
+    gathered: list[Reply] = []
+    while True:
+        reply = client.call(
+            "list_events", after=after, queue=queue, goalId=goal, taskId=task, waitMs=60_000 * follow
+        )
+        if client.as_json and not follow:
+            gathered += reply["events"]
+        elif reply["events"]:
+            client.show(reply, lambda reply: "\n".join(map(_render_event, reply["events"])))
+        if reply["cursor"] == after and not follow:
+            break
+        after = reply["cursor"]
+    if client.as_json:
+        click.echo(json.dumps(reply | {"events": gathered}))
+
+
+def _render_event(event: Reply) -> str:
+    when = datetime.fromtimestamp(event["at"] / 1000).strftime("%m-%d %H:%M:%S")
+    about = f"{event.get('taskId', '')[:8]:8}  {text.plain(event.get('queue') or event.get('goalId', ''))}"
+    after = f"  {text.state(event['state'])}" if "state" in event else ""
+    detail = (
+        f"  {text.plain(event['detail'], 80)}"
+        if event.get("detail") not in (None, event.get("state"))
+        else ""
+    )
+    stamp = text.dim(f"{event['seq']:>6}  {when}")
+    return f"{stamp}  {event['type']:<10} {about}{after}{detail}"

@@ -1,0 +1,95 @@
+"""Commands for the daemons, and the two raw ways to the tools."""
+
+import json
+import sys
+
+import click
+
+from orchestra.errors import InvalidInput, from_code
+from orchestra.integrations.cli.base import Client, Reply, command
+from orchestra.workers.daemon import PANE_HOST, SERVER
+
+
+@click.group()
+def server() -> None:
+    """Start, stop or look at the server. It starts by itself when it is needed."""
+
+
+def _show_pids(client: Client) -> None:
+    def render(reply: Reply) -> str:
+        pids = {"server": reply["pid"], "pane host": reply["hostPid"]}
+        return "\n".join(
+            f"{name}: {f'running, pid {pid}' if pid else 'not running'}" for name, pid in pids.items()
+        )
+
+    client.show({"ok": True, "pid": SERVER.pid(client.home), "hostPid": PANE_HOST.pid(client.home)}, render)
+
+
+@command()
+def start(client: Client) -> None:
+    """Start the server, unless it is running."""
+    SERVER.connect(client.home).close()
+    _show_pids(client)
+
+
+@command()
+def status(client: Client) -> None:
+    """The pids of the server and the pane host."""
+    _show_pids(client)
+
+
+@command()
+def restart(client: Client) -> None:
+    """Replace the server. Panes and workers go on."""
+    client.stay_local()
+    client.call("stop_daemons")
+    SERVER.connect(client.home).close()
+    _show_pids(client)
+
+
+@command()
+@click.option("--all", "everything", is_flag=True, help="End the pane host and its panes too.")
+def stop(client: Client, everything: bool) -> None:
+    """Stop the server. With --all, workers in panes save their work and end."""
+    client.stay_local()
+    client.call("stop_daemons", panes=everything)
+    _show_pids(client)
+
+
+for _command in (start, status, restart, stop):
+    server.add_command(_command)
+
+
+@command()
+@click.argument("tool")
+@click.argument("arguments", metavar="[JSON]", default="{}")
+def call(client: Client, tool: str, arguments: str) -> int:
+    """Call any tool, and print its reply. A JSON of - reads standard input.
+
+    Example: orchestra call list_tasks '{"queue": "build", "state": "dead"}'
+    """
+    from orchestra import files
+
+    client.as_json = True
+    given = files.decode(sys.stdin.buffer.read(), "standard input") if arguments == "-" else arguments
+    try:
+        reply = client.try_call(tool, files.parse(given, "arguments.json"))
+    except InvalidInput as error:
+        reply = {
+            "ok": False,
+            "code": error.code,
+            "error": str(error).replace("arguments.json", "The arguments"),
+        }
+    click.echo(json.dumps(reply))
+    return 0 if reply.get("ok", True) else from_code(reply.get("code", ""), "").exit_code
+
+
+@command()
+def mcp(client: Client) -> int:
+    """Serve the tools over MCP on standard input and output.
+
+    Example: claude mcp add orchestra -- orchestra mcp
+    """
+    from orchestra.integrations.mcp import relay
+
+    return relay.main(client.home.database)

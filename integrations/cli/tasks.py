@@ -1,0 +1,129 @@
+"""Commands that add and steer tasks."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from orchestra.errors import InvalidInput
+from orchestra.integrations.cli import text
+from orchestra.integrations.cli.base import Client, Reply, command, duration, ms
+
+
+@command()
+@click.argument("queue")
+@click.argument("payload", required=False)
+@click.option("--from", "source", type=click.Path(path_type=Path), help="Read the payload from a file.")
+@click.option("--title", help="Shown in lists, and the subject of its commit.")
+@click.option("--kind", help="A label of your own.")
+@click.option("--priority", type=int, help="Higher runs first.")
+@click.option("--max-attempts", type=click.IntRange(1), help="[default: 5]")
+@click.option("--lease", callback=duration, metavar="TIME", help="[default: 30s]")
+@click.option("--delay", callback=duration, metavar="TIME", help="Not before this much later.")
+@click.option("--dedupe-key", help="Add nothing while a live task has this key.")
+@click.option(
+    "--after", multiple=True, metavar="TASK", help="A dependency. Repeat it, or list ids with commas."
+)
+@click.option("--goal", help="A label that groups tasks.")
+def enqueue(
+    client: Client,
+    queue: str,
+    payload: str | None,
+    source: Path | None,
+    after: tuple[str, ...],
+    lease: float | None,
+    delay: float | None,
+    **more: str | int | None,
+) -> None:
+    """Add a task, and print its id. A PAYLOAD of - reads standard input.
+
+    Example: orchestra enqueue build src/api --title "Build the API" --priority 5
+    """
+    from orchestra import files
+
+    if source and payload is not None:
+        raise InvalidInput("Give a PAYLOAD or --from FILE, not both.")
+    if source:
+        payload = files.read_text(source, keep_line_ends=True)
+    elif payload == "-":
+        payload = files.decode(sys.stdin.buffer.read(), "standard input")
+    reply = client.call(
+        "enqueue_task",
+        queue=queue,
+        payload=payload or "",
+        title=more["title"],
+        kind=more["kind"],
+        priority=more["priority"],
+        maxAttempts=more["max_attempts"],
+        visibilityTimeoutMs=ms(lease),
+        delayMs=ms(delay),
+        dedupeKey=more["dedupe_key"],
+        dependsOn=[name.strip() for names in after for name in names.split(",")],
+        goalId=more["goal"],
+    )
+    if reply.get("deduplicated") and not client.as_json:
+        click.echo("A live task has that dedupe key, so nothing was added. This is its id:", err=True)
+    client.show(reply, lambda reply: str(reply["id"]))
+
+
+@command()
+@click.argument("task")
+def cancel(client: Client, task: str) -> None:
+    """Cancel a task. If it is running, its processes end and its work is saved.
+
+    Example: orchestra cancel export/api
+    """
+    client.show(client.call("cancel_task", taskId=task), lambda r: f"Cancelled {text.task_name(r['task'])}.")
+
+
+@command()
+@click.argument("task")
+@click.option("-m", "--feedback", help="Tell the next attempt this.")
+def retry(client: Client, task: str, feedback: str | None) -> None:
+    """Give a failed, dead or cancelled task new attempts. Its dependents revive.
+
+    Example: orchestra retry api -m "The fixture moved to tests/data"
+    """
+    reply = client.call("retry_task", taskId=task, feedback=feedback)
+    client.show(reply, lambda reply: f"Queued {text.task_name(reply['task'])} again.{_crew(reply)}")
+
+
+@command()
+@click.argument("name", metavar="QUEUE|GOAL")
+def pause(client: Client, name: str) -> None:
+    """Stop new claims. Running tasks go on.
+
+    Example: orchestra pause build
+    """
+    client.show(client.call("pause_queue", queue=name), lambda reply: f"Paused {_group(reply)}.")
+
+
+@command()
+@click.argument("name", metavar="QUEUE|GOAL")
+def resume(client: Client, name: str) -> None:
+    """Allow claims again.
+
+    Example: orchestra resume build
+    """
+    reply = client.call("pause_queue", queue=name, paused=False)
+    client.show(reply, lambda reply: f"Resumed {_group(reply)}.{_crew(reply)}")
+
+
+@command()
+@click.argument("name", metavar="QUEUE|GOAL")
+def purge(client: Client, name: str) -> None:
+    """Delete finished tasks that no unfinished one needs. Their commits stay in git.
+
+    Example: orchestra purge build
+    """
+    client.show(
+        client.call("purge_queue", queue=name), lambda r: f"Removed {text.count(r['removed'], 'task')}."
+    )
+
+
+def _group(reply: Reply) -> str:
+    return text.plain(f"the goal {reply['goalId']}" if "goalId" in reply else f"the queue {reply['queue']}")
+
+
+def _crew(reply: Reply) -> str:
+    return f" Its goal has {text.count(len(reply['paneIds']), 'worker')}." if reply.get("paneIds") else ""

@@ -1,0 +1,143 @@
+"""Commands that start workers, and clear up after them."""
+
+import logging
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from orchestra.integrations.cli import text
+from orchestra.integrations.cli.base import Client, Reply, command, duration, ms
+
+_RUN_THE_REST = {"allow_interspersed_args": False}
+_FLAGS = [
+    click.option("-q", "--queue", required=True, help="The queue to drain."),
+    click.option("-n", "--count", type=click.IntRange(1), default=1, help="How many tasks at once."),
+    click.option("--worktree", is_flag=True, help="Give each task a git worktree, and commit its changes."),
+    click.option("--base", metavar="REF", help="Where worktrees start. [default: the current branch]"),
+    click.option("--setup", metavar="CMD", help="Runs first. What it leaves is never committed."),
+    click.option("--check", metavar="CMD", help="Must pass for a task to be done."),
+    click.option("--copy", multiple=True, metavar="GLOB", help="Copy from the checkout into each worktree."),
+    click.option("--lease", callback=duration, metavar="TIME", help="[default: each task's own]"),
+    click.option(
+        "--timeout", callback=duration, metavar="TIME", help="For each of setup, command and check."
+    ),
+    click.option("--forever", is_flag=True, help="Stay when the queue has nothing more."),
+    click.option(
+        "--on-retry", type=click.Choice(["fresh", "continue"]), help="Start over, or from saved work."
+    ),
+    click.option("--tty", is_flag=True, help="Give the command a terminal."),
+    click.option("--remote", metavar="NAME", help="Share commits with other machines through this remote."),
+    click.option(
+        "--retry-window", type=click.FloatRange(0), metavar="SECS", help="Stay this long when idle."
+    ),
+    click.option("--nack-delay", type=click.IntRange(0), metavar="MS", help="In place of the backoff."),
+    click.option("--stream", is_flag=True, help="Put the worker and the task before each line."),
+    click.option("--log-dir", metavar="DIR", help="Also append each task's output to a file here."),
+    click.option("--linger", type=click.IntRange(0), metavar="SECS", help="Sleep this long before exiting."),
+    click.argument("argv", metavar="[-- COMMAND...]", nargs=-1),
+]
+
+
+def _worker_flags(function: Callable[..., Any]) -> Callable[..., Any]:
+    for flag in reversed(_FLAGS):
+        function = flag(function)
+    return function
+
+
+class _PlainFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"{time.strftime('%H:%M:%S')} {text.plain(record.getMessage())}"
+
+
+@command(context_settings=_RUN_THE_REST)
+@click.option("-w", "--worker", "name", help="[default: worker-PID]")
+@_worker_flags
+def worker(
+    client: Client,
+    queue: str,
+    argv: tuple[str, ...],
+    nack_delay: int | None,
+    linger: int | None,
+    **options: Any,
+) -> None:
+    """Run a queue's tasks here, until nothing more can become ready without a person.
+
+    A task's payload reaches COMMAND in $ORCHESTRA_TASK_PAYLOAD. Tasks from a plan need no command.
+    SIGINT and SIGTERM save the running work and give its tasks back.
+
+    Example: orchestra worker -q build -n 4 --worktree -- sh -c 'make "$ORCHESTRA_TASK_PAYLOAD"'
+    """
+    from orchestra.org import tokens
+    from orchestra.workers.runner.worker import STOP_SIGNALS, Worker
+
+    services = client.services
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter())
+    logging.getLogger("orchestra").addHandler(handler)
+    logging.getLogger("orchestra").setLevel(logging.INFO)
+    logging.raiseExceptions = False
+    runner = Worker(
+        services.orchestra.queue(queue),
+        argv,
+        caller=services.orchestra.database.read(
+            tokens.authenticate, services.root_token, client.origin.token
+        ),
+        retry_delay=None if nack_delay is None else nack_delay / 1000,
+        echo=sys.stdout.buffer,
+        **{name: value for name, value in options.items() if value is not None},
+    )
+    for number in STOP_SIGNALS:
+        # The worker passes the signal on once it has stopped. Being told to stop is no failure.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: sys.exit(0))
+    runner.run()
+    time.sleep(linger or 0)
+
+
+@command(context_settings=_RUN_THE_REST)
+@click.option("--single-pane", is_flag=True, help="One pane for all the workers.")
+@_worker_flags
+def spawn(client: Client, queue: str, argv: tuple[str, ...], single_pane: bool, **options: Any) -> None:
+    """Start workers in panes, and return. It takes the flags of `worker`.
+
+    Example: orchestra spawn -q build -n 4 --worktree -- ./build.sh
+    """
+    shared = {name: options.pop(name) for name in ("count", "base", "setup", "check", "stream")}
+    named = {
+        "isolation": "worktree" if options.pop("worktree") else "none",
+        "timeoutMs": ms(options.pop("timeout")),
+        "logDir": options.pop("log_dir"),
+        "lingerSecs": options.pop("linger"),
+        "layout": "single-pane" if single_pane else None,
+        "command": f"exec {shlex.join(argv)}" if argv else None,
+    }
+    flags = [f"--copy={glob}" for glob in options.pop("copy")]
+    for name, value in options.items():
+        if value is not None and value is not False:
+            flags.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
+    reply = client.call("spawn_workers", queue=queue, workerFlags=flags, **shared, **named)
+    client.show(reply, lambda r: f"Started {text.count(r['count'], 'worker')} in: {' '.join(r['paneIds'])}")
+
+
+@command()
+def gc(client: Client) -> None:
+    """Save and clear what dead runners left, and make missing branches.
+
+    Example: orchestra gc
+    """
+
+    def render(reply: Reply) -> str:
+        lines = []
+        for one in reply["attempts"]:
+            saved = f"saved under {one['savedRef']}" if "savedRef" in one else "nothing to save"
+            kept = f"; its tree stays at {one['keptTree']}" if "keptTree" in one else ""
+            lines.append(f"Attempt {one['attempt']} of {one['id8']}: {saved}{kept}. {one.get('problem', '')}")
+        lines += [one.get("problem") or f"Made the branch {one['branch']}." for one in reply["branches"]]
+        return "\n".join(map(text.plain, lines)) or "Nothing to clear."
+
+    client.show(client.call("collect_garbage"), render)

@@ -1,0 +1,30 @@
+"""What the server does by itself. Each chore is a step that can be called alone."""
+
+import logging
+from collections.abc import Callable
+
+from orchestra.integrations.tools.call import Services
+from orchestra.workers import staffing
+
+log = logging.getLogger("orchestra.server")
+
+INTERVAL = 1.0
+
+
+def tend_runners(services: Services) -> None:
+    staffing.tend(services.launcher)
+
+
+CHORES: list[Callable[[Services], None]] = [tend_runners]
+
+
+def run_once(services: Services, failing: dict[str, str]) -> None:
+    """A chore that fails does not stop the others, and is logged when its error changes."""
+    for chore in CHORES:
+        try:
+            chore(services)
+            failing.pop(chore.__name__, None)
+        except Exception as error:
+            if failing.get(chore.__name__) != str(error):
+                log.exception("The chore %s failed", chore.__name__)
+            failing[chore.__name__] = str(error)

@@ -1,0 +1,83 @@
+"""One client of the server's socket."""
+
+import json
+import logging
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import anyio
+from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from orchestra.errors import OrchestraError
+from orchestra.integrations.origin import Origin
+from orchestra.integrations.tools.call import Services
+from orchestra.integrations.tools.definition import Reply
+from orchestra.integrations.tools.dispatch import failure, invoke
+from orchestra.integrations.wire import LONGEST_LINE
+
+log = logging.getLogger("orchestra.server")
+
+_GONE = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
+
+
+class Lines:
+    """A socket as lines of text, with the methods that the MCP SDK asks of a file."""
+
+    def __init__(self, stream: ByteStream) -> None:
+        self._stream = stream
+        self._buffered = BufferedByteReceiveStream(stream)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> str:
+        try:
+            return (await self._buffered.receive_until(b"\n", LONGEST_LINE)).decode(errors="replace")
+        except _GONE:
+            raise StopAsyncIteration from None
+
+    async def write(self, text: str) -> None:
+        """A client that has gone shows as the end of the lines."""
+        try:
+            await self._stream.send(text.encode())
+        except _GONE:
+            return
+
+    async def flush(self) -> None:
+        """`write` holds nothing back."""
+
+    async def send(self, message: Reply) -> None:
+        await self.write(json.dumps(message) + "\n")
+
+
+@dataclass(frozen=True)
+class Connection:
+    services: Services
+    origin: Origin
+    lines: Lines
+
+    async def invoke(self, name: str, arguments: Mapping[str, Any]) -> Reply:
+        """Tools block, so each runs in a thread. One whose caller has gone is told to stop waiting."""
+        abandoned = threading.Event()
+        try:
+            return await anyio.to_thread.run_sync(
+                invoke, self.services, self.origin, name, arguments, abandoned, abandon_on_cancel=True
+            )
+        except Exception as error:
+            log.exception("The tool %s crashed", name)
+            where = self.services.orchestra.home.run_file("server.log")
+            return failure(OrchestraError(f"{name} crashed ({type(error).__name__}). See {where}."))
+        finally:
+            abandoned.set()
+
+    async def serve_calls(self) -> None:
+        async def answer(request: dict[str, Any]) -> None:
+            await self.lines.send(await self.invoke(request["tool"], request["arguments"]))
+
+        async with anyio.create_task_group() as calls:
+            async for line in self.lines:
+                calls.start_soon(answer, json.loads(line))
+            calls.cancel_scope.cancel()

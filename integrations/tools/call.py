@@ -1,0 +1,123 @@
+"""What a tool is given: who calls, from where, and the checked ways to reach a task, a queue or a pane."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestra.core import Orchestra
+from orchestra.errors import Forbidden, InvalidInput
+from orchestra.integrations.tools.definition import Reply
+from orchestra.org import requests
+from orchestra.org.authority import Caller
+from orchestra.queue import names, queries
+from orchestra.queue.task import Task
+from orchestra.store.database import Database
+from orchestra.store.engine import Transaction
+
+if TYPE_CHECKING:
+    from orchestra.workers.launch import Launcher, Opener
+
+# How soon a wait notices that its caller has gone.
+_ATTENTION_SECONDS = 0.5
+
+
+class Services:
+    """What lives as long as the server, or as one command of the CLI."""
+
+    def __init__(self, orchestra: Orchestra, *, is_server: bool = False) -> None:
+        self.is_server = is_server
+        self.orchestra = orchestra
+        self.root_token = orchestra.home.root_token()
+
+    @cached_property
+    def launcher(self) -> "Launcher":
+        from orchestra.workers.launch import Launcher
+
+        return Launcher(self.orchestra.database, self.orchestra.home)
+
+    def close(self) -> None:
+        if "launcher" in vars(self):
+            self.launcher.host.close()
+        self.orchestra.close()
+
+
+@dataclass(frozen=True)
+class Call:
+    services: Services
+    tool: str
+    caller: Caller
+    cwd: Path
+    env: Mapping[str, str]
+    # Set once nobody waits for the reply any more.
+    abandoned: threading.Event
+
+    @property
+    def database(self) -> Database:
+        return self.services.orchestra.database
+
+    @property
+    def launcher(self) -> "Launcher":
+        return self.services.launcher
+
+    @property
+    def opener(self) -> "Opener":
+        from orchestra.workers.launch import Opener
+
+        return Opener(self.caller, self.cwd, self.env)
+
+    def queue(self, name: str) -> str:
+        self.caller.require_queue(name)
+        return name
+
+    def sees(self, queue: str | None) -> bool:
+        return self.caller.authority.reaches_queue(queue or "")
+
+    def task(self, tx: Transaction, name: str | None) -> Task:
+        """The task named, or the caller's own."""
+        name = name or self.caller.task_id
+        if name is None:
+            raise InvalidInput(f"{self.tool} needs a taskId: this caller is not itself a task.")
+        task = names.find_task(tx, name, str(self.cwd))
+        if not self.sees(task.queue) and task.id != self.caller.task_id:
+            raise Forbidden(f"The task {name} is outside your token's scope. Ask who gave it to you.")
+        return task
+
+    def goal(self, tx: Transaction, name: str) -> tuple[str, list[Task]]:
+        """A goal's id and its tasks, which must all be in scope."""
+        goal_id = names.require_goal(tx, name, str(self.cwd))
+        tasks = queries.of_goal(tx, goal_id)
+        if not all(map(self.sees, {task.queue for task in tasks})):
+            raise Forbidden(f"The goal {name} is outside your token's scope. Ask who gave it to you.")
+        return goal_id, tasks
+
+    def once(self, request_id: str | None, create: Callable[[Transaction], Reply]) -> Reply:
+        """Create something, unless this request has before. The reply commits with what it reports."""
+
+        def unless_repeated(tx: Transaction) -> Reply:
+            if request_id is None:
+                return create(tx)
+            reply = requests.recall(tx, self.caller.subject, request_id, self.tool)
+            if reply is None:
+                reply = create(tx)
+                requests.remember(tx, self.caller.subject, request_id, self.tool, reply)
+            return reply
+
+        return self.database.write(unless_repeated)
+
+    def looks(self, topic: str | None, timeout_ms: int) -> Iterator[None]:
+        """Yields at once, then whenever the topic may have changed, and last when the time is up."""
+        deadline = time.monotonic() + timeout_ms / 1000
+        with self.database.watch(topic) as watch:
+            while not self.abandoned.is_set():
+                began = time.monotonic()
+                yield
+                now = time.monotonic()
+                if now >= deadline:
+                    return
+                # On a busy queue, looking takes at most a fifth of the time.
+                self.abandoned.wait(min(4 * (now - began), deadline - now))
+                watch.wait(min(deadline - time.monotonic(), _ATTENTION_SECONDS))

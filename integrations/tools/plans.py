@@ -1,0 +1,129 @@
+"""Submitting plans, and keeping their goals staffed."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from orchestra import events, limits
+from orchestra.errors import InvalidInput, NotFound
+from orchestra.integrations.tools import views
+from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Reply, RequestId, tool
+from orchestra.org.authority import Right
+from orchestra.plan import merge
+from orchestra.plan.source import Source
+from orchestra.queue import goals, graph
+from orchestra.queue.goals import Goal
+from orchestra.queue.task import NewTask, State, Task
+from orchestra.store.engine import Transaction
+from orchestra.workers import staffing
+from orchestra.workers.plans import draft_plan
+
+_PLAN = (
+    "{name, base, task: [{key, run, after: [keys], title, check, setup, copy, env, cwd, timeout, "
+    "max_attempts, priority}]}. A task field at the top is the default. TOML text works too."
+)
+
+
+@tool("queue", Right.SPAWN)
+def submit_plan(
+    call: Call,
+    plan: Annotated[dict[str, Any] | str | None, Field(description=_PLAN)] = None,
+    path: str | None = None,
+    cwd: str | None = None,
+    workers: Annotated[int, Field(ge=0, le=64, description="How many to start, in panes")] = 0,
+    notes: str | None = None,
+    rerun: list[str] | None = None,
+    fresh: bool = False,
+    dry_run: bool = False,
+    request_id: RequestId = None,
+    max_chars: MaxChars = REPLY_CHARACTERS,
+) -> Reply:
+    """Enqueue a graph of tasks, whole or not at all. Each runs in its own git worktree, on top of its
+    dependencies' commits. Submitting again keeps tasks by key; `rerun` replaces some, `fresh` all."""
+    directory = (call.cwd / os.path.expanduser(cwd or "")).resolve()
+    notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
+    draft = draft_plan(_source(plan, path, directory), directory, workers=workers, notes=notes)
+    draft = replace(draft, rerun=rerun or (), fresh=fresh)
+    call.queue(draft.goal.queue)
+    if dry_run:
+        return _preview(draft, call.database.read(merge.compare, draft), max_chars)
+
+    def submit(tx: Transaction) -> Reply:
+        done = merge.submit(tx, draft, call.caller.as_creator)
+        about = {"goalId": done.goal.id, "queue": done.goal.queue, "added": done.added, **_base(draft)}
+        shown = views.task_list(done.tasks, max_chars - views.size(done.warnings), brief_if_need_be=True)
+        return {
+            **about,
+            "tasks": shown,
+            "warnings": done.warnings,
+            "cursor": events.latest(tx),
+            **_more(shown, done.tasks),
+        }
+
+    reply = call.once(request_id, submit)
+    if workers:
+        reply["paneIds"] = [
+            pane.id for pane in staffing.staff(call.launcher, _goal(call, reply["goalId"]), call.opener)
+        ]
+    return reply
+
+
+def _source(plan: dict[str, Any] | str | None, path: str | None, directory: Path) -> Source:
+    if (plan is None) == (path is None):
+        raise InvalidInput("submit_plan needs either `plan` or `path`.")
+    if path is not None:
+        return Source.from_file(directory / os.path.expanduser(path), path)
+    return Source.from_text(plan, "plan") if isinstance(plan, str) else Source("plan", plan or {})
+
+
+def _base(draft: merge.Draft) -> Reply:
+    return views.view(draft.goal, ("base_branch", "base_commit"))
+
+
+def _more(shown: Sequence[Reply], tasks: Sequence[Task | NewTask]) -> Reply:
+    left_out = len(tasks) - len(shown)
+    return {"more": f"{left_out} tasks are left out. Other tools take their keys."} if left_out else {}
+
+
+def _preview(draft: merge.Draft, changes: merge.Changes, max_chars: int) -> Reply:
+    def preview(new: NewTask) -> Reply:
+        kept = changes.kept.get(new.key or "")
+        spec = views.view(new.spec, ("run", "setup", "check", "isolation"))
+        return {"key": new.key, "state": kept.state if kept else "new", "after": new.depends_on, **spec}
+
+    shown = views.fitting(map(preview, draft.tasks), max_chars)
+    about = {"goalId": changes.goal and changes.goal.id, "queue": draft.goal.queue, **_base(draft)}
+    return {**about, "dryRun": True, "tasks": shown, "warnings": draft.warnings, **_more(shown, draft.tasks)}
+
+
+@tool(None, Right.SPAWN)
+def staff_goal(call: Call, goal_id: str) -> Reply:
+    """Bring a goal up to its number of workers. `problem` is the output of one that could not work."""
+    goal = _goal(call, goal_id)
+    if problem := staffing.last_words(call.launcher, goal.queue):
+        return {"paneIds": [], "problem": problem}
+    return {"paneIds": [pane.id for pane in staffing.staff(call.launcher, goal, call.opener)]}
+
+
+@tool(None, Right.WRITE)
+def dismiss_workers(call: Call, goal_id: str, only_if_idle: bool = False) -> Reply:
+    """Stop the workers in a goal's panes. They save their work and give their tasks back."""
+    goal = _goal(call, goal_id)
+    if all(task.state == State.DONE for task in call.database.read(call.goal, goal.id)[1]):
+        staffing.forget(call.launcher, goal.id)
+    if only_if_idle and call.database.read(graph.can_go_on, goal.queue):
+        return {"paneIds": []}
+    return {"paneIds": [pane.id for pane in staffing.dismiss(call.launcher, goal.queue)]}
+
+
+def _goal(call: Call, goal_id: str) -> Goal:
+    goal = call.database.read(goals.get, goal_id)
+    if goal is None:
+        raise NotFound(f"No plan was submitted as the goal {goal_id!r}.")
+    call.queue(goal.queue)
+    return goal

@@ -1,0 +1,80 @@
+"""The overviews that the CLI prints."""
+
+from orchestra import events
+from orchestra.integrations.tools import views
+from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.definition import Milliseconds, Natural, Reply, tool
+from orchestra.integrations.tools.queue import StateName
+from orchestra.org.authority import Right
+from orchestra.queue import goals, names, progress, queries, roster
+from orchestra.queue.explain import explain
+from orchestra.store.engine import Transaction
+
+_MOST_SHOWN = 20
+
+
+@tool(None, Right.READ)
+def get_status(call: Call) -> Reply:
+    """What needs a person, and the queues, goals, running tasks and workers."""
+
+    def look(tx: Transaction) -> Reply:
+        paused_queues, paused_goals = queries.paused(tx, "queue"), queries.paused(tx, "goal")
+        goal_counts = queries.goal_counts(tx)
+        failed = [task for task in queries.newest_failed(tx, _MOST_SHOWN) if call.sees(task.queue)]
+        return {
+            "now": tx.now(),
+            "needsYou": [views.need_view(task, explain(tx, task)) for task in failed],
+            "queues": [
+                {"queue": name, "counts": dict(counts), "paused": name in paused_queues}
+                for name, counts in queries.all_counts(tx).items()
+                if call.sees(name)
+            ],
+            "goals": [
+                {**views.view(goal), "counts": dict(goal_counts[goal.id]), "paused": goal.id in paused_goals}
+                for goal in goals.find(tx)
+                if goal.id in goal_counts and call.sees(goal.queue)
+            ][:_MOST_SHOWN],
+            "running": [views.task_view(task, 200) for task in queries.running(tx) if call.sees(task.queue)],
+            "workers": [views.view(entry) for entry in roster.entries(tx) if call.sees(entry.queue)],
+        }
+
+    return call.database.read(look)
+
+
+@tool(None, Right.READ)
+def browse_tasks(
+    call: Call, name: str | None = None, state: StateName | None = None, after: Natural = 0
+) -> Reply:
+    """Every task of a queue, of a goal, or of all queues, in the shape of list_tasks."""
+
+    def look(tx: Transaction) -> Reply:
+        group = None if name is None else names.find_group(tx, name, str(call.cwd))
+        if group and group.kind == "goal":
+            tasks = call.goal(tx, group.name)[1]
+        else:
+            tasks = [t for t in queries.page(tx, name and call.queue(name)) if call.sees(t.queue)]
+        shown = [views.task_view(task) for task in tasks if task.seq > after and state in (None, task.state)]
+        latest = shown[-1]["seq"] if shown else after
+        return {"queue": name, "tasks": shown, "counts": dict(progress.count(tasks)), "latestSeq": latest}
+
+    return call.database.read(look)
+
+
+@tool(None, Right.READ)
+def list_events(
+    call: Call,
+    after: Natural = 0,
+    queue: str | None = None,
+    goal_id: str | None = None,
+    task_id: str | None = None,
+    wait_ms: Milliseconds = 0,
+) -> Reply:
+    """The next events after a cursor, waiting up to waitMs for one."""
+    goal = goal_id and call.database.read(names.require_goal, goal_id, str(call.cwd))
+    task = task_id and call.database.read(call.task, task_id).id
+    found: list[events.Event] = []
+    for _ in call.looks(None, wait_ms):
+        if found := call.database.read(events.read, after, queue=queue, goal=goal, task_id=task):
+            break
+    shown = [views.view(event) for event in found if call.sees(event.queue)]
+    return {"events": shown, "cursor": found[-1].seq if found else after}

@@ -1,0 +1,151 @@
+"""Steering tasks: waiting, explaining, cancelling, retrying, pausing and purging."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from orchestra.errors import InvalidInput
+from orchestra.integrations.tools import views
+from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.definition import (
+    REPLY_CHARACTERS,
+    WAIT_MS,
+    MaxChars,
+    Milliseconds,
+    Natural,
+    Reply,
+    tool,
+)
+from orchestra.org.authority import Right
+from orchestra.queue import control, goals, names, progress, queries
+from orchestra.queue.explain import explain
+from orchestra.queue.task import State, Task
+from orchestra.store.engine import Transaction
+
+
+@tool("queue", Right.READ)
+def wait_tasks(
+    call: Call,
+    task_ids: list[str] | None = None,
+    goal_id: str | None = None,
+    until: Literal["all", "any"] = "all",
+    after: Natural | None = None,
+    timeout_ms: Milliseconds = WAIT_MS,
+    max_chars: MaxChars = REPLY_CHARACTERS,
+) -> Reply:
+    """Wait until all or any of some tasks, or of a goal's, have ended. Returns early when one fails or
+    nothing can move; needsYou says what to do. Pass `cursor` as `after` to wait on."""
+    if (task_ids is None) == (goal_id is None):
+        raise InvalidInput("wait_tasks needs either taskIds or goalId.")
+    load = call.database.read(_selection, call, task_ids or [], goal_id)
+    found, is_over = None, False
+    for _ in call.looks(None, timeout_ms):
+        found = call.database.read(lambda tx: progress.measure(tx, load(tx), after))
+        if is_over := found.settled or found.has_new_failure or (until == "any" and bool(found.ended)):
+            break
+    if found is None:
+        return {}
+    _finish_branches(call, found.ended)
+    needs = [views.need_view(*need) for need in call.database.read(progress.needs, found)]
+    shown = views.task_list(found.tasks, max_chars - views.size(needs), brief_if_need_be=True)
+    more = {}
+    if len(shown) < len(found.tasks):
+        news = {task.id for task in found.ended}
+        pressing = sorted(
+            found.tasks, key=lambda t: (not t.state.has_failed, t.state != State.CLAIMED, t.id not in news)
+        )
+        shown = views.task_list(pressing, max_chars - views.size(needs), brief_if_need_be=True)
+        more = {"more": f"{len(found.tasks) - len(shown)} tasks are left out. Pass a larger maxChars."}
+    return {
+        "tasks": shown,
+        "counts": dict(found.counts),
+        "needsYou": needs,
+        "settled": found.settled,
+        "cursor": found.cursor,
+        "timedOut": not is_over,
+        **more,
+    }
+
+
+def _selection(
+    tx: Transaction, call: Call, task_names: list[str], goal_name: str | None
+) -> Callable[[Transaction], list[Task]]:
+    if goal_name is not None:
+        goal_id, _ = call.goal(tx, goal_name)
+        return lambda tx: call.goal(tx, goal_id)[1]
+    ids = [call.task(tx, name or "?").id for name in task_names]
+    return lambda tx: queries.by_ids(tx, ids)
+
+
+def _finish_branches(call: Call, ended: Iterable[Task]) -> None:
+    if branched := [task for task in ended if task.branch]:
+        from orchestra.workers.runner.gc import finish_branches
+
+        finish_branches(call.database, call.services.orchestra.home, branched)
+
+
+@tool("queue", Right.READ)
+def explain_task(call: Call, task_id: str | None = None) -> Reply:
+    """Why a task is waiting or has failed, and what would move it."""
+
+    def look(tx: Transaction) -> Reply:
+        task = call.task(tx, task_id)
+        found = explain(tx, task)
+        blockers = [
+            views.view(one, ("id", "key", "state")) for one in found.blocked_by[:20] if call.sees(one.queue)
+        ]
+        return {**views.need_view(task, found), "blockedBy": blockers}
+
+    return call.database.read(look)
+
+
+@tool("queue", Right.WRITE, destructive=True)
+def cancel_task(call: Call, task_id: str) -> Reply:
+    """Cancel a queued or running task. Its processes end and its work is saved."""
+    task = call.database.write(lambda tx: control.cancel(tx, call.task(tx, task_id)))
+    return {"state": task.state, "task": views.task_view(task, 1000)}
+
+
+@tool("queue", Right.WRITE)
+def retry_task(call: Call, task_id: str, feedback: str | None = None) -> Reply:
+    """Give a failed, dead or cancelled task new attempts, which get the feedback. Its dependents revive."""
+    task = call.database.write(lambda tx: control.retry(tx, call.task(tx, task_id), feedback))
+    return {"state": task.state, "task": views.task_view(task, 1000), **_restaff(call, [task.goal_id])}
+
+
+@tool("queue", Right.WRITE)
+def pause_queue(call: Call, queue: str, paused: bool = True) -> Reply:
+    """Stop new claims in a queue or a goal, or with paused false allow them again."""
+
+    def pause(tx: Transaction) -> control.Group:
+        group = _group(call, tx, queue)
+        control.set_paused(tx, group, paused)
+        return group
+
+    group = call.database.write(pause)
+    resumed = [] if paused else call.database.read(goals.of_group, group.kind, group.name)
+    named = {"goalId" if group.kind == "goal" else "queue": group.name}
+    return {**named, "paused": paused, **_restaff(call, [goal.id for goal in resumed])}
+
+
+@tool("queue", Right.WRITE, destructive=True)
+def purge_queue(call: Call, queue: str) -> Reply:
+    """Delete the finished tasks of a queue or a goal, except those that an unfinished task needs."""
+    return {"removed": call.database.write(lambda tx: control.purge(tx, _group(call, tx, queue)))}
+
+
+def _group(call: Call, tx: Transaction, name: str) -> control.Group:
+    group = names.find_group(tx, name, str(call.cwd))
+    if group.kind == "goal":
+        call.goal(tx, group.name)
+    else:
+        call.queue(name)
+    return group
+
+
+def _restaff(call: Call, goal_ids: Iterable[str | None]) -> Reply:
+    for goal_id in filter(None, goal_ids):
+        from orchestra.workers.staffing import restaff
+
+        if crew := restaff(call.launcher, goal_id):
+            return {"paneIds": [pane.id for pane in crew]}
+    return {}

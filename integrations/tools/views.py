@@ -1,0 +1,120 @@
+"""Records as JSON: camelCase, times in milliseconds, unset fields left out, and short enough to read."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields
+from typing import Any
+
+from orchestra.integrations.tools.definition import Reply, wire_name
+from orchestra.queue.explain import Explanation
+from orchestra.queue.task import Task
+
+# What a reply needs besides its list.
+_ENVELOPE = 700
+_TASK_FIELDS = (
+    *("id", "queue", "seq", "kind", "title", "state", "payload", "priority", "attempts", "max_attempts"),
+    *("available_at", "created_at", "updated_at", "claimed_by", "fencing_token", "visibility_deadline"),
+    *("result", "error", "dedupe_key", "goal_id", "depends_on", "key", "waiting", "commit", "branch", "head"),
+)
+_BRIEF_FIELDS = ("id", "key", "state", "waiting", "claimed_by", "commit", "branch")
+_LONG_FIELDS = (
+    "payload",
+    "result",
+    "error",
+    "title",
+    "feedback",
+    "dependsOn",
+    "run",
+    "setup",
+    "check",
+    "env",
+)
+
+
+def view(record: Any, names: Iterable[str] | None = None) -> Reply:
+    shown = {}
+    for name in names or (field.name for field in fields(record)):
+        value = getattr(record, name)
+        if value is not None and value != ():
+            is_time = name in ("at", "timeout") or name.endswith(("_at", "_deadline"))
+            shown["timeoutMs" if name == "timeout" else wire_name(name)] = (
+                round(value * 1000) if is_time else value
+            )
+    return shown
+
+
+def size(value: Any) -> int:
+    return len(as_json(value))
+
+
+def as_json(value: Any) -> str:
+    # Paths can hold bytes that are not text, and those must not break the reply.
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace").decode()
+
+
+def task_view(task: Task, longest: int | None = None) -> Reply:
+    return _clipped(view(task, _TASK_FIELDS), longest)
+
+
+def task_detail(task: Task, max_chars: int) -> Reply:
+    """With its spec and history. To fit, long texts are cut, and then the oldest attempts left out."""
+
+    def detail(longest: int | None, attempts: int) -> Reply:
+        history = [_clipped(view(one), longest) for one in task.history[len(task.history) - attempts :]]
+        spec = {"spec": _clipped(view(task.spec), longest)} if task.spec else {}
+        return {**task_view(task, longest), **spec, "history": history}
+
+    longest, attempts = max_chars, len(task.history)
+    shown = detail(None, attempts)
+    while size(shown) > max_chars - _ENVELOPE and (longest > 100 or attempts > 1):
+        longest, attempts = (longest * 2 // 3, attempts) if longest > 100 else (longest, attempts - 1)
+        shown = detail(longest, attempts) | {"more": "Cut to fit. Pass a larger maxChars for all of it."}
+    return shown
+
+
+def task_list(tasks: Sequence[Task], max_chars: int, brief_if_need_be: bool = False) -> list[Reply]:
+    """The first tasks that fit: whole if they all do, else with long texts cut, else in brief."""
+    forms: list[Callable[[Task], Reply]] = [task_view, lambda task: task_view(task, 300)]
+    if brief_if_need_be:
+        forms.append(lambda task: view(task, _BRIEF_FIELDS))
+    for form in forms:
+        shown = fitting(map(form, tasks), max_chars)
+        if len(shown) == len(tasks):
+            break
+    return shown or [forms[-1](task) for task in tasks[:1]]
+
+
+def fitting(items: Iterable[Reply], max_chars: int) -> list[Reply]:
+    shown, room = [], max_chars - _ENVELOPE
+    for item in items:
+        room -= size(item) + 1
+        if room < 0:
+            break
+        shown.append(item)
+    return shown
+
+
+def fit_text(read: Callable[[int], Reply], max_chars: int) -> Reply:
+    """`read` takes a length of text. Escapes make JSON longer than its text, so it is asked until it fits."""
+    limit = max_chars - _ENVELOPE // 2
+    while size(reply := read(limit)) > max_chars - 20 and limit > 1:
+        limit = max(limit * (max_chars - _ENVELOPE // 2) // size(reply) - 1, 1)
+    return reply
+
+
+def need_view(task: Task, explanation: Explanation) -> Reply:
+    return {
+        "taskId": task.id,
+        **view(task, ("key", "state", "waiting")),
+        **view(explanation, ("reason", "fix")),
+    }
+
+
+def _clipped(shown: Reply, longest: int | None) -> Reply:
+    if longest is None:
+        return shown
+    cut = [name for name in _LONG_FIELDS if name in shown and size(shown[name]) > longest + 2]
+    for name in cut:
+        value = shown[name]
+        shown[name] = value[:longest] if isinstance(value, str) else type(value)()
+    return {**shown, "clipped": cut} if cut else shown

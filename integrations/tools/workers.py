@@ -1,0 +1,98 @@
+"""Starting runners in panes."""
+
+import os
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from orchestra import limits
+from orchestra.errors import InvalidInput
+from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.definition import PositiveMs, Reply, RequestId, tool
+from orchestra.integrations.tools.panes import open_panes
+from orchestra.org.authority import Right
+from orchestra.workers.daemon import PANE_HOST, SERVER
+from orchestra.workers.launch import NewPane, Opening
+from orchestra.workers.plans import worktree_defaults
+from orchestra.workers.staffing import runner_pane
+from orchestra.workspace.panes import open_panes as all_open_panes
+
+
+@tool("queue", Right.SPAWN)
+def spawn_workers(
+    call: Call,
+    queue: str,
+    command: Annotated[str | None, Field(description="A shell line. It gets $ORCHESTRA_TASK_PAYLOAD")] = None,
+    count: Annotated[int, Field(ge=1, le=64)] = 1,
+    layout: Literal["pane-per-worker", "single-pane"] = "pane-per-worker",
+    isolation: Literal["none", "worktree"] = "none",
+    base: str | None = None,
+    setup: str | None = None,
+    check: Annotated[str | None, Field(description="Must pass for a task to be done")] = None,
+    timeout_ms: PositiveMs | None = None,
+    stream: bool = False,
+    log_dir: str | None = None,
+    linger_secs: Annotated[int, Field(ge=0, le=3600)] = 0,
+    cwd: str | None = None,
+    color: str | None = None,
+    env: dict[str, str] | None = None,
+    accounts: list[str] | None = None,
+    meta: dict[str, str] | None = None,
+    subtitle: str | None = None,
+    window_id: int | None = None,
+    tab_id: str | None = None,
+    worker_flags: Annotated[list[str] | None, Field(description="More flags of `orchestra worker`")] = None,
+    request_id: RequestId = None,
+) -> Reply:
+    """Start workers in panes to drain a queue. Exit 0 completes a task; with isolation "worktree" its
+    changes are committed, and its dependents start from them. Plan tasks need no command."""
+    limits.check_name("A queue's name", call.queue(queue))
+    call.caller.require(Right.WRITE, "Running a worker")
+    directory = (call.cwd / os.path.expanduser(cwd or "")).resolve()
+    if isolation == "worktree" and not any(flag.startswith("--remote") for flag in worker_flags or ()):
+        worktree_defaults(directory, base)
+    if accounts and layout == "single-pane" and count > 1:
+        raise InvalidInput('Accounts are given out pane by pane. Use layout "pane-per-worker", or count 1.')
+    values = {
+        "base": base if isolation == "worktree" else None,
+        "setup": setup,
+        "check": check,
+        "timeout": timeout_ms and f"{timeout_ms}ms",
+        "log-dir": log_dir,
+        "linger": linger_secs or None,
+        "count": count if layout == "single-pane" else None,
+    }
+    arguments = [f"--{flag}={value}" for flag, value in values.items() if value is not None]
+    arguments += ["--worktree"] * (isolation == "worktree") + ["--stream"] * stream + (worker_flags or [])
+    arguments += ["--", "/bin/sh", "-c", command] if command else []
+    look = NewPane(cwd=str(directory), color=color, subtitle=subtitle, env=env or {}, meta=meta or {})
+    wanted = []
+    for index in range(panes := 1 if layout == "single-pane" else count):
+        account = {"CLAUDE_CONFIG_DIR": accounts[index % len(accounts)]} if accounts else {}
+        number = index + 1 if panes > 1 else None
+        wanted.append(
+            runner_pane(call.opener, queue, number, arguments, replace(look, env={**look.env, **account}))
+        )
+
+    def reply(opening: Opening) -> Reply:
+        asked = {"queue": queue, "count": count, "layout": layout, "isolation": isolation, "stream": stream}
+        return {**asked, "logDir": log_dir, "paneIds": [pane.id for pane in opening.panes]}
+
+    return open_panes(call, wanted, window_id, tab_id, request_id, reply)
+
+
+@tool(None, Right.WRITE, destructive=True)
+def stop_daemons(call: Call, panes: bool = False) -> Reply:
+    """Stop the server, and with `panes` every pane and their host. Runners save their work first."""
+    call.caller.require_unscoped("Stopping the server")
+    if call.services.is_server:
+        raise InvalidInput("The server cannot answer once it has stopped. Run `orchestra server stop`.")
+    home = call.services.orchestra.home
+    SERVER.stop(home)
+    if panes:
+        call.launcher.close(call.database.read(all_open_panes, call.launcher.site))
+        PANE_HOST.stop(home)
+        # A pane may have started it again meanwhile.
+        SERVER.stop(home)
+    return {}
