@@ -64,6 +64,7 @@ def read(
     goal: str | None = None,
     task_id: str | None = None,
 ) -> list[Event]:
+    tx.publish_events()
     filters = {events.c.queue: queue, events.c.goal: goal, events.c.task_id: task_id}
     query = (
         select(events)
@@ -81,6 +82,7 @@ _ENDED = select(events.c.task_id).where(
 
 
 def tasks_ended(tx: Transaction, after: int) -> set[str]:
+    tx.publish_events()
     return set(tx.values(_ENDED, after=after))
 
 
@@ -88,4 +90,5 @@ _LATEST = select(func.max(events.c.seq))
 
 
 def latest(tx: Transaction) -> int:
+    tx.publish_events()
     return max(tx.value(_LATEST) or 0, 0)

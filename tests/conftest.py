@@ -83,7 +83,7 @@ def clock():
 
 @pytest.fixture
 def orchestra(request, home):
-    """The test's database. It is on both engines if the test uses `engine`, and on `clock` if it uses that."""
+    """The test's database. On both engines if the test uses `engine`, and on `clock` if it uses that."""
     given = {
         name: request.getfixturevalue(name) for name in ("engine", "clock") if name in request.fixturenames
     }

@@ -7,6 +7,9 @@ import subprocess
 import time
 
 import psutil
+import sqlalchemy
+
+from orchestra.home import Home
 
 
 def wait_until(condition, timeout=60):
@@ -64,3 +67,12 @@ def cli(*args, cwd=None, expect=0, **options):
 
 def cli_json(*args, **options):
     return json.loads(cli("--json", *args, **options).stdout)
+
+
+@contextlib.contextmanager
+def connect():
+    """A user's own connection to the test's database, in a transaction."""
+    address = Home().database
+    url = address if "://" in address else sqlalchemy.URL.create("sqlite", database=address)
+    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).begin() as connection:
+        yield connection

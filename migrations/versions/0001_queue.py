@@ -6,24 +6,10 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
+from orchestra.migrations.columns import number, optional_texts, serial, text
+
 revision = "0001"
 down_revision = None
-
-
-def number(name: str, nullable: bool = False, primary_key: bool = False) -> sa.Column[int]:
-    return sa.Column(name, sa.BigInteger, nullable=nullable, primary_key=primary_key)
-
-
-def text(name: str, nullable: bool = False, primary_key: bool = False) -> sa.Column[str]:
-    return sa.Column(name, sa.Text, nullable=nullable, primary_key=primary_key)
-
-
-def optional_texts(*names: str) -> list[sa.Column[str]]:
-    return [text(name, nullable=True) for name in names]
-
-
-def serial(name: str) -> sa.Column[int]:
-    return sa.Column(name, sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
 
 
 def task_index(name: str, columns: list[Any], where: str, unique: bool = False) -> None:
@@ -46,6 +32,10 @@ def upgrade() -> None:
     create_history()
     create_goals_and_workers()
     create_panes()
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute("CREATE SEQUENCE orchestra_fencing_tokens OWNED BY orchestra_tasks.fencing_token")
+        op.execute("CREATE SEQUENCE orchestra_events_published OWNED BY orchestra_events.at")
+        op.execute("ALTER TABLE orchestra_events ALTER seq SET DEFAULT -nextval('orchestra_events_seq_seq')")
 
 
 def create_tasks() -> None:

@@ -7,7 +7,7 @@ from typing import Concatenate, Literal, ParamSpec
 from sqlalchemy import Connection, select
 
 from orchestra.clock import Clock
-from orchestra.errors import InvalidInput
+from orchestra.errors import InvalidInput, StoreError
 from orchestra.store.engine import Engine, T, Transaction, Watch
 from orchestra.store.migrate import bring_up_to_date
 from orchestra.store.schema import store
@@ -80,4 +80,14 @@ def _engine_for(address: str, durability: Durability, clock: Clock | None, lock_
     scheme, is_url, _ = address.partition("://")
     if not is_url:
         return SqliteEngine(Path(address), durability, clock, lock_timeout)
-    raise InvalidInput(f"{scheme!r} databases are not supported. Give the path of a SQLite file.")
+    if scheme.partition("+")[0] not in ("postgresql", "postgres"):
+        raise InvalidInput(
+            f"{scheme!r} databases are not supported. Give a file's path, or a postgresql:// URL."
+        )
+    try:
+        from orchestra.store.postgres.engine import PostgresEngine
+    except ImportError as error:
+        raise StoreError(
+            "PostgreSQL needs its driver. Install Orchestra with the extra `postgres`."
+        ) from error
+    return PostgresEngine(address, durability, clock, lock_timeout)

@@ -1,9 +1,10 @@
 """What the rest of Orchestra asks of a database engine."""
 
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, Dialect, Table, bindparam, insert, select
@@ -24,6 +25,19 @@ _READ_CLOCK = select(NOW)
 class Compiled(NamedTuple):
     sql: str
     constants: dict[str, Any]
+
+
+class Counters(NamedTuple, Generic[T]):
+    """The numbers that must never come again, even once their rows are purged."""
+
+    tasks: T
+    events: T
+    fencing_tokens: T
+
+
+def topic_tag(topic: str) -> str:
+    """A short, plain name for a topic. Two that share one merely wake each other."""
+    return f"{zlib.crc32(topic.encode()):08x}"
 
 
 class Transaction(ABC):
@@ -57,6 +71,11 @@ class Transaction(ABC):
     def value(self, statement: ClauseElement, /, **parameters: Any) -> Any:
         row = self.row(statement, **parameters)
         return None if row is None else row[0]
+
+    def batches(self, statement: ClauseElement, size: int = 1000) -> Iterator[list[Row]]:
+        cursor = self._execute(self.compile(statement), {})
+        while batch := cursor.fetchmany(size):
+            yield batch
 
     def run(self, statement: ClauseElement, /, **parameters: Any) -> None:
         self._execute(self.compile(statement), parameters)
@@ -101,6 +120,16 @@ class Transaction(ABC):
 
     @abstractmethod
     def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def publish_events(self) -> None:
+        """Before reading events: give the committed ones numbers that no later event will come under."""
+
+    @abstractmethod
+    def counters(self) -> Counters[int]: ...
+
+    @abstractmethod
+    def set_counters(self, counters: Counters[int]) -> None: ...
 
 
 @cache

@@ -1,9 +1,8 @@
 """Checking the schema's revision on open, and upgrading it."""
 
 import threading
-from pathlib import Path
 
-from sqlalchemy import Connection, column, select, table
+from sqlalchemy import Connection, column, select, table, update
 
 from orchestra import migrations
 from orchestra.errors import StoreError
@@ -12,7 +11,6 @@ from orchestra.store.schema import store
 from orchestra.version import __version__
 
 _VERSION_TABLE = table("orchestra_alembic_version", column("version_num"))
-_FOLDER = Path(migrations.__file__).parent
 # Alembic keeps the running migration in module globals.
 _alembic = threading.Lock()
 
@@ -21,9 +19,7 @@ def bring_up_to_date(engine: Engine) -> None:
     revision = engine.transact(_revision, write=False)
     if revision == migrations.HEAD:
         return
-    if revision is None or any(
-        path.name.startswith(f"{revision}_") for path in _FOLDER.glob("versions/*.py")
-    ):
+    if revision is None or revision in migrations.REVISIONS:
         # Alembic takes longer to import than all the rest, so it waits until here.
         import alembic.command  # noqa: F401
 
@@ -53,5 +49,6 @@ def _upgrade(connection: Connection) -> None:
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
+    config.set_main_option("script_location", str(migrations.FOLDER).replace("%", "%%"))
     upgrade(config, migrations.HEAD)
+    connection.execute(update(store).values(revision=migrations.HEAD))

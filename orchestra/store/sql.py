@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, FromClause, Text, Update, bindparam, literal_column
-from sqlalchemy.sql import ClauseElement
+from sqlalchemy import BigInteger, ColumnElement, FromClause, Insert, Text, Update, bindparam, literal_column
 from sqlalchemy.sql.functions import FunctionElement
 
 
@@ -56,7 +55,7 @@ class Transition:
     """
 
     def __init__(
-        self, update: Update, returning: tuple[str, ...], *records: Callable[[FromClause], ClauseElement]
+        self, update: Update, returning: tuple[str, ...], *records: Callable[[FromClause], Insert | Update]
     ) -> None:
         self.update = update
         self.returning = returning

@@ -5,16 +5,11 @@ import errno
 import os
 import select
 import threading
-import zlib
 from collections.abc import Iterable
 
-from orchestra.store.engine import POLL_SECONDS, Watch
+from orchestra.store.engine import POLL_SECONDS, Watch, topic_tag
 
 _ANY_TOPIC = "anything"
-
-
-def _tag(topic: str) -> str:
-    return f"{zlib.crc32(topic.encode()):08x}"
 
 
 def ring(folder: str, topics: Iterable[str]) -> None:
@@ -23,7 +18,7 @@ def ring(folder: str, topics: Iterable[str]) -> None:
         names = os.listdir(folder)
     except OSError:
         return
-    wanted = (_ANY_TOPIC, *map(_tag, topics)) if names else ()
+    wanted = (_ANY_TOPIC, *map(topic_tag, topics)) if names else ()
     for name in names:
         if name.startswith(wanted):
             with contextlib.suppress(OSError):
@@ -46,7 +41,7 @@ def _ring_one(path: str) -> None:
 class FifoWatch(Watch):
     def __init__(self, folder: str, topic: str | None) -> None:
         unique = os.urandom(6).hex()
-        self._path = f"{folder}/{_ANY_TOPIC if topic is None else _tag(topic)}-{unique}"
+        self._path = f"{folder}/{_ANY_TOPIC if topic is None else topic_tag(topic)}-{unique}"
         # It gets its name only once it is open, or a ringer would clear it away as dead.
         draft = f"{folder}/.{unique}"
         os.makedirs(folder, exist_ok=True)

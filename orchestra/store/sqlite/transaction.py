@@ -11,8 +11,8 @@ from sqlalchemy.dialects.sqlite import pysqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from orchestra.store.engine import Compiled, Row, Transaction
-from orchestra.store.schema import tasks
+from orchestra.store.engine import Compiled, Counters, Row, Transaction
+from orchestra.store.schema import events, tasks
 from orchestra.store.sql import Among, NextFencingToken, Now, Transition, among
 
 
@@ -67,12 +67,23 @@ class SqliteTransaction(Transaction):
         """There is one writer at a time, so it holds every lock already."""
 
     def reserve_task_seqs(self, count: int) -> Sequence[int]:
-        found = self._connection.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", [tasks.name])
-        last = max((seq for (seq,) in found), default=0)
+        last = self.counters().tasks
         return range(last + 1, last + 1 + count)
 
     def has_table(self, name: str) -> bool:
         return bool(self._connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchall())
+
+    def publish_events(self) -> None:
+        """Events commit in the order of their numbers."""
+
+    def counters(self) -> Counters[int]:
+        last = dict(self._connection.execute("SELECT name, seq FROM sqlite_sequence"))
+        return Counters(last.get(tasks.name, 0), last.get(events.name, 0), last.get(events.name, 0))
+
+    def set_counters(self, counters: Counters[int]) -> None:
+        for table, last in ((tasks, counters.tasks), (events, max(counters.events, counters.fencing_tokens))):
+            self._connection.execute("DELETE FROM sqlite_sequence WHERE name = ?", [table.name])
+            self._connection.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", [table.name, last])
 
 
 @cache

@@ -1,0 +1,113 @@
+"""The user's settings, in `config.toml`. They are read again when the file changes."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from orchestra import files
+from orchestra.clock import parse_duration
+from orchestra.errors import InvalidInput, did_you_mean
+from orchestra.home import Home, write_private
+from orchestra.validation import describe
+
+Seconds = Annotated[float, BeforeValidator(parse_duration)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Control(Section):
+    enabled: bool = Field(default=True, description="Serve tools to agents at all.")
+    writes: bool = Field(default=True, description="Let agents change anything.")
+    input: bool = Field(default=False, description="Let agents type into panes.")
+    expose: Literal["all", "agents"] = Field(default="all", description="Which panes agents can reach.")
+    nudges: bool = Field(default=True, description="Type a line into an agent's pane when it has mail.")
+
+
+class Http(Section):
+    enabled: bool = Field(default=False, description="Serve MCP over HTTP.")
+    host: str = Field(default="127.0.0.1", description="The address to listen on.")
+    port: int = Field(default=0, ge=0, le=65535, description="0 picks a free one.")
+    allowed_hosts: tuple[str, ...] = Field(default=(), description="Host names to accept besides loopback's.")
+
+
+class Settings(Section):
+    control: Control = Control()
+    http: Http = Http()
+
+
+def load(home: Home) -> Settings:
+    try:
+        found = home.settings_file.stat()
+    except FileNotFoundError:
+        return _DEFAULTS
+    return _read(home.settings_file, (found.st_mtime_ns, found.st_size, found.st_ino))
+
+
+_DEFAULTS = Settings()
+
+
+@lru_cache(maxsize=8)
+def _read(path: Path, _version: tuple[int, ...]) -> Settings:
+    return _validate(files.parse(files.read_text(path), str(path)), str(path))
+
+
+def _validate(table: dict[str, Any], source: str) -> Settings:
+    try:
+        return Settings.model_validate(table)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise InvalidInput(
+            f"{source}: {describe(error, error['loc'], _keys_in(error['loc'][:-1]))}"
+        ) from None
+
+
+def _keys_in(path: tuple[str | int, ...]) -> list[str]:
+    kind: Any = Settings
+    for name in path:
+        kind = get_args(kind)[1] if get_origin(kind) is dict else kind.model_fields[name].annotation
+    return list(getattr(kind, "model_fields", ()))
+
+
+def get_value(home: Home, key: str | None) -> Any:
+    """One setting by its dotted name, a section, or all of them."""
+    value: Any = load(home).model_dump(mode="json")
+    for name in key.split(".") if key else ():
+        if not isinstance(value, dict) or name not in value:
+            hint = did_you_mean(name, value) if isinstance(value, dict) else ""
+            raise InvalidInput(f"There is no setting {key!r}.{hint or ' `orchestra config get` lists them.'}")
+        value = value[name]
+    return value
+
+
+def set_value(home: Home, key: str, value: Any) -> None:
+    """Change one setting, or with None restore its default. The rest of the file stays as it was written."""
+    import tomlkit
+
+    path = home.settings_file.resolve()
+    text = files.read_text(path) if path.exists() else ""
+    files.parse(text, str(path))
+    table: Any = (document := tomlkit.parse(text))
+    *sections, name = key.split(".")
+    for section in sections:
+        table = table.setdefault(section, tomlkit.table())
+        if not isinstance(table, dict):
+            raise InvalidInput(f"There is no setting {key!r}: {section!r} is not a section.")
+    if value is None:
+        table.pop(name, None)
+    else:
+        table[name] = value
+    _validate(document.unwrap(), f"Cannot set {key}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_private(path, tomlkit.dumps(document))
+
+
+def parse_value(text: str) -> Any:
+    """What was typed on a command line: TOML where it reads as that, and plain text otherwise."""
+    try:
+        return files.parse(f"value = {text}", "")["value"]
+    except InvalidInput:
+        return text

@@ -1,0 +1,80 @@
+"""Waking waiters on any machine, by LISTEN and NOTIFY. One connection listens for all of a process's."""
+
+import contextlib
+import os
+import select
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import psycopg
+
+from orchestra.store.engine import POLL_SECONDS, Watch, topic_tag
+
+_RECONNECT_SECONDS = 0.5
+
+
+def notifications(topics: Iterable[str]) -> str:
+    """The SQL that rings, once its transaction commits."""
+    return "".join(f"NOTIFY orchestra, '{topic_tag(topic)}';" for topic in topics)
+
+
+class Listener:
+    def __init__(self, connect: Callable[[], psycopg.Connection[Any]]) -> None:
+        self.watches: set[EventWatch] = set()
+        self._connect = connect
+        self._closing, self._close = os.pipe()
+        self._thread = threading.Thread(target=self._run, name="doorbell", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        os.close(self._close)
+        # It may be in the middle of connecting to a server that does not answer.
+        self._thread.join(POLL_SECONDS)
+
+    def _run(self) -> None:
+        is_closing = False
+        while not is_closing:
+            # While the server is away, waiters poll, and their own queries report it.
+            with contextlib.suppress(psycopg.Error), self._connect() as connection:
+                self._listen(connection)
+            is_closing = self._closing in self._readable([self._closing], _RECONNECT_SECONDS)
+        os.close(self._closing)
+
+    def _listen(self, connection: psycopg.Connection[Any]) -> None:
+        connection.execute("LISTEN orchestra")
+        # Whatever rang before this moment was missed.
+        for watch in self.watches.copy():
+            watch.wake()
+        while self._closing not in self._readable([self._closing, connection.fileno()], None):
+            connection.pgconn.consume_input()
+            rung = {notice.extra.decode() for notice in iter(connection.pgconn.notifies, None)}
+            for watch in self.watches.copy() if rung else ():
+                if watch.tag is None or watch.tag in rung:
+                    watch.wake()
+
+    @staticmethod
+    def _readable(descriptors: list[int], timeout: float | None) -> list[int]:
+        poller = select.poll()
+        for descriptor in descriptors:
+            poller.register(descriptor, select.POLLIN)
+        return [descriptor for descriptor, _ in poller.poll(timeout and timeout * 1000)]
+
+
+class EventWatch(Watch):
+    def __init__(self, listener: Listener, topic: str | None) -> None:
+        self.tag = topic and topic_tag(topic)
+        self._rang = threading.Event()
+        self._watches = listener.watches
+        self._watches.add(self)
+
+    def wait(self, timeout: float = POLL_SECONDS) -> bool:
+        if rang := self._rang.wait(max(0, min(timeout, POLL_SECONDS))):
+            self._rang.clear()
+        return rang
+
+    def wake(self) -> None:
+        self._rang.set()
+
+    def close(self) -> None:
+        self._watches.discard(self)

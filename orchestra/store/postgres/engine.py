@@ -1,0 +1,208 @@
+"""A PostgreSQL database, shared by any number of machines."""
+
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+import sqlalchemy
+from psycopg import errors, pq
+from sqlalchemy.exc import DBAPIError
+
+from orchestra.clock import Clock
+from orchestra.errors import InvalidInput, OrchestraError, StoreError, StoreUnavailable
+from orchestra.store.engine import Engine, T, Transaction, Watch
+from orchestra.store.postgres.address import Address
+from orchestra.store.postgres.doorbell import EventWatch, Listener, notifications
+from orchestra.store.postgres.transaction import EventsUnpublished, PostgresTransaction
+
+Connection = psycopg.Connection[Any]
+
+MOST_CONNECTIONS = 10
+_TRIES = 12
+# Another writer came first. Run again, the work sees what that one did.
+_CLASHES = (errors.DeadlockDetected, errors.UniqueViolation, errors.SerializationFailure)
+_SETTINGS = (
+    # A queue's statistics are always out of date, and every hot statement has the one index that it needs.
+    "enable_seqscan = off",
+    "enable_bitmapscan = off",
+    "jit = off",
+    "plan_cache_mode = force_generic_plan",
+    "default_transaction_isolation = 'read committed'",
+)
+
+
+class PostgresEngine(Engine):
+    def __init__(self, url: str, durability: str, clock: Clock | None, timeout: float) -> None:
+        self._address = Address(url)
+        self.label = self._address.label
+        self.clock = clock
+        self._timeout = timeout
+        self._settings = [
+            *_SETTINGS,
+            f"lock_timeout = {round(timeout * 1000)}",
+            # The server rolls back a process that froze while it held locks.
+            f"idle_in_transaction_session_timeout = {round(max(timeout, 10) * 1000)}",
+            *(["synchronous_commit = off"] if durability == "normal" else []),
+        ]
+        self._closed = False
+        self._begin_pool()
+
+    def _begin_pool(self) -> None:
+        self._pid = os.getpid()
+        self._idle: list[Connection] = []
+        self._room = threading.BoundedSemaphore(MOST_CONNECTIONS)
+        self._listener: Listener | None = None
+        self._starting = threading.Lock()
+
+    def transact(self, work: Callable[[Transaction], T], *, write: bool) -> T:
+        self._check_usable()
+        if not self._room.acquire(timeout=self._timeout * 2):
+            raise StoreUnavailable(f"All of this process's connections to {self.label} are busy. Try again.")
+        try:
+            try:
+                return self._retrying(lambda: self._run(work, write))
+            except EventsUnpublished:
+                self._retrying(lambda: self._run(lambda tx: tx.publish_events(), True))
+                return self._retrying(lambda: self._run(work, write, published=True))
+        except (psycopg.Error, UnicodeEncodeError) as error:
+            raise self._explain(error) from None
+        finally:
+            self._room.release()
+
+    def _retrying(self, attempt: Callable[[], T]) -> T:
+        for tries in range(1, _TRIES):
+            try:
+                return attempt()
+            except _CLASHES:
+                time.sleep(random.uniform(0, 0.005 * tries))
+        return attempt()
+
+    def _run(self, work: Callable[[Transaction], T], write: bool, published: bool = False) -> T:
+        connection = self._begin(b"BEGIN" if write else b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        try:
+            transaction = PostgresTransaction(connection, self._now(), write=write, published=published)
+            result = work(transaction)
+            _command(connection, f"{notifications(transaction.topics)}COMMIT".encode())
+            return result
+        finally:
+            self._put_back(connection)
+
+    def _begin(self, begin: bytes) -> Connection:
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                break
+            try:
+                return _command(connection, begin)
+            except psycopg.Error:  # The server has restarted since this one was used.
+                connection.close()
+        connection = self._connect()
+        try:
+            _command(connection, "".join(f"SET {setting};" for setting in self._settings).encode())
+            return _command(connection, begin)
+        except BaseException:
+            connection.close()
+            raise
+
+    def _put_back(self, connection: Connection) -> None:
+        if connection.pgconn.transaction_status in (
+            pq.TransactionStatus.INTRANS,
+            pq.TransactionStatus.INERROR,
+        ):
+            connection.pgconn.exec_(b"ROLLBACK")
+        if connection.pgconn.transaction_status == pq.TransactionStatus.IDLE and not self._closed:
+            self._idle.append(connection)
+        else:
+            connection.close()
+
+    def join(self, connection: sqlalchemy.Connection, work: Callable[[Transaction], T]) -> T:
+        driver = connection.connection.driver_connection
+        if not isinstance(driver, psycopg.Connection):
+            raise InvalidInput(f"That is not a psycopg 3 connection to the queue's database, {self.label}.")
+
+        def attempt() -> T:
+            transaction = PostgresTransaction(driver, self._now())
+            # Begins their transaction if the driver has not, so that ours is a savepoint in it.
+            driver.execute("SELECT 1")
+            with driver.transaction():
+                result = work(transaction)
+                if transaction.topics:
+                    driver.execute(notifications(transaction.topics).encode(), prepare=False)
+            return result
+
+        try:
+            return self._retrying(attempt)
+        except psycopg.Error as error:
+            raise self._explain(error) from None
+
+    def migrate(self, upgrade: Callable[[sqlalchemy.Connection], None]) -> None:
+        engine = sqlalchemy.create_engine(
+            "postgresql+psycopg://",
+            creator=lambda: self._connect(autocommit=False),
+            poolclass=sqlalchemy.NullPool,
+        )
+        try:
+            with engine.begin() as connection:
+                PostgresTransaction(connection.connection.driver_connection, None).lock("migrations")
+                upgrade(connection)
+        except (DBAPIError, psycopg.Error) as error:
+            raise self._explain(getattr(error, "orig", error)) from None
+
+    def watch(self, topic: str | None) -> Watch:
+        self._check_usable()
+        with self._starting:
+            self._listener = self._listener or Listener(self._connect)
+            return EventWatch(self._listener, topic)
+
+    def close(self) -> None:
+        if not self._closed and self._pid == os.getpid():
+            self._closed = True
+            while self._idle:
+                self._idle.pop().close()
+            if self._listener:
+                self._listener.close()
+
+    def _check_usable(self) -> None:
+        if self._closed:
+            raise StoreError(f"The database {self.label} was closed. Open it again.")
+        if self._pid != os.getpid():
+            # After a fork, the connections are the parent's.
+            self._inherited = self._idle
+            self._begin_pool()
+
+    def _now(self) -> int | None:
+        return round(self.clock() * 1000) if self.clock else None
+
+    def _connect(self, autocommit: bool = True) -> Connection:
+        return psycopg.connect(
+            **self._address.arguments, autocommit=autocommit, prepare_threshold=2, client_encoding="UTF8"
+        )
+
+    def _explain(self, error: BaseException) -> OrchestraError:
+        cause = str(error).strip().partition("\n")[0]
+        if isinstance(error, psycopg.DataError | UnicodeEncodeError):
+            return InvalidInput(f"A value cannot be stored: {cause}.")
+        if isinstance(error, errors.LockNotAvailable):
+            return StoreUnavailable(f"Another transaction has kept rows of {self.label} locked. End it.")
+        is_passing = (
+            psycopg.OperationalError,
+            errors.IdleInTransactionSessionTimeout,
+            errors.ReadOnlySqlTransaction,
+        )
+        if isinstance(error, is_passing):
+            return StoreUnavailable(f"Cannot use {self.label}: {cause}. Check the server and the URL.")
+        return StoreError(f"Cannot use the database {self.label}: {cause}.")
+
+
+def _command(connection: Connection, sql: bytes) -> Connection:
+    """For what returns no rows. It costs a third of a cursor."""
+    result = connection.pgconn.exec_(sql)
+    if result.status != pq.ExecStatus.COMMAND_OK:
+        error = errors.error_from_result(result)
+        raise error if error.sqlstate else psycopg.OperationalError(connection.pgconn.get_error_message())
+    return connection

@@ -1,0 +1,279 @@
+"""The tables as queries see them. Only migrations create them, and a test keeps the two alike.
+
+The queue's are here, and each other area has a module beside this one.
+Columns are plain integers, text and bytes, because statements run without SQLAlchemy's type processors.
+Times are milliseconds since the epoch, and flags are 0 or 1.
+"""
+
+import pkgutil
+from importlib import import_module
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text, and_, or_
+
+from orchestra.store.sql import constant
+
+metadata = MetaData()
+
+
+def all_tables() -> list[Table]:
+    for module in pkgutil.iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")
+    return metadata.sorted_tables
+
+
+def number_column(name: str, nullable: bool = False, primary_key: bool = False) -> Column[int]:
+    return Column(name, BigInteger, nullable=nullable, primary_key=primary_key)
+
+
+def text_column(name: str, nullable: bool = False, primary_key: bool = False) -> Column[str]:
+    return Column(name, Text, nullable=nullable, primary_key=primary_key)
+
+
+def serial_column(name: str) -> Column[int]:
+    return Column(name, BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def partial_index(name: str, where: Any, *columns: Any, unique: bool = False) -> Index:
+    return Index(f"orchestra_{name}", *columns, unique=unique, sqlite_where=where, postgresql_where=where)
+
+
+# One row. `oldest_writer` is the oldest release that may write to the schema at `revision`.
+store = Table(
+    "orchestra_store",
+    metadata,
+    text_column("id", primary_key=True),
+    text_column("revision"),
+    text_column("oldest_writer"),
+)
+
+tasks = Table(
+    "orchestra_tasks",
+    metadata,
+    serial_column("seq"),
+    text_column("id"),
+    text_column("queue"),
+    text_column("state"),
+    number_column("priority"),
+    number_column("available_at"),
+    # When the clock next changes this task: the end of its delay, or of its lease.
+    number_column("due_at", nullable=True),
+    # Dependencies that are not done yet.
+    number_column("blockers"),
+    number_column("has_dependents"),
+    # What a person must give before it may start.
+    text_column("hold", nullable=True),
+    # Its goal is paused.
+    number_column("paused"),
+    # Every claim so far. `attempts` leaves out those that were given back.
+    number_column("claims"),
+    number_column("attempts"),
+    number_column("max_attempts"),
+    # How many attempts a retry grants.
+    number_column("allowance"),
+    number_column("lease_ms"),
+    text_column("claimed_by", nullable=True),
+    number_column("fencing_token", nullable=True),
+    number_column("created_at"),
+    number_column("updated_at"),
+    text_column("goal", nullable=True),
+    text_column("key", nullable=True),
+    # A rerun put another task under its key.
+    number_column("replaced"),
+    text_column("dedupe_key", nullable=True),
+    text_column("kind"),
+    text_column("title"),
+    text_column("creator", nullable=True),
+    text_column("authority", nullable=True),
+    text_column("repository", nullable=True),
+    text_column("head", nullable=True),
+    text_column("commit_id", nullable=True),
+    text_column("branch", nullable=True),
+    # Long values come last, so that SQLite reads the others without following overflow pages.
+    text_column("depends_on", nullable=True),
+    text_column("spec", nullable=True),
+    text_column("error", nullable=True),
+    text_column("result", nullable=True),
+    Column("payload", LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+
+def state_is(*states: str) -> Any:
+    return or_(*(tasks.c.state == constant(state) for state in states))
+
+
+# A partial index serves only a query that repeats its condition, so each condition has one name.
+IS_LIVE = state_is("queued", "claimed")
+IS_UNHELD = and_(tasks.c.hold.is_(None), tasks.c.paused == constant(0))
+IS_READY = and_(state_is("queued"), tasks.c.due_at.is_(None), tasks.c.blockers == constant(0), IS_UNHELD)
+IS_BLOCKED = and_(state_is("queued"), tasks.c.blockers > constant(0))
+IS_TIMED = tasks.c.due_at.is_not(None)
+HOLDS_KEY = and_(tasks.c.dedupe_key.is_not(None), IS_LIVE)
+HAS_FAILED = state_is("failed", "dead", "cancelled")
+STALLS_OTHERS = and_(
+    tasks.c.has_dependents == constant(1),
+    or_(HAS_FAILED, tasks.c.hold.is_not(None), tasks.c.paused == constant(1)),
+)
+
+Index("orchestra_tasks_id", tasks.c.id, unique=True)
+Index("orchestra_tasks_queue", tasks.c.queue, tasks.c.seq)
+partial_index(
+    "tasks_ready", IS_READY, tasks.c.queue, tasks.c.priority.desc(), tasks.c.available_at, tasks.c.seq
+)
+partial_index("tasks_timed", IS_TIMED, tasks.c.queue, tasks.c.due_at)
+partial_index("tasks_blocked", IS_BLOCKED, tasks.c.queue)
+partial_index("tasks_stalling", STALLS_OTHERS, tasks.c.seq)
+partial_index("tasks_dedupe", HOLDS_KEY, tasks.c.queue, tasks.c.dedupe_key, unique=True)
+partial_index("tasks_goal", tasks.c.goal.is_not(None), tasks.c.goal, tasks.c.seq)
+partial_index("tasks_key", tasks.c.key.is_not(None), tasks.c.key)
+
+dependencies = Table(
+    "orchestra_dependencies",
+    metadata,
+    number_column("parent", primary_key=True),
+    number_column("child", primary_key=True),
+    Index("orchestra_dependencies_child", "child"),
+    sqlite_with_rowid=False,
+)
+
+attempts = Table(
+    "orchestra_attempts",
+    metadata,
+    number_column("task", primary_key=True),
+    number_column("number", primary_key=True),
+    text_column("worker"),
+    number_column("started_at"),
+    number_column("ended_at", nullable=True),
+    text_column("outcome", nullable=True),
+    number_column("exit_code", nullable=True),
+    text_column("host", nullable=True),
+    text_column("log", nullable=True),
+    text_column("checkout", nullable=True),
+    text_column("start_commit", nullable=True),
+    text_column("saved_ref", nullable=True),
+    text_column("kept_tree", nullable=True),
+    text_column("error", nullable=True),
+    # What a person or a manager said of it, when asking for a retry.
+    text_column("feedback", nullable=True),
+    sqlite_with_rowid=False,
+)
+
+events = Table(
+    "orchestra_events",
+    metadata,
+    serial_column("seq"),
+    number_column("at"),
+    text_column("type"),
+    text_column("queue", nullable=True),
+    text_column("goal", nullable=True),
+    text_column("task_id", nullable=True),
+    text_column("state", nullable=True),
+    number_column("attempt", nullable=True),
+    text_column("detail", nullable=True),
+    sqlite_autoincrement=True,
+)
+
+pauses = Table(
+    "orchestra_pauses", metadata, text_column("kind", primary_key=True), text_column("name", primary_key=True)
+)
+
+goals = Table(
+    "orchestra_goals",
+    metadata,
+    text_column("id", primary_key=True),
+    text_column("name"),
+    number_column("number"),
+    text_column("queue"),
+    text_column("host"),
+    text_column("directory"),
+    text_column("repository", nullable=True),
+    text_column("base_branch", nullable=True),
+    text_column("base_commit", nullable=True),
+    number_column("workers"),
+    text_column("notes", nullable=True),
+    text_column("creator", nullable=True),
+    number_column("created_at"),
+    Index("orchestra_goals_name", "name", "number", unique=True),
+)
+
+workers = Table(
+    "orchestra_workers",
+    metadata,
+    text_column("id", primary_key=True),
+    text_column("name"),
+    text_column("queue"),
+    number_column("slots"),
+    text_column("host"),
+    number_column("pid"),
+    text_column("pane_id", nullable=True),
+    number_column("started_at"),
+    number_column("seen_at"),
+    number_column("expires_at"),
+)
+
+tokens = Table(
+    "orchestra_tokens",
+    metadata,
+    text_column("id", primary_key=True),
+    text_column("hash"),
+    text_column("parent", nullable=True),
+    text_column("subject"),
+    text_column("authority"),
+    number_column("created_at"),
+    number_column("expires_at", nullable=True),
+    number_column("revoked_at", nullable=True),
+    Index("orchestra_tokens_hash", "hash", unique=True),
+)
+
+# The first reply to each `requestId`.
+requests = Table(
+    "orchestra_requests",
+    metadata,
+    text_column("caller", primary_key=True),
+    text_column("id", primary_key=True),
+    text_column("tool"),
+    text_column("reply"),
+    number_column("created_at"),
+)
+
+panes = Table(
+    "orchestra_panes",
+    metadata,
+    text_column("id", primary_key=True),
+    # The home whose pane host runs it: homes on several machines can share a database.
+    text_column("site"),
+    text_column("tab_id"),
+    number_column("position"),
+    text_column("label"),
+    text_column("subtitle", nullable=True),
+    text_column("color"),
+    text_column("command", nullable=True),
+    text_column("args", nullable=True),
+    text_column("cwd"),
+    text_column("shell", nullable=True),
+    text_column("meta"),
+    text_column("opener"),
+    text_column("token_id"),
+    # The queue that it serves, if it holds a runner.
+    text_column("queue", nullable=True),
+    # Its runner has not left of its own accord. If it has exited all the same, it crashed.
+    number_column("on_duty"),
+    number_column("restarts"),
+    number_column("created_at"),
+    number_column("closed_at", nullable=True),
+    Index("orchestra_panes_site", "site", "closed_at"),
+)
+
+tabs = Table(
+    "orchestra_tabs",
+    metadata,
+    text_column("id", primary_key=True),
+    text_column("site"),
+    number_column("window_id"),
+    number_column("position"),
+    text_column("title"),
+    text_column("color", nullable=True),
+    text_column("layout"),
+    number_column("active"),
+)
