@@ -36,21 +36,29 @@ def decode(data: bytes, source: str) -> str:
 
 def parse(text: str, source: str) -> dict[str, Any]:
     """A table from TOML, or from JSON if the text opens with a brace or the file is named so."""
+    text = text.removeprefix("\N{BYTE ORDER MARK}")
     try:
         is_json = text.lstrip().startswith("{") or source.lower().endswith(".json")
         table = json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
     except json.JSONDecodeError as error:
-        raise InvalidInput(
-            f"{source}:{error.lineno}: invalid JSON: {error.msg} (column {error.colno})."
-        ) from error
+        raise _syntax_error(text, source, f"JSON: {error.msg}", error.lineno, error.colno) from error
     except tomllib.TOMLDecodeError as error:
-        line = "".join(f":{number}" for number in re.findall(r"at line (\d+)", str(error)))
-        raise InvalidInput(f"{source}{line}: invalid TOML: {error}.") from error
+        if place := re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", str(error)):
+            raise _syntax_error(text, source, f"TOML: {place[1]}", int(place[2]), int(place[3])) from error
+        raise InvalidInput(f"{source}: invalid TOML: {error}.") from error
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{source}: {error}.") from error
     if not isinstance(table, dict):
         raise InvalidInput(f"{source}: the top level must be an object, in braces.")
     return table
+
+
+def _syntax_error(text: str, source: str, problem: str, line: int, column: int) -> InvalidInput:
+    """It quotes what stands there, since the cause may be invisible: a no-break space, say."""
+    found = text.split("\n")[line - 1][column - 1 :][:20]
+    return InvalidInput(
+        f"{source}:{line}: invalid {problem}, at {repr(found) if found else 'the end of the line'}."
+    )
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -119,19 +119,24 @@ class Daemon:
         """In the daemon, before it starts any thread: leave the starter's process tree, take the lock."""
         if os.fork():
             os._exit(0)
-        return Post(home, self.name)
+        return Post(home, self)
 
 
 class Post:
     """A running daemon's hold on its lock and its socket."""
 
-    def __init__(self, home: Home, name: str) -> None:
+    def __init__(self, home: Home, daemon: Daemon) -> None:
+        name = daemon.name
         self._address = home.socket_path(f"{name}.sock")
         self._lock_path = home.run_file(f"{name}.lock")
         self._lock = locks.open_lock(self._lock_path)
         # A predecessor that is shutting down has closed its socket, but still holds the lock.
         deadline = time.monotonic() + STOP_SECONDS
         while not locks.try_lock(self._lock):
+            # A starter that was killed leaves its daemon coming up, and the next one starts a second.
+            if connection := daemon.reach(home):
+                connection.close()
+                sys.exit(0)
             if time.monotonic() > deadline:
                 print(f"Another {name} (pid {locks.holder(self._lock)}) does not answer. End that process.")
                 sys.exit(1)

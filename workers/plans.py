@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestra.errors import InvalidInput
-from orchestra.plan.build import build_tasks, read_defaults, read_plan
+from orchestra.plan.build import DEFAULTS_FILE, build_tasks, read_defaults, read_plan
 from orchestra.plan.merge import Draft
 from orchestra.plan.source import Source
 from orchestra.queue.goals import Goal
@@ -14,10 +14,14 @@ from orchestra.queue.roster import this_host
 from orchestra.queue.spec import Spec
 from orchestra.workers.git import Repository
 
+LONGEST_NAME = 200
+
 
 def draft_plan(source: Source, cwd: Path, *, workers: int = 0, notes: str | None = None) -> Draft:
     """Check a plan and pin its base. Nothing is stored yet."""
     plan = read_plan(source)
+    if not cwd.is_dir():
+        raise InvalidInput(f"The directory {cwd} does not exist. Give another cwd.")
     repository = Repository.find(cwd)
     root = repository.root if repository else cwd
     defaults = read_defaults(root)
@@ -36,6 +40,10 @@ def draft_plan(source: Source, cwd: Path, *, workers: int = 0, notes: str | None
     )
     tasks = build_tasks(source, plan, defaults, place)
     name = plan.name or Path(source.name).stem
+    if len(name) > LONGEST_NAME:
+        raise source.error(
+            f"the name is over the limit of {LONGEST_NAME} characters. Shorten it.", None, "name"
+        )
     goal = Goal(
         id="",
         name=name,
@@ -58,7 +66,7 @@ def draft_plan(source: Source, cwd: Path, *, workers: int = 0, notes: str | None
 
 def _uncommitted_warning(repository: Repository, plan_file: Path) -> list[str]:
     # These two are read from the checkout, so the base does not need them.
-    read_here = {plan_file.resolve(), repository.root / "orchestra.toml"}
+    read_here = {plan_file.resolve(), repository.root / DEFAULTS_FILE}
     paths = [path for path in repository.uncommitted() if repository.root / path not in read_here]
     if not paths:
         return []

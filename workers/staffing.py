@@ -10,8 +10,9 @@ from pathlib import Path
 from orchestra.errors import OrchestraError
 from orchestra.home import write_private
 from orchestra.org import tokens
-from orchestra.queue import goals, graph
+from orchestra.queue import goals, graph, queries
 from orchestra.queue.goals import Goal
+from orchestra.queue.task import State
 from orchestra.store.engine import Transaction
 from orchestra.workers.daemon import python_module
 from orchestra.workers.launch import Launcher, NewPane, Opener, Opening
@@ -40,8 +41,12 @@ def runner_pane(
     )
 
 
-def on_duty(tx: Transaction, site: str, queue: str) -> list[Pane]:
-    return [pane for pane in panes.open_panes(tx, site) if pane.queue == queue and pane.on_duty]
+def _crew(tx: Transaction, site: str, queue: str) -> list[Pane]:
+    return [pane for pane in panes.open_panes(tx, site) if pane.queue == queue]
+
+
+def _has_given_up(pane: Pane) -> bool:
+    return not pane.on_duty and pane.restarts >= MAX_RESTARTS
 
 
 def tend(launcher: Launcher) -> None:
@@ -57,11 +62,18 @@ def tend(launcher: Launcher) -> None:
 def _after_exit(launcher: Launcher, pane_id: str, exit_code: int | None) -> None:
     # Read after the exit was seen: a runner goes off duty just before it exits.
     pane = launcher.database.read(panes.get, launcher.site, pane_id)
-    if pane is None or not pane.on_duty:
-        if pane and exit_code == 0:
-            launcher.close([pane])
-    elif pane.restarts >= MAX_RESTARTS or not launcher.database.read(graph.can_go_on, pane.queue or ""):
-        launcher.database.write(panes.change, pane, on_duty=0)
+    if pane is None or _has_given_up(pane):
+        return
+    if not pane.on_duty and exit_code == 0:
+        launcher.close([pane])
+        forget_finished(launcher, pane.queue or "")
+    elif (
+        not pane.on_duty
+        or pane.restarts >= MAX_RESTARTS
+        or not launcher.database.read(graph.can_go_on, pane.queue or "")
+    ):
+        # Its pane stays open, so that its last words can be read.
+        launcher.database.write(panes.change, pane, on_duty=0, restarts=MAX_RESTARTS)
     else:
         launcher.database.write(panes.change, pane, restarts=pane.restarts + 1)
         try:
@@ -71,24 +83,32 @@ def _after_exit(launcher: Launcher, pane_id: str, exit_code: int | None) -> None
 
 
 def staff(launcher: Launcher, goal: Goal, opener: Opener) -> list[Pane]:
-    """Bring a goal up to its number of workers, adopting those that still live."""
+    """Bring a goal up to its number of workers, adopting those that live and replacing those that gave up."""
     recipe = {"token_id": opener.caller.token_id, "subject": opener.caller.subject, "env": dict(opener.env)}
     write_private(_recipe(launcher, goal.id), json.dumps(recipe))
+    tend(launcher)
+    launcher.close(list(filter(_has_given_up, launcher.database.read(_crew, launcher.site, goal.queue))))
+    return top_up(launcher, goal, opener)
 
-    def top_up(tx: Transaction) -> Opening | None:
-        present = on_duty(tx, launcher.site, goal.queue)
-        if len(present) >= goal.workers or not graph.can_go_on(tx, goal.queue):
+
+def top_up(launcher: Launcher, goal: Goal, opener: Opener) -> list[Pane]:
+    """Safe to call in a loop: a runner that gave up keeps its place, so crashes have a ceiling."""
+
+    def store(tx: Transaction) -> Opening | None:
+        crew = _crew(tx, launcher.site, goal.queue)
+        taken = [pane.label for pane in crew if pane.on_duty or _has_given_up(pane)]
+        if len(taken) >= goal.workers or not graph.can_go_on(tx, goal.queue):
             return None
         look = NewPane(cwd=goal.directory, subtitle=goal.name)
-        crew = [runner_pane(opener, goal.queue, n, [], look) for n in range(1, goal.workers + 1)]
-        missing = [new for new in crew if new.label not in {pane.label for pane in present}]
-        return launcher.store(tx, opener, missing[: goal.workers - len(present)])
+        full = [runner_pane(opener, goal.queue, n, [], look) for n in range(1, goal.workers + 1)]
+        missing = [new for new in full if new.label not in taken]
+        return launcher.store(tx, opener, missing[: goal.workers - len(taken)])
 
     tend(launcher)
     with launcher.exclusively():
-        if opening := launcher.database.write(top_up):
+        if opening := launcher.database.write(store):
             launcher.start(opening)
-    return launcher.database.read(on_duty, launcher.site, goal.queue)
+    return [pane for pane in launcher.database.read(_crew, launcher.site, goal.queue) if pane.on_duty]
 
 
 def restaff(launcher: Launcher, goal_id: str | None) -> list[Pane]:
@@ -104,30 +124,33 @@ def restaff(launcher: Launcher, goal_id: str | None) -> list[Pane]:
 def dismiss(launcher: Launcher, queue: str) -> list[Pane]:
     """Stop a queue's runners. They save their work and give their tasks back."""
     with launcher.exclusively():
-        crew = [
-            pane for pane in launcher.database.read(panes.open_panes, launcher.site) if pane.queue == queue
-        ]
+        crew = launcher.database.read(_crew, launcher.site, queue)
         for pane in crew:
             launcher.database.write(panes.change, pane, on_duty=0)
     launcher.close(crew)
+    forget_finished(launcher, queue)
     return crew
 
 
 def last_words(launcher: Launcher, queue: str) -> str | None:
-    """If a queue's runners have all failed for good, the screen of the last one."""
-    crew = [pane for pane in launcher.database.read(panes.open_panes, launcher.site) if pane.queue == queue]
-    ended = launcher.host.processes(pane.id for pane in crew).values()
-    if (
-        not crew
-        or any(pane.on_duty for pane in crew)
-        or any(one.status == "running" or one.exit_code == 0 for one in ended)
-    ):
+    """If a queue has work, and its runners have all given up, the screen of the last one."""
+    crew, has_work = launcher.database.read(
+        lambda tx: (_crew(tx, launcher.site, queue), graph.can_go_on(tx, queue))
+    )
+    given_up = list(filter(_has_given_up, crew))
+    if not has_work or not given_up or any(pane.on_duty for pane in crew):
         return None
-    return launcher.host.read_screen(crew[-1].id).text or "It printed nothing."
+    return launcher.host.read_screen(given_up[-1].id).text or "It printed nothing."
 
 
-def forget(launcher: Launcher, goal_id: str) -> None:
-    _recipe(launcher, goal_id).unlink(missing_ok=True)
+def forget_finished(launcher: Launcher, queue: str) -> None:
+    """A recipe holds its caller's environment, so it goes once its goal has nothing left to retry."""
+    for goal in launcher.database.read(goals.of_group, "queue", queue):
+        recipe = _recipe(launcher, goal.id)
+        if recipe.exists() and all(
+            task.state == State.DONE for task in launcher.database.read(queries.of_goal, goal.id)
+        ):
+            recipe.unlink(missing_ok=True)
 
 
 def _recipe(launcher: Launcher, goal_id: str) -> Path:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestra.clock import parse_duration
-from orchestra.errors import InvalidInput, OrchestraError, from_code
+from orchestra.errors import DaemonError, InvalidInput, OrchestraError, from_code
 from orchestra.home import Home
-from orchestra.integrations import origin
-from orchestra.integrations.cli.text import plain_lines
+from orchestra.integrations.cli.text import plain, plain_lines
+from orchestra.integrations.origin import Origin, of_this_process, recover_identity
 from orchestra.integrations.wire import Wire
 from orchestra.workers.daemon import SERVER
 
@@ -28,11 +28,14 @@ class Client:
     """Calls tools through the server if it is up, which saves the imports, and otherwise in this process."""
 
     def __init__(self, database: str | None = None, as_json: bool = False) -> None:
-        origin.recover_identity()
+        recover_identity()
         self.home = Home(database=database)
-        self.origin = origin.of_this_process(self.home)
         self.as_json = as_json
         self._is_local = False
+
+    @cached_property
+    def origin(self) -> Origin:
+        return of_this_process(self.home)
 
     @cached_property
     def services(self) -> "Services":
@@ -46,8 +49,7 @@ class Client:
         self._is_local = True
 
     def try_call(self, tool: str, arguments: Reply) -> Reply:
-        if not self._is_local and (connection := SERVER.reach(self.home)):
-            wire = Wire(connection, self.origin, "call")
+        if wire := self._wire():
             try:
                 return wire.ask({"tool": tool, "arguments": arguments})
             finally:
@@ -55,6 +57,14 @@ class Client:
         from orchestra.integrations.tools.dispatch import invoke
 
         return dict(json.loads(json.dumps(invoke(self.services, self.origin, tool, arguments))))
+
+    def _wire(self) -> Wire | None:
+        connection = None if self._is_local else SERVER.reach(self.home)
+        try:
+            return Wire(connection, self.origin, "call") if connection else None
+        except DaemonError:
+            # It is going down, or is of another version. Nothing was asked of it yet.
+            return None
 
     def call(self, tool: str, /, **arguments: Any) -> Reply:
         """Arguments that are None are left out. A failure is raised."""
@@ -66,10 +76,16 @@ class Client:
     def show(self, reply: Reply, render: Callable[[Reply], str]) -> None:
         if text := json.dumps(reply) if self.as_json else render(reply):
             click.echo(text)
+        if "warning" in reply and not self.as_json:
+            warn(reply["warning"])
 
     def close(self) -> None:
         if "services" in vars(self):
             self.services.close()
+
+
+def warn(message: str) -> None:
+    click.echo(f"{click.style('warning:', fg='yellow')} {plain(message)}", err=True)
 
 
 def common_flags(function: Callable[..., Any]) -> Callable[..., Any]:

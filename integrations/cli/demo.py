@@ -34,6 +34,9 @@ def demo(_: Client) -> int:
             del os.environ[name]
         os.environ["ORCHESTRA_HOME"] = str(scratch / "home")
         os.chdir(demo_project.create(scratch))
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            # Unlike a real run, the demo must not go on without its terminal.
+            signal.signal(number, signal.default_int_handler)
         client = Client()
         client.stay_local()
         try:

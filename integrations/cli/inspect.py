@@ -24,7 +24,7 @@ def show(client: Client, task: str) -> None:
     Example: orchestra show export/api
     """
     explained = client.call("explain_task", taskId=task)
-    reply = client.call("get_task", taskId=explained["taskId"], maxChars=WHOLE)
+    reply = {"ok": True, "task": _task(client, explained["taskId"])}
     client.show(reply, lambda reply: _describe(reply["task"], explained))
 
 
@@ -97,22 +97,29 @@ def logs(client: Client, task: str, follow: bool, attempt: int | None) -> None:
         _print_log(client, task_id, attempt, follow)
         return
     client.stay_local()
-    printed = attempt and attempt - 1
+    number = attempt or max(len(_task(client, task_id)["history"]), 1)
+    first = number
     while True:
-        found = client.call("get_task", taskId=task_id, maxChars=WHOLE)["task"]
-        latest = len(found["history"]) if found else 0
-        if latest > (printed or 0):
-            if printed is not None and not attempt:
-                click.echo(text.dim(f"--- attempt {printed + 1} ---"), err=True)
-            printed = latest if printed is None else printed + 1
-            _print_log(client, task_id, printed, follow)
-        elif attempt or not found or found["state"] not in ("queued", "claimed"):
-            return
-        else:
-            printed = printed or 0
+        found = _task(client, task_id)
+        if number <= len(found["history"]):
+            if number > first:
+                click.echo(text.dim(f"--- attempt {number} ---"), err=True)
+            _print_log(client, task_id, number, follow)
+            if attempt:
+                return
+            number += 1
+        elif found["state"] in ("queued", "claimed"):
             time.sleep(_FOLLOW_SECONDS)
-        if attempt:
+        elif number == first:
+            raise NotFound(f"The task is {found['state']}, and has no attempt {number}.")
+        else:
             return
+
+
+def _task(client: Client, task_id: str) -> Reply:
+    if found := client.call("get_task", taskId=task_id, maxChars=WHOLE)["task"]:
+        return dict(found)
+    raise NotFound(f"The task {task_id} has been purged.")
 
 
 def _print_log(client: Client, task_id: str, attempt: int | None, follow: bool) -> None:

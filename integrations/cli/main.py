@@ -1,6 +1,8 @@
 """The commands, in the order that the help lists them."""
 
+import io
 import os
+import sys
 
 import click
 
@@ -42,5 +44,8 @@ class _Sections(click.Group):
 @click.pass_context
 def cli(context: click.Context, database: str | None, as_json: bool) -> None:
     """Run fleets of coding agents, or any commands, from a durable queue."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A title that the locale cannot spell must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if os.environ.get("NO_COLOR"):
         context.color = False

@@ -8,15 +8,16 @@ from contextlib import contextmanager
 import click
 
 from orchestra.integrations.cli import text
-from orchestra.integrations.cli.base import WHOLE, Client, Reply, command
+from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, warn
 
+_JOBS = 3
 _MOST_LISTED = 50
 
 
 @command()
 @click.argument("plan")
 @click.option(
-    "-j", "--jobs", type=click.IntRange(1, 64), default=3, show_default=True, help="How many workers."
+    "-j", "--jobs", type=click.IntRange(1, 64), default=_JOBS, show_default=True, help="How many workers."
 )
 @click.option("--detach", is_flag=True, help="Start the workers, and do not wait.")
 @click.option("--dry-run", is_flag=True, help="Check the plan and show it. Nothing is enqueued.")
@@ -44,25 +45,32 @@ def run(
             maxChars=WHOLE,
         )
     for warning in submitted["warnings"]:
-        click.echo(f"{click.style('warning:', fg='yellow')} {text.plain(warning)}", err=True)
+        warn(warning)
     if dry_run or detach:
         client.show(
             submitted,
             _preview if dry_run else lambda r: f"{_opening(r)}\nFollow it with: orchestra status --watch",
         )
         return 0
-    return follow_to_end(client, submitted, f"orchestra run {shlex.quote(plan)}", bool(interrupted))
+    return follow_to_end(client, submitted, _again(plan, jobs), bool(interrupted))
+
+
+def _again(plan: str, jobs: int) -> str:
+    """The command that goes on with this goal: without --fresh and --rerun, which would begin anew."""
+    return shlex.join(["orchestra", "run", plan, *(["-j", str(jobs)] if jobs != _JOBS else [])])
 
 
 @contextmanager
 def _interrupt_deferred() -> Iterator[list[int]]:
-    """Ctrl-C while workers are starting would leave some of them running. It is noted, and acted on after."""
+    """Ctrl-C while workers start or stop would leave some of them running. It is only noted."""
     received: list[int] = []
-    signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    before = signal.getsignal(signal.SIGINT)
+    if before != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda number, _: received.append(number))
     try:
         yield received
     finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGINT, before)
 
 
 def follow_to_end(client: Client, submitted: Reply, again: str | None, interrupted: bool = False) -> int:
@@ -79,7 +87,8 @@ def follow_to_end(client: Client, submitted: Reply, again: str | None, interrupt
         client.call("dismiss_workers", goalId=goal_id, onlyIfIdle=True)
     except KeyboardInterrupt:
         click.echo("\nStopping the workers and saving their work...", err=True)
-        client.call("dismiss_workers", goalId=goal_id)
+        with _interrupt_deferred():
+            client.call("dismiss_workers", goalId=goal_id)
         click.echo(f"Stopped. To go on: {text.plain(again)}" if again else "Stopped.", err=True)
         client.show(_outcome(client, submitted), lambda _: "")
         return 130
@@ -136,7 +145,7 @@ def _summary(client: Client, outcome: Reply, again: str | None) -> str:
 def _result_row(client: Client, task: Reply) -> list[str]:
     if "commit" in task:
         stat = client.try_call("read_task_diff", {"taskId": task["id"]}).get("diffstat")
-        result = [text.diffstat(stat) if stat else "", text.plain(task["branch"])]
+        result = [text.diffstat(stat) if stat else "", text.plain(task.get("branch", task["commit"][:12]))]
     elif task["state"] == "done":
         result = [text.dim("no change" if "head" in task else ""), ""]
     else:
@@ -157,12 +166,16 @@ def _mending_steps(outcome: Reply, again: str) -> list[tuple[str, str]]:
             steps.append(
                 (need["fix"], "as it is" if need["state"] != "queued" else text.plain(need["reason"], 80))
             )
-    return list(dict.fromkeys(steps))
+    cancelled = [task for task in outcome["tasks"] if task["state"] == "cancelled"][:3]
+    steps += [
+        (f"orchestra retry {task['id'][:8]}", f"{text.task_name(task)} was cancelled") for task in cancelled
+    ]
+    return list(dict(steps).items())
 
 
 def _landing_steps(outcome: Reply) -> list[tuple[str, str]]:
     tasks = outcome["tasks"]
-    branches = {task["commit"]: task["branch"] for task in tasks if "commit" in task}
+    branches = {task["commit"]: task.get("branch", task["commit"]) for task in tasks if "commit" in task}
     if not branches:
         return []
     needed = {parent for task in tasks for parent in task.get("dependsOn", ())}

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 
-from orchestra.errors import OrchestraError
+from orchestra.errors import DaemonError, OrchestraError
 from orchestra.home import Home
 from orchestra.integrations import origin
 from orchestra.integrations.wire import Wire
@@ -67,7 +67,11 @@ class Relay:
         wire.send(line)
 
     def _connect(self) -> Wire:
-        wire = Wire(SERVER.connect(self._home), origin.of_this_process(self._home), "mcp", **self._options)
+        try:
+            wire = self._greet()
+        except DaemonError:
+            # A server that is going down may still take a connection.
+            wire = self._greet()
         for message in self._handshake:
             wire.send(json.dumps(message).encode() + b"\n")
             while "id" in message and (line := wire.receive()) and _id_of(_parse(line)) != _REPLAY_ID:
@@ -75,6 +79,9 @@ class Relay:
         self._wire = wire
         threading.Thread(target=self._pass_back, args=[wire], daemon=True).start()
         return wire
+
+    def _greet(self) -> Wire:
+        return Wire(SERVER.connect(self._home), origin.of_this_process(self._home), "mcp", **self._options)
 
     def _pass_back(self, wire: Wire) -> None:
         while line := wire.receive():
@@ -102,7 +109,7 @@ class Relay:
             try:
                 while line:
                     line = line[os.write(1, line) :]
-            except BrokenPipeError:
+            except ConnectionError:
                 os._exit(0)
 
 

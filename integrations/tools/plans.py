@@ -18,11 +18,13 @@ from orchestra.plan import merge
 from orchestra.plan.source import Source
 from orchestra.queue import goals, graph
 from orchestra.queue.goals import Goal
-from orchestra.queue.task import NewTask, State, Task
+from orchestra.queue.task import NewTask, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers import staffing
 from orchestra.workers.plans import draft_plan
 
+_PATH_BYTES = 4096
+_PANE_ID_CHARACTERS = 16
 _PLAN = (
     "{name, base, task: [{key, run, after: [keys], title, check, setup, copy, env, cwd, timeout, "
     "max_attempts, priority}]}. A task field at the top is the default. TOML text works too."
@@ -45,7 +47,7 @@ def submit_plan(
 ) -> Reply:
     """Enqueue a graph of tasks, whole or not at all. Each runs in its own git worktree, on top of its
     dependencies' commits. Submitting again keeps tasks by key; `rerun` replaces some, `fresh` all."""
-    directory = (call.cwd / os.path.expanduser(cwd or "")).resolve()
+    directory = (call.cwd / os.path.expanduser(limits.check_text("cwd", cwd or "", _PATH_BYTES))).resolve()
     notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
     draft = draft_plan(_source(plan, path, directory), directory, workers=workers, notes=notes)
     draft = replace(draft, rerun=rerun or (), fresh=fresh)
@@ -56,7 +58,8 @@ def submit_plan(
     def submit(tx: Transaction) -> Reply:
         done = merge.submit(tx, draft, call.caller.as_creator)
         about = {"goalId": done.goal.id, "queue": done.goal.queue, "added": done.added, **_base(draft)}
-        shown = views.task_list(done.tasks, max_chars - views.size(done.warnings), brief_if_need_be=True)
+        room = max_chars - views.size([about, done.warnings]) - workers * _PANE_ID_CHARACTERS
+        shown = views.task_list(done.tasks, room, brief_if_need_be=True)
         return {
             **about,
             "tasks": shown,
@@ -96,8 +99,8 @@ def _preview(draft: merge.Draft, changes: merge.Changes, max_chars: int) -> Repl
         spec = views.view(new.spec, ("run", "setup", "check", "isolation"))
         return {"key": new.key, "state": kept.state if kept else "new", "after": new.depends_on, **spec}
 
-    shown = views.fitting(map(preview, draft.tasks), max_chars)
     about = {"goalId": changes.goal and changes.goal.id, "queue": draft.goal.queue, **_base(draft)}
+    shown = views.fitting(map(preview, draft.tasks), max_chars - views.size([about, draft.warnings]))
     return {**about, "dryRun": True, "tasks": shown, "warnings": draft.warnings, **_more(shown, draft.tasks)}
 
 
@@ -105,17 +108,15 @@ def _preview(draft: merge.Draft, changes: merge.Changes, max_chars: int) -> Repl
 def staff_goal(call: Call, goal_id: str) -> Reply:
     """Bring a goal up to its number of workers. `problem` is the output of one that could not work."""
     goal = _goal(call, goal_id)
-    if problem := staffing.last_words(call.launcher, goal.queue):
-        return {"paneIds": [], "problem": problem}
-    return {"paneIds": [pane.id for pane in staffing.staff(call.launcher, goal, call.opener)]}
+    crew = staffing.top_up(call.launcher, goal, call.opener)
+    problem = None if crew else staffing.last_words(call.launcher, goal.queue)
+    return {"paneIds": [pane.id for pane in crew], **({"problem": problem} if problem else {})}
 
 
 @tool(None, Right.WRITE)
 def dismiss_workers(call: Call, goal_id: str, only_if_idle: bool = False) -> Reply:
     """Stop the workers in a goal's panes. They save their work and give their tasks back."""
     goal = _goal(call, goal_id)
-    if all(task.state == State.DONE for task in call.database.read(call.goal, goal.id)[1]):
-        staffing.forget(call.launcher, goal.id)
     if only_if_idle and call.database.read(graph.can_go_on, goal.queue):
         return {"paneIds": []}
     return {"paneIds": [pane.id for pane in staffing.dismiss(call.launcher, goal.queue)]}

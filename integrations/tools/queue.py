@@ -163,8 +163,10 @@ def list_tasks(
     tasks, counts = call.database.read(
         lambda tx: (queries.page(tx, queue, state, after, most + 1), queries.counts(tx, queue))
     )
-    shown = views.task_list(tasks[:most], _UNLIMITED if limit else REPLY_CHARACTERS)
-    more = {"more": "Pass latestSeq as `after` for the rest."} if len(shown) < len(tasks) else {}
+    shown = views.task_list(tasks[:most], _UNLIMITED if limit else REPLY_CHARACTERS - views.size(queue))
+    hints = ["Pass latestSeq as `after` for the rest."] * (len(shown) < len(tasks))
+    hints += ["Pass `limit` to get clipped fields whole."] * any("clipped" in task for task in shown)
+    more = {"more": " ".join(hints)} if hints else {}
     latest = shown[-1]["seq"] if shown else after
     return {"queue": queue, "tasks": shown, "counts": dict(counts), "latestSeq": latest, **more}
 

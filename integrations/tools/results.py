@@ -67,7 +67,7 @@ def read_task_diff(
         "files": len(changed),
         "insertions": sum(stat.insertions for stat in stats),
         "deletions": sum(stat.deletions for stat in stats),
-        "paths": changed[: max_chars // 400],
+        "paths": views.fitting(changed, max(max_chars // 4, 1000)),
     }
 
     def read(limit: int) -> Reply:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-from orchestra.errors import InvalidInput
+from orchestra.errors import InvalidInput, OrchestraError, did_you_mean
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import (
@@ -45,7 +45,8 @@ def wait_tasks(
     if found is None:
         return {}
     _finish_branches(call, found.ended)
-    needs = [views.need_view(*need) for need in call.database.read(progress.needs, found)]
+    every_need = [views.need_view(*need) for need in call.database.read(progress.needs, found)]
+    needs = views.fitting(every_need, max_chars // 2) or every_need[:1]
     shown = views.task_list(found.tasks, max_chars - views.size(needs), brief_if_need_be=True)
     more = {}
     if len(shown) < len(found.tasks):
@@ -93,7 +94,7 @@ def explain_task(call: Call, task_id: str | None = None) -> Reply:
         blockers = [
             views.view(one, ("id", "key", "state")) for one in found.blocked_by[:20] if call.sees(one.queue)
         ]
-        return {**views.need_view(task, found), "blockedBy": blockers}
+        return {**views.need_view(task, found), "blockedBy": views.fitting(blockers, REPLY_CHARACTERS // 2)}
 
     return call.database.read(look)
 
@@ -124,13 +125,29 @@ def pause_queue(call: Call, queue: str, paused: bool = True) -> Reply:
     group = call.database.write(pause)
     resumed = [] if paused else call.database.read(goals.of_group, group.kind, group.name)
     named = {"goalId" if group.kind == "goal" else "queue": group.name}
-    return {**named, "paused": paused, **_restaff(call, [goal.id for goal in resumed])}
+    reply = {**named, "paused": paused, **_restaff(call, [goal.id for goal in resumed])}
+    if group.kind == "queue" and not call.database.read(queries.page, queue, limit=1):
+        # Tasks may follow. But whoever mistyped a name must not think that their work is held.
+        known = [name for name in call.database.read(queries.all_counts) if call.sees(name)]
+        known += [goal.name for goal in call.database.read(goals.find) if call.sees(goal.queue)]
+        reply["warning"] = f"The queue {queue!r} has no tasks.{did_you_mean(queue, known)}"
+    return reply
 
 
 @tool("queue", Right.WRITE, destructive=True)
 def purge_queue(call: Call, queue: str) -> Reply:
     """Delete the finished tasks of a queue or a goal, except those that an unfinished task needs."""
-    return {"removed": call.database.write(lambda tx: control.purge(tx, _group(call, tx, queue)))}
+
+    def purge(tx: Transaction) -> tuple[int, set[str]]:
+        group = _group(call, tx, queue)
+        return control.purge(tx, group), {goal.queue for goal in goals.of_group(tx, group.kind, group.name)}
+
+    removed, staffed_queues = call.database.write(purge)
+    for name in staffed_queues:
+        from orchestra.workers.staffing import forget_finished
+
+        forget_finished(call.launcher, name)
+    return {"removed": removed}
 
 
 def _group(call: Call, tx: Transaction, name: str) -> control.Group:
@@ -146,6 +163,11 @@ def _restaff(call: Call, goal_ids: Iterable[str | None]) -> Reply:
     for goal_id in filter(None, goal_ids):
         from orchestra.workers.staffing import restaff
 
-        if crew := restaff(call.launcher, goal_id):
+        try:
+            crew = restaff(call.launcher, goal_id)
+        except OrchestraError as error:
+            # The call itself has taken effect, so it must not read as a failure.
+            return {"warning": f"The goal's workers could not be started: {error}"}
+        if crew:
             return {"paneIds": [pane.id for pane in crew]}
     return {}

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestra.integrations.tools.definition import Reply, wire_name
 from orchestra.queue.explain import Explanation
 from orchestra.queue.task import Task
+
+Item = TypeVar("Item")
 
 # What a reply needs besides its list.
 _ENVELOPE = 700
@@ -28,6 +30,7 @@ _LONG_FIELDS = (
     "setup",
     "check",
     "env",
+    "copy",
 )
 
 
@@ -84,7 +87,7 @@ def task_list(tasks: Sequence[Task], max_chars: int, brief_if_need_be: bool = Fa
     return shown or [forms[-1](task) for task in tasks[:1]]
 
 
-def fitting(items: Iterable[Reply], max_chars: int) -> list[Reply]:
+def fitting(items: Iterable[Item], max_chars: int) -> list[Item]:
     shown, room = [], max_chars - _ENVELOPE
     for item in items:
         room -= size(item) + 1
@@ -106,7 +109,8 @@ def need_view(task: Task, explanation: Explanation) -> Reply:
     return {
         "taskId": task.id,
         **view(task, ("key", "state", "waiting")),
-        **view(explanation, ("reason", "fix")),
+        "reason": _cut(explanation.reason, 2000),
+        **view(explanation, ("fix",)),
     }
 
 
@@ -116,5 +120,13 @@ def _clipped(shown: Reply, longest: int | None) -> Reply:
     cut = [name for name in _LONG_FIELDS if name in shown and size(shown[name]) > longest + 2]
     for name in cut:
         value = shown[name]
-        shown[name] = value[:longest] if isinstance(value, str) else type(value)()
+        shown[name] = _cut(value, longest) if isinstance(value, str) else type(value)()
     return {**shown, "clipped": cut} if cut else shown
+
+
+def _cut(text: str, longest: int) -> str:
+    """Measured as JSON, in which a control character takes six."""
+    text = text[:longest]
+    while (taken := size(text) - 2) > longest:
+        text = text[: len(text) * longest // taken]
+    return text

@@ -12,7 +12,7 @@ from orchestra.errors import Conflict, InvalidInput, did_you_mean
 from orchestra.queue import control, goals, graph, queries
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.goals import Goal
-from orchestra.queue.task import Creator, NewTask, Task
+from orchestra.queue.task import Creator, NewTask, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema import tasks
 from orchestra.store.sql import among, constant
@@ -47,6 +47,7 @@ class Submission:
     warnings: Sequence[str]
 
 
+_SOON = (None, Waiting.DELAY)
 _ALLOWANCES = select(tasks.c.seq, tasks.c.allowance).where(queries.IN_GOAL)
 _DESCENDANTS = select(graph.descendants(select(tasks.c.seq).where(among(tasks.c.seq, "seqs"))))
 _REPLACE = update(tasks).where(among(tasks.c.seq, "seqs")).values(replaced=constant(1))
@@ -101,7 +102,22 @@ def submit(tx: Transaction, draft: Draft, creator: Creator) -> Submission:
         warnings.append(
             f"No longer in the plan, but still in the queue: {', '.join(dropped[:10])}. Cancel them."
         )
+    if draft.fresh:
+        warnings += _unfinished_before(tx, goal)
     return Submission(goal, planned, len(batch), warnings)
+
+
+def _unfinished_before(tx: Transaction, goal: Goal) -> list[str]:
+    """Goals of one name share a queue, so a new goal's workers would also run what an old one left."""
+    unfinished = {name for name, counts in queries.goal_counts(tx).items() if counts.queued}
+    return [
+        f"The earlier goal {old.id} has unfinished tasks, which the same workers will run. "
+        f"To hold them: orchestra pause {shlex.quote(old.id)}"
+        for old in goals.of_group(tx, "queue", goal.queue)
+        if old.id != goal.id
+        and old.id in unfinished
+        and any(task.state.is_live and task.waiting in _SOON for task in queries.of_goal(tx, old.id))
+    ][:3]
 
 
 def _earlier_goal(tx: Transaction, wanted: Goal) -> Goal | None:

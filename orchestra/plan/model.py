@@ -25,7 +25,9 @@ def _as_list(value: Any) -> Any:
 
 def _as_text(value: Any) -> Any:
     """People write `PORT = 8080` and `key = 1` without quotes."""
-    return str(value).lower() if isinstance(value, bool | int | float) else value
+    if isinstance(value, float):
+        raise ValueError("a number with a point may lose digits: 3.10 reads as 3.1. Put it in quotes.")
+    return str(value).lower() if isinstance(value, bool | int) else value
 
 
 def _inside(path: str) -> str:

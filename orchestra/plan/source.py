@@ -1,7 +1,9 @@
 """A plan or a defaults file as it was written, so that an error can point at its line."""
 
+import json
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -57,12 +59,35 @@ class Source:
         return InvalidInput(f"{place}: {message}")
 
     def _line(self, task: int | None, key: str | None) -> int | None:
-        headers = [found.start() for found in re.finditer(r"(?m)^[ \t]*\[\[\s*tasks?\s*\]\]", self.text)]
-        if task is not None and len(headers) != len(self.tasks):
+        is_json = self.text.lstrip().startswith("{")
+        spans = _json_tasks(self.text) if is_json else _toml_tasks(self.text)
+        if task is None:
+            first, last = (spans[0][0], spans[-1][1]) if spans else (0, 0)
+            places = [(0, first), (last, len(self.text))]
+        elif len(spans) == len(self.tasks):
+            places = [spans[task]]
+        else:
             return None
-        bounds = [0, *headers, len(self.text)][0 if task is None else task + 1 :]
-        assignment = re.compile(rf"""(?m)^[ \t]*["']?{re.escape(key or "")}["']?\s*[=:.]""")
-        found = assignment.search(self.text, bounds[0], bounds[1])
-        if found is None and task is None:
-            return None
-        return self.text.count("\n", 0, found.start() if found else bounds[0]) + 1
+        name = re.escape(key or "")
+        assignment = re.compile(rf'"{name}"\s*:' if is_json else rf"""(?m)^[ \t]*["']?{name}["']?\s*[=.]""")
+        starts = [
+            found.start() for place in places if key and (found := assignment.search(self.text, *place))
+        ]
+        starts += [] if task is None else [spans[task][0]]
+        return self.text.count("\n", 0, starts[0]) + 1 if starts else None
+
+
+def _toml_tasks(text: str) -> list[tuple[int, int]]:
+    """Where each task begins and ends."""
+    headers = [found.start() for found in re.finditer(r"(?m)^[ \t]*\[\[\s*tasks?\s*\]\]", text)]
+    return list(pairwise([*headers, len(text)]))
+
+
+def _json_tasks(text: str) -> list[tuple[int, int]]:
+    spans: list[tuple[int, int]] = []
+    decoder, comma = json.JSONDecoder(), re.compile(r"\s*,\s*")
+    before = re.search(r'(?<!\\)"tasks?"\s*:\s*\[\s*(?=[^\]\s])', text)
+    while before:
+        spans.append((before.end(), decoder.raw_decode(text, before.end())[1]))
+        before = comma.match(text, spans[-1][1])
+    return spans
