@@ -66,7 +66,7 @@ def change_of(task: Task, number: int | None, cwd: Path) -> Change | None:
 
 def combined_change(done: Sequence[Task], cwd: Path) -> Change | None:
     """All that some done tasks changed, if one of them holds the code of all the others."""
-    needed = {parent for task in done for parent in task.depends_on}
+    needed = {parent for task in done if task.head for parent in task.depends_on}
     leaves = [task for task in done if task.head and task.id not in needed]
     if len(leaves) != 1 or not (last := leaves[0]).head or not (last.spec and last.spec.base):
         return None
@@ -78,4 +78,7 @@ def _repository_with(commit: str, attempt: Attempt, cwd: Path) -> Repository:
         repository = Repository.find(place) if place.is_dir() else None
         if repository and repository.has(commit):
             return repository
-    raise NotFound(f"{commit} is not here. It is in {attempt.checkout} on the host {attempt.host}.")
+    raise NotFound(
+        f"{commit} is not here. It is in {attempt.checkout} on the host {attempt.host}. "
+        "If its worker had --remote, run in a clone: git fetch REMOTE 'refs/orchestra/*:refs/orchestra/*'"
+    )

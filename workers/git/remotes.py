@@ -1,6 +1,6 @@
 """Moving commits between repositories. Nothing here forces, and nothing here writes a local ref."""
 
-from orchestra.errors import GitError, InvalidInput
+from orchestra.errors import InvalidInput
 from orchestra.workers.git.command import Git
 
 TIMEOUT = 300.0
@@ -13,16 +13,13 @@ def push(git: Git, remote: str, commit: str, ref: str, timeout: float) -> None:
     git.run("push", *options, "--", remote, f"{commit}:{ref}", timeout=timeout)
 
 
-def look_up(git: Git, remote: str, name: str, timeout: float) -> str:
-    """The commit that a remote has under a full ref, a branch's name or a tag's."""
+def look_up(git: Git, remote: str, name: str, timeout: float) -> str | None:
+    """The commit that a remote has under a full ref, a branch's name or a tag's, if it has one."""
     refs = (name, f"refs/heads/{name}", f"refs/tags/{name}")
     wanted = [ref + peeled for ref in refs for peeled in ("^{}", "")]
     listing = git.run("ls-remote", "--", remote, *wanted, timeout=timeout)
     found = {ref: commit for commit, _, ref in (line.partition("\t") for line in listing.split("\n"))}
-    for ref in filter(None, wanted):
-        if ref in found:
-            return found[ref]
-    raise GitError(f"The remote has no {name!r}. Push it there first.")
+    return next((found[ref] for ref in wanted if ref and ref in found), None)
 
 
 def download(git: Git, remote: str, commit: str, timeout: float = TIMEOUT) -> None:

@@ -92,6 +92,20 @@ class Repository:
     def diffstat(self, old: str, new: str) -> diffs.Diffstat:
         return diffs.diffstat(self.git, old, new)
 
+    def require_remote(self, name: str) -> None:
+        if name not in (names := self.git.run("remote").split()):
+            hint = did_you_mean(name, names) or " Add it with `git remote add`."
+            raise InvalidInput(f"{self.root} has no remote of that name.{hint}")
+
+    def resolve_shared(self, remote: str, revision: str) -> str:
+        """A revision as every clone sees it: a branch or a tag that the remote has is read from there."""
+        commit = revision if is_object_id(revision) else None
+        if not commit and revision != "HEAD":
+            commit = remotes.look_up(self.git, remote, revision.removeprefix(f"{remote}/"), remotes.TIMEOUT)
+        if commit is None:
+            return self.resolve(revision)
+        return commit if self.has(commit) else self.fetch(remote, commit)
+
     def push(self, remote: str, commit: str, ref: str, timeout: float = remotes.TIMEOUT) -> None:
         remotes.push(self.git, remote, self.resolve(commit), ref, timeout)
 
@@ -102,6 +116,8 @@ class Repository:
         """
         name = ref_or_commit
         commit = name if is_object_id(name) else remotes.look_up(self.git, remote, name, timeout)
+        if commit is None:
+            raise GitError(f"The remote has no {name!r}. Push it there first.")
         remotes.download(self.git, remote, commit, timeout)
         ref = name if name.startswith(durability.OUR_REFS) else f"{durability.OUR_REFS}fetched/{commit}"
         if (held := self.ref(ref)) and not self.is_ancestor(held, commit):

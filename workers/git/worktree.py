@@ -120,6 +120,8 @@ class Worktree:
             return self.repository.ref(ref)
         if not self._manifest.working:
             return None
+        if not self.path.is_dir() and (saved := self.repository.ref(ref)):
+            return saved  # From when the files were still there, so it holds more than a new save could.
         commit = self._manifest.commit or self._commit_unfinished(message)
         if self._is_gone():  # Another process removed files as we read them. It had saved them first.
             return self.repository.ref(ref)

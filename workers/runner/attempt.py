@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestra.errors import OrchestraError
+from orchestra.errors import OrchestraError, StoreUnavailable
 from orchestra.queue.history import Notes
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Outcome
@@ -16,7 +16,7 @@ from orchestra.workers.runner.code import AttemptCode
 from orchestra.workers.runner.folder import AttemptFolder
 from orchestra.workers.runner.guardian import Guardian
 from orchestra.workers.runner.job import Job, Verdict, verdict_on_stop
-from orchestra.workers.runner.options import CommandOptions
+from orchestra.workers.runner.options import CommandOptions, shell
 from orchestra.workers.runner.output import Output
 
 PUT_BACK = 75
@@ -50,6 +50,8 @@ class CommandAttempt:
         except MergeConflict as conflict:
             error = f"The code of its dependencies has a conflict in: {', '.join(conflict.paths)}"
             return Verdict(Outcome.CONFLICT, error, final=True)
+        except StoreUnavailable:
+            raise
         except (OrchestraError, OSError) as error:
             if self.job.stopped:
                 return verdict_on_stop(self.job.stopped)
@@ -66,7 +68,6 @@ class CommandAttempt:
 
     def _in_worktree(self) -> Verdict:
         code = AttemptCode(self.job.task, self.spec, self.options.cwd, self.options.remote)
-        self.notes["checkout"] = str(code.repository.root)
         worktree = code.check_out(self.database, self.folder)
         self._root = worktree.path
         self.env = worktree.environment(self.env)
@@ -84,18 +85,18 @@ class CommandAttempt:
         if self.spec.setup:
             self.output.say(f"setup: {self.spec.setup}")
             # What it starts, a database say, serves the command and the check.
-            self._step("setup", _shell(self.spec.setup), keep_children=True)
+            self._step("setup", shell(self.spec.setup), keep_children=True)
 
     def _command(self) -> None:
         self._failing_as = Outcome.FAILED
-        argv = _shell(self.spec.run) if self.spec.run else self.options.argv
+        argv = shell(self.spec.run) if self.spec.run else self.options.argv
         self._step("command", argv or [])
 
     def _check(self) -> None:
         if self.spec.check:
             self._failing_as = Outcome.CHECK_FAILED
             self.output.say(f"check: {self.spec.check}")
-            self._step("check", _shell(self.spec.check))
+            self._step("check", shell(self.spec.check))
             self._failing_as = Outcome.FAILED
 
     def _step(self, name: str, argv: Sequence[str], keep_children: bool = False) -> None:
@@ -119,10 +120,6 @@ class CommandAttempt:
             raise _Ended(Verdict(Outcome.DEFERRED))
         if ending.exit_code:
             raise _Ended(Verdict(self._failing_as, f"The {name} {_describe(ending.exit_code)}."))
-
-
-def _shell(command: str) -> list[str]:
-    return ["/bin/sh", "-c", command]
 
 
 def _describe(exit_code: int) -> str:

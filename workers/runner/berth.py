@@ -1,5 +1,6 @@
 """A slot's own place on the machine: a number that no other live slot has, a cache and a port."""
 
+import contextlib
 import itertools
 import logging
 import os
@@ -8,7 +9,7 @@ import threading
 import zlib
 from pathlib import Path
 
-from orchestra.errors import DaemonError, OrchestraError
+from orchestra.errors import OrchestraError
 from orchestra.home import Home
 from orchestra.locks import try_flock
 from orchestra.workers.daemon import PANE_HOST, SERVER
@@ -50,16 +51,10 @@ class Berth:
 
     def free_port(self) -> int:
         for block in range(_BLOCKS):
-            port = _FIRST_PORT + block * _BLOCK + self._port_offset
-            with socket.socket() as probe:
-                try:
-                    probe.bind(("127.0.0.1", port))
-                except OSError:
-                    continue
-            return port
-        raise OrchestraError(
-            f"All {_BLOCKS} ports of slot {self.number} are in use. Stop what listens on {port}."
-        )
+            with contextlib.suppress(OSError):
+                return _probe(_FIRST_PORT + block * _BLOCK + self._port_offset)
+        # A port stays taken for a minute after its server ends, so quick tasks can use up the slot's own.
+        return _probe(0)
 
     def _answer_summons(self) -> None:
         """Start a daemon for a task. Started by the task itself, it would be ended with the task."""
@@ -68,7 +63,13 @@ class Berth:
                 try:
                     if daemon.name.encode() in asked:
                         daemon.connect(self._home).close()
-                except DaemonError as error:
+                except (OrchestraError, OSError) as error:
                     logging.getLogger("orchestra.worker").warning(
                         "A task needs the %s: %s", daemon.name, error
                     )
+
+
+def _probe(port: int) -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", port))
+        return int(probe.getsockname()[1])

@@ -35,8 +35,7 @@ def brief(task: Task, parents: Sequence[Task], folder: Path, **more: str) -> dic
     }
     for variable, (name, content) in files.items():
         variables[variable] = f"{folder}/{name}"
-        with open(variables[variable], "wb", 0) as file:
-            file.write(content)
+        (folder / name).write_bytes(content)
     if len(payload) <= _LONGEST_VARIABLE and b"\0" not in payload:
         variables["TASK_PAYLOAD"] = task.payload
     return compat.with_old_names({f"ORCHESTRA_{name}": value for name, value in variables.items()})

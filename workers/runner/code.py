@@ -1,5 +1,7 @@
 """The code that an attempt starts from, and the commit that it hands on."""
 
+import logging
+import time
 from functools import lru_cache
 from pathlib import Path
 
@@ -7,11 +9,16 @@ from orchestra.errors import GitError
 from orchestra.queue import queries
 from orchestra.queue.leases import Code
 from orchestra.queue.spec import Spec
-from orchestra.queue.task import Task
+from orchestra.queue.task import Attempt, Task
 from orchestra.store.database import Database
 from orchestra.workers.git import Repository, Resume, Worktree, branch_name
 from orchestra.workers.runner.folder import AttemptFolder, attempt_ref
 from orchestra.workers.runner.gc import clear_if_dead
+
+log = logging.getLogger("orchestra.worker")
+
+# Between tries. A remote that blinks should not cost a finished attempt.
+PUSH_PAUSES = (1, 5)
 
 
 class AttemptCode:
@@ -46,10 +53,19 @@ class AttemptCode:
         ref = attempt_ref(self._task.id8, self._task.claims, "head")
         self.repository.keep(ref, head)
         if self._remote:
-            self.repository.push(self._remote, head, ref)
+            self._push(self._remote, head, ref)
         if head == worktree.start:
             return Code(self._identity, head)
         return Code(self._identity, head, head, branch_name(self._task.queue, self._task.id8))
+
+    def _push(self, remote: str, commit: str, ref: str) -> None:
+        for pause in PUSH_PAUSES:
+            try:
+                return self.repository.push(remote, commit, ref)
+            except GitError as error:
+                log.warning("Will push %s again: %s", self._task.name, error)
+                time.sleep(pause)
+        return self.repository.push(remote, commit, ref)
 
     def _find_repository(self, worker_cwd: Path) -> Repository:
         places = [Path(self._spec.directory or worker_cwd), worker_cwd]
@@ -61,9 +77,12 @@ class AttemptCode:
 
     def _base(self) -> str:
         base = self._spec.base or "HEAD"
-        if self._remote and not self.repository.has(base):
-            return self.repository.fetch(self._remote, base)
-        return self.repository.resolve(base)
+        if self._remote is None:
+            return self.repository.resolve(base)
+        try:
+            return self.repository.resolve_shared(self._remote, base)
+        except GitError as error:
+            raise GitError(f"Cannot fetch its base {base}. Has that been pushed? {error}") from error
 
     def _head_of(self, ancestor: Task) -> str:
         head = ancestor.head or ""
@@ -85,10 +104,21 @@ class AttemptCode:
                 folder.worktree = Worktree.recover(folder.path)
                 starts[folder.number] = folder.save().get("start_commit")
         for attempt in reversed(database.read(queries.with_history, self._task).history):
-            saved = self.repository.ref(attempt_ref(current.id8, attempt.number, "saved"))
+            saved = self._saved_by(attempt)
             if saved and (start := attempt.start_commit or starts.get(attempt.number)):
                 return Resume(start, saved)
         return None
+
+    def _saved_by(self, attempt: Attempt) -> str | None:
+        ref = attempt_ref(self._task.id8, attempt.number, "saved")
+        saved = self.repository.ref(ref)
+        if saved or not (self._remote and attempt.saved_ref):
+            return saved
+        try:
+            return self.repository.fetch(self._remote, ref)
+        except GitError as error:
+            log.warning("%s goes on without the work saved on %s: %s", self._task.name, attempt.host, error)
+            return None
 
 
 @lru_cache(maxsize=64)

@@ -4,19 +4,18 @@ import logging
 import os
 import threading
 import time
+import traceback
 from contextlib import closing
 from dataclasses import replace
 
-from orchestra.errors import GitError, OrchestraError
+from orchestra.errors import GitError, OrchestraError, StoreUnavailable
 from orchestra.locks import try_flock
 from orchestra.org import tokens
 from orchestra.org.authority import Caller
 from orchestra.queue import history, queries
 from orchestra.queue.queue import Queue
-from orchestra.queue.roster import this_host
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Outcome, Task
-from orchestra.store.engine import Transaction
 from orchestra.workers.environment import inherited
 from orchestra.workers.runner import gc
 from orchestra.workers.runner.attempt import CommandAttempt
@@ -26,12 +25,14 @@ from orchestra.workers.runner.folder import AttemptFolder, attempts_root
 from orchestra.workers.runner.guardian import Guardian
 from orchestra.workers.runner.job import Job, Verdict
 from orchestra.workers.runner.options import CommandOptions
-from orchestra.workers.runner.output import Output, log_path
+from orchestra.workers.runner.output import Output
 
 log = logging.getLogger("orchestra.worker")
 
 # A closing pane signals the runner and its guardians at once, and either may hear it first.
 _SIGNAL_SKEW = 1.0
+# A worker that was told to stop waits for this push.
+_SHARE_SECONDS = 30.0
 
 
 class Commands:
@@ -59,9 +60,6 @@ class Commands:
     def renewed(self, seconds_left: float) -> None:
         self._guardian.renew(seconds_left)
 
-    def announce(self, tx: Transaction, task: Task) -> None:
-        history.note(tx, task.seq, task.claims, host=this_host(), log=str(log_path(self._home, task)))
-
     def clear_after_dead_runners(self) -> None:
         for cleared in gc.clear_dead_attempts(self._database, self._root):
             saved = f" Its work is under {cleared.saved_ref}." if cleared.saved_ref else ""
@@ -75,14 +73,24 @@ class Commands:
             folder = AttemptFolder.create(self._root, job.task.id8, job.task.claims)
         except OSError as error:
             return Verdict(Outcome.SETUP_FAILED, f"Cannot make a folder in {self._root}: {error.strerror}.")
+        spec = self._options.defaults
         try:
-            verdict = self._guarded(job, folder)
+            spec = (job.task.spec or Spec()).over(spec)
+            verdict = self._guarded(job, spec, folder)
+        except StoreUnavailable as error:
+            log.warning("%s is put back: %s", job.task.name, error)
+            verdict = Verdict(Outcome.DEFERRED)
         except (OrchestraError, OSError) as error:
             verdict = Verdict(Outcome.SETUP_FAILED, str(error))
+        except Exception as error:
+            # One task that nobody foresaw must not stop every worker that claims it.
+            verdict = Verdict(Outcome.FAILED, f"Cannot run it: {error!r}\n{traceback.format_exc()}")
         if verdict.outcome == Outcome.RELEASED and not self._stopping.wait(_SIGNAL_SKEW):
             # Only the guardian was signalled. Giving the attempt back each time would have no ceiling.
             verdict = Verdict(Outcome.FAILED, "Its guardian was told to stop.", notes=verdict.notes)
         verdict.notes.update(folder.save(accepted=verdict.outcome == Outcome.DONE))
+        if spec.on_retry == "continue":
+            self._share_saved_work(folder, verdict.notes.get("saved_ref"))
         self._untidy = job.task, folder, verdict
         return verdict
 
@@ -108,7 +116,15 @@ class Commands:
         folder.let_go()
         self._untidy = None
 
-    def _guarded(self, job: Job, folder: AttemptFolder) -> Verdict:
+    def _share_saved_work(self, folder: AttemptFolder, ref: str | None) -> None:
+        """The next attempt may be another machine's."""
+        if self._options.remote and folder.worktree and ref:
+            try:
+                folder.worktree.repository.push(self._options.remote, ref, ref, _SHARE_SECONDS)
+            except OrchestraError as error:
+                log.warning("The work under %s is on this machine only: %s", ref, error)
+
+    def _guarded(self, job: Job, spec: Spec, folder: AttemptFolder) -> Verdict:
         processes = folder.open_processes_lock()
         try:
             try_flock(processes)
@@ -118,7 +134,6 @@ class Commands:
         try:
             job.on_stop(self._guardian.stop)
             with closing(Output(self._home, job.task, self._name, self._options)) as output:
-                spec = (job.task.spec or Spec()).over(self._options.defaults)
                 env = self._environment(job.task, spec, folder)
                 attempt = CommandAttempt(
                     job, spec, self._options, self._database, self._guardian, folder, output, env

@@ -75,7 +75,8 @@ class AttemptFolder:
         """Put work that was not accepted under a ref. Where a ref cannot hold it all, the tree is kept."""
         if self.worktree is None:
             return {}
-        notes = Notes(start_commit=self.worktree.start, saved_ref=None, kept_tree=None)
+        checkout = str(self.worktree.repository.root)
+        notes = Notes(checkout=checkout, start_commit=self.worktree.start, saved_ref=None, kept_tree=None)
         ref = attempt_ref(self.id8, self.number, "saved")
         try:
             if not accepted and self.worktree.save(ref, f"Work of task {self.id8}, attempt {self.number}"):

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from orchestra import limits
 from orchestra.queue.task import Outcome, Task
-from orchestra.workers.runner.job import INTERRUPTED, Job, Verdict, verdict_on_stop
+from orchestra.workers.runner.guardian.protocol import INTERRUPTED
+from orchestra.workers.runner.job import Job, Verdict, verdict_on_stop
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal

@@ -11,7 +11,8 @@ from orchestra.queue import leases, roster
 from orchestra.queue.control import CANCELLATIONS
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
-from orchestra.workers.runner.job import LEASE_LOST, TIMEOUT, Job
+from orchestra.workers.runner.guardian.protocol import LEASE_LOST, TIMEOUT
+from orchestra.workers.runner.job import Job
 
 log = logging.getLogger("orchestra.worker")
 
@@ -36,7 +37,8 @@ class Heartbeat:
         self.slots: list[Beating] = []
         self._database = database
         self._worker_id = worker_id
-        self._idle_lease = idle_lease
+        # How long a runner with no task may stay frozen in the write lock before its guardian kills it.
+        self.idle_lease = max(idle_lease, 2 * TICK)
         self._check = check
         self._watch = database.watch(CANCELLATIONS)
         self._closing = False
@@ -44,6 +46,7 @@ class Heartbeat:
         self._roster_due = time.monotonic() + ROSTER_TTL_MS / 3000
         self._clock_gap = time.time() - time.monotonic()
         self._truce_until = 0.0
+        self._reading_clocks = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
         self._thread.start()
 
@@ -60,12 +63,13 @@ class Heartbeat:
 
     def truce(self) -> float:
         """The seconds for which this worker must not claim, because the machine has just woken."""
-        now = time.monotonic()
-        gap, before = time.time() - now, self._clock_gap
-        self._clock_gap = gap
-        if gap - before > TICK:
-            self._truce_until = now + WAKE_UP_TRUCE
-        return max(self._truce_until - now, 0)
+        with self._reading_clocks:
+            now = time.monotonic()
+            gap, before = time.time() - now, self._clock_gap
+            self._clock_gap = gap
+            if gap - before > TICK:
+                self._truce_until = now + WAKE_UP_TRUCE
+            return max(self._truce_until - now, 0)
 
     def _run(self) -> None:
         rang = False
@@ -104,7 +108,7 @@ class Heartbeat:
                     job.stop(LEASE_LOST)
             self._check()
         for slot in self.slots:
-            slot.renewed(None, max(self._idle_lease, 2 * TICK))
+            slot.renewed(None, self.idle_lease)
 
     def _renew(self, tx: Transaction, jobs: list[Job]) -> tuple[float, set[int]]:
         # Read before the database reads its clock, so that a guardian's deadline is never the later one.

@@ -9,14 +9,10 @@ from orchestra.errors import StaleLease
 from orchestra.queue import history, leases
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction
+from orchestra.workers.runner.guardian.protocol import GUARDIAN_LOST, INTERRUPTED, TIMEOUT
 
 # A shorter lease could not be kept up on a busy machine.
 SHORTEST_LEASE = 1.0
-
-# Why a job was stopped. The guardian uses the same words.
-INTERRUPTED = "interrupted"
-LEASE_LOST = "lease-lost"
-TIMEOUT = "timeout"
 
 
 class Job:
@@ -27,7 +23,7 @@ class Job:
         # These moments are on the monotonic clock, which stands still while the machine sleeps.
         self.claimed_at = claimed_at
         self.deadline = claimed_at + self.lease_seconds
-        self.renew_at = claimed_at + lease_seconds / 3
+        self.renew_at = claimed_at + self.lease_seconds / 3
         self.time_limit = float("inf")
         self.stopped: str | None = None
         self._on_stop: Callable[[str], None] | None = None
@@ -68,6 +64,8 @@ def verdict_on_stop(reason: str, timeout: float | None = None) -> Verdict:
         return Verdict(Outcome.RELEASED, "Its worker was stopped.")
     if reason == TIMEOUT:
         return Verdict(Outcome.TIMEOUT, f"It timed out after {timeout:g}s.")
+    if reason == GUARDIAN_LOST:
+        return Verdict(Outcome.FAILED, "Its guardian was killed.")
     return Verdict(Outcome.EXPIRED)
 
 
@@ -84,8 +82,9 @@ def settle(tx: Transaction, job: Job, verdict: Verdict, delay_ms: int | None) ->
             case Outcome.DEFERRED:
                 return leases.defer(tx, job.lease, delay_ms)
             case Outcome.EXPIRED:
-                leases.abandon(tx, job.lease)
-                return None
+                # If the fence lets this through, nobody cancelled the task or took it over.
+                error = "The lease ran out: its worker froze or lost the database."
+                return leases.nack(tx, job.lease, error, delay_ms=0, outcome=Outcome.EXPIRED)
         return leases.nack(
             tx,
             job.lease,

@@ -3,9 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, TypedDict
+from typing import BinaryIO, TypedDict, get_args
 
+from orchestra import limits
+from orchestra.clock import to_ms
+from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.queue.spec import OnRetry, Spec
+
+MAX_SLOTS = 256
 
 
 class WorkerOptions(TypedDict, total=False):
@@ -51,3 +56,71 @@ class CommandOptions:
     echo: BinaryIO | None
     prefix_lines: bool
     log_dir: Path | None
+
+
+def check_options(options: WorkerOptions) -> None:
+    for name in options.keys() - WorkerOptions.__optional_keys__:
+        raise InvalidInput(
+            f"Worker has no option {name!r}.{did_you_mean(name, WorkerOptions.__optional_keys__)}"
+        )
+    if not 1 <= limits.check_integer("count", options.get("count", 1)) <= MAX_SLOTS:
+        raise InvalidInput(f"count must be from 1 to {MAX_SLOTS}.")
+    limits.check_name("A worker's name", options.get("name") or "worker")
+    for name, seconds in (("lease", options.get("lease")), ("timeout", options.get("timeout"))):
+        if seconds is not None:
+            to_ms(name, seconds, positive=True)
+    to_ms("retry_window", options.get("retry_window", 0))
+    to_ms("retry_delay", options.get("retry_delay") or 0)
+    if options.get("on_retry") not in (None, *get_args(OnRetry)):
+        raise InvalidInput(f"on_retry is 'fresh' or 'continue', not {options['on_retry']!r}.")
+    if isinstance(copy := options.get("copy"), str):
+        raise InvalidInput(f"copy is a list of globs. Write [{copy!r}].")
+    if options.get("base") and not options.get("worktree"):
+        raise InvalidInput("A base is where worktrees start from. Ask for worktrees too, or leave it out.")
+
+
+def command_options(command: Sequence[str] | str | None, options: WorkerOptions) -> CommandOptions:
+    cwd = Path(options.get("cwd") or ".").resolve()
+    if not cwd.is_dir():
+        raise InvalidInput(f"The worker's directory {cwd} does not exist.")
+    copy, log_dir = options.get("copy"), options.get("log_dir")
+    defaults = Spec(
+        setup=options.get("setup"),
+        check=options.get("check"),
+        copy=tuple(copy) if copy else None,
+        env=options.get("env"),
+        timeout=options.get("timeout"),
+        on_retry=options.get("on_retry"),
+        tty=options.get("tty") or None,
+    )
+    if options.get("worktree"):
+        from orchestra.workers.plans import worktree_defaults
+
+        defaults = defaults.over(worktree_defaults(cwd, options.get("base"), options.get("remote")))
+    if remote := options.get("remote"):
+        _check_remote(cwd, remote, defaults.base)
+    return CommandOptions(
+        argv=(shell(command) if isinstance(command, str) else list(command)) if command else None,
+        defaults=defaults,
+        cwd=cwd,
+        remote=remote,
+        echo=options.get("echo"),
+        prefix_lines=bool(options.get("stream") or log_dir or options.get("count", 1) > 1),
+        log_dir=cwd / log_dir if log_dir else None,
+    )
+
+
+def shell(line: str) -> list[str]:
+    return ["/bin/sh", "-c", line]
+
+
+def _check_remote(cwd: Path, remote: str, base: str | None) -> None:
+    """Now, because later a mistake here would spend the attempts of every task in the queue."""
+    from orchestra.workers.git import Repository
+
+    repository = Repository.find(cwd)
+    if repository is None:
+        raise InvalidInput(f"A remote needs a git repository, and {cwd} is not in one. Start in a clone.")
+    repository.require_remote(remote)
+    if base:
+        repository.resolve_shared(remote, base)

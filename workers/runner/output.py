@@ -71,7 +71,7 @@ def _try_write(file: BinaryIO, data: bytes) -> bool:
     try:
         file.write(data)
         file.flush()
-    except OSError as error:
-        log.warning("Output no longer goes to %s: %s", getattr(file, "name", "the echo"), error.strerror)
+    except (OSError, ValueError) as error:
+        log.warning("Output no longer goes to %s: %s", getattr(file, "name", "the echo"), error)
         return False
     return True

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, TypeVar
 
 from orchestra.clock import format_duration
 from orchestra.errors import InvalidInput, StoreUnavailable
-from orchestra.queue import graph, leases, roster
+from orchestra.queue import graph, history, leases, roster
 from orchestra.queue.queue import Queue
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction, Watch
 from orchestra.workers.runner.functions import Functions
+from orchestra.workers.runner.guardian.protocol import INTERRUPTED
 from orchestra.workers.runner.heartbeat import Heartbeat
-from orchestra.workers.runner.job import INTERRUPTED, Job, Verdict, settle
+from orchestra.workers.runner.job import SHORTEST_LEASE, Job, Verdict, settle
+from orchestra.workers.runner.output import log_path
 
 if TYPE_CHECKING:
     from orchestra.workers.runner.commands import Commands
@@ -60,10 +62,12 @@ class Slot:
     def run(self) -> None:
         try:
             if not self._shift.functions:
-                self._open_commands().clear_after_dead_runners()
+                self._open_commands()
+            self._clear_after_dead_runners()
             job = self._wait_for_job()
             while job:
                 job = self._finish(job, self._work_on(job)) or self._wait_for_job()
+            self._clear_after_dead_runners()
         finally:
             with self._changing_job:
                 commands, self._commands, self.job = self._commands, None, None
@@ -89,8 +93,15 @@ class Slot:
         return bool(task.spec and task.spec.run) or not self._shift.functions
 
     def _open_commands(self) -> "Commands":
-        self._commands = self._commands or self._shift.open_commands(self._name)
+        if self._commands is None:
+            commands = self._shift.open_commands(self._name)
+            commands.renewed(self._shift.heartbeat.idle_lease)
+            self._commands = commands
         return self._commands
+
+    def _clear_after_dead_runners(self) -> None:
+        if self._commands and not self._shift.stopping.is_set():
+            self._persist_step(self._commands.clear_after_dead_runners)
 
     def _work_on(self, job: Job) -> Verdict:
         shift, task = self._shift, job.task
@@ -102,7 +113,8 @@ class Slot:
                 shift.heartbeat.expect(job.time_limit)
             return shift.functions.run(job)
         if not (shift.has_command or (task.spec and task.spec.run)):
-            self._database.write(leases.release, job.lease, "Its worker had no command.")
+            no_command = Verdict(Outcome.RELEASED, "Its worker had no command.")
+            self._persist(lambda tx: settle(tx, job, no_command, None))
             raise InvalidInput(
                 f"Task {task.name} names nothing to run. Give the worker a command, after `--`."
             )
@@ -131,8 +143,12 @@ class Slot:
         lease_ms = None if shift.lease is None else round(shift.lease * 1000)
         for task in leases.claim(tx, shift.queue.name, self._name, 1, lease_ms):
             if self._runs_command(task):
-                self._open_commands().announce(tx, task)
-            return Job(task, shift.lease or task.lease, began)
+                path = str(log_path(shift.queue.home, task))
+                history.note(tx, task.seq, task.claims, host=shift.entry.host, log=path)
+            job = Job(task, shift.lease or task.lease, began)
+            if not shift.lease and task.lease < SHORTEST_LEASE:
+                leases.renew(tx, [job.lease], round(job.lease_seconds * 1000))
+            return job
         return None
 
     def _hold(self, job: Job | None) -> None:
@@ -152,8 +168,8 @@ class Slot:
                     return job
                 if pause is None:
                     shift.drained = True
-                elif not self._watch.wait(shift.heartbeat.truce() or pause) and self._commands:
-                    self._persist_step(self._commands.clear_after_dead_runners)
+                elif not self._watch.wait(shift.heartbeat.truce() or pause):
+                    self._clear_after_dead_runners()
         return None
 
     def _claim_or_plan_wait(self, tx: Transaction) -> tuple[Job | None, float | None]:

@@ -7,21 +7,19 @@ import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from orchestra import compat, limits
+from orchestra import compat
 from orchestra.clock import to_ms
-from orchestra.errors import InvalidInput, Unauthenticated, did_you_mean
+from orchestra.errors import Unauthenticated
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, Right
 from orchestra.queue import roster
 from orchestra.queue.queue import Queue
-from orchestra.queue.spec import Spec
 from orchestra.workers.runner.functions import Functions, Handler
 from orchestra.workers.runner.heartbeat import ROSTER_TTL_MS, Heartbeat
 from orchestra.workers.runner.job import SHORTEST_LEASE
-from orchestra.workers.runner.options import CommandOptions, WorkerOptions
+from orchestra.workers.runner.options import WorkerOptions, check_options, command_options
 from orchestra.workers.runner.slot import Shift, Slot
 
 if TYPE_CHECKING:
@@ -29,8 +27,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("orchestra.worker")
 
-MAX_SLOTS = 256
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_UNDER_NOHUP = (signal.SIGHUP, signal.SIG_IGN)
 
 
 class Worker:
@@ -48,21 +46,14 @@ class Worker:
         caller: Caller | None = None,
         **options: Unpack[WorkerOptions],
     ) -> None:
-        _check(options)
+        check_options(options)
         self._queue = queue
         self._options = options
         self._caller = caller or Caller()
         self._caller.require(Right.WRITE, "Running a worker")
         self._caller.require_queue(queue.name)
         self._handler = work if callable(work) else None
-        argv = (
-            None
-            if callable(work) or not work
-            else ["/bin/sh", "-c", work]
-            if isinstance(work, str)
-            else list(work)
-        )
-        self._command_options = _command_options(argv, options)
+        self._command_options = command_options(None if callable(work) else work, options)
         self._stopping = threading.Event()
         self._slots: list[Slot] = []
 
@@ -166,50 +157,3 @@ class Worker:
                 signal.signal(number, handler)
         if received:
             signal.raise_signal(received[0])
-
-
-_UNDER_NOHUP = (signal.SIGHUP, signal.SIG_IGN)
-
-
-def _check(options: WorkerOptions) -> None:
-    for name in options.keys() - WorkerOptions.__optional_keys__:
-        raise InvalidInput(
-            f"Worker has no option {name!r}.{did_you_mean(name, WorkerOptions.__optional_keys__)}"
-        )
-    if not 1 <= limits.check_integer("count", options.get("count", 1)) <= MAX_SLOTS:
-        raise InvalidInput(f"count must be from 1 to {MAX_SLOTS}.")
-    limits.check_name("A worker's name", options.get("name") or "worker")
-    for name, seconds in (("lease", options.get("lease")), ("timeout", options.get("timeout"))):
-        if seconds is not None:
-            to_ms(name, seconds, positive=True)
-    if options.get("base") and not options.get("worktree"):
-        raise InvalidInput("A base is where worktrees start from. Ask for worktrees too, or leave it out.")
-
-
-def _command_options(argv: list[str] | None, options: WorkerOptions) -> CommandOptions:
-    cwd = Path(options.get("cwd") or ".").resolve()
-    if not cwd.is_dir():
-        raise InvalidInput(f"The worker's directory {cwd} does not exist.")
-    copy, log_dir = options.get("copy"), options.get("log_dir")
-    defaults = Spec(
-        setup=options.get("setup"),
-        check=options.get("check"),
-        copy=tuple(copy) if copy else None,
-        env=options.get("env"),
-        timeout=options.get("timeout"),
-        on_retry=options.get("on_retry"),
-        tty=options.get("tty") or None,
-    )
-    if options.get("worktree"):
-        from orchestra.workers.plans import worktree_defaults
-
-        defaults = defaults.over(worktree_defaults(cwd, options.get("base"), options.get("remote")))
-    return CommandOptions(
-        argv=argv,
-        defaults=defaults,
-        cwd=cwd,
-        remote=options.get("remote"),
-        echo=options.get("echo"),
-        prefix_lines=bool(options.get("stream") or log_dir or options.get("count", 1) > 1),
-        log_dir=cwd / log_dir if log_dir else None,
-    )
