@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestra.errors import OrchestraError
 from orchestra.home import write_private
 from orchestra.org import tokens
-from orchestra.queue import goals, graph, queries
+from orchestra.queue import goals, graph, queries, roster
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import State
 from orchestra.store.engine import Transaction
@@ -64,18 +64,19 @@ def _after_exit(launcher: Launcher, pane_id: str, exit_code: int | None) -> None
     pane = launcher.database.read(panes.get, launcher.site, pane_id)
     if pane is None or _has_given_up(pane):
         return
-    if not pane.on_duty and exit_code == 0:
+    queue, lost_its_host = pane.queue or "", exit_code is None
+    if lost_its_host and pane.id in {one.pane_id for one in launcher.database.read(roster.serving, queue)}:
+        # Its terminal hung up, and it is still saving its work.
+        return
+    has_work = launcher.database.read(graph.can_go_on, queue)
+    if (exit_code == 0 and not pane.on_duty) or (lost_its_host and not has_work):
         launcher.close([pane])
-        forget_finished(launcher, pane.queue or "")
-    elif (
-        not pane.on_duty
-        or pane.restarts >= MAX_RESTARTS
-        or not launcher.database.read(graph.can_go_on, pane.queue or "")
-    ):
+        forget_finished(launcher, queue)
+    elif pane.restarts >= MAX_RESTARTS or not has_work or not (pane.on_duty or lost_its_host):
         # Its pane stays open, so that its last words can be read.
         launcher.database.write(panes.change, pane, on_duty=0, restarts=MAX_RESTARTS)
     else:
-        launcher.database.write(panes.change, pane, restarts=pane.restarts + 1)
+        launcher.database.write(panes.change, pane, on_duty=1, restarts=pane.restarts + 1)
         try:
             launcher.relaunch(pane)
         except (OrchestraError, OSError) as error:
