@@ -1,0 +1,10 @@
+"""Everything that knows a particular agent CLI, and nothing that knows the database.
+
+catalog         finds an agent by its name; start here
+agent           what every adapter provides; claude, codex, gemini and template are the adapters
+request         what is asked of an agent, and the invocation that an adapter makes of it
+stream, report  an agent's output as progress lines, and what it comes to
+screen          an interactive agent's state, from its screen
+conversations   a running agent's conversation, and its transcript
+health          whether an agent is installed and logged in
+"""

@@ -1,0 +1,199 @@
+"""Codex. It has no list of allowed commands: under `edit` its sandbox confines whatever it runs."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+import tomlkit
+
+from orchestra.workers.agents.agent import Ask, KnownAgent, Message, ToolCall, first_record
+from orchestra.workers.agents.fields import Fields
+from orchestra.workers.agents.report import Tokens, TroubleKind
+from orchestra.workers.agents.request import Invocation, Request
+from orchestra.workers.agents.stream import Events
+from orchestra.workers.agents.troubles import explain
+
+_SANDBOXES = {"none": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
+_TOOL_FEATURES = """shell_tool unified_exec view_image multi_agent goals apps plugins browser_use computer_use
+    image_generation sleep_tool tool_suggest hooks"""
+_ERRORS_UNTIL_STUCK = 3
+_SHELL = re.compile(r"""\S*sh -l?c (['"]?)(.*)\1""", re.DOTALL)
+
+
+class CodexEvents(Events):
+    def __init__(self) -> None:
+        super().__init__()
+        self._errors_in_a_row = 0
+
+    @staticmethod
+    def recognises(event: Fields) -> bool:
+        return event["type"].text.startswith(("thread.", "turn.", "item."))
+
+    def take(self, event: Fields) -> Iterator[str]:
+        match event["type"].text:
+            case "thread.started":
+                self.conversation_id = event["thread_id"].text
+                yield self.started()
+            case "item.started" | "item.completed" as kind:
+                self.stuck, self._errors_in_a_row = None, 0
+                yield (self._begin if kind == "item.started" else self._complete)(event["item"])
+            case "error":
+                yield self._note_error(event["message"].text)
+            case "turn.completed":
+                usage = event["usage"]
+                cached = usage["cached_input_tokens"].count
+                fresh = max(usage["input_tokens"].count - cached, 0)
+                self.tokens = Tokens(fresh, cached, usage["output_tokens"].count) if usage else None
+                yield self.end(None)
+            case "turn.failed":
+                yield self.end(explain(event["error"]["message"].text))
+
+    def _begin(self, item: Fields) -> str:
+        match item["type"].text:
+            case "command_execution":
+                return self.called("shell", _command(item))
+            case "mcp_tool_call":
+                return self.called(_tool(item), item["arguments"].gist)
+        return ""
+
+    def _complete(self, item: Fields) -> str:
+        match item["type"].text:
+            case "agent_message":
+                self.final_message = item["text"].text
+                return self.final_message
+            case "file_change":
+                return self.called("edit", " ".join(change["path"].text for change in item["changes"].items))
+            case "command_execution" if item["status"].text == "declined":
+                return self.deny("shell", _command(item))
+            case "mcp_tool_call" if "approval" in item["error"]["message"].text:
+                return self.deny(_tool(item), "")
+            case "error":
+                return f"warning: {item['message'].text}"
+        return ""
+
+    def _note_error(self, message: str) -> str:
+        """These are warnings and retries. A failure comes again as `turn.failed`."""
+        if not message.startswith("Reconnecting"):
+            return ""
+        self._errors_in_a_row += 1
+        trouble = explain(message)
+        hopeless = trouble.kind == TroubleKind.NO_LOGIN or "waiting for network" in message
+        if hopeless and self._errors_in_a_row >= _ERRORS_UNTIL_STUCK:
+            self.stuck = trouble
+        return message
+
+
+def _command(item: Fields) -> str:
+    wrapped = _SHELL.fullmatch(command := item["command"].text[:4000])
+    return wrapped[2] if wrapped else command
+
+
+def _tool(item: Fields) -> str:
+    return f"{item['server'].text}.{item['tool'].text}"
+
+
+class Codex(KnownAgent):
+    name = program = "codex"
+    events = CodexEvents
+    account_variable = "CODEX_HOME"
+    default_account = ".codex"
+    package = "@openai/codex"
+    login_fix = "Run `codex login`, or set CODEX_API_KEY."
+    screen_sign = re.compile(r"^ *› |OpenAI Codex \(v\d", re.MULTILINE)
+    screen_model = re.compile(r"─\n +([\w.:/-]+) \w+ · ")
+    switches = """--last --all --oss --search --no-daemon --no-alt-screen --approve-for-me --strict-config --trust
+        --dangerously-bypass-approvals-and-sandbox --yolo --dangerously-bypass-hook-trust --worktree"""
+    opening_options = "--last --all -i --image --worktree"
+
+    def invocation(self, request: Request) -> Invocation:
+        env = self.account_env(request.account)
+        # The user's own servers would run outside the sandbox, so they are switched off.
+        own_servers = _settings(self.account_in({**request.env, **env}))["mcp_servers"].value
+        names = own_servers if isinstance(own_servers, dict) else ()
+        servers: dict[str, dict[str, Any]] = {name: {"enabled": False} for name in names}
+        if server := request.server:
+            servers[server.name] = {
+                "command": server.argv[0],
+                "args": list(server.argv[1:]),
+                "env_vars": list(server.variables),
+                "enabled": True,
+                "required": True,
+                "startup_timeout_sec": 60,
+                "default_tools_approval_mode": "approve",
+            }
+        settings: dict[str, Any] = {"mcp_servers": servers}
+        if request.permissions == "none":
+            settings |= {"web_search": "disabled", "features": dict.fromkeys(_TOOL_FEATURES.split(), False)}
+        if request.interactive:
+            argv = [self.program, "--no-daemon"]
+        else:
+            argv = [self.program, "exec", "--json", "--skip-git-repo-check"]
+            settings["approval_policy"] = "never"
+        argv.append(f"--sandbox={_SANDBOXES[request.permissions]}")
+        if request.permissions == "edit":
+            argv += [f"--add-dir={folder}" for folder in (*request.git_folders, *request.other_folders)]
+        if request.model:
+            argv.append(f"--model={request.model}")
+        argv += [f"--config={name}={_toml(value)}" for name, value in settings.items()]
+        return Invocation(argv if request.interactive else [*argv, "-"], env)
+
+    def logged_in(self, ask: Ask, env: Mapping[str, str]) -> bool | None:
+        settings = _settings(self.account_in(env))
+        provider = settings["model_providers"][settings["model_provider"].text]
+        if provider and not provider["requires_openai_auth"]:
+            return bool(env.get(provider["env_key"].text)) if provider["env_key"] else None
+        return bool(env.get("CODEX_API_KEY")) or ask(["login", "status"])[0] == 0
+
+    def own_transcript(self, process: psutil.Process, account: Path) -> Path | None:
+        paths = (Path(file.path) for file in process.open_files())
+        held = [path for path in paths if path.match("rollout-*.jsonl") and _is_users(first_record(path))]
+        return max(held, key=lambda path: path.stat().st_mtime, default=None)
+
+    def transcripts(self, account: Path, cwd: Path, since: float) -> Iterable[Path]:
+        for path in account.glob("sessions/*/*/*/rollout-*.jsonl"):
+            if path.stat().st_mtime >= since:
+                header = first_record(path)
+                if _is_users(header) and Path(header["payload"]["cwd"].text) == cwd:
+                    yield path
+
+    def conversation_id(self, transcript: Path) -> str:
+        return first_record(transcript)["payload"]["id"].text
+
+    def message(self, record: Fields) -> Message | None:
+        payload = record["payload"]
+        match record["type"].text, payload["type"].text:
+            # Not the user's `response_item`s, since most of those are context that nobody typed.
+            case "event_msg", "item_completed" if payload["item"]["type"].text == "UserMessage":
+                return Message("user", payload["item"]["content"].prose)
+            case "event_msg", "user_message":
+                return Message("user", payload["message"].text)
+            case "response_item", "message" if payload["role"].text == "assistant":
+                return Message("assistant", payload["content"].prose)
+            case "response_item", "function_call" | "custom_tool_call":
+                detail = payload["input"].text or Fields.parse(payload["arguments"].text).gist
+                return Message("assistant", "", (ToolCall(payload["name"].text, detail),))
+        return None
+
+    def _resuming(self, conversation_id: str) -> list[str]:
+        return ["resume", conversation_id]
+
+
+def _is_users(header: Fields) -> bool:
+    """Codex also keeps threads for subagents, and for making up titles."""
+    return bool(header["payload"]["id"]) and header["payload"]["thread_source"].text in ("user", "")
+
+
+def _settings(account: Path) -> Fields:
+    try:
+        return Fields(tomllib.loads((account / "config.toml").read_text(encoding="utf-8-sig")))
+    except (OSError, ValueError):
+        return Fields()  # Codex itself will say what is wrong with a file that is there.
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
+    return str(tomlkit.item(value).as_string())

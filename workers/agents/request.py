@@ -1,0 +1,75 @@
+"""What is asked of an agent, and the invocation that carries it out."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from orchestra.home import write_private
+
+# `edit`: change files in the working directory and run the allowed commands. `none`: no tools, as for a judge.
+Permissions = Literal["none", "edit", "full"]
+
+_SIMPLE_COMMAND = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|[^;&|\n])+""", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class McpServer:
+    """`variables` are names only: their values reach the server through the agent's environment."""
+
+    argv: Sequence[str]
+    variables: Sequence[str] = ()
+    name: str = "orchestra"
+
+
+@dataclass(frozen=True)
+class Request:
+    scratch: Path  # This run's own folder, outside the worktree.
+    cwd: Path
+    env: Mapping[str, str] = field(repr=False)  # What the agent will inherit.
+    model: str | None = None
+    permissions: Permissions = "edit"
+    allow: Sequence[str] = ()  # Commands that it may run, with any further arguments.
+    check: str | None = None
+    git_folders: Sequence[Path] = ()  # For a linked worktree: the common git folder, and its own.
+    other_folders: Sequence[Path] = ()  # Outside `cwd`, to read and write: its result file's, a cache.
+    account: Path | None = None
+    dollars: float | None = None  # Only Claude Code can stop itself at a sum.
+    mcp: McpServer | None = None
+    interactive: bool = False  # Start its terminal interface, where the prompt is typed.
+
+    @property
+    def commands(self) -> list[str]:
+        """What it may run under `edit`. Agents judge each part of `a && b` alone, so these are split too."""
+        lines = ["git", *self.allow, self.check or ""]
+        parts = (part.strip().removesuffix(" *") for line in lines for part in _SIMPLE_COMMAND.findall(line))
+        return [part for part in dict.fromkeys(parts) if part]
+
+    @property
+    def forbidden_commands(self) -> list[str]:
+        """Publishing is the runner's business, unless `allow` says otherwise."""
+        return [] if any(command.startswith("git push") for command in self.commands) else ["git push"]
+
+    @property
+    def server(self) -> McpServer | None:
+        return None if self.permissions == "none" else self.mcp
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """Call `write_files`, then run `argv` in the request's `cwd` with the prompt on stdin, and close stdin."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)  # To add to the request's.
+    files: Mapping[Path, str] = field(default_factory=dict, repr=False)
+    links: Mapping[Path, Path] = field(default_factory=dict)
+
+    def write_files(self) -> None:
+        for path in (*self.files, *self.links):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for path, text in self.files.items():
+            write_private(path, text)
+        for path, target in self.links.items():
+            if not path.is_symlink() and not path.exists():
+                path.symlink_to(target)

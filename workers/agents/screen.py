@@ -1,0 +1,73 @@
+"""What an interactive agent's screen shows. It is a hint, and never evidence that work is done.
+
+An agent that has exited may leave its box on the screen, so look for its process before typing.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestra.workers.agents.agent import KnownAgent
+from orchestra.workers.agents.catalog import KNOWN
+from orchestra.workers.panes.records import ScreenRead
+
+# In the status line over the box, or in the footer.
+_TOKENS = re.compile(r"(?:[↑↓] |^ {8,}|· )(\d[\d,]*(?:\.\d+)?)([kKM]?) (?:tokens|used)\b", re.MULTILINE)
+_STATUS_LINES = 10
+_FOLDED_PASTE = re.compile(r"\[Pasted (?:text|content)[^\]]*\]", re.IGNORECASE)
+_ENOUGH_TO_KNOW = 40
+
+
+@dataclass(frozen=True)
+class AgentState:
+    kind: str
+    state: Literal["working", "idle", "needs-input"]
+    model: str | None
+    tokens: int | None
+
+
+def read_state(screen: ScreenRead, agent: KnownAgent | None = None) -> AgentState | None:
+    """None if no agent's box or dialog is showing. Give the agent if its process has told you which it is."""
+    agent = agent or _recognise(screen.text)
+    asking = screen.dialog or screen.password
+    if agent is None or not (asking or screen.input_line):
+        return None
+    models = agent.screen_model.findall(screen.text)
+    return AgentState(
+        kind=agent.name,
+        state="needs-input" if asking else "idle" if screen.awaiting_input else "working",
+        model=models[-1] if models else None,
+        tokens=_tokens(screen.text),
+    )
+
+
+def ready_for_typing(screen: ScreenRead) -> bool:
+    """The agent is idle, no dialog would take the keys, and nobody has left a draft in the box."""
+    state = read_state(screen)
+    return bool(state and state.state == "idle" and screen.input_line and screen.input_line.kind != "typed")
+
+
+def still_in_box(screen: ScreenRead, text: str) -> bool:
+    """Whether text that we typed waits unsent, so that one more Enter would send it and do nothing else."""
+    box = screen.input_line
+    if box is None or box.kind != "typed" or screen.dialog:
+        return False
+    if _FOLDED_PASTE.fullmatch(box.text):
+        return True
+    # The box wraps the text as it likes, and shows only the end of a long one.
+    shown, ours = "".join(box.text.split()), "".join(text.split())
+    return ours.endswith(shown) and len(shown) >= min(len(ours), _ENOUGH_TO_KNOW)
+
+
+def _recognise(text: str) -> KnownAgent | None:
+    """The lowest sign counts: what is above it may be an earlier program's, or the conversation."""
+    signs = {found.end(): agent for agent in KNOWN.values() for found in agent.screen_sign.finditer(text)}
+    return signs[max(signs)] if signs else None
+
+
+def _tokens(text: str) -> int | None:
+    found = _TOKENS.findall("\n".join([line for line in text.splitlines() if line.strip()][-_STATUS_LINES:]))
+    if not found:
+        return None
+    number, unit = found[-1]
+    return round(float(number.replace(",", "")[:15]) * {"": 1, "k": 1e3, "m": 1e6}[unit.lower()])

@@ -1,0 +1,181 @@
+"""An agent's output, read as it comes. No bytes may make this raise, or make it hold much memory."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from orchestra.workers.agents.fields import Fields
+from orchestra.workers.agents.report import Report, Tokens, Trouble, TroubleKind
+from orchestra.workers.agents.troubles import explain
+from orchestra.workers.terminal.escapes import strip_escapes
+
+LONGEST_EVENT = 8 << 20
+LONGEST_MESSAGE = 256 << 10
+_LONGEST_PLAIN_LINE = 16 << 10
+_LONGEST_PROGRESS = 300
+_LONGEST_TROUBLE = 2000
+_MOST_DENIALS = 50
+_LAST_LINES = 20
+
+
+class Events:
+    """What one run's events have said so far. Each stream format is a subclass."""
+
+    def __init__(self) -> None:
+        self.conversation_id = ""
+        self.model = ""
+        self.tokens: Tokens | None = None
+        self.cost_usd: float | None = None
+        self.final_message = ""
+        self.denied: list[str] = []
+        self.trouble: Trouble | None = None
+        self.stuck: Trouble | None = None
+        self.ended = False  # The agent has said how its run went.
+
+    @staticmethod
+    def recognises(event: Fields) -> bool:
+        """Whether the event can only be of this format."""
+        raise NotImplementedError
+
+    def take(self, event: Fields) -> Iterator[str]:
+        """Note an event, and give the lines of progress that it is worth."""
+        raise NotImplementedError
+
+    def started(self) -> str:
+        return f"started {self.model}"
+
+    def called(self, tool: str, detail: str) -> str:
+        return f"> {tool} {detail}"
+
+    def deny(self, tool: str, detail: str) -> str:
+        denial = one_line(f"{tool} {detail}")
+        if denial not in self.denied and len(self.denied) < _MOST_DENIALS:
+            self.denied.append(denial)
+        return f"denied: {denial}"
+
+    def end(self, trouble: Trouble | None) -> str:
+        self.ended, self.trouble = True, trouble
+        if trouble:
+            return f"failed ({trouble.kind}): {trouble.message}"
+        tokens = f", {self.tokens.total:,} tokens" if self.tokens else ""
+        return f"finished{tokens}, " + ("cost unknown" if self.cost_usd is None else f"${self.cost_usd:.2f}")
+
+
+class StreamReader:
+    """Feed it a run's output, show the lines that it gives back, `flush` at the end, and take the `report`.
+
+    With one format it expects that format. With several it follows the first that it recognises, if any.
+    """
+
+    def __init__(self, *formats: type[Events], model: str | None = None) -> None:
+        self._formats = formats
+        self._events = formats[0]() if len(formats) == 1 else None
+        self._model = model
+        self._began = False
+        self._stdout, self._stderr = _Lines(), _Lines()
+        self._last_output: deque[str] = deque(maxlen=_LAST_LINES)
+        self._last_errors: deque[str] = deque(maxlen=_LAST_LINES)
+
+    def feed(self, stdout: bytes) -> list[str]:
+        return [shown for line in self._stdout.split(stdout) for shown in self._read(line)]
+
+    def feed_stderr(self, stderr: bytes) -> list[str]:
+        lines = [_plain(line) for line in self._stderr.split(stderr)]
+        self._last_errors.extend(filter(str.strip, lines))
+        return lines
+
+    def flush(self) -> list[str]:
+        """Read a last line that has no line end."""
+        return self.feed(self._stdout.missing_end()) + self.feed_stderr(self._stderr.missing_end())
+
+    @property
+    def stuck(self) -> Trouble | None:
+        """Why the agent will get no further by itself. Stop it then: the report will give this trouble."""
+        return self._events.stuck if self._events and not self._events.ended else None
+
+    def report(self, exit_code: int | None) -> Report:
+        """`exit_code` is None, negative or above 128 for a run that was killed."""
+        self.flush()
+        trouble = self._trouble(exit_code)
+        if trouble:
+            trouble = Trouble(trouble.kind, trouble.message[:_LONGEST_TROUBLE], trouble.resets_at)
+        if not (events := self._events):
+            said = "\n".join(self._last_output).strip()[-LONGEST_MESSAGE:]
+            return Report(model=self._model, final_message=said, trouble=trouble)
+        return Report(
+            conversation_id=one_line(events.conversation_id) or None,
+            model=one_line(events.model) or self._model,
+            tokens=events.tokens,
+            cost_usd=events.cost_usd,
+            final_message=events.final_message[:LONGEST_MESSAGE],
+            denied=tuple(events.denied),
+            trouble=trouble,
+        )
+
+    def _read(self, line: bytes) -> list[str]:
+        if self._formats and line.lstrip().startswith(b"{"):
+            if len(line) > LONGEST_EVENT:
+                return ["(an event too large to read)"]
+            event = Fields.parse(line.decode(errors="replace"))
+            if isinstance(event.value, dict):
+                return [shown for text in self._take(event) if (shown := one_line(text))]
+        self._last_output.append(_plain(line))
+        return [self._last_output[-1]]
+
+    def _take(self, event: Fields) -> Iterator[str]:
+        if known := next((kind for kind in self._formats if kind.recognises(event)), None):
+            self._began = True
+            self._events = self._events or known()
+        return self._events.take(event) if self._events else iter(())
+
+    def _trouble(self, exit_code: int | None) -> Trouble | None:
+        events = self._events
+        if events and events.ended:
+            return events.trouble
+        if events and events.stuck:
+            return events.stuck
+        said = "\n".join(self._last_errors or self._last_output).strip()[-_LONGEST_TROUBLE // 2 :]
+        killed = exit_code is None or not 0 <= exit_code <= 128
+        how = "was killed" if killed else f"exited with {exit_code}"
+        if not events:
+            kind = TroubleKind.CRASH if killed or exit_code in (126, 127) else TroubleKind.FAILED
+            return None if exit_code == 0 else Trouble(kind, f"The agent {how}.\n{said}".strip())
+        message = f"The agent {how} before it reported a result.\n{said}".strip()
+        # Before its first event it has run no tool, so whatever it printed is its own.
+        return Trouble(TroubleKind.CRASH, message) if self._began else explain(message, TroubleKind.CRASH)
+
+
+class _Lines:
+    """Cuts bytes into lines. Of a line over the limit, only just enough is kept to show that it is."""
+
+    def __init__(self) -> None:
+        self._begun = bytearray()
+
+    def split(self, data: bytes) -> Iterator[bytes]:
+        *ended, rest = data.split(b"\n")
+        for piece in ended:
+            self._keep(piece)
+            yield bytes(self._begun)
+            self._begun.clear()
+        self._keep(rest)
+
+    def missing_end(self) -> bytes:
+        return b"\n" if self._begun else b""
+
+    def _keep(self, piece: bytes) -> None:
+        self._begun += piece[: LONGEST_EVENT + 1 - len(self._begun)]
+
+
+def one_line(text: str) -> str:
+    """Short, and safe to print."""
+    line = " ".join(_printable(text[: 10 * _LONGEST_PROGRESS]).split())
+    return line if len(line) <= _LONGEST_PROGRESS else line[: _LONGEST_PROGRESS - 1] + "…"
+
+
+def _plain(line: bytes) -> str:
+    text = _printable(line[:_LONGEST_PLAIN_LINE].decode(errors="replace"))
+    return text + "…" if len(line) > _LONGEST_PLAIN_LINE else text
+
+
+def _printable(text: str) -> str:
+    text = strip_escapes(text)
+    return text if text.isprintable() else "".join(c if c.isprintable() or c == "\t" else " " for c in text)

@@ -1,0 +1,75 @@
+"""Any other agent, from a command template in the settings."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestra.errors import InvalidInput, did_you_mean
+from orchestra.workers.agents.agent import Agent
+from orchestra.workers.agents.claude import ClaudeEvents, mcp_config
+from orchestra.workers.agents.codex import CodexEvents
+from orchestra.workers.agents.gemini import GeminiEvents
+from orchestra.workers.agents.request import Invocation, Request
+from orchestra.workers.agents.stream import Events
+
+FORMATS: dict[str, type[Events]] = {"claude": ClaudeEvents, "codex": CodexEvents, "gemini": GeminiEvents}
+PLACEHOLDERS = ("model", "cwd", "scratch", "permissions", "dollars", "account", "mcp_config")
+# Not a shell's ${name}. {{name}} stands for {name} itself.
+_PLACEHOLDER = re.compile(r"\{(\{[a-z_]+\})\}|(?<!\$)\{([a-z_]+)\}")
+
+
+@dataclass(frozen=True)
+class Template:
+    """A command that reads its prompt from stdin. No shell is involved.
+
+    A word whose placeholder has no value is left out, and so is the option before it: `--model {model}`.
+    `{mcp_config}` is the path of an `mcpServers` file. Keeping to `{permissions}` is up to the command.
+    """
+
+    command: Sequence[str]
+    stream: Literal["claude", "codex", "gemini"] | None = None
+    account_variable: str | None = None
+
+
+class TemplateAgent(Agent):
+    def __init__(self, name: str, template: Template) -> None:
+        if not template.command or not template.command[0]:
+            raise InvalidInput(f"The agent {name!r} has no command. Give it a list of words.")
+        for used in (used for word in template.command for used in _placeholders(word)):
+            if used not in PLACEHOLDERS:
+                raise InvalidInput(
+                    f"The command of the agent {name!r} has an unknown placeholder, {{{used}}}."
+                    f"{did_you_mean(used, PLACEHOLDERS)} The prompt comes on stdin, "
+                    f"and the placeholders are {', '.join(PLACEHOLDERS)}."
+                )
+        self.name, self.program = name, template.command[0]
+        self.events = FORMATS[template.stream] if template.stream else None
+        self.account_variable = template.account_variable
+        self._command = template.command
+
+    def invocation(self, request: Request) -> Invocation:
+        used = {name for word in self._command for name in _placeholders(word)}
+        servers = request.scratch / "mcp.json"
+        values = {
+            "model": request.model,
+            "cwd": request.cwd,
+            "scratch": request.scratch,
+            "permissions": request.permissions,
+            "dollars": None if request.dollars is None else f"{request.dollars:.4f}",
+            "account": request.account and request.account.expanduser(),
+            "mcp_config": servers if request.server else None,
+        }
+        argv: list[str] = []
+        for before, word in zip(["", *self._command], self._command, strict=False):
+            if all(values[name] is not None for name in _placeholders(word)):
+                argv.append(_PLACEHOLDER.sub(lambda found: found[1] or str(values[found[2]]), word))
+            elif not word.startswith("-") and re.fullmatch(r"--?\w[\w-]*", before):
+                argv.pop()
+        env = {} if "account" in used and not self.account_variable else self.account_env(request.account)
+        files = {servers: mcp_config(request.server)} if request.server and "mcp_config" in used else {}
+        return Invocation(argv, env, files)
+
+
+def _placeholders(word: str) -> list[str]:
+    return [name for _, name in _PLACEHOLDER.findall(word) if name]
