@@ -147,8 +147,8 @@ class Claude(KnownAgent):
     screen_sign = re.compile(r"─\n❯|Claude Code v\d|code\.claude\.com|tab to amend|ANTHROPIC_API_KEY: ")
     screen_model = re.compile(r"Claude Code v\d.*\n[^\w\n]*(\w[^·\n]*?) ·")
     switches = """-c --continue --fork-session --verbose --dangerously-skip-permissions --strict-mcp-config
-        --allow-dangerously-skip-permissions --bare --brief --chrome --no-chrome --ide --restricted --safe-mode
-        --disable-slash-commands --ax-screen-reader"""
+        --allow-dangerously-skip-permissions --bare --brief --chrome --no-chrome --ide --restricted
+        --safe-mode --disable-slash-commands --ax-screen-reader"""
     list_options = """--add-dir --allowedTools --allowed-tools --disallowedTools --disallowed-tools --tools
         --mcp-config --betas"""
     opening_options = "-c --continue -r --resume --session-id --fork-session --from-pr -w --worktree"

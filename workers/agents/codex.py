@@ -104,8 +104,8 @@ class Codex(KnownAgent):
     login_fix = "Run `codex login`, or set CODEX_API_KEY."
     screen_sign = re.compile(r"^ *› |OpenAI Codex \(v\d", re.MULTILINE)
     screen_model = re.compile(r"─\n +([\w.:/-]+) \w+ · ")
-    switches = """--last --all --oss --search --no-daemon --no-alt-screen --approve-for-me --strict-config --trust
-        --dangerously-bypass-approvals-and-sandbox --yolo --dangerously-bypass-hook-trust --worktree"""
+    switches = """--last --all --oss --search --no-daemon --no-alt-screen --approve-for-me --strict-config
+        --dangerously-bypass-approvals-and-sandbox --yolo --dangerously-bypass-hook-trust --worktree --trust"""
     opening_options = "--last --all -i --image --worktree"
 
     def invocation(self, request: Request) -> Invocation:

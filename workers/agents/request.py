@@ -8,7 +8,7 @@ from typing import Literal
 
 from orchestra.home import write_private
 
-# `edit`: change files in the working directory and run the allowed commands. `none`: no tools, as for a judge.
+# `edit`: change files in the working directory and run the allowed commands. `none`: no tools at all.
 Permissions = Literal["none", "edit", "full"]
 
 _SIMPLE_COMMAND = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|[^;&|\n])+""", re.DOTALL)
@@ -58,7 +58,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Invocation:
-    """Call `write_files`, then run `argv` in the request's `cwd` with the prompt on stdin, and close stdin."""
+    """Call `write_files`, run `argv` in the request's `cwd`, write the prompt to its stdin and close that."""
 
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)  # To add to the request's.

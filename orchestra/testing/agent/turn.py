@@ -1,0 +1,193 @@
+"""One prompt's work, told as Claude Code's events."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestra.testing.agent.script import directives, find_script
+
+Event = dict[str, Any]
+
+_API_ERRORS = {
+    "usage-limit": ("rate_limit", "You've hit your 5-hour limit"),
+    "no-login": ("authentication_failed", "Not logged in · Please run /login"),
+    "no-credit": ("billing_error", "Credit balance is too low"),
+    "no-network": ("server_error", "API Error: Connection error."),
+}
+_IDENTITY = ("-c", "user.name=Stand-in", "-c", "user.email=stand-in@localhost")
+_INPUT_TOKENS, _OUTPUT_TOKENS = 1000, 50
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str
+    script: Path | None
+    mcp_config: Path | None
+    budget: float | None
+    default_script: str
+
+
+class _Ended(Exception):
+    def __init__(self, message: str, subtype: str = "success") -> None:
+        self.result = {"is_error": True, "subtype": subtype, "result": message}
+
+
+class Turn:
+    def __init__(
+        self, options: Options, emit: Callable[[Event], None], may_run: Callable[[str], bool]
+    ) -> None:
+        self._options, self._emit, self._may_run = options, emit, may_run
+        self._said = ""
+        self._cost: float | None = 0.01  # Until a directive names one.
+        self._cost_named = False
+        self._denials: list[Event] = []
+
+    def play(self, prompt: str) -> bool:
+        """Whether it went well."""
+        try:
+            script = find_script(prompt, self._options.script)
+            for words in directives(self._options.default_script if script is None else script, prompt):
+                self._follow(words, prompt)
+            if not self._said:
+                self._follow(["say", "Done."], prompt)
+            result = {"is_error": False, "subtype": "success", "result": self._said}
+        except _Ended as ended:
+            result = ended.result
+        except (OSError, ValueError) as error:
+            result = _Ended(f"The stand-in agent cannot follow its script: {error}").result
+        usage = {self._options.model: {"inputTokens": _INPUT_TOKENS, "outputTokens": _OUTPUT_TOKENS}}
+        bill = {"total_cost_usd": self._cost, "modelUsage": {} if self._cost == 0 else usage}
+        self._emit({"type": "result", **result, **bill, "permission_denials": self._denials})
+        return not result["is_error"]
+
+    def _follow(self, words: list[str], prompt: str) -> None:
+        match words:
+            case ["write" | "append" as how, path, *text]:
+                self._write(path, " ".join(text) + "\n", how[0])
+            case ["save-prompt", path]:
+                self._write(path, prompt, "w")
+            case ["commit", *message]:
+                self._use(
+                    "Bash", {"command": "git commit"}, lambda: _commit(" ".join(message) or "Do the task")
+                )
+            case ["run", *command] if command:
+                self._run(" ".join(command))
+            case ["ask", *command] if command:
+                self._ask(" ".join(command))
+            case ["say", *text]:
+                self._said = " ".join(text)
+                self._speak({"type": "text", "text": self._said})
+            case ["call", tool, *text]:
+                self._call(tool, json.loads(" ".join(text) or "{}"))
+            case ["cost", dollars]:
+                self._spend(None if dollars == "unknown" else float(dollars))
+            case ["sleep", seconds]:
+                time.sleep(float(seconds))
+            case ["wait-for", path]:
+                while not os.path.exists(path):
+                    time.sleep(0.02)
+            case ["fail", *why]:
+                raise _Ended(" ".join(why) or "I could not do it.")
+            case ["usage-limit", seconds]:
+                limit = {"status": "rejected", "resetsAt": time.time() + float(seconds)}
+                self._emit({"type": "rate_limit_event", "rate_limit_info": limit})
+                self._refuse("usage-limit")
+            case [name] if name in _API_ERRORS:
+                self._refuse(name)
+            case ["crash"]:
+                os.kill(os.getpid(), signal.SIGKILL)
+            case _:
+                raise ValueError(f"{' '.join(words)!r} is no directive. `--help` lists them.")
+
+    def _speak(self, block: Event, **more: str) -> None:
+        message = {"role": "assistant", "model": self._options.model, "content": [block]}
+        self._emit({"type": "assistant", "message": message, **more})
+
+    def _use(self, tool: str, arguments: Event, work: Callable[[], object]) -> None:
+        call_id = f"toolu_{os.urandom(8).hex()}"
+        self._speak({"type": "tool_use", "id": call_id, "name": tool, "input": arguments})
+        result = {"type": "tool_result", "tool_use_id": call_id, "content": str(work())}
+        self._emit({"type": "user", "message": {"role": "user", "content": [result]}})
+
+    def _write(self, path: str, text: str, mode: str) -> None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with open(path, mode, encoding="utf-8") as file:
+            self._use("Write", {"file_path": path}, lambda: file.write(text))
+
+    def _run(self, command: str) -> None:
+        self._use("Bash", {"command": command}, lambda: _output("sh", "-c", command))
+
+    def _ask(self, command: str) -> None:
+        if self._may_run(command):
+            self._run(command)
+        else:
+            self._use("Bash", {"command": command}, lambda: "Denied.")
+            self._denials.append({"tool_name": "Bash", "tool_input": {"command": command}})
+
+    def _call(self, tool: str, arguments: Event) -> None:
+        config = self._options.mcp_config
+        servers = json.loads(config.read_bytes())["mcpServers"] if config else {}
+        if not servers:
+            raise ValueError(f"it has no MCP server to call {tool} on. Give it `--mcp-config`.")
+        name, server = next(iter(servers.items()))
+        argv = [server["command"], *server["args"]]
+        self._use(f"mcp__{name}__{tool}", arguments, lambda: _call_tool(argv, tool, arguments))
+
+    def _spend(self, dollars: float | None) -> None:
+        before = (self._cost or 0) if self._cost_named else 0
+        self._cost, self._cost_named = None if dollars is None else before + dollars, True
+        budget = self._options.budget
+        if self._cost and budget is not None and self._cost > budget:
+            raise _Ended(f"Reached maximum budget (${budget})", "error_max_budget_usd")
+
+    def _refuse(self, name: str) -> None:
+        error, message = _API_ERRORS[name]
+        self._cost = self._cost if self._cost_named else 0
+        self._speak({"type": "text", "text": message}, error=error)
+        raise _Ended(message)
+
+
+def _output(*argv: str) -> str:
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    return done.stdout.decode(errors="replace")
+
+
+def _commit(message: str) -> str:
+    return _output("git", "add", "-A") + _output("git", *_IDENTITY, "commit", "-m", message)
+
+
+def _call_tool(argv: list[str], tool: str, arguments: Event) -> str:
+    """A refusal fails the turn, so that no test passes over one."""
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8") as server:
+
+        def send(method: str, params: Event, request_id: int | None = None) -> Event:
+            assert server.stdin and server.stdout
+            request = {"jsonrpc": "2.0", "method": method, "params": params}
+            print(
+                json.dumps(request | ({"id": request_id} if request_id else {})),
+                file=server.stdin,
+                flush=True,
+            )
+            if request_id is None:
+                return {}
+            for reply in map(json.loads, server.stdout):
+                if reply.get("id") == request_id and "method" not in reply:
+                    if "error" in reply or reply["result"].get("isError"):
+                        raise _Ended(f"{tool} was refused: {reply.get('error') or _text(reply['result'])}")
+                    return dict(reply["result"])
+            raise _Ended(f"The MCP server ended before it answered {method}.")
+
+        client = {"name": "stand-in", "version": "0"}
+        send("initialize", {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}, 1)
+        send("notifications/initialized", {})
+        return _text(send("tools/call", {"name": tool, "arguments": arguments}, 2))
+
+
+def _text(result: Event) -> str:
+    return "\n".join(block.get("text", "") for block in result["content"])
