@@ -122,9 +122,12 @@ def restaff(launcher: Launcher, goal_id: str | None) -> list[Pane]:
     return staff(launcher, goal, Opener(caller, Path(goal.directory), recipe["env"]))
 
 
-def dismiss(launcher: Launcher, queue: str) -> list[Pane]:
+def dismiss(launcher: Launcher, queue: str, only_if_idle: bool = False) -> list[Pane]:
     """Stop a queue's runners. They save their work and give their tasks back."""
     with launcher.exclusively():
+        # Under the lock, or a retry could count on the very runners that are about to be stopped.
+        if only_if_idle and launcher.database.read(graph.can_go_on, queue):
+            return []
         crew = launcher.database.read(_crew, launcher.site, queue)
         for pane in crew:
             launcher.database.write(panes.change, pane, on_duty=0)

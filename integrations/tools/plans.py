@@ -16,7 +16,7 @@ from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, 
 from orchestra.org.authority import Right
 from orchestra.plan import merge
 from orchestra.plan.source import Source
-from orchestra.queue import goals, graph
+from orchestra.queue import goals
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import NewTask, Task
 from orchestra.store.engine import Transaction
@@ -117,9 +117,7 @@ def staff_goal(call: Call, goal_id: str) -> Reply:
 def dismiss_workers(call: Call, goal_id: str, only_if_idle: bool = False) -> Reply:
     """Stop the workers in a goal's panes. They save their work and give their tasks back."""
     goal = _goal(call, goal_id)
-    if only_if_idle and call.database.read(graph.can_go_on, goal.queue):
-        return {"paneIds": []}
-    return {"paneIds": [pane.id for pane in staffing.dismiss(call.launcher, goal.queue)]}
+    return {"paneIds": [pane.id for pane in staffing.dismiss(call.launcher, goal.queue, only_if_idle)]}
 
 
 def _goal(call: Call, goal_id: str) -> Goal:
