@@ -1,7 +1,7 @@
 """Adding tasks: a whole batch, or none of it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,15 +11,18 @@ from orchestra import events, limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput, NotFound
 from orchestra.queue import graph, queries
+from orchestra.queue.spec import check_spec
 from orchestra.queue.task import Creator, NewTask, Task
 from orchestra.store.database import store_id
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import HOLDS_KEY, dependencies, tasks
+from orchestra.store.schema import IS_LIVE, dependencies, tasks
 from orchestra.store.sql import among, constant, text
 
-_KEY_HOLDERS = select(tasks.c.dedupe_key, tasks.c.id, tasks.c.seq).where(
-    tasks.c.queue == text("queue_name"), HOLDS_KEY, among(tasks.c.dedupe_key, "keys")
-)
+# Not HOLDS_KEY: its IS NOT NULL makes SQLite walk all the queue's keys.
+_LIVE = queries.selecting(tasks.c.queue == text("queue_name"), IS_LIVE).order_by(None)
+_KEY_HOLDERS = _LIVE.where(among(tasks.c.dedupe_key, "keys"))
+# A range and an order, so that PostgreSQL probes the index even if it planned this on an empty table.
+_KEY_HOLDER = _LIVE.where(tasks.c.dedupe_key.between(text("one"), text("one"))).order_by(tasks.c.dedupe_key)
 # Writing to a parent also locks it, so its ack comes wholly before this enqueue or wholly after.
 _ADOPT = (
     update(tasks)
@@ -37,9 +40,8 @@ def enqueue(tx: Transaction, queue: str, batch: Sequence[NewTask], creator: Crea
     if not rows:
         return []
     keys = [new.dedupe_key for new in batch if new.dedupe_key is not None]
-    holders = (
-        {key: held for key, held, _ in tx.rows(_KEY_HOLDERS, queue_name=queue, keys=keys)} if keys else {}
-    )
+    earlier = _key_holders(tx, queue, keys)
+    holders = {task.dedupe_key: task.id for task in earlier}
     paused_goals = _paused_goals(tx, {new.goal for new in batch if new.goal is not None})
     now, salt = tx.now(), int(store_id(tx)[:8], 16)
 
@@ -72,12 +74,21 @@ def enqueue(tx: Transaction, queue: str, batch: Sequence[NewTask], creator: Crea
         if new.key is not None:
             named[new.key] = task_id
 
-    _link(tx, added)
-    tx.insert(tasks, *added)
-    tx.run(_LOG_ENQUEUED, seqs=[row["seq"] for row in added])
-    tx.notify(graph.topic(queue))
-    found = {task.id: task for task in queries.by_ids(tx, [task_id for task_id, _ in answers])}
+    found = {task.id: task for task in earlier}
+    if added:
+        _link(tx, added)
+        # Batches that took the same keys in different orders would deadlock on PostgreSQL.
+        tx.insert(tasks, *(sorted(added, key=lambda row: row["dedupe_key"] or "") if keys else added))
+        tx.run(_LOG_ENQUEUED, seqs=[row["seq"] for row in added])
+        tx.notify(graph.topic(queue))
+        found |= {task.id: task for task in queries.by_ids(tx, [row["id"] for row in added])}
     return [replace(found[one], deduplicated=True) if held else found[one] for one, held in answers]
+
+
+def _key_holders(tx: Transaction, queue: str, keys: list[str]) -> list[Task]:
+    if len(keys) == 1:
+        return queries.load(tx, _KEY_HOLDER, queue_name=queue, one=keys[0])
+    return queries.load(tx, _KEY_HOLDERS, queue_name=queue, keys=keys) if keys else []
 
 
 def _link(tx: Transaction, added: list[dict[str, Any]]) -> None:
@@ -113,15 +124,17 @@ def _paused_goals(tx: Transaction, goals: set[str]) -> set[str]:
 def _checked_row(new: NewTask) -> dict[str, Any]:
     if not isinstance(new, NewTask):
         raise InvalidInput(f"A batch holds NewTask objects, not {type(new).__name__}: NewTask('payload').")
-    if isinstance(new.depends_on, str) or not all(isinstance(one, str | Task) for one in new.depends_on):
+    # Not any iterable: a generator would be used up here, and the task would start without its dependencies.
+    is_list = isinstance(new.depends_on, Collection) and not isinstance(new.depends_on, str)
+    if not is_list or not all(isinstance(one, str | Task) for one in new.depends_on):
         raise InvalidInput("depends_on must be a list of task ids, such as [first.id].")
-    max_attempts = limits.check_integer("max_attempts", new.max_attempts, least=1)
+    max_attempts = int(limits.check_integer("max_attempts", new.max_attempts, least=1))
     return {
         "state": "queued",
         "payload": limits.encode("The payload", new.payload, limits.PAYLOAD_BYTES),
         "title": limits.check_text("The title", new.title, limits.TITLE_BYTES),
         "kind": limits.check_text("The kind", new.kind),
-        "priority": limits.check_integer("priority", new.priority),
+        "priority": int(limits.check_integer("priority", new.priority)),
         "available_at": to_ms("delay", new.delay),
         "lease_ms": to_ms("lease", new.lease, positive=True),
         "max_attempts": max_attempts,
@@ -129,7 +142,7 @@ def _checked_row(new: NewTask) -> dict[str, Any]:
         "dedupe_key": None if new.dedupe_key is None else limits.check_text("The dedupe key", new.dedupe_key),
         "goal": None if new.goal is None else limits.check_name("A goal's name", new.goal),
         "key": None if new.key is None else limits.check_name("A task's key", new.key),
-        "spec": new.spec and new.spec.to_json(),
+        "spec": None if new.spec is None else check_spec(new.spec).to_json(),
         "blockers": 0,
         "has_dependents": 0,
         "claims": 0,

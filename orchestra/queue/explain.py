@@ -42,6 +42,9 @@ def explain(tx: Transaction, task: Task) -> Explanation:
             pending = [parent for parent in queries.parents(tx, task) if parent.state != State.DONE]
             shown = ", ".join(f"{_called(one)}, which is {one.state}" for one in pending[:5])
             reason = f"It waits for its dependencies: {shown}{', and more' if pending[5:] else ''}."
+            if paused := next((one for one in pending if one.waiting == Waiting.PAUSED), None):
+                why = explain(tx, paused)
+                return Explanation(f"{reason} {_called(paused)} cannot start. {why.reason}", why.fix, pending)
             unserved = next((one for one in pending if one.state == State.QUEUED and not one.waiting), None)
             served = _and_who_serves(tx, unserved, reason) if unserved else Explanation(reason)
             return Explanation(served.reason, served.fix, pending)

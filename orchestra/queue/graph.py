@@ -31,6 +31,22 @@ def is_paused(queue: ColumnElement[str]) -> ColumnElement[bool]:
     return exists().where(pauses.c.kind == constant("queue"), pauses.c.name == queue)
 
 
+READY_ORDER = (tasks.c.priority.desc(), tasks.c.available_at, tasks.c.seq)
+
+
+def any_ready(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    return _any(select(tasks.c.seq).where(IS_READY, *conditions).order_by(*READY_ORDER))
+
+
+def any_timed(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    return _any(select(tasks.c.due_at).where(IS_TIMED, *conditions).order_by(tasks.c.due_at))
+
+
+def _any(ordered: Select[Any]) -> ColumnElement[bool]:
+    """EXISTS, held to the index of that order. PostgreSQL plans once, and may find all indexes alike then."""
+    return ordered.limit(constant(1)).correlate(None).scalar_subquery().is_not(None)
+
+
 def descendants(roots: Select[Any], name: str = "descendants") -> CTE:
     """Everything that depends on the tasks whose seqs `roots` selects, at any depth."""
     found = select(dependencies.c.child.label("seq")).where(dependencies.c.parent.in_(roots))
@@ -53,7 +69,7 @@ _COUNT_DOWN = (
     update(tasks)
     .where(among(tasks.c.seq, "children"))
     .values(blockers=tasks.c.blockers - number("finished"), updated_at=NOW)
-    .returning(tasks.c.seq, tasks.c.queue, tasks.c.blockers)
+    .returning(tasks.c.seq, tasks.c.queue, tasks.c.state, tasks.c.blockers)
 )
 _LOG_UNBLOCKED = events.record("unblocked")(select(tasks).where(among(tasks.c.seq, "seqs")).subquery())
 
@@ -64,8 +80,8 @@ def unblock_dependents(tx: Transaction, parents: list[int]) -> None:
     unblocked = []
     for count in set(finished.values()):
         children = [child for child, its_count in finished.items() if its_count == count]
-        for seq, queue, blockers in tx.rows(_COUNT_DOWN, children=children, finished=count):
-            if not blockers:
+        for seq, queue, state, blockers in tx.rows(_COUNT_DOWN, children=children, finished=count):
+            if not blockers and state == "queued":
                 unblocked.append(seq)
                 tx.notify(topic(queue))
     if unblocked:
@@ -83,9 +99,7 @@ def doomed(tx: Transaction) -> set[int]:
 _IN_QUEUE = tasks.c.queue == text("queue_name")
 _COMES_BY_ITSELF = or_(state_is("claimed"), (tasks.c.blockers == constant(0)) & IS_UNHELD)
 _IS_PAUSED = select(is_paused(text("queue_name")))
-_IS_MOVING = select(
-    exists().where(_IN_QUEUE, IS_READY) | exists().where(_IN_QUEUE, IS_TIMED, _COMES_BY_ITSELF)
-)
+_IS_MOVING = select(any_ready(_IN_QUEUE) | any_timed(_IN_QUEUE, _COMES_BY_ITSELF))
 _BEHIND_STALLED = descendants(
     select(tasks.c.seq).where(STALLS_OTHERS, ~state_is("done", "claimed")), "stalled"
 )
@@ -104,7 +118,7 @@ _WAITS_ELSEWHERE = select(
         tasks.c.seq.not_in(select(_BEHIND_PAUSED)),
     )
 )
-_IS_RUNNING = select(exists().where(_IN_QUEUE, IS_TIMED, state_is("claimed")))
+_IS_RUNNING = select(any_timed(_IN_QUEUE, state_is("claimed")))
 
 
 def can_go_on(tx: Transaction, queue: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import FromClause, Insert, Update, case, exists, func, insert, null, select, update
+from sqlalchemy import FromClause, Insert, Update, case, func, insert, null, select, update
 
 from orchestra import events, limits
 from orchestra.errors import StaleLease
@@ -60,16 +60,17 @@ def _ending(event: str, where: Any, **values: Any) -> Transition:
 # Tokens are never reused, so a batch can match seqs and tokens as two lists.
 _FENCE = among(tasks.c.seq, "seqs") & among(tasks.c.fencing_token, "tokens")
 _IN_QUEUE = tasks.c.queue == text("queue_name")
-_IS_DUE = _IN_QUEUE & IS_TIMED & (tasks.c.due_at <= NOW)
+_IS_DUE = _IN_QUEUE & (tasks.c.due_at <= NOW)
 _IS_SPENT = tasks.c.attempts >= tasks.c.max_attempts
 
+# A task whose time has come may be the next one. Finding nothing sends the caller to sweep first.
+_IS_SWEPT = (number("swept") == constant(1)) | ~graph.any_timed(_IS_DUE)
 _NEXT = (
     select(tasks.c.seq)
-    .where(_IN_QUEUE, IS_READY, ~graph.is_paused(text("queue_name")))
-    # A task whose time has come may be the next one. Finding nothing sends the caller to sweep first.
-    .where((number("swept") == constant(1)) | ~exists().where(_IS_DUE).correlate(None))
-    .order_by(tasks.c.priority.desc(), tasks.c.available_at, tasks.c.seq)
-    .limit(number("count"))
+    .where(_IN_QUEUE, IS_READY)
+    .order_by(*graph.READY_ORDER)
+    # Not in the WHERE, where SQLite would walk every ready task only to refuse each.
+    .limit(case((_IS_SWEPT & ~graph.is_paused(text("queue_name")), number("count")), else_=constant(0)))
     .with_for_update(skip_locked=True)
     .correlate(None)
 )
@@ -89,6 +90,8 @@ _CLAIM = Transition(
     events.record("claimed", text("worker")),
     _begin_attempt,
 )
+# On PostgreSQL another claimer may have swept since, and then what was due is ready.
+_MAY_HAVE_WORK = select(graph.any_timed(_IS_DUE) | graph.any_ready(_IN_QUEUE))
 
 
 def claim(
@@ -97,7 +100,8 @@ def claim(
     """Up to `count` ready tasks, each showing its fencing token."""
     parameters = {"queue_name": queue, "worker": worker, "count": count, "lease": lease_ms}
     rows = tx.change(_CLAIM, swept=0, **parameters)
-    if not rows and sweep(tx, queue):
+    if not rows and tx.value(_MAY_HAVE_WORK, queue_name=queue):
+        sweep(tx, queue)
         rows = tx.change(_CLAIM, swept=1, **parameters)
     claimed = [to_task(row, own_claim=True) for row in rows]
     if count > 1:
@@ -106,8 +110,8 @@ def claim(
 
 
 def _due_and(state: str) -> Any:
-    due = select(tasks.c.seq).where(_IS_DUE, state_is(state)).with_for_update(skip_locked=True)
-    return tasks.c.seq.in_(due.correlate(None))
+    due = select(tasks.c.seq).where(IS_TIMED, _IS_DUE, state_is(state)).order_by(tasks.c.due_at)
+    return tasks.c.seq.in_(due.with_for_update(skip_locked=True).correlate(None))
 
 
 def _expiry(where: Any) -> Transition:
@@ -121,11 +125,13 @@ def _expiry(where: Any) -> Transition:
     )
 
 
-_ANY_DUE = select(exists().where(_IS_DUE))
+_ANY_DUE = select(graph.any_timed(_IS_DUE))
 _END_DELAYS = update(tasks).where(_due_and("queued")).values(due_at=null())
 _EXPIRE_DUE = _expiry(_due_and("claimed"))
 _EXPIRE = _expiry(_FENCE)
-_NEXT_DUE = select(func.min(tasks.c.due_at) - NOW).where(_IN_QUEUE, IS_TIMED)
+_NEXT_DUE = (
+    select(tasks.c.due_at - NOW).where(_IN_QUEUE, IS_TIMED).order_by(tasks.c.due_at).limit(constant(1))
+)
 
 
 def sweep(tx: Transaction, queue: str) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import exists, select
 
+from orchestra import limits
 from orchestra.errors import InvalidInput, NotFound, did_you_mean
 from orchestra.queue import goals, queries
 from orchestra.queue.control import Group
@@ -20,11 +21,13 @@ _IS_CURRENT = tasks.c.replaced == constant(0)
 
 def find_task(tx: Transaction, name: str, cwd: str | None = None) -> Task:
     """By id, key, `goal/key`, or a unique prefix of an id. A key means the goal of `cwd` if there is one."""
+    if not isinstance(name, str):
+        raise InvalidInput(f"A task is named by its id or key, not by {type(name).__name__}.")
     found = queries.by_ids(tx, [name])
-    if not found and name.isprintable():
+    if not found and _could_be_stored(name):
         found = _by_key(tx, name, cwd) or _by_goal_and_key(tx, name, cwd) or _by_prefix(tx, name.lower())
     if len(found) > 1:
-        choices = ", ".join(f"{t.goal_id}/{t.key}" if t.key == name else t.id[:13] for t in found[:5])
+        choices = ", ".join(_told_apart(task, found) for task in found[:5])
         raise InvalidInput(f"{name!r} is ambiguous: it could be {choices}. Give one of those.")
     if not found:
         recent = select(tasks.c.key).where(tasks.c.key.is_not(None)).order_by(tasks.c.seq.desc()).limit(1000)
@@ -35,7 +38,7 @@ def find_task(tx: Transaction, name: str, cwd: str | None = None) -> Task:
 
 def find_goal(tx: Transaction, name: str, cwd: str | None = None) -> str | None:
     """The id of the goal with this id, name or label. A name means its newest goal, that of `cwd` first."""
-    if not name.isprintable():
+    if not _could_be_stored(name):
         return None
     if goals.get(tx, name):
         return name
@@ -55,9 +58,19 @@ def require_goal(tx: Transaction, name: str, cwd: str | None = None) -> str:
 
 def find_group(tx: Transaction, name: str, cwd: str | None = None) -> Group:
     """The queue of this name if it has tasks or is paused, else the goal, else a queue that is yet to be."""
+    limits.check_name("The name of a queue or goal", name)
     is_queue = name in queries.paused(tx, "queue") or tx.value(select(exists().where(tasks.c.queue == name)))
     goal_id = None if is_queue else find_goal(tx, name, cwd)
     return Group("goal", goal_id) if goal_id else Group("queue", name)
+
+
+def _could_be_stored(name: str) -> bool:
+    return limits.storable(name) == name
+
+
+def _told_apart(task: Task, rivals: Sequence[Task]) -> str:
+    has_own_goal = task.goal_id and [one.goal_id for one in rivals].count(task.goal_id) == 1
+    return f"{task.goal_id}/{task.key}" if task.key and has_own_goal else task.id8
 
 
 def _nearest(candidates: Sequence[Goal], cwd: str | None) -> Sequence[Goal]:

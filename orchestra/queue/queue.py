@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from orchestra import limits
 from orchestra.clock import to_ms
+from orchestra.errors import InvalidInput
 from orchestra.home import Home
 from orchestra.queue import control, graph, leases, queries
 from orchestra.queue.enqueue import enqueue
@@ -98,10 +99,12 @@ class Queue:
         self, tasks: Iterable[NewTask], *, connection: "Connection | Session | None" = None
     ) -> list[Task]:
         """Add all the tasks in one transaction, or none."""
+        if not isinstance(tasks, Iterable):
+            raise InvalidInput("A batch is a list of tasks: [NewTask('payload')].")
         batch = list(tasks)
         if connection is None:
             return self.database.write(enqueue, self.name, batch, Creator())
-        theirs = connection if isinstance(connection, Connection) else connection.connection()
+        theirs = _connection_of(connection)
         return self.database.write_on(theirs, lambda tx: enqueue(tx, self.name, batch, Creator()))
 
     def claim(
@@ -115,7 +118,7 @@ class Queue:
     ) -> list[Claim]:
         """Up to `count` ready tasks. With none ready, wait up to `wait` seconds, or until `give_up()`."""
         limits.check_name("A worker's name", worker)
-        limits.check_integer("count", count, least=1)
+        count = int(limits.check_integer("count", count, least=1))
         lease_ms = None if lease is None else to_ms("lease", lease, positive=True)
         deadline = time.monotonic() + to_ms("wait", wait) / 1000
         tasks = self.database.write(leases.claim, self.name, worker, count, lease_ms)
@@ -134,7 +137,13 @@ class Queue:
 
     def ack_many(self, claims: Iterable[Claim], result: str | None = None) -> None:
         """Complete the claims in one transaction. StaleLease names any that were lost; the rest are done."""
-        if stale := self.database.write(leases.ack_many, [claim.lease for claim in claims], result):
+        held = []
+        for claim in claims:
+            # Another database's numbers could match a lease here by chance.
+            if not isinstance(claim, Claim) or claim._database.id != self.database.id:
+                raise InvalidInput("ack_many takes the claims that `claim` gave, from this same database.")
+            held.append(claim.lease)
+        if stale := self.database.write(leases.ack_many, held, result):
             raise self.database.read(leases.stale, stale)
 
     def counts(self) -> Counts:
@@ -142,6 +151,10 @@ class Queue:
 
     def tasks(self, state: str | None = None, *, after: int = 0, limit: int | None = None) -> list[Task]:
         """Oldest first. To page, pass the last `seq` seen as `after`."""
+        if not isinstance(after, int):
+            raise InvalidInput(f"after must be the seq of a task, not {after!r}.")
+        if limit is not None:
+            limits.check_integer("limit", limit, least=0)
         return self.database.read(queries.page, self.name, state, after, limit)
 
     def pause(self) -> None:
@@ -153,3 +166,16 @@ class Queue:
     def purge(self) -> int:
         """Delete the finished tasks that no unfinished one needs, and say how many."""
         return self.database.write(control.purge, control.Group("queue", self.name))
+
+
+def _connection_of(given: "Connection | Session") -> Connection:
+    if isinstance(given, Connection):
+        return given
+    from sqlalchemy.orm import Session, scoped_session
+
+    if not isinstance(given, Session | scoped_session):
+        raise InvalidInput(
+            f"connection must be a SQLAlchemy Connection or Session, not {type(given).__name__}. "
+            "Get one from `with engine.begin() as connection`."
+        )
+    return given.connection()

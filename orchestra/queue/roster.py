@@ -7,7 +7,8 @@ from functools import cache
 from sqlalchemy import delete, select, update
 
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import panes, workers
+from orchestra.store.schema import workers
+from orchestra.store.schema.workspace import panes
 from orchestra.store.sql import NOW, number, text
 
 _FORGET_AFTER_MS = 86_400_000

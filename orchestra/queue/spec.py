@@ -3,7 +3,11 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
+
+from orchestra import limits
+from orchestra.clock import to_ms
+from orchestra.errors import InvalidInput
 
 Isolation = Literal["worktree", "none"]
 OnRetry = Literal["continue", "fresh"]
@@ -37,7 +41,7 @@ class Spec:
         return replace(replace(defaults, **self.given()), env=env)
 
     def to_json(self) -> str:
-        return json.dumps(self.given())
+        return json.dumps(self.given(), default=dict)
 
     @classmethod
     def from_json(cls, text: str) -> "Spec":
@@ -49,3 +53,38 @@ class Spec:
 
 
 _FIELDS = tuple(field.name for field in fields(Spec))
+_CHOICES = {"isolation": get_args(Isolation), "on_retry": get_args(OnRetry)}
+
+
+def check_spec(spec: Spec) -> Spec:
+    """Refuse at the enqueue what would otherwise fail in a worker, long after."""
+    if not isinstance(spec, Spec):
+        raise InvalidInput(f"spec must be a Spec, not {type(spec).__name__}: Spec(run='make').")
+    for name, value in spec.given().items():
+        if name in ("run", "setup", "check"):
+            limits.check_text(f"The spec's {name}", value, limits.COMMAND_BYTES)
+        elif name == "timeout":
+            to_ms("The spec's timeout", value)
+        elif wanted := _unmet(name, value):
+            raise InvalidInput(f"The spec's {name} must be {wanted}.")
+    return spec
+
+
+def _unmet(name: str, value: object) -> str | None:
+    """What the field must be, if the value is not that."""
+    if name in _CHOICES:
+        fits, wanted = value in _CHOICES[name], " or ".join(map(repr, _CHOICES[name]))
+    elif name == "copy":
+        fits, wanted = isinstance(value, tuple | list) and all(map(_is_text, value)), "a list of globs"
+    elif name == "env":
+        fits = isinstance(value, Mapping) and all(map(_is_text, (*value, *value.values())))
+        wanted = "a mapping of text to text"
+    elif name in ("expect_change", "tty"):
+        fits, wanted = isinstance(value, bool), "True or False"
+    else:
+        fits, wanted = _is_text(value), "text"
+    return None if fits else wanted
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and "\0" not in value

@@ -1,0 +1,71 @@
+"""A claim and its ack cost the same behind any backlog. Work is counted, not timed."""
+
+from dataclasses import replace
+
+from sqlalchemy import text
+
+from orchestra import NewTask
+from orchestra.queue import control, graph, leases
+from orchestra.queue.enqueue import enqueue
+from orchestra.queue.task import Creator
+
+DEPTH = 1000
+_ROWS_READ = text(
+    "SELECT sum(pg_stat_get_xact_tuples_returned(oid) + pg_stat_get_xact_tuples_fetched(oid))::bigint"
+    " FROM pg_class WHERE relname LIKE :tables"
+)
+
+
+def cycle(tx):
+    """All that a worker does for a task, and for a lease that has run out, from the enqueue on."""
+    enqueue(tx, "build", [NewTask(dedupe_key="k")], Creator())
+    [task] = leases.claim(tx, "build", "w", lease_ms=0)
+    [task] = leases.claim(tx, "build", "w")
+    lease = leases.Lease(task.seq, task.fencing_token)
+    assert leases.renew(tx, [lease], 1000)
+    assert leases.seconds_until_due(tx, "build") == 1
+    assert graph.can_go_on(tx, "build")
+    leases.ack(tx, lease)
+    control.set_paused(tx, control.Group("queue", "build"), True)
+    assert leases.claim(tx, "build", "w") == []
+    control.set_paused(tx, control.Group("queue", "build"), False)
+
+
+def steps_of_sqlite(tx):
+    steps = []
+    tx._connection.set_progress_handler(lambda: steps.append(1), 1)
+    cycle(tx)
+    tx._connection.set_progress_handler(None, 1)
+    return len(steps)
+
+
+def rows_read_by_postgres(tx):
+    before = tx.value(_ROWS_READ, tables="orchestra%")
+    cycle(tx)
+    return tx.value(_ROWS_READ, tables="orchestra%") - before
+
+
+def test_a_claim_does_not_wade_through_the_backlog(queue, orchestra, engine):
+    def cost():
+        # The least of a few: the first also loads the schema, or steps over dead index entries.
+        measure = steps_of_sqlite if engine == "sqlite" else rows_read_by_postgres
+        return min(orchestra.database.write(measure) for _ in range(4))
+
+    shallow = cost()
+    assert shallow > 0
+    parent = orchestra.queue("other").enqueue()
+    orchestra.database.write(control.set_paused, control.Group("goal", "held"), True)
+    backlogs = {
+        "done": NewTask(),
+        "claimed": NewTask(priority=1),
+        "blocked": NewTask(priority=1, depends_on=[parent]),
+        "delayed": NewTask(priority=1, delay=60),
+        "paused": NewTask(priority=1, goal="held"),
+        "ready": NewTask(priority=-1),
+    }
+    for name, task in backlogs.items():
+        queue.enqueue_many(replace(task, dedupe_key=f"{name}{n}") for n in range(DEPTH))
+        claims = queue.claim("w", count=DEPTH) if name in ("done", "claimed") else []
+        if name == "done":
+            queue.ack_many(claims)
+        assert cost() <= shallow * 1.2 + 10, name
