@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, FromClause, Insert, func, insert, null, select
+from sqlalchemy import ColumnElement, FromClause, Insert, delete, func, insert, null, select
 
 from orchestra.store.engine import Transaction
 from orchestra.store.schema import events
-from orchestra.store.sql import NOW, constant, number
+from orchestra.store.schema.org import cursors
+from orchestra.store.sql import NOW, constant, number, text
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,3 +93,19 @@ _LATEST = select(func.max(events.c.seq))
 def latest(tx: Transaction) -> int:
     tx.publish_events()
     return max(tx.value(_LATEST) or 0, 0)
+
+
+_POSITION = select(cursors.c.seq).where(cursors.c.name == text("reader"))
+
+
+def position(tx: Transaction, reader: str) -> int:
+    return int(tx.value(_POSITION, reader=reader) or 0)
+
+
+def advance(tx: Transaction, reader: str) -> tuple[int, int]:
+    """Move a lasting reader to the end of the log. It must handle what lies between in this transaction."""
+    tx.lock(f"cursor:{reader}")
+    after, up_to = position(tx, reader), latest(tx)
+    tx.run(delete(cursors).where(cursors.c.name == reader))
+    tx.insert(cursors, {"name": reader, "seq": max(after, up_to)})
+    return after, up_to

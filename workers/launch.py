@@ -18,14 +18,15 @@ from orchestra import compat
 from orchestra.errors import InvalidInput
 from orchestra.home import Home, write_private
 from orchestra.org import tokens
-from orchestra.org.authority import Caller
-from orchestra.queue.roster import this_host
+from orchestra.org.authority import Caller, outside_scope
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 from orchestra.workers.daemon import SERVER
 from orchestra.workers.environment import inherited
 from orchestra.workers.panes.client import Launch, PaneHost
 from orchestra.workspace import panes, tabs
+from orchestra.workspace.chart import Chart
+from orchestra.workspace.gates import InputGate
 from orchestra.workspace.panes import DEFAULT_COLOR, LONGEST_LABEL, Pane
 
 # A runner saves its tasks' work before it exits, and a large tree takes a while.
@@ -75,7 +76,7 @@ class Launcher:
         self.database = database
         self.home = home
         self.host = PaneHost(home)
-        self.site = f"{this_host()}:{home.path}"
+        self.site = panes.site_of(home)
 
     @contextlib.contextmanager
     def exclusively(self) -> Iterator[None]:
@@ -93,11 +94,18 @@ class Launcher:
         tab_id: str | None = None,
     ) -> Opening:
         own = panes.get(tx, self.site, opener.caller.pane_id or "")
-        tab = tabs.place(tx, self.site, window_id, tab_id, own.tab_id if own else None)
+        tab = tabs.place(
+            tx, self.site, opener.caller.authority, window_id, tab_id, own.tab_id if own else None
+        )
         opening = Opening(tab, [], [])
         for position, new in enumerate(wanted, panes.next_position(tx, self.site)):
             pane_id = f"pane-{secrets.token_hex(4)}"
-            token = tokens.issue(tx, opener.caller, f"pane:{pane_id}")
+            handed = self._handed_token(tx, new)
+            # With a handed token it has what that shares with its opener, and ends when that is revoked.
+            token = tokens.issue(
+                tx, handed or opener.caller, f"pane:{pane_id}", opener.caller.authority.scopes
+            )
+            parent = Chart(tx, self.site).named_parent(opener.caller, new.meta.get("parent", ""))
             launch = self._launch(pane_id, token.secret, opener, new)
             first_word = os.path.basename(next(iter((new.command or "").split()), "shell"))
             pane = Pane(
@@ -105,7 +113,8 @@ class Launcher:
                 site=self.site,
                 tab_id=tab.id,
                 position=position,
-                label=(new.label or first_word)[:LONGEST_LABEL],
+                label=(label := (new.label or first_word)[:LONGEST_LABEL]),
+                first_label=label,
                 subtitle=new.subtitle,
                 color=new.color or DEFAULT_COLOR,
                 command=new.command,
@@ -113,17 +122,26 @@ class Launcher:
                 cwd=launch.cwd,
                 shell=new.shell,
                 meta=new.meta,
-                opener=opener.caller.subject,
+                parent=parent or opener.caller.subject,
                 token_id=token.id,
+                handed_token=handed.subject if handed else None,
                 queue=new.queue,
                 on_duty=int(new.queue is not None),
                 restarts=0,
                 created_at=tx.now(),
             )
             panes.add(tx, pane)
+            # A queue in scope is leave enough to start its runners.
+            if not (new.queue or opener.caller.authority.reaches_pane(Chart(tx, self.site).place(pane))):
+                raise outside_scope("The place where the pane would open")
             opening.panes.append(pane)
             opening.launches.append(launch)
         return opening
+
+    def _handed_token(self, tx: Transaction, new: NewPane) -> Caller | None:
+        secret = compat.read(new.env, "ORCHESTRA_TOKEN")
+        holder = secret and tokens.authenticate(tx, self.home.root_token(), secret)
+        return holder if holder and holder.token_id else None
 
     def start(self, opening: Opening) -> None:
         """All of them, or none."""
@@ -168,7 +186,8 @@ class Launcher:
         cwd = (opener.cwd / os.path.expanduser(new.cwd or "")).resolve()
         if not cwd.is_dir():
             raise InvalidInput(f"The directory {cwd} does not exist. Give another cwd.")
-        env = inherited({**outer, **_TERMINAL, **new.env}, self.home) | identity | {"PWD": str(cwd)}
+        asked = new.env if opener.caller.is_person else _without_wider_gates(new.env, opener.env)
+        env = inherited({**outer, **_TERMINAL, **asked}, self.home) | identity | {"PWD": str(cwd)}
         shell = new.shell or env.get("SHELL") or shutil.which("bash") or "/bin/sh"
         if new.args and not new.command:
             raise InvalidInput("`args` are the arguments of `command`. Give the command too.")
@@ -182,3 +201,12 @@ class Launcher:
         if not shutil.which(cwd / argv[0] if "/" in argv[0] else argv[0], path=env.get("PATH")):
             raise InvalidInput(f"The program {argv[0]!r} was not found, or cannot be run. Check PATH.")
         return Launch(pane_id, argv, str(cwd), env)
+
+
+def _without_wider_gates(asked: Mapping[str, str], opener_env: Mapping[str, str]) -> dict[str, str]:
+    """An agent cannot give a pane a leave to type that it lacks itself, nor lift its own allowlist."""
+    gate = InputGate.of(opener_env)
+    fixed = ["ORCHESTRA_ALLOW_INPUT"] * (not gate.opt_in) + ["ORCHESTRA_INPUT_ALLOWLIST"] * bool(
+        gate.allowlist
+    )
+    return {name: value for name, value in asked.items() if name not in compat.both_names(fixed)}

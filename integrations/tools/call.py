@@ -8,15 +8,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestra import config
 from orchestra.core import Orchestra
 from orchestra.errors import Forbidden, InvalidInput
+from orchestra.home import Home
 from orchestra.integrations.tools.definition import Reply
 from orchestra.org import requests
-from orchestra.org.authority import Caller
+from orchestra.org.authority import Caller, outside_scope
 from orchestra.queue import names, queries
 from orchestra.queue.task import Task
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
+from orchestra.workspace import holds
+from orchestra.workspace.chart import Chart
+from orchestra.workspace.panes import Pane, site_of
 
 if TYPE_CHECKING:
     from orchestra.workers.launch import Launcher, Opener
@@ -31,6 +36,9 @@ class Services:
     def __init__(self, orchestra: Orchestra, *, is_server: bool = False) -> None:
         self.is_server = is_server
         self.orchestra = orchestra
+        # Set by the server while it serves HTTP.
+        self.http_port: int | None = None
+        self.site = site_of(orchestra.home)
         self.root_token = orchestra.home.root_token()
 
     @cached_property
@@ -60,6 +68,14 @@ class Call:
         return self.services.orchestra.database
 
     @property
+    def home(self) -> Home:
+        return self.services.orchestra.home
+
+    @property
+    def settings(self) -> config.Settings:
+        return config.load(self.home)
+
+    @property
     def launcher(self) -> "Launcher":
         return self.services.launcher
 
@@ -83,7 +99,7 @@ class Call:
             raise InvalidInput(f"{self.tool} needs a taskId: this caller is not itself a task.")
         task = names.find_task(tx, name, str(self.cwd))
         if not self.sees(task.queue) and task.id != self.caller.task_id:
-            raise Forbidden(f"The task {name} is outside your token's scope. Ask who gave it to you.")
+            raise outside_scope(f"The task {name}")
         return task
 
     def goal(self, tx: Transaction, name: str) -> tuple[str, list[Task]]:
@@ -91,8 +107,25 @@ class Call:
         goal_id = names.require_goal(tx, name, str(self.cwd))
         tasks = queries.of_goal(tx, goal_id)
         if not all(map(self.sees, {task.queue for task in tasks})):
-            raise Forbidden(f"The goal {name} is outside your token's scope. Ask who gave it to you.")
+            raise outside_scope(f"The goal {name}")
         return goal_id, tasks
+
+    def chart(self, tx: Transaction) -> Chart:
+        return Chart(tx, self.services.site)
+
+    def pane(self, tx: Transaction, name: str | None, *, closed_too: bool = False) -> Pane:
+        """The pane with this id or label, or the caller's own."""
+        name = name or self.caller.pane_id
+        if name is None:
+            raise InvalidInput(f"{self.tool} needs a paneId: this caller is not in a pane.")
+        return self.chart(tx).find(self.caller, name, closed_too=closed_too)
+
+    def pane_to_change(self, tx: Transaction, name: str | None) -> Pane:
+        """As `pane`, but while a person has taken it over, agents can only read it."""
+        pane = self.pane(tx, name)
+        if not self.caller.is_person and pane.id in holds.live(tx, "manual"):
+            raise Forbidden(f"A person has taken over the pane {pane.id}. Wait until they hand it back.")
+        return pane
 
     def once(self, request_id: str | None, create: Callable[[Transaction], Reply]) -> Reply:
         """Create something, unless this request has before. The reply commits with what it reports."""

@@ -1,20 +1,21 @@
 """Calling a tool by name: authenticate, check the right, parse the arguments, shape the reply."""
 
+import pkgutil
 import threading
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from orchestra.errors import NotFound, OrchestraError, did_you_mean
+from orchestra.errors import NotFound, OrchestraError, StoreError, Unauthenticated, did_you_mean
 from orchestra.integrations.origin import Origin
 from orchestra.integrations.tools.call import Call, Services
 from orchestra.integrations.tools.definition import TOOLS, Reply, Tool
-from orchestra.org import tokens
-from orchestra.org.authority import Caller
+from orchestra.integrations.tools.identity import Bridge, Disabled, identify
 
-# Cheapest first: a command that finds its tool early does not import the rest.
-_MODULES = ("queue", "tasks", "status", "results", "plans", "workers", "panes", "database")
+# A command that finds its tool among the first does not import the rest.
+_FIRST = ("queue", "tasks", "status", "results", "plans", "workers", "panes")
+_MODULES = (*_FIRST, *(found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)])))
 
 
 def all_tools() -> dict[str, Tool]:
@@ -32,25 +33,23 @@ def find_tool(name: str) -> Tool:
     return TOOLS[name]
 
 
-def identify(services: Services, origin: Origin) -> Caller:
-    """Checked on every call, so that a token which has ended stops working at once."""
-    return services.orchestra.database.read(tokens.authenticate, services.root_token, origin.token)
-
-
 def invoke(
     services: Services,
     origin: Origin,
     name: str,
     arguments: Mapping[str, Any],
     abandoned: threading.Event | None = None,
+    bridge: Bridge | None = None,
 ) -> Reply:
     try:
         tool = find_tool(name)
-        caller = identify(services, origin)
+        caller = identify(services, origin, bridge)
         caller.require(tool.right, name)
         call = Call(services, name, caller, Path(origin.cwd), origin.env, abandoned or threading.Event())
         return {"ok": True, **tool.function(call, **tool.parse(arguments))}
     except OrchestraError as error:
+        if name == "control_status" and isinstance(error, Disabled | Unauthenticated | StoreError):
+            return {"available": False, "reason": str(error)}
         return failure(error)
     except OSError as error:
         return failure(OrchestraError(f"{name} failed: {error}"))

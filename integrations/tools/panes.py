@@ -1,22 +1,16 @@
-"""Opening, listing, reading and closing panes."""
+"""Opening, listing and closing panes."""
 
-import os
-import time
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
-from orchestra import compat
-from orchestra.errors import Forbidden, InvalidInput
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import (
     REPLY_CHARACTERS,
     MaxChars,
     Natural,
-    Positive,
-    PositiveMs,
     Reply,
     RequestId,
     tool,
@@ -24,36 +18,11 @@ from orchestra.integrations.tools.definition import (
 from orchestra.org import requests
 from orchestra.org.authority import Right
 from orchestra.store.engine import Transaction
-from orchestra.version import __version__
-from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.launch import NewPane, Opening
-from orchestra.workspace import panes, tabs
+from orchestra.workspace import holds, tabs
 from orchestra.workspace.panes import LONGEST_LABEL, Pane
 
 Label = Annotated[str, Field(max_length=LONGEST_LABEL)]
-
-
-def visible_panes(call: Call, tx: Transaction) -> list[Pane]:
-    return [
-        pane
-        for pane in panes.open_panes(tx, call.launcher.site)
-        if call.caller.authority.reaches_pane(pane.id)
-    ]
-
-
-def find_pane(call: Call, name: str | None) -> Pane:
-    """By id or unique label, or the caller's own."""
-    wanted = name or call.caller.pane_id
-    if wanted is None:
-        raise InvalidInput(f"{call.tool} needs a paneId: this caller is not in a pane.")
-
-    def find(tx: Transaction) -> Pane:
-        return panes.get(tx, call.launcher.site, wanted) or panes.by_label(visible_panes(call, tx), wanted)
-
-    pane = call.database.read(find)
-    if not call.caller.authority.reaches_pane(pane.id):
-        raise Forbidden(f"The pane {wanted} is outside your token's scope. Ask who gave it to you.")
-    return pane
 
 
 def open_panes(
@@ -97,7 +66,8 @@ def open_pane(
     tab_id: str | None = None,
     request_id: RequestId = None,
 ) -> Reply:
-    """Open a terminal pane. `command` alone runs in a shell, with `args` directly; without one, a shell."""
+    """Open a terminal pane. `command` alone runs in a shell, with `args` directly. It gets your authority,
+    or that of a minted token passed as env.ORCHESTRA_TOKEN."""
     new = NewPane(command, args or (), label, None, color, cwd, shell, env or {}, meta or {})
     return open_panes(
         call, [new], window_id, tab_id, request_id, lambda opening: {"paneId": opening.panes[0].id}
@@ -107,10 +77,12 @@ def open_pane(
 @tool("panes", Right.READ)
 def list_panes(call: Call, after: Natural = 0, max_chars: MaxChars = REPLY_CHARACTERS) -> Reply:
     """The panes that you can reach, with their status, activity and place."""
-    found, known_tabs = call.database.read(
-        lambda tx: (visible_panes(call, tx), tabs.all_tabs(tx, call.launcher.site))
-    )
-    tab_of = {tab.id: tab for tab in known_tabs}
+
+    def look(tx: Transaction) -> tuple[list[Pane], dict[str, tabs.Tab], dict[str, holds.Hold]]:
+        chart = call.chart(tx)
+        return chart.visible(call.caller), chart.tabs, holds.live(tx, "manual")
+
+    found, tab_of, taken = call.database.read(look)
     processes = call.launcher.host.processes(pane.id for pane in found)
     working = {pane.tab_id for pane in found if processes[pane.id].activity == "busy"}
 
@@ -121,6 +93,7 @@ def list_panes(call: Call, after: Natural = 0, max_chars: MaxChars = REPLY_CHARA
             **views.view(pane, ("label", "subtitle", "command", "args", "cwd", "shell", "color")),
             **views.view(processes[pane.id], ("status", "activity", "exit_code", "pid")),
             **({"meta": pane.meta} if pane.meta else {}),
+            **({"manual": True} if pane.id in taken else {}),
             "windowId": tab.window_id,
             "tabId": tab.id,
             "tabTitle": tab.title,
@@ -138,83 +111,9 @@ def list_panes(call: Call, after: Natural = 0, max_chars: MaxChars = REPLY_CHARA
     return {"panes": shown, **({"more": f"Pass after: {reached} for the rest."} if found[reached:] else {})}
 
 
-@tool("panes", Right.READ)
-def read_pane(
-    call: Call,
-    pane_id: str | None = None,
-    mode: Literal["raw", "screen"] = "raw",
-    tail: Positive | None = None,
-    strip: bool = False,
-    since: Natural | None = None,
-    wait_for_idle: bool = False,
-    settle_ms: PositiveMs = 600,
-    timeout_ms: PositiveMs = 30_000,
-    max_chars: MaxChars = REPLY_CHARACTERS,
-) -> Reply:
-    """A pane's output from the byte cursor `since`, or with mode "screen" what a person would see."""
-    pane, host = find_pane(call, pane_id), call.launcher.host
-    waited: Reply = {}
-    if wait_for_idle:
-        began = time.monotonic()
-        settled = host.wait(pane.id, idle_ms=settle_ms, since=since, timeout_ms=timeout_ms).matched
-        waited = {"waited": True, "waitedMs": round((time.monotonic() - began) * 1000)}
-        waited |= {"settled": settled, "timedOut": not settled}
-    about = {
-        "paneId": pane.id,
-        **views.view(host.processes([pane.id])[pane.id], ("status", "exit_code")),
-        **waited,
-    }
-
-    def read_raw(limit: int) -> Reply:
-        raw = host.read_raw(pane.id, since, tail, strip, limit)
-        paging = {} if since is None else {"since": since}
-        if since is not None or raw.truncated:
-            paging["truncated"] = raw.truncated
-        hint = "Pass `cursor` as `since` to go on." if raw.more else "Pass since: 0 for earlier output."
-        more = {"more": hint} if raw.more or (raw.truncated and since is None) else {}
-        return {**about, "stripped": strip, "output": raw.text, "cursor": raw.cursor, **paging, **more}
-
-    if mode == "raw":
-        return views.fit_text(read_raw, max_chars)
-    screen = host.read_screen(pane.id)
-    text = "\n".join(screen.text.split("\n")[-tail:]) if tail else screen.text
-    facts = {
-        "awaitingInput": screen.awaiting_input,
-        "inputLine": screen.input_line and views.view(screen.input_line),
-    }
-    return views.fit_text(
-        lambda limit: {**about, "mode": mode, "output": text[-limit:], "cursor": screen.cursor, **facts},
-        max_chars,
-    )
-
-
 @tool("panes", Right.WRITE, destructive=True)
 def close_pane(call: Call, pane_id: str) -> Reply:
     """End a pane's processes and remove it. A worker in it saves its work first."""
-    pane = find_pane(call, pane_id)
+    pane = call.database.read(call.pane_to_change, pane_id or "?")
     call.launcher.close([pane])
     return {"paneId": pane.id, "action": "closePane"}
-
-
-@tool("panes", Right.READ)
-def control_status(call: Call) -> Reply:
-    """Whether Orchestra is reachable, and whether you may type into panes."""
-    home = call.services.orchestra.home
-    found, known_tabs = call.database.read(
-        lambda tx: (visible_panes(call, tx), tabs.all_tabs(tx, call.launcher.site))
-    )
-    allowlist = compat.read(call.env, "ORCHESTRA_INPUT_ALLOWLIST")
-    return {
-        "available": True,
-        "port": None,
-        "pid": os.getpid() if call.services.is_server else SERVER.pid(home),
-        "hostPid": PANE_HOST.pid(home),
-        "version": __version__,
-        "appAllowsInput": False,
-        "windows": len({tab.window_id for tab in known_tabs}),
-        "panes": len(found),
-        "inputGate": {
-            "optIn": (compat.read(call.env, "ORCHESTRA_ALLOW_INPUT") or "").lower() in ("1", "true", "yes"),
-            "allowlist": allowlist and [name.strip() for name in allowlist.split(",") if name.strip()],
-        },
-    }

@@ -7,7 +7,7 @@ from sqlalchemy import delete, select
 
 from orchestra.errors import Conflict
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import requests
+from orchestra.store.schema.org import requests
 from orchestra.store.sql import text
 
 _FIRST = select(requests.c.tool, requests.c.reply).where(

@@ -3,15 +3,17 @@
 import hashlib
 import hmac
 import secrets
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, cast
 
-from sqlalchemy import exists, select, update
+from sqlalchemy import exists, func, select, update
 
 from orchestra.errors import Unauthenticated
-from orchestra.org.authority import Authority, Caller
+from orchestra.org.authority import Authority, Caller, Scope
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import state_is, tasks, tokens
+from orchestra.store.schema import state_is, tasks
+from orchestra.store.schema.org import tokens
 from orchestra.store.sql import NOW, number, text
 
 
@@ -20,19 +22,40 @@ class Issued(NamedTuple):
     secret: str
 
 
-def issue(tx: Transaction, issuer: Caller, subject: str) -> Issued:
-    """A token for `subject`, with the issuer's authority."""
-    issued = Issued(secrets.token_hex(8), secrets.token_hex(32))
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def issue(
+    tx: Transaction,
+    issuer: Caller,
+    subject: str,
+    limits: Iterable[Scope] = (),
+    *,
+    token_id: str | None = None,
+    ttl_ms: int | None = None,
+) -> Issued:
+    """A token for `subject`, with the issuer's authority within `limits`. It ends when the issuer's does."""
+    issued = Issued(token_id or new_id(), secrets.token_hex(32))
     row = {
         "id": issued.id,
         "hash": _hash(issued.secret),
         "parent": issuer.token_id,
         "subject": subject,
-        "authority": issuer.authority.to_json(),
+        "issuer": issuer.subject,
+        "authority": issuer.authority.within(limits).to_json(),
         "created_at": tx.now(),
+        "expires_at": ttl_ms and tx.now() + ttl_ms,
     }
     tx.insert(tokens, row)
     return issued
+
+
+def revoke(tx: Transaction, token_id: str) -> None:
+    """End a token, and so all that were issued from it."""
+    tx.run(
+        update(tokens).where(tokens.c.id == token_id, tokens.c.revoked_at.is_(None)).values(revoked_at=NOW)
+    )
 
 
 def retire(tx: Transaction, token_id: str) -> None:
@@ -70,7 +93,7 @@ def authenticate(tx: Transaction, root_token: str, token: str) -> Caller:
         worker = holder(tx, worker_token or None)
         authority = worker.authority.within(Authority.from_json(running[0]).scopes)
         return Caller(f"task:{task_id}", authority, worker.token_id)
-    token_id = tx.value(_BY_HASH, digest=_hash(token))
+    token_id = id_of(tx, token)
     if token_id is None:
         raise Unauthenticated("The token is unknown here. Check ORCHESTRA_TOKEN and ORCHESTRA_HOME.")
     return holder(tx, token_id)
@@ -84,6 +107,28 @@ def holder(tx: Transaction, token_id: str | None) -> Caller:
     if row is None:
         raise Unauthenticated("The token was revoked or has expired. Ask who gave it to you for another.")
     return Caller(row[0], Authority.from_json(row[1]), token_id)
+
+
+def id_of(tx: Transaction, secret: str) -> str | None:
+    return cast(str | None, tx.value(_BY_HASH, digest=_hash(secret)))
+
+
+_ISSUER = select(tokens.c.issuer).where(tokens.c.id == text("token_id"))
+_CHAIN = select(_LINEAGE.c.id)
+_EXPIRY = select(func.min(_LINEAGE.c.expires_at))
+
+
+def issuer(tx: Transaction, token_id: str) -> str | None:
+    return cast(str | None, tx.value(_ISSUER, token_id=token_id))
+
+
+def chain(tx: Transaction, token_id: str) -> list[str]:
+    """A token's id and the ids of all that it was issued from."""
+    return tx.values(_CHAIN, token_id=token_id)
+
+
+def expiry_ms(tx: Transaction, token_id: str | None) -> int | None:
+    return cast(int | None, tx.value(_EXPIRY, token_id=token_id))
 
 
 def _hash(secret: str) -> str:

@@ -5,17 +5,22 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import Select, func, select, update
+from sqlalchemy import Select, delete, func, select, update
 
-from orchestra.errors import InvalidInput, NotFound, did_you_mean
+from orchestra import limits
+from orchestra.home import Home
 from orchestra.org import tokens
+from orchestra.queue.roster import this_host
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import panes
+from orchestra.store.schema.workspace import pane_holds, panes
 from orchestra.store.sql import text
 from orchestra.workspace import tabs
 
 DEFAULT_COLOR = "#3b82f6"
 LONGEST_LABEL = 80
+META_BYTES = 16 * 1024
+# Rings when a pane, a tab or a window changes.
+CHANGES = "workspace"
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +30,8 @@ class Pane:
     tab_id: str
     position: int
     label: str
+    # What the input allowlist matches, since anyone in scope can rename a pane.
+    first_label: str
     subtitle: str | None
     color: str
     command: str | None
@@ -32,14 +39,27 @@ class Pane:
     cwd: str
     shell: str | None
     meta: Mapping[str, str]
-    # The subject that opened it. Unlike `meta.parent`, nobody can change this.
-    opener: str
+    # The subject that it is under. `meta.parent` asks for one, and this is what was allowed.
+    parent: str
     token_id: str
+    # The subject of the minted token that it was opened with.
+    handed_token: str | None
+    # The queue that it serves, if it holds a runner.
     queue: str | None
+    # Its runner has not left of its own accord. If it has exited all the same, it crashed.
     on_duty: int
     restarts: int
     created_at: int
     closed_at: int | None = None
+
+    @property
+    def subject(self) -> str:
+        return f"pane:{self.id}"
+
+
+def site_of(home: Home) -> str:
+    """Panes belong to one home on one machine, and several of those can share a database."""
+    return f"{this_host()}:{home.path}"
 
 
 def _load(tx: Transaction, query: Select[Any], **parameters: Any) -> list[Pane]:
@@ -65,18 +85,6 @@ def get(tx: Transaction, site: str, pane_id: str) -> Pane | None:
     return next(iter(_load(tx, _BY_ID, site_name=site, pane_id=pane_id)), None)
 
 
-def by_label(candidates: list[Pane], label: str) -> Pane:
-    found = [pane for pane in candidates if pane.label == label]
-    if len(found) > 1:
-        raise InvalidInput(
-            f"The label {label!r} is ambiguous. Give an id: {', '.join(one.id for one in found)}."
-        )
-    if not found:
-        hint = did_you_mean(label, {pane.label for pane in candidates}) or " list_panes shows them."
-        raise NotFound(f"There is no pane {label!r}.{hint}")
-    return found[0]
-
-
 def next_position(tx: Transaction, site: str) -> int:
     last = select(func.max(panes.c.position)).where(panes.c.site == site, panes.c.closed_at.is_(None))
     return int(tx.value(last) or 0) + 1
@@ -84,15 +92,23 @@ def next_position(tx: Transaction, site: str) -> int:
 
 def add(tx: Transaction, pane: Pane) -> None:
     stored = {"args": json.dumps(pane.args) if pane.args else None, "meta": json.dumps(pane.meta)}
+    check_meta(pane.meta)
     tx.insert(panes, asdict(pane) | stored)
+    tx.notify(CHANGES)
+
+
+def check_meta(meta: Mapping[str, str]) -> None:
+    limits.encode("A pane's meta", json.dumps(meta), META_BYTES)
 
 
 def change(tx: Transaction, pane: Pane, /, **values: str | int | None) -> None:
     tx.run(update(panes).where(panes.c.id == pane.id).values(**values))
+    tx.notify(CHANGES)
 
 
 def close(tx: Transaction, pane: Pane) -> None:
     tx.lock(f"workspace:{pane.site}")
     change(tx, pane, closed_at=tx.now(), on_duty=0)
+    tx.run(delete(pane_holds).where(pane_holds.c.pane_id == pane.id))
     tokens.retire(tx, pane.token_id)
     tabs.close_if_empty(tx, pane.tab_id)

@@ -8,35 +8,21 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from orchestra import files
 from orchestra.clock import parse_duration
+from orchestra.config.agents import AgentSettings
+from orchestra.config.control import ControlSettings
+from orchestra.config.desktop import DesktopSettings
+from orchestra.config.github import GitHubSettings
+from orchestra.config.notify import NotifySettings
+from orchestra.config.upkeep import UpkeepSettings
 from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.home import Home, write_private
 from orchestra.validation import describe
 
-Seconds = Annotated[float, BeforeValidator(parse_duration)]
 
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Control(Section):
-    enabled: bool = Field(default=True, description="Serve tools to agents at all.")
-    writes: bool = Field(default=True, description="Let agents change anything.")
-    input: bool = Field(default=False, description="Let agents type into panes.")
-    expose: Literal["all", "agents"] = Field(default="all", description="Which panes agents can reach.")
-    nudges: bool = Field(default=True, description="Type a line into an agent's pane when it has mail.")
-
-
-class Http(Section):
-    enabled: bool = Field(default=False, description="Serve MCP over HTTP.")
-    host: str = Field(default="127.0.0.1", description="The address to listen on.")
-    port: int = Field(default=0, ge=0, le=65535, description="0 picks a free one.")
-    allowed_hosts: tuple[str, ...] = Field(default=(), description="Host names to accept besides loopback's.")
-
-
-class Settings(Section):
-    control: Control = Control()
-    http: Http = Http()
+class Settings(
+    ControlSettings, AgentSettings, GitHubSettings, NotifySettings, DesktopSettings, UpkeepSettings
+):
+    """Each area's keys are in a module beside this one."""
 
 
 def load(home: Home) -> Settings:

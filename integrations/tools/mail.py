@@ -1,0 +1,171 @@
+"""Messages between panes, tasks and bridges."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from orchestra.errors import InvalidInput, NotFound
+from orchestra.integrations.tools import views
+from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.definition import (
+    REPLY_CHARACTERS,
+    MaxChars,
+    Milliseconds,
+    Natural,
+    Positive,
+    Reply,
+    RequestId,
+    tool,
+)
+from orchestra.org import inbox, notices
+from orchestra.org.authority import ROOT, Right, id_in, outside_scope
+from orchestra.store.engine import Transaction
+from orchestra.workspace.chart import address
+
+Signature = Annotated[str | None, Field(description="Only a label: readers also see who really sent it")]
+
+
+def mailbox(call: Call, tx: Transaction, name: str | None, *, to_write: bool = False) -> str:
+    """The subject that an address stands for, if the caller may use its inbox. One's own needs no scope."""
+    chart, me = call.chart(tx), call.caller.subject
+    if name is None or name == address(me):
+        return me
+    if to_write and (parent := chart.parent(me)) and name == address(parent):
+        return parent
+    if name == ROOT or id_in(name, "bridge") or id_in(name, "token"):
+        if not (call.caller.authority.is_everywhere or chart.parent(name) == me):
+            raise outside_scope(f"The inbox of {name}")
+        return name
+    if task_id := id_in(name, "task"):
+        return f"task:{call.task(tx, task_id).id}"
+    try:
+        return call.pane(tx, name or "?", closed_too=not to_write).subject
+    except NotFound as no_pane:
+        try:
+            return f"task:{call.task(tx, name or '?').id}"
+        except NotFound:
+            raise no_pane from None
+
+
+def message_view(message: inbox.Message, longest: int | None = None) -> Reply:
+    is_cut = longest is not None and len(message.body) > longest
+    return {
+        "seq": message.seq,
+        "to": address(message.recipient),
+        "from": message.label,
+        "sender": address(message.sender),
+        "body": message.body[:longest],
+        "ts": round(message.at * 1000),
+        **({"clipped": ["body"]} if is_cut else {}),
+    }
+
+
+def deliver_notices(call: Call) -> None:
+    if call.database.read(notices.are_due):
+        call.database.write(notices.deliver)
+
+
+def _send(call: Call, tx: Transaction, to: str, body: str, label: str | None, nudge: bool = True) -> Reply:
+    signed = label or _own_label(call)
+    (seq,) = inbox.send(tx, call.caller.subject, signed, [to], body, nudge)
+    return {"to": address(to), "from": signed, "seq": seq}
+
+
+def _own_label(call: Call) -> str:
+    return address(call.caller.subject) if call.caller.pane_id or call.caller.task_id else "orchestrator"
+
+
+@tool("org", Right.MESSAGE)
+def send_message(
+    call: Call, to: str, body: str, from_: Signature = None, nudge: bool = True, request_id: RequestId = None
+) -> Reply:
+    """Put a message in the inbox of a pane or a task. It stays until acknowledged."""
+    return call.once(
+        request_id, lambda tx: _send(call, tx, mailbox(call, tx, to, to_write=True), body, from_, nudge)
+    )
+
+
+@tool("org", Right.MESSAGE)
+def send_to_parent(call: Call, body: str, from_: Signature = None, request_id: RequestId = None) -> Reply:
+    """Write to whoever is above you. That needs no scope."""
+    parent = call.database.read(lambda tx: call.chart(tx).parent(call.caller.subject))
+    if parent is None:
+        return {
+            "ok": False,
+            "error": "You have no parent: a person started you. Set meta.parent, or use send_message.",
+        }
+    return call.once(request_id, lambda tx: _send(call, tx, parent, body, from_))
+
+
+@tool("org", Right.MESSAGE)
+def broadcast_subtree(
+    call: Call, body: str, root: str | None = None, from_: Signature = None, request_id: RequestId = None
+) -> Reply:
+    """Write to every pane under you, or under `root`, at any depth: to all of them or to none."""
+    if root is None and call.caller.is_person:
+        return {"ok": False, "error": "You are not in a pane. Name the `root`."}
+
+    def send(tx: Transaction) -> Reply:
+        chart, top = call.chart(tx), mailbox(call, tx, root)
+        under = chart.descendants(top)
+        if not all(chart.reaches(call.caller, pane) for pane in under):
+            raise outside_scope("A pane of that subtree")
+        inbox.send(tx, call.caller.subject, from_ or address(top), [pane.subject for pane in under], body)
+        return {"root": address(top), "recipients": [pane.id for pane in under], "count": len(under)}
+
+    return call.once(request_id, send)
+
+
+@tool("org", Right.READ)
+def read_messages(
+    call: Call,
+    pane_id: str | None = None,
+    after: Natural = 0,
+    limit: Positive | None = None,
+    wait_ms: Milliseconds = 0,
+    max_chars: MaxChars = REPLY_CHARACTERS,
+) -> Reply:
+    """Unacknowledged mail, oldest first: yours, or a pane's or task's. Waits up to waitMs for some."""
+    reader = call.database.read(lambda tx: mailbox(call, tx, pane_id))
+    deliver_notices(call)
+    count = min(limit or inbox.CAPACITY, inbox.CAPACITY)
+    found: list[inbox.Message] = []
+    for _ in call.looks(inbox.topic(reader), wait_ms):
+        if found := call.database.read(inbox.read, reader, after, count + 1):
+            break
+    backlog = call.database.read(inbox.backlog, reader)
+    # The first is whole however long it is, or a reader might acknowledge what it has not seen.
+    shown = views.fitting(map(message_view, found[:count]), max_chars) or [
+        message_view(one) for one in found[:1]
+    ]
+    cursor = shown[-1]["seq"] if shown else after
+    has_more = len(shown) < len(found)
+    return {
+        "paneId": address(reader),
+        "messages": shown,
+        "dropped": 0,
+        # Readers pass this as `after`, so it never goes beyond mail that they were not shown.
+        "latestSeq": cursor
+        if found
+        else min(after, backlog.latest_seq)
+        if backlog.count
+        else backlog.latest_seq,
+        "unread": backlog.count,
+        **({"more": "Pass latestSeq as `after` for the rest."} if has_more else {}),
+    }
+
+
+@tool("org", Right.MESSAGE)
+def ack_messages(
+    call: Call, up_to: Natural | None = None, seqs: list[Natural] | None = None, pane_id: str | None = None
+) -> Reply:
+    """Mark mail as handled: all up to a seq, or the seqs listed. Until then it is kept and counts as unread."""
+    if up_to is None and seqs is None:
+        raise InvalidInput("ack_messages needs upTo or seqs, so that mail which you have not seen is kept.")
+
+    def ack(tx: Transaction) -> Reply:
+        reader = mailbox(call, tx, pane_id)
+        acked = inbox.ack(tx, reader, up_to or 0, seqs or ())
+        return {"paneId": address(reader), "acked": acked, "unread": inbox.backlog(tx, reader).count}
+
+    return call.database.write(ack)

@@ -1,0 +1,7 @@
+"""Settings for GitHub."""
+
+from orchestra.config.section import Section
+
+
+class GitHubSettings(Section):
+    pass

@@ -1,0 +1,7 @@
+"""Settings for telling a person that something needs them."""
+
+from orchestra.config.section import Section
+
+
+class NotifySettings(Section):
+    pass

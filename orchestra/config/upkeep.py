@@ -1,0 +1,7 @@
+"""Settings for retention and disk space."""
+
+from orchestra.config.section import Section
+
+
+class UpkeepSettings(Section):
+    pass

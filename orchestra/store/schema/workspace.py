@@ -1,0 +1,56 @@
+"""Tabs and panes. A `site` is a home on a host: several can share a database."""
+
+from sqlalchemy import Index, Table
+
+from orchestra.store.schema import metadata, number_column, text_column
+
+tabs = Table(
+    "orchestra_tabs",
+    metadata,
+    text_column("id", primary_key=True),
+    text_column("site"),
+    number_column("window_id"),
+    number_column("position"),
+    text_column("title"),
+    text_column("color", nullable=True),
+    text_column("layout"),
+    number_column("active"),
+)
+
+panes = Table(
+    "orchestra_panes",
+    metadata,
+    text_column("id", primary_key=True),
+    text_column("site"),
+    text_column("tab_id"),
+    number_column("position"),
+    text_column("label"),
+    text_column("first_label"),
+    text_column("subtitle", nullable=True),
+    text_column("color"),
+    text_column("command", nullable=True),
+    text_column("args", nullable=True),
+    text_column("cwd"),
+    text_column("shell", nullable=True),
+    text_column("meta"),
+    text_column("parent"),
+    text_column("token_id"),
+    text_column("handed_token", nullable=True),
+    text_column("queue", nullable=True),
+    number_column("on_duty"),
+    number_column("restarts"),
+    number_column("created_at"),
+    number_column("closed_at", nullable=True),
+    Index("orchestra_panes_site", "site", "closed_at"),
+)
+
+# Who has a pane's keyboard: an agent with a `lock`, or a person in `manual` mode.
+pane_holds = Table(
+    "orchestra_pane_holds",
+    metadata,
+    text_column("pane_id", primary_key=True),
+    text_column("kind", primary_key=True),
+    text_column("owner"),
+    text_column("subject"),
+    number_column("expires_at"),
+)

@@ -1,0 +1,60 @@
+"""The rules for typing into a pane. Everything that types asks `refusals`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from orchestra import compat
+from orchestra.org.authority import Caller
+from orchestra.store.engine import Transaction
+from orchestra.workspace import holds
+from orchestra.workspace.panes import Pane
+
+
+@dataclass(frozen=True, slots=True)
+class InputGate:
+    """What a bridge's environment allows."""
+
+    opt_in: bool
+    allowlist: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, env: Mapping[str, str]) -> "InputGate":
+        opt_in = (compat.read(env, "ORCHESTRA_ALLOW_INPUT") or "").strip().lower() in ("1", "true", "yes")
+        names = (compat.read(env, "ORCHESTRA_INPUT_ALLOWLIST") or "").split(",")
+        return cls(opt_in, tuple(filter(None, map(str.strip, names))) or None)
+
+
+@dataclass(frozen=True, slots=True)
+class Typist:
+    caller: Caller
+    gate: InputGate
+    confirmed: bool
+    # The name under which it holds the pane's lock.
+    owner: str | None = None
+
+
+def refusals(tx: Transaction, typist: Typist, pane: Pane | None, input_is_on: bool) -> list[str]:
+    """Every reason why it may not type, in order. Without a pane, those that hold for every pane."""
+    found = []
+    allowlist = typist.gate.allowlist
+    if not typist.gate.opt_in:
+        found.append("This bridge may not type. Start it with ORCHESTRA_ALLOW_INPUT=1.")
+    if not typist.confirmed:
+        found.append("Typing runs whatever the pane does with it. Pass confirm: true.")
+    if pane and allowlist and pane.id not in allowlist and pane.first_label not in allowlist:
+        found.append(
+            "Neither the pane's id nor the label it was opened with is in ORCHESTRA_INPUT_ALLOWLIST."
+        )
+    if not input_is_on:
+        found.append("Input is off. A person turns it on with `orchestra config set control.input true`.")
+    if pane and not typist.caller.is_person and pane.id in holds.live(tx, "manual"):
+        found.append("A person has taken the pane over (manual mode). Wait until they hand it back.")
+    if (
+        pane
+        and (lock := holds.live(tx, "lock").get(pane.id))
+        and not lock.admits(typist.caller, typist.owner)
+    ):
+        found.append(
+            f"The pane is locked by {lock.owner!r}. Only the caller who locked it can type, as that owner."
+        )
+    return found
