@@ -1,0 +1,140 @@
+"""Keeping producers and workers going while they are killed and frozen, and then letting them finish."""
+
+import sched
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable
+from random import Random
+
+from orchestra.integrations.selftest import workload
+from orchestra.integrations.selftest.child import Child
+from orchestra.integrations.selftest.scratch import Scratch
+
+STAFF = {"worker": 4, "producer": 2, "straggler": 1}
+LEASE = 1.0
+# How long anything may go without progress before it counts as stuck.
+PATIENCE = 90.0
+
+
+class Chaos:
+    def __init__(self, scratch: Scratch, seed: int) -> None:
+        self.faults: Counter[str] = Counter()
+        # Processes that failed or hung with no fault of ours to excuse it.
+        self.crashes: list[str] = []
+        self._scratch = scratch
+        self._random = Random(seed)
+        self._children: list[Child] = []
+        # Those that a fault is still at work on.
+        self._struck: set[Child] = set()
+        self._agenda = sched.scheduler()
+
+    def strike(self) -> None:
+        """Wait for a random moment, and cause one fault."""
+        # Paced by the tasks, so that a slow machine still gets work done between faults.
+        journal, deadline = self._scratch.journal, time.monotonic() + LEASE
+        wanted = journal.count("started") + self._random.choice((0, 0, 1, 1))
+        self._tend_until(lambda: journal.count("started") >= wanted or time.monotonic() > deadline)
+        moment = time.monotonic() + self._random.uniform(0, 0.1)
+        self._tend_until(lambda: time.monotonic() > moment)
+        if workers := [one for one in self._in_role("worker") if one not in self._struck]:
+            faults = [self._kill_worker, self._freeze_past_lease, self._freeze_briefly, self._stop_worker]
+            self._random.choices(faults, weights=(5, 2, 2, 1))[0](self._random.choice(workers))
+
+    def finish(self) -> None:
+        """End the faults, and let an undisturbed worker do what is left."""
+        for child in self._children:
+            child.send(signal.SIGTERM if child.role == "worker" else signal.SIGKILL)
+            child.send(signal.SIGCONT)
+        self._await_all()
+        for command in (["gc"], self._worker_command(30), ["gc"]):
+            self._children.append(Child.of_command(self._scratch, *command))
+            self._await_all()
+
+    def close(self) -> None:
+        while self._children:
+            self._children.pop().kill()
+
+    def _kill_worker(self, worker: Child) -> None:
+        self._kill(worker)
+        if not self._in_role("gc") and self._random.random() < 0.5:
+            gc = Child.of_command(self._scratch, "gc")
+            self._children.append(gc)
+            if self._random.random() < 0.3:
+                self._later(0, 0.2, lambda: self._freeze(gc, "frozen", 0.1, LEASE))
+                self._later(LEASE + 0.2, LEASE + 0.5, lambda: self._kill(gc))
+            else:
+                self._later(0.02, 0.4, lambda: self._kill(gc))
+
+    def _freeze_past_lease(self, worker: Child) -> None:
+        self._freeze(worker, "frozen past its lease", 1.1 * LEASE, 2 * LEASE)
+
+    def _freeze_briefly(self, worker: Child) -> None:
+        self._freeze(worker, "frozen", 0.05, LEASE)
+
+    def _stop_worker(self, worker: Child) -> None:
+        self._hit(worker, signal.SIGTERM, "told to stop")
+
+    def _kill(self, child: Child) -> None:
+        self._hit(child, signal.SIGKILL, "killed")
+
+    def _freeze(self, child: Child, how: str, least: float, most: float) -> None:
+        def thaw() -> None:
+            child.send(signal.SIGCONT)
+            self._struck.discard(child)
+
+        self._hit(child, signal.SIGSTOP, how)
+        self._later(least, most, thaw)
+
+    def _hit(self, child: Child, number: int, how: str) -> None:
+        if child.send(number):
+            self.faults[f"{child.role} {how}"] += 1
+            self._struck.add(child)
+
+    def _later(self, least: float, most: float, action: Callable[[], None]) -> None:
+        self._agenda.enter(self._random.uniform(least, most), 0, action)
+
+    def _tend_until(self, is_time: Callable[[], bool]) -> None:
+        while not is_time():
+            self._agenda.run(blocking=False)
+            self._bury()
+            for producer in self._in_role("producer"):
+                if producer not in self._struck and producer.is_frozen:
+                    self._freeze(producer, "frozen in an enqueue", 0.05, 1.2 * LEASE)
+            for role, count in STAFF.items():
+                if len(self._in_role(role)) < count:
+                    self._children.append(self._hire(role))
+            time.sleep(0.02)
+
+    def _hire(self, role: str) -> Child:
+        if role == "worker":
+            return Child.of_command(self._scratch, *self._worker_command(LEASE), "--forever")
+        work = workload.produce if role == "producer" else workload.straggle
+        random = Random(self._random.getrandbits(64))
+        return Child(self._scratch, role, lambda: work(self._scratch, random))
+
+    def _worker_command(self, lease: float) -> list[str]:
+        slots = self._random.choice((1, 1, 2)) if lease == LEASE else 3
+        flags = {"queue": self._scratch.queue, "count": slots, "lease": lease, "nack-delay": 50}
+        return ["worker", *(f"--{name}={value}" for name, value in flags.items())]
+
+    def _in_role(self, role: str) -> list[Child]:
+        return [child for child in self._children if child.role == role]
+
+    def _bury(self) -> None:
+        for child in [child for child in self._children if child.exit_code is not None]:
+            self._children.remove(child)
+            self._struck.discard(child)
+            if child.exit_code == -signal.SIGALRM:
+                self.faults["producer killed in an enqueue"] += 1
+            elif child.exit_code not in (0, -signal.SIGKILL, -signal.SIGTERM):
+                self.crashes.append(f"The {child.role} of pid {child.pid} exited with {child.exit_code}.")
+
+    def _await_all(self) -> None:
+        for child in self._children:
+            finished = None
+            while not child.wait(0 if finished is None else PATIENCE):
+                if finished == (finished := self._scratch.journal.count("finished")):
+                    self.crashes.append(f"The {child.role} of pid {child.pid} hung.")
+                    child.kill()
+        self._bury()

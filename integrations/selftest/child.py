@@ -1,0 +1,77 @@
+"""A process of the selftest's own. Only these are ever killed or frozen."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from importlib import import_module
+
+import psutil
+
+from orchestra.integrations.cli.main import cli
+from orchestra.integrations.selftest.scratch import Scratch
+
+# Children are forked, so that a fault costs no imports. The parent has no thread or open database meanwhile.
+_FORKING = multiprocessing.get_context("fork")
+for _module in ("workers.runner.worker", "workers.runner.commands", "integrations.tools.dispatch"):
+    import_module(f"orchestra.{_module}")
+
+
+class Child:
+    def __init__(self, scratch: Scratch, role: str, work: Callable[[], None]) -> None:
+        self.role = role
+        self._process = _FORKING.Process(target=_live, args=[scratch, work, os.getpid()])
+        self._process.start()
+
+    @classmethod
+    def of_command(cls, scratch: Scratch, *arguments: str) -> "Child":
+        """Run `orchestra ARGUMENTS`."""
+        return cls(scratch, arguments[0], lambda: cli(arguments, prog_name="orchestra"))
+
+    @property
+    def pid(self) -> int:
+        assert self._process.pid
+        return self._process.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.exitcode
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.exit_code is None and psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+
+    def send(self, number: int) -> bool:
+        """False if it has ended. Until we reap it, no other process can have its pid."""
+        if is_alive := self.exit_code is None:
+            os.kill(self.pid, number)
+        return is_alive
+
+    def wait(self, seconds: float | None = None) -> bool:
+        self._process.join(seconds)
+        return self.exit_code is not None
+
+    def kill(self) -> None:
+        self.send(signal.SIGKILL)
+        self.wait()
+
+
+def _live(scratch: Scratch, work: Callable[[], None], parent: int) -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+    # Out of Ctrl-C's reach. The kernel also wakes a frozen group whose parent dies.
+    os.setpgid(0, 0)
+    with scratch.log.open("ab") as log:
+        for descriptor in (1, 2):
+            os.dup2(log.fileno(), descriptor)
+    scratch.enter()
+    threading.Thread(target=_die_with, args=[parent], daemon=True).start()
+    work()
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGKILL)
