@@ -149,7 +149,7 @@ def work_gone(evidence: Evidence) -> Iterator[str]:
     files = defaultdict(set, evidence.files)
     ours = {commit for ref, commit in evidence.refs.items() if ref.startswith("refs/orchestra/")}
     for entry, task in evidence.entries("wrote"):
-        places = [task.commit] if task.commit in ours else []
+        places = [task.commit if task.commit in ours else None]
         if entry.number != task.fencing_token:
             for attempt in task.history:
                 places += [evidence.refs.get(attempt.saved_ref or ""), attempt.kept_tree]

@@ -12,10 +12,11 @@ import psutil
 
 from orchestra.integrations.cli.main import cli
 from orchestra.integrations.selftest.scratch import Scratch
+from orchestra.workers.runner.worker import STOP_SIGNALS
 
 # Children are forked, so that a fault costs no imports. The parent has no thread or open database meanwhile.
 _FORKING = multiprocessing.get_context("fork")
-for _module in ("workers.runner.worker", "workers.runner.commands", "integrations.tools.dispatch"):
+for _module in ("workers.runner.commands", "integrations.tools.dispatch"):
     import_module(f"orchestra.{_module}")
 
 
@@ -23,7 +24,12 @@ class Child:
     def __init__(self, scratch: Scratch, role: str, work: Callable[[], None]) -> None:
         self.role = role
         self._process = _FORKING.Process(target=_live, args=[scratch, work, os.getpid()])
-        self._process.start()
+        # A signal that came before the child has dropped our handlers would pass for a crash.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            self._process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     @classmethod
     def of_command(cls, scratch: Scratch, *arguments: str) -> "Child":
@@ -59,8 +65,9 @@ class Child:
 
 
 def _live(scratch: Scratch, work: Callable[[], None], parent: int) -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     # Out of Ctrl-C's reach. The kernel also wakes a frozen group whose parent dies.
     os.setpgid(0, 0)
     with scratch.log.open("ab") as log:
