@@ -2,15 +2,16 @@
 
 import sys
 
-_RELAY_FLAGS = {"--db": "database"}
+_RELAY_FLAGS = {"--db": "database", "--tools": "tools", "--as": "name"}
 
 
 def main() -> None:
     # Every agent starts a relay, so the usual forms of that command go around click and its import.
-    if sys.argv[1:2] == ["mcp"] and (options := _relay_options(sys.argv[2:])) is not None:
+    valued = [argument for argument in sys.argv[2:] if argument != "--read-only"]
+    if sys.argv[1:2] == ["mcp"] and (options := _relay_options(valued)) is not None:
         from orchestra.integrations.mcp import relay
 
-        sys.exit(relay.main(**options))
+        sys.exit(relay.main(read_only="--read-only" in sys.argv, **options))
 
     from orchestra.integrations.cli.main import cli
 

@@ -7,6 +7,7 @@ import click
 
 from orchestra.errors import InvalidInput, from_code
 from orchestra.integrations.cli.base import Client, Reply, command
+from orchestra.integrations.tools import sets
 from orchestra.workers.daemon import PANE_HOST, SERVER
 
 
@@ -85,11 +86,14 @@ def call(client: Client, tool: str, arguments: str) -> int:
 
 
 @command()
-def mcp(client: Client) -> int:
+@click.option("--tools", metavar="SET,...", help=f"Serve only these: {', '.join(sets.CHOICES)}.")
+@click.option("--read-only", is_flag=True, help="Serve only the tools that change nothing.")
+@click.option("--as", "name", metavar="NAME", help="The agent's name [one for each repository].")
+def mcp(client: Client, tools: str | None, read_only: bool, name: str | None) -> int:
     """Serve the tools over MCP on standard input and output.
 
-    Example: claude mcp add orchestra -- orchestra mcp
+    Example: claude mcp add orchestra -- orchestra mcp --tools manager
     """
     from orchestra.integrations.mcp import relay
 
-    return relay.main(client.home.database)
+    return relay.main(database=client.home.database, tools=tools, name=name, read_only=read_only)

@@ -11,6 +11,7 @@ import threading
 from orchestra.errors import DaemonError, OrchestraError
 from orchestra.home import Home
 from orchestra.integrations import origin
+from orchestra.integrations.tools import sets
 from orchestra.integrations.wire import Wire
 from orchestra.lazy import TYPE_CHECKING
 from orchestra.workers.daemon import SERVER
@@ -127,8 +128,11 @@ def _id_of(message: "dict[str, Any]", key: str = "id") -> str | int | None:
     return found if isinstance(found, str | int) else None
 
 
-def main(database: str | None = None, **options: object) -> int:
+def main(
+    *, database: str | None = None, tools: str | None = None, name: str | None = None, read_only: bool = False
+) -> int:
     try:
+        options = {"tools": () if tools is None else sets.parse(tools), "name": name, "readOnly": read_only}
         origin.recover_identity()
         Relay(Home(database=database), options).run()
     except OrchestraError as error:

@@ -8,10 +8,10 @@ import mcp_types as types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
-from orchestra.errors import NotFound
-from orchestra.integrations.server.connection import Connection
+from orchestra.integrations.server.connection import Connection, Lines
 from orchestra.integrations.tools.definition import Reply, Tool
-from orchestra.integrations.tools.dispatch import all_tools, failure
+from orchestra.integrations.tools.dispatch import offered
+from orchestra.integrations.tools.identity import Bridge
 from orchestra.integrations.tools.views import as_json
 from orchestra.org.authority import Right
 from orchestra.version import __version__
@@ -24,15 +24,13 @@ INSTRUCTIONS = """Orchestra runs tasks from a durable queue, each in its own git
 Work goes on if you disconnect. Give a `requestId` to what you may need to repeat."""
 
 
-async def serve(connection: Connection) -> None:
-    offered = {name: tool for name, tool in all_tools().items() if tool.tool_set}
-
+async def serve(connection: Connection, socket: Lines) -> None:
     async def list_tools(_context: Any, _params: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_describe(tool) for tool in offered.values()])
+        bridge = connection.bridge or Bridge()
+        tools = await anyio.to_thread.run_sync(offered, connection.services, connection.origin, bridge)
+        return types.ListToolsResult(tools=[_describe(tool) for tool in tools])
 
     async def call_tool(_context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        if params.name not in offered:
-            return _result(failure(NotFound(f"There is no tool {params.name!r}.")))
         return _result(await connection.invoke(params.name, params.arguments or {}))
 
     server: Server[Any] = Server(
@@ -42,7 +40,7 @@ async def serve(connection: Connection) -> None:
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
-    lines = cast(anyio.AsyncFile[str], connection.lines)
+    lines = cast(anyio.AsyncFile[str], socket)
     async with stdio_server(lines, lines) as (reading, writing):
         await server.run(reading, writing, server.create_initialization_options())
 

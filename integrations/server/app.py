@@ -5,6 +5,7 @@ import logging
 import signal
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 import anyio
 from anyio.abc import SocketListener, SocketStream
@@ -15,6 +16,7 @@ from orchestra.integrations.server import chores
 from orchestra.integrations.server.connection import Connection, Lines
 from orchestra.integrations.tools.call import Services
 from orchestra.integrations.tools.dispatch import failure
+from orchestra.integrations.tools.identity import Bridge
 from orchestra.integrations.wire import PROTOCOL
 from orchestra.version import __version__
 from orchestra.workers.daemon import Post
@@ -59,15 +61,18 @@ async def _serve_client(services: Services, stream: SocketStream) -> None:
             log.exception("A connection failed")
 
 
-async def _greet(services: Services, lines: Lines, greeting: dict[str, object]) -> None:
+async def _greet(services: Services, lines: Lines, greeting: dict[str, Any]) -> None:
     if greeting.get("protocol") != PROTOCOL:
         raise DaemonError(f"The server is from Orchestra {__version__}. Run `orchestra server restart`.")
-    connection = Connection(services, Origin._make(greeting[name] for name in Origin._fields), lines)
+    origin = Origin._make(greeting[name] for name in Origin._fields)
     if greeting["mode"] == "mcp":
+        bridge = Bridge(
+            greeting.get("name"), greeting.get("readOnly", False), tuple(greeting.get("tools", ()))
+        )
         # The SDK takes a second to import, which the CLI's calls need not wait for.
         session = await anyio.to_thread.run_sync(import_module, "orchestra.integrations.mcp.session")
         await lines.send({"ok": True, "version": __version__})
-        await session.serve(connection)
+        await session.serve(Connection(services, origin, bridge), lines)
     else:
         await lines.send({"ok": True, "version": __version__})
-        await connection.serve_calls()
+        await Connection(services, origin).serve_calls(lines)

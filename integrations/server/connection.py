@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import anyio
@@ -16,6 +17,7 @@ from orchestra.integrations.origin import Origin
 from orchestra.integrations.tools.call import Services
 from orchestra.integrations.tools.definition import Reply
 from orchestra.integrations.tools.dispatch import failure, invoke
+from orchestra.integrations.tools.identity import Bridge
 from orchestra.integrations.wire import LONGEST_LINE
 
 log = logging.getLogger("orchestra.server")
@@ -57,15 +59,15 @@ class Lines:
 class Connection:
     services: Services
     origin: Origin
-    lines: Lines
+    # None for a command of the CLI.
+    bridge: Bridge | None = None
 
     async def invoke(self, name: str, arguments: Mapping[str, Any]) -> Reply:
         """Tools block, so each runs in a thread. One whose caller has gone is told to stop waiting."""
         abandoned = threading.Event()
         try:
-            return await anyio.to_thread.run_sync(
-                invoke, self.services, self.origin, name, arguments, abandoned, abandon_on_cancel=True
-            )
+            call = partial(invoke, self.services, self.origin, name, arguments, abandoned, self.bridge)
+            return await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
         except Exception as error:
             log.exception("The tool %s crashed", name)
             where = self.services.orchestra.home.run_file("server.log")
@@ -73,11 +75,11 @@ class Connection:
         finally:
             abandoned.set()
 
-    async def serve_calls(self) -> None:
+    async def serve_calls(self, lines: Lines) -> None:
         async def answer(request: dict[str, Any]) -> None:
-            await self.lines.send(await self.invoke(request["tool"], request["arguments"]))
+            await lines.send(await self.invoke(request["tool"], request["arguments"]))
 
         async with anyio.create_task_group() as calls:
-            async for line in self.lines:
+            async for line in lines:
                 calls.start_soon(answer, json.loads(line))
             calls.cancel_scope.cancel()

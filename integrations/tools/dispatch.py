@@ -11,7 +11,8 @@ from orchestra.errors import NotFound, OrchestraError, StoreError, Unauthenticat
 from orchestra.integrations.origin import Origin
 from orchestra.integrations.tools.call import Call, Services
 from orchestra.integrations.tools.definition import TOOLS, Reply, Tool
-from orchestra.integrations.tools.identity import Bridge, Disabled, identify
+from orchestra.integrations.tools.identity import READ_ONLY, Bridge, Disabled, identify
+from orchestra.org.authority import Caller
 
 # A command that finds its tool among the first does not import the rest.
 _FIRST = ("queue", "tasks", "status", "results", "plans", "workers", "panes")
@@ -44,6 +45,8 @@ def invoke(
     try:
         tool = find_tool(name)
         caller = identify(services, origin, bridge)
+        if bridge and not bridge.serves(tool, caller):
+            raise _not_served(tool)
         caller.require(tool.right, name)
         call = Call(services, name, caller, Path(origin.cwd), origin.env, abandoned or threading.Event())
         return {"ok": True, **tool.function(call, **tool.parse(arguments))}
@@ -53,6 +56,28 @@ def invoke(
         return failure(error)
     except OSError as error:
         return failure(OrchestraError(f"{name} failed: {error}"))
+
+
+def offered(services: Services, origin: Origin, bridge: Bridge) -> list[Tool]:
+    """The tools that this caller may call over MCP now."""
+    try:
+        caller = identify(services, origin, bridge)
+    except OrchestraError:
+        # Clients hide why a listing failed. The first call will say it to the agent.
+        caller = Caller(narrowing=(READ_ONLY,) if bridge.read_only else ())
+    served = (tool for tool in all_tools().values() if bridge.serves(tool, caller))
+    return [tool for tool in served if caller.effective.has(tool.right)]
+
+
+def _not_served(tool: Tool) -> NotFound:
+    if tool.tool_set is None:
+        return NotFound(
+            f"{tool.name} is not served over MCP. A person does that with the `orchestra` command."
+        )
+    return NotFound(
+        f"{tool.name} is in the set '{tool.tool_set}', which this connection is not served. "
+        f"Add {tool.tool_set} to `orchestra mcp --tools`."
+    )
 
 
 def failure(error: OrchestraError) -> Reply:

@@ -10,13 +10,15 @@ from orchestra import compat, config, limits
 from orchestra.config.control import Control
 from orchestra.errors import Forbidden
 from orchestra.integrations.origin import Origin
+from orchestra.integrations.tools import sets
 from orchestra.integrations.tools.call import Services
+from orchestra.integrations.tools.definition import Tool
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, Right, Scope
 from orchestra.store.engine import Transaction
 from orchestra.workspace.chart import Chart
 
-_READ_ONLY = Scope(rights=(Right.READ,))
+READ_ONLY = Scope(rights=(Right.READ,))
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,16 +27,23 @@ class Bridge:
 
     name: str | None = None
     read_only: bool = False
+    # The sets and presets that it is served. Without any, its token picks them.
+    tools: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.name is not None:
+            limits.check_name("A bridge's name", self.name)
+
+    def serves(self, tool: Tool, caller: Caller) -> bool:
+        chosen = self.tools or [sets.WORKER if caller.task_id else sets.ALL]
+        return tool.tool_set is not None and sets.include(chosen, tool.name, tool.tool_set)
 
 
 def identify(services: Services, origin: Origin, bridge: Bridge | None = None) -> Caller:
     """Checked on every call, so that a token which has ended, or a changed setting, takes effect at once."""
     caller = services.orchestra.database.read(_authenticate, services, origin)
     if bridge and caller.is_person:
-        name = (
-            limits.check_name("A bridge's name", bridge.name) if bridge.name else _repository_name(origin.cwd)
-        )
-        caller = replace(caller, subject=f"bridge:{name}")
+        caller = replace(caller, subject=f"bridge:{bridge.name or _repository_name(origin.cwd)}")
     if caller.is_person:
         return caller
     control = config.load(services.orchestra.home).control
@@ -61,7 +70,7 @@ def _authenticate(tx: Transaction, services: Services, origin: Origin) -> Caller
 
 def _narrowing(control: Control, bridge: Bridge | None) -> Iterator[Scope]:
     if not control.writes or (bridge and bridge.read_only):
-        yield _READ_ONLY
+        yield READ_ONLY
     if control.expose == "agents":
         yield Scope(agents_only=True)
 
