@@ -1,4 +1,4 @@
-"""Opening and closing panes: a row, a token, a launch recipe and a process for each."""
+"""Opening, restarting and closing panes: a row, a token, a launch recipe and a process for each."""
 
 import contextlib
 import fcntl
@@ -9,13 +9,13 @@ import shutil
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import psutil
 
 from orchestra import compat
-from orchestra.errors import InvalidInput
+from orchestra.errors import InvalidInput, NotFound
 from orchestra.home import Home, write_private
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, outside_scope
@@ -24,10 +24,11 @@ from orchestra.store.engine import Transaction
 from orchestra.workers.daemon import SERVER
 from orchestra.workers.environment import inherited
 from orchestra.workers.panes.client import Launch, PaneHost
-from orchestra.workspace import panes, tabs
+from orchestra.workspace import panes, renewal, tabs
 from orchestra.workspace.chart import Chart
 from orchestra.workspace.gates import InputGate
 from orchestra.workspace.panes import DEFAULT_COLOR, LONGEST_LABEL, Pane
+from orchestra.workspace.places import Places
 
 # A runner saves its tasks' work before it exits, and a large tree takes a while.
 RUNNER_GRACE_MS = 60_000
@@ -60,6 +61,7 @@ class NewPane:
     meta: Mapping[str, str] = field(default_factory=dict)
     # The queue that it serves, if it is a runner.
     queue: str | None = None
+    font_size: int | None = None
 
 
 @dataclass(frozen=True)
@@ -93,10 +95,10 @@ class Launcher:
         window_id: int | None = None,
         tab_id: str | None = None,
     ) -> Opening:
-        own = panes.get(tx, self.site, opener.caller.pane_id or "")
-        tab = tabs.place(
-            tx, self.site, opener.caller.authority, window_id, tab_id, own.tab_id if own else None
-        )
+        tab = Places(tx, self.site, opener.caller).for_panes(window_id, tab_id)
+        return self.store_in(tx, opener, wanted, tab)
+
+    def store_in(self, tx: Transaction, opener: Opener, wanted: Sequence[NewPane], tab: tabs.Tab) -> Opening:
         opening = Opening(tab, [], [])
         for position, new in enumerate(wanted, panes.next_position(tx, self.site)):
             pane_id = f"pane-{secrets.token_hex(4)}"
@@ -129,6 +131,7 @@ class Launcher:
                 on_duty=int(new.queue is not None),
                 restarts=0,
                 created_at=tx.now(),
+                font_size=new.font_size,
             )
             panes.add(tx, pane)
             # A queue in scope is leave enough to start its runners.
@@ -143,27 +146,52 @@ class Launcher:
         holder = secret and tokens.authenticate(tx, self.home.root_token(), secret)
         return holder if holder and holder.token_id else None
 
-    def start(self, opening: Opening) -> None:
+    def start(self, *openings: Opening) -> None:
         """All of them, or none."""
+        launches = [launch for opening in openings for launch in opening.launches]
         try:
-            for launch in opening.launches:
-                write_private(self._recipe(launch.pane_id), json.dumps(asdict(launch)))
-            self.host.spawn(opening.launches)
+            for launch in launches:
+                self._remember(launch)
+            self.host.spawn(launches)
         except BaseException:
-            self.close(opening.panes)
+            self.close([pane for opening in openings for pane in opening.panes])
             raise
         # It looks after the panes, also when they were opened without it.
         SERVER.connect(self.home).close()
 
     def relaunch(self, pane: Pane) -> None:
-        self.host.spawn([Launch(**json.loads(self._recipe(pane.id).read_text()))])
+        """Start a pane that has exited from its recipe. Every kind of restart ends here."""
+        self.host.spawn([self._recall(pane)])
+
+    def restart(self, pane: Pane, opener: Opener) -> None:
+        """End a pane's processes and start it again, with no more authority than the opener has."""
+        with self.exclusively():
+            # What can be seen to fail is refused while the pane still runs.
+            self.database.read(renewal.holder, pane)
+            launch = self._recall(pane)
+            _check_can_start(launch)
+            self.end([pane])
+            token = self.database.write(renewal.renew, pane, opener.caller)
+            env = launch.env if opener.caller.is_person else _within_gates(launch.env, opener.env)
+            self._remember(replace(launch, env={**env, **compat.with_old_names({"ORCHESTRA_TOKEN": token})}))
+            self.revive(pane)
+        SERVER.connect(self.home).close()
+
+    def revive(self, pane: Pane) -> None:
+        """Relaunch a pane that was ended on purpose. Its runner is on duty again, with no crash against it."""
+        self.database.write(panes.change, pane, on_duty=int(pane.queue is not None), restarts=0)
+        self.relaunch(pane)
+
+    def end(self, ending: Sequence[Pane]) -> None:
+        """End their processes, and leave the panes open."""
+        with ThreadPoolExecutor(64) as pool:
+            list(pool.map(self._end, ending))
 
     def close(self, closing: Sequence[Pane]) -> None:
         """End their processes. Their output stays readable."""
         for pane in closing:
             self.database.write(panes.change, pane, on_duty=0)
-        with ThreadPoolExecutor(64) as pool:
-            list(pool.map(self._end, closing))
+        self.end(closing)
         for pane in closing:
             self.database.write(panes.close, pane)
             self._recipe(pane.id).unlink(missing_ok=True)
@@ -180,12 +208,19 @@ class Launcher:
         """The environment holds secrets, so it is a private file and never a row."""
         return self.home.folder("recipes") / f"{pane_id}.json"
 
+    def _remember(self, launch: Launch) -> None:
+        write_private(self._recipe(launch.pane_id), json.dumps(asdict(launch)))
+
+    def _recall(self, pane: Pane) -> Launch:
+        try:
+            return Launch(**json.loads(self._recipe(pane.id).read_text()))
+        except FileNotFoundError:
+            raise NotFound(f"How {pane.id} was launched is no longer known. Open a new pane.") from None
+
     def _launch(self, pane_id: str, token: str, opener: Opener, new: NewPane) -> Launch:
         outer = {name: value for name, value in opener.env.items() if name not in _OUTER_TERMINAL}
         identity = compat.with_old_names({"ORCHESTRA_PANE_ID": pane_id, "ORCHESTRA_TOKEN": token})
         cwd = (opener.cwd / os.path.expanduser(new.cwd or "")).resolve()
-        if not cwd.is_dir():
-            raise InvalidInput(f"The directory {cwd} does not exist. Give another cwd.")
         asked = new.env if opener.caller.is_person else _without_wider_gates(new.env, opener.env)
         env = inherited({**outer, **_TERMINAL, **asked}, self.home) | identity | {"PWD": str(cwd)}
         shell = new.shell or env.get("SHELL") or shutil.which("bash") or "/bin/sh"
@@ -198,9 +233,29 @@ class Launcher:
             if new.args
             else [shell, "-c", new.command]
         )
-        if not shutil.which(cwd / argv[0] if "/" in argv[0] else argv[0], path=env.get("PATH")):
-            raise InvalidInput(f"The program {argv[0]!r} was not found, or cannot be run. Check PATH.")
-        return Launch(pane_id, argv, str(cwd), env)
+        launch = Launch(pane_id, argv, str(cwd), env)
+        _check_can_start(launch)
+        return launch
+
+
+def _check_can_start(launch: Launch) -> None:
+    cwd, program = Path(launch.cwd), launch.argv[0]
+    if not cwd.is_dir():
+        raise InvalidInput(f"The directory {cwd} does not exist. Create it, or give another cwd.")
+    if not shutil.which(cwd / program if "/" in program else program, path=launch.env.get("PATH")):
+        raise InvalidInput(f"The program {program!r} was not found, or cannot be run. Check PATH.")
+
+
+def _within_gates(env: Mapping[str, str], opener_env: Mapping[str, str]) -> dict[str, str]:
+    """`env`, with leave to type only where the opener has it too."""
+    own, limit = InputGate.of(env), InputGate.of(opener_env)
+    gates = compat.both_names(["ORCHESTRA_ALLOW_INPUT", "ORCHESTRA_INPUT_ALLOWLIST"])
+    listed = own.allowlist or limit.allowlist or ()
+    shared = [name for name in listed if name in (limit.allowlist or listed)]
+    may_type = own.opt_in and limit.opt_in and bool(shared or not listed)
+    narrowed = {"ORCHESTRA_ALLOW_INPUT": "1" * may_type, "ORCHESTRA_INPUT_ALLOWLIST": ",".join(shared)}
+    kept = {name: value for name, value in env.items() if name not in gates}
+    return kept | compat.with_old_names({name: value for name, value in narrowed.items() if value})
 
 
 def _without_wider_gates(asked: Mapping[str, str], opener_env: Mapping[str, str]) -> dict[str, str]:

@@ -1,10 +1,12 @@
-"""Opening, listing and closing panes."""
+"""Opening, listing, naming and closing panes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
 
+from orchestra.errors import InvalidInput
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import (
@@ -19,10 +21,42 @@ from orchestra.org import requests
 from orchestra.org.authority import Right
 from orchestra.store.engine import Transaction
 from orchestra.workers.launch import NewPane, Opening
-from orchestra.workspace import holds, tabs
+from orchestra.workspace import holds, panes, projects, tabs
 from orchestra.workspace.panes import LONGEST_LABEL, Pane
+from orchestra.workspace.places import Places
+from orchestra.workspace.projects import Project
 
 Label = Annotated[str, Field(max_length=LONGEST_LABEL)]
+
+
+def store_and_start(
+    call: Call, request_id: str | None, store: Callable[[Transaction], tuple[list[Opening], Reply]]
+) -> Reply:
+    """Store panes and start them, all or none, unless this request has been served before."""
+    openings: list[Opening] = []
+
+    def create(tx: Transaction) -> Reply:
+        openings[:], reply = store(tx)
+        return reply
+
+    with call.launcher.exclusively():
+        answer = call.once(request_id, create)
+        try:
+            if openings:
+                call.launcher.start(*openings)
+        except Exception:
+            call.database.write(requests.forget, call.caller.subject, request_id or "")
+            raise
+    return answer
+
+
+def find_project(call: Call, name: str | None) -> Project | None:
+    return None if name is None else call.database.read(projects.find, call.services.site, name)
+
+
+def in_project(new: NewPane, project: Project | None) -> NewPane:
+    """A project supplies the directory and the colour, unless they are given."""
+    return replace(new, cwd=new.cwd or project.path, color=new.color or project.color) if project else new
 
 
 def open_panes(
@@ -32,23 +66,25 @@ def open_panes(
     tab_id: str | None,
     request_id: str | None,
     reply: Callable[[Opening], Reply],
+    project: Project | None = None,
+    project_tab: bool = False,
 ) -> Reply:
-    """Store the panes and start them, unless this request has been served before."""
-    openings: list[Opening] = []
+    """Open panes in one tab."""
+    if project_tab and (project is None or tab_id is not None):
+        raise InvalidInput("projectTab needs a project, and cannot go with a tabId.")
 
-    def store(tx: Transaction) -> Reply:
-        openings[:] = [opening := call.launcher.store(tx, call.opener, wanted, window_id, tab_id)]
-        return {**reply(opening), "windowId": opening.tab.window_id, "tabId": opening.tab.id, "ready": True}
+    def store(tx: Transaction) -> tuple[list[Opening], Reply]:
+        places = Places(tx, call.services.site, call.caller)
+        if project and project_tab:
+            tab = places.of_project(project, window_id)
+        else:
+            tab = places.for_panes(window_id, tab_id)
+        if project:
+            projects.change(tx, project, last_opened_at=tx.now())
+        opening = call.launcher.store_in(tx, call.opener, [in_project(new, project) for new in wanted], tab)
+        return [opening], {**reply(opening), "windowId": tab.window_id, "tabId": tab.id, "ready": True}
 
-    with call.launcher.exclusively():
-        answer = call.once(request_id, store)
-        try:
-            for opening in openings:
-                call.launcher.start(opening)
-        except Exception:
-            call.database.write(requests.forget, call.caller.subject, request_id or "")
-            raise
-    return answer
+    return store_and_start(call, request_id, store)
 
 
 @tool("panes", Right.SPAWN)
@@ -64,13 +100,19 @@ def open_pane(
     env: dict[str, str] | None = None,
     window_id: int | None = None,
     tab_id: str | None = None,
+    project: str | None = None,
+    project_tab: bool = False,
     request_id: RequestId = None,
 ) -> Reply:
     """Open a terminal pane. `command` alone runs in a shell, with `args` directly. It gets your authority,
     or that of a minted token passed as env.ORCHESTRA_TOKEN."""
     new = NewPane(command, args or (), label, None, color, cwd, shell, env or {}, meta or {})
+
+    def reply(opening: Opening) -> Reply:
+        return {"paneId": opening.panes[0].id}
+
     return open_panes(
-        call, [new], window_id, tab_id, request_id, lambda opening: {"paneId": opening.panes[0].id}
+        call, [new], window_id, tab_id, request_id, reply, find_project(call, project), project_tab
     )
 
 
@@ -117,3 +159,30 @@ def close_pane(call: Call, pane_id: str) -> Reply:
     pane = call.database.read(call.pane_to_change, pane_id or "?")
     call.launcher.close([pane])
     return {"paneId": pane.id, "action": "closePane"}
+
+
+@tool("panes", Right.WRITE)
+def rename_pane(call: Call, pane_id: str, label: Label, subtitle: str | None = None) -> Reply:
+    """Change a pane's label. An empty subtitle clears it, and none keeps it."""
+    if not label.strip():
+        raise InvalidInput("A pane's label cannot be blank.")
+
+    def rename(tx: Transaction) -> Reply:
+        pane = call.pane_to_change(tx, pane_id or "?")
+        kept = pane.subtitle if subtitle is None else subtitle or None
+        panes.change(tx, pane, label=label, subtitle=kept)
+        return {"paneId": pane.id, "label": label, **({"subtitle": kept} if kept else {})}
+
+    return call.database.write(rename)
+
+
+@tool("panes", Right.WRITE)
+def recolor_pane(call: Call, pane_id: str, color: Label) -> Reply:
+    """Change the colour of a pane's frame."""
+
+    def recolor(tx: Transaction) -> Reply:
+        pane = call.pane_to_change(tx, pane_id or "?")
+        panes.change(tx, pane, color=color)
+        return {"paneId": pane.id, "color": color}
+
+    return call.database.write(recolor)

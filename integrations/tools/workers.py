@@ -10,7 +10,7 @@ from orchestra import limits
 from orchestra.errors import InvalidInput
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import PositiveMs, Reply, RequestId, tool
-from orchestra.integrations.tools.panes import open_panes
+from orchestra.integrations.tools.panes import find_project, open_panes
 from orchestra.org.authority import Right
 from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.launch import NewPane, Opening
@@ -42,6 +42,8 @@ def spawn_workers(
     subtitle: str | None = None,
     window_id: int | None = None,
     tab_id: str | None = None,
+    project: str | None = None,
+    project_tab: bool = False,
     worker_flags: Annotated[list[str] | None, Field(description="More flags of `orchestra worker`")] = None,
     request_id: RequestId = None,
 ) -> Reply:
@@ -49,7 +51,8 @@ def spawn_workers(
     changes are committed, and its dependents start from them. Plan tasks need no command."""
     limits.check_name("A queue's name", call.queue(queue))
     call.caller.require(Right.WRITE, "Running a worker")
-    directory = (call.cwd / os.path.expanduser(cwd or "")).resolve()
+    known = find_project(call, project)
+    directory = (call.cwd / os.path.expanduser(cwd or (known.path if known else ""))).resolve()
     if isolation == "worktree" and not any(flag.startswith("--remote") for flag in worker_flags or ()):
         worktree_defaults(directory, base)
     if accounts and layout == "single-pane" and count > 1:
@@ -79,7 +82,7 @@ def spawn_workers(
         asked = {"queue": queue, "count": count, "layout": layout, "isolation": isolation, "stream": stream}
         return {**asked, "logDir": log_dir, "paneIds": [pane.id for pane in opening.panes]}
 
-    return open_panes(call, wanted, window_id, tab_id, request_id, reply)
+    return open_panes(call, wanted, window_id, tab_id, request_id, reply, known, project_tab)
 
 
 @tool(None, Right.WRITE, destructive=True)

@@ -19,8 +19,7 @@ from orchestra.workspace import tabs
 DEFAULT_COLOR = "#3b82f6"
 LONGEST_LABEL = 80
 META_BYTES = 16 * 1024
-# Rings when a pane, a tab or a window changes.
-CHANGES = "workspace"
+CHANGES = tabs.CHANGES
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +50,7 @@ class Pane:
     restarts: int
     created_at: int
     closed_at: int | None = None
+    font_size: int | None = None
 
     @property
     def subject(self) -> str:
@@ -107,8 +107,9 @@ def change(tx: Transaction, pane: Pane, /, **values: str | int | None) -> None:
 
 
 def close(tx: Transaction, pane: Pane) -> None:
-    tx.lock(f"workspace:{pane.site}")
+    tabs.lock(tx, pane.site)
     change(tx, pane, closed_at=tx.now(), on_duty=0)
     tx.run(delete(pane_holds).where(pane_holds.c.pane_id == pane.id))
     tokens.retire(tx, pane.token_id)
-    tabs.close_if_empty(tx, pane.tab_id)
+    # It may have been moved while its processes were ending.
+    tabs.close_if_empty(tx, pane.site, (get(tx, pane.site, pane.id) or pane).tab_id)

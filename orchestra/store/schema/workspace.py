@@ -1,8 +1,28 @@
-"""Tabs and panes. A `site` is a home on a host: several can share a database."""
+"""Windows, tabs, panes and projects. A `site` is a home on a host: several can share a database."""
 
 from sqlalchemy import Index, Table
 
 from orchestra.store.schema import metadata, number_column, text_column
+
+windows = Table(
+    "orchestra_windows",
+    metadata,
+    text_column("site", primary_key=True),
+    number_column("id", primary_key=True),
+    text_column("title", nullable=True),
+    text_column("bounds", nullable=True),
+)
+
+projects = Table(
+    "orchestra_projects",
+    metadata,
+    text_column("id", primary_key=True),
+    text_column("site"),
+    text_column("path"),
+    text_column("name"),
+    text_column("color"),
+    number_column("last_opened_at"),
+)
 
 tabs = Table(
     "orchestra_tabs",
@@ -15,6 +35,8 @@ tabs = Table(
     text_column("color", nullable=True),
     text_column("layout"),
     number_column("active"),
+    text_column("project_id", nullable=True),
+    text_column("arrangement", nullable=True),
 )
 
 panes = Table(
@@ -41,6 +63,7 @@ panes = Table(
     number_column("restarts"),
     number_column("created_at"),
     number_column("closed_at", nullable=True),
+    number_column("font_size", nullable=True),
     Index("orchestra_panes_site", "site", "closed_at"),
 )
 
