@@ -105,7 +105,8 @@ class Codex(KnownAgent):
     screen_sign = re.compile(r"^ *› |OpenAI Codex \(v\d", re.MULTILINE)
     screen_model = re.compile(r"─\n +([\w.:/-]+) \w+ · ")
     switches = """--last --all --oss --search --no-daemon --no-alt-screen --approve-for-me --strict-config
-        --dangerously-bypass-approvals-and-sandbox --yolo --dangerously-bypass-hook-trust --worktree --trust"""
+        --dangerously-bypass-approvals-and-sandbox --yolo --dangerously-bypass-hook-trust --trust
+        --worktree"""
     opening_options = "--last --all -i --image --worktree"
 
     def invocation(self, request: Request) -> Invocation:

@@ -1,0 +1,69 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from orchestra.workers.agents.screen import read_state, ready_for_typing, still_in_box
+from orchestra.workers.panes.records import ScreenRead
+from orchestra.workers.terminal.paint import plain
+from orchestra.workers.terminal.prompts import InputLine, find_prompt
+from orchestra.workers.terminal.screen import new_screen
+
+DATA = Path(__file__).parents[1] / "terminal" / "data"
+MODELS = {"claude": "Opus 5.6", "codex": "mock-model", "gemini": "gemini-2.5-flash"}
+
+
+def shown(recording):
+    screen = new_screen(120, 40)
+    screen.feed((DATA / f"{recording}.bin").read_bytes())
+    prompt = find_prompt(screen.rows())
+    text = "\n".join(map(plain, screen.rows())).rstrip()
+    asks = prompt.awaiting_input, prompt.dialog, prompt.password, prompt.input_line
+    return ScreenRead(text, 0, *asks, "", screen.modes(), screen.caret(), 120, 40)
+
+
+@pytest.fixture(scope="module")
+def idle():
+    return shown("agents/claude-idle")
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in DATA.glob("agents/*.bin")))
+def test_each_recorded_screen(name):
+    kind, moment = name.split("-", 1)
+    expected = {"idle": "idle", "done": "idle", "busy": "working"}.get(moment, "needs-input")
+    screen = shown(f"agents/{name}")
+    state = read_state(screen)
+    assert (state.kind, state.state, state.tokens) == (kind, expected, None)
+    assert state.model == MODELS[kind] or (expected == "needs-input" and state.model is None)
+    assert ready_for_typing(screen) == (expected == "idle")
+    assert not still_in_box(screen, screen.input_line.text if screen.input_line else "1. Yes")
+
+
+@pytest.mark.parametrize("name", ["real_bash_readline", "real_fzf", "real_python313_repl"])
+def test_other_programs_are_no_agents(name):
+    screen = shown(f"screens/{name}")
+    assert (read_state(screen), ready_for_typing(screen)) == (None, False)
+
+
+def test_tokens_come_from_the_status_line_and_not_from_the_conversation(idle):
+    assert read_state(replace(idle, text=f"✶ Forming… (9s · ↓ 1.2k tokens)\n{idle.text}")).tokens == 1200
+    assert read_state(replace(idle, text=f"● That takes 500 tokens.\n{idle.text}")).tokens is None
+
+
+LONG = "Please look at the failing test, and then tell me what you make of it. " * 3
+
+
+@pytest.mark.parametrize(
+    ("box", "ours", "expected"),
+    [
+        ("fix the\nbug", "fix the bug", True),
+        (LONG[-80:], LONG, True),
+        ("[Pasted text #1 +9 lines]", LONG, True),
+        ("bug", "fix the bug", False),
+        ("fix the bug and my own words", "fix the bug", False),
+        ("my draft fix the bug", "fix the bug", False),
+    ],
+)
+def test_whose_text_is_in_the_box(box, ours, expected, idle):
+    screen = replace(idle, input_line=InputLine(box, "typed"))
+    assert (still_in_box(screen, ours), ready_for_typing(screen)) == (expected, False)
