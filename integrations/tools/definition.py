@@ -57,7 +57,7 @@ class Tool:
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return dict(self._arguments.model_validate(arguments))
+            return vars(self._arguments.model_validate(arguments))
         except ValidationError as invalid:
             known = [wire_name(name) for name in self._arguments.model_fields]
             problems = [describe(error, error["loc"], known, "argument") for error in invalid.errors()[:5]]
