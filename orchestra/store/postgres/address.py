@@ -10,7 +10,14 @@ from orchestra.errors import InvalidInput
 
 _SECRET_OPTIONS = ("password", "sslpassword")
 # A server that vanishes must become an error, not a wait without end.
-_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
+# Keepalives only cover a connection that has nothing unacknowledged.
+_DEFAULTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
 
 
 class Address:

@@ -28,6 +28,9 @@ class Listener:
         self._thread.start()
 
     def close(self) -> None:
+        # Closing alone would not do: a forked child may hold the pipe open too.
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._close, b".")
         os.close(self._close)
         # It may be in the middle of connecting to a server that does not answer.
         self._thread.join(POLL_SECONDS)

@@ -1,5 +1,6 @@
 """A PostgreSQL database, shared by any number of machines."""
 
+import contextlib
 import os
 import random
 import threading
@@ -9,7 +10,7 @@ from typing import Any
 
 import psycopg
 import sqlalchemy
-from psycopg import errors, pq
+from psycopg import errors
 from sqlalchemy.exc import DBAPIError
 
 from orchestra.clock import Clock
@@ -17,9 +18,8 @@ from orchestra.errors import InvalidInput, OrchestraError, StoreError, StoreUnav
 from orchestra.store.engine import Engine, T, Transaction, Watch
 from orchestra.store.postgres.address import Address
 from orchestra.store.postgres.doorbell import EventWatch, Listener, notifications
+from orchestra.store.postgres.session import Session
 from orchestra.store.postgres.transaction import EventsUnpublished, PostgresTransaction
-
-Connection = psycopg.Connection[Any]
 
 MOST_CONNECTIONS = 10
 _TRIES = 12
@@ -53,7 +53,7 @@ class PostgresEngine(Engine):
 
     def _begin_pool(self) -> None:
         self._pid = os.getpid()
-        self._idle: list[Connection] = []
+        self._idle: list[Session] = []
         self._room = threading.BoundedSemaphore(MOST_CONNECTIONS)
         self._listener: Listener | None = None
         self._starting = threading.Lock()
@@ -82,43 +82,36 @@ class PostgresEngine(Engine):
         return attempt()
 
     def _run(self, work: Callable[[Transaction], T], write: bool, published: bool = False) -> T:
-        connection = self._begin(b"BEGIN" if write else b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        try:
-            transaction = PostgresTransaction(connection, self._now(), write=write, published=published)
-            result = work(transaction)
-            _command(connection, f"{notifications(transaction.topics)}COMMIT".encode())
-            return result
-        finally:
-            self._put_back(connection)
-
-    def _begin(self, begin: bytes) -> Connection:
         while True:
+            session, is_new = self._take_session()
             try:
-                connection = self._idle.pop()
-            except IndexError:
-                break
-            try:
-                return _command(connection, begin)
-            except psycopg.Error:  # The server has restarted since this one was used.
-                connection.close()
-        connection = self._connect()
-        try:
-            _command(connection, "".join(f"SET {setting};" for setting in self._settings).encode())
-            return _command(connection, begin)
-        except BaseException:
-            connection.close()
-            raise
+                if not write:
+                    session.begin(b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                transaction = PostgresTransaction(session, self._now(), write=write, published=published)
+                result = work(transaction)
+                session.commit(notifications(transaction.topics))
+                return result
+            except psycopg.Error:
+                # A session that cannot even begin dates from before the server's restart.
+                if is_new or session.has_begun:
+                    raise
+                session.close()
+            finally:
+                if session.reset() and not self._closed:
+                    self._idle.append(session)
+                else:
+                    session.close()
 
-    def _put_back(self, connection: Connection) -> None:
-        if connection.pgconn.transaction_status in (
-            pq.TransactionStatus.INTRANS,
-            pq.TransactionStatus.INERROR,
-        ):
-            connection.pgconn.exec_(b"ROLLBACK")
-        if connection.pgconn.transaction_status == pq.TransactionStatus.IDLE and not self._closed:
-            self._idle.append(connection)
-        else:
-            connection.close()
+    def _take_session(self) -> tuple[Session, bool]:
+        with contextlib.suppress(IndexError):
+            return self._idle.pop(), False
+        session = Session(self._connect())
+        try:
+            session.command("".join(f"SET {setting};" for setting in self._settings).encode())
+        except BaseException:
+            session.close()
+            raise
+        return session, True
 
     def join(self, connection: sqlalchemy.Connection, work: Callable[[Transaction], T]) -> T:
         driver = connection.connection.driver_connection
@@ -137,7 +130,7 @@ class PostgresEngine(Engine):
 
         try:
             return self._retrying(attempt)
-        except psycopg.Error as error:
+        except (psycopg.Error, UnicodeEncodeError) as error:
             raise self._explain(error) from None
 
     def migrate(self, upgrade: Callable[[sqlalchemy.Connection], None]) -> None:
@@ -178,7 +171,7 @@ class PostgresEngine(Engine):
     def _now(self) -> int | None:
         return round(self.clock() * 1000) if self.clock else None
 
-    def _connect(self, autocommit: bool = True) -> Connection:
+    def _connect(self, autocommit: bool = True) -> psycopg.Connection[Any]:
         return psycopg.connect(
             **self._address.arguments, autocommit=autocommit, prepare_threshold=2, client_encoding="UTF8"
         )
@@ -197,12 +190,3 @@ class PostgresEngine(Engine):
         if isinstance(error, is_passing):
             return StoreUnavailable(f"Cannot use {self.label}: {cause}. Check the server and the URL.")
         return StoreError(f"Cannot use the database {self.label}: {cause}.")
-
-
-def _command(connection: Connection, sql: bytes) -> Connection:
-    """For what returns no rows. It costs a third of a cursor."""
-    result = connection.pgconn.exec_(sql)
-    if result.status != pq.ExecStatus.COMMAND_OK:
-        error = errors.error_from_result(result)
-        raise error if error.sqlstate else psycopg.OperationalError(connection.pgconn.get_error_message())
-    return connection

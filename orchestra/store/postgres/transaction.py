@@ -1,15 +1,17 @@
 """How PostgreSQL spells and runs our statements."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
 from sqlalchemy import BinaryExpression, Text, select
 from sqlalchemy.dialects.postgresql import psycopg
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql import ClauseElement
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from orchestra.store.engine import Compiled, Counters, Row, Transaction
+from orchestra.store.postgres.session import Session
 from orchestra.store.schema import tasks
 from orchestra.store.sql import Among, NextFencingToken, Now, Transition
 
@@ -72,7 +74,10 @@ class PostgresTransaction(Transaction):
         self._published = published
 
     def _execute(self, compiled: Compiled, parameters: dict[str, Any]) -> Any:
-        return self._sql(compiled.sql, {**compiled.constants, **parameters, "now": self._now})
+        return self._sql(compiled.sql, self._bound(compiled, parameters))
+
+    def _bound(self, compiled: Compiled, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {**compiled.constants, **parameters, "now": self._now}
 
     def _sql(self, sql: str, parameters: Any = None) -> Any:
         cursor = self._connection.cursor()
@@ -80,8 +85,19 @@ class PostgresTransaction(Transaction):
         return cursor
 
     def change(self, transition: Transition, /, **parameters: Any) -> list[Row]:
-        rows: list[Row] = self._execute(_as_one_statement(transition), parameters).fetchall()
+        compiled = _as_one_statement(transition)
+        if isinstance(self._connection, Session):
+            return self._connection.prepared_rows(compiled.sql, self._bound(compiled, parameters))
+        rows: list[Row] = self._execute(compiled, parameters).fetchall()
         return rows
+
+    def batches(self, statement: ClauseElement, size: int = 1000) -> Iterator[list[Row]]:
+        # A plain cursor would fetch all at once, and then leave the transaction idle until it is ended.
+        compiled = self.compile(statement)
+        with self._connection.cursor(f"orchestra_{id(statement)}") as cursor:
+            cursor.execute(compiled.sql, self._bound(compiled, {}))
+            while batch := cursor.fetchmany(size):
+                yield batch
 
     def lock(self, name: str, *, shared: bool = False) -> None:
         function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"

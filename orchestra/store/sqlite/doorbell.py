@@ -64,6 +64,7 @@ class FifoWatch(Watch):
     def close(self) -> None:
         with self._closing:
             fifo, self._fifo = self._fifo, -1
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._path)
-        os.close(fifo)
+        if fifo >= 0:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._path)
+            os.close(fifo)

@@ -3,7 +3,9 @@
 import os
 import sqlite3
 import time
+import weakref
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy
@@ -13,10 +15,16 @@ from orchestra.clock import Clock
 from orchestra.errors import InvalidInput, StoreError, StoreUnavailable
 from orchestra.store.engine import Engine, T, Transaction, Watch
 from orchestra.store.sqlite.doorbell import FifoWatch, ring
+from orchestra.store.sqlite.pool import Pool
 from orchestra.store.sqlite.transaction import Connection, SqliteTransaction
 from orchestra.store.sqlite.write_lock import WriteLock
 
 OLDEST_SQLITE = (3, 35)
+# A commit writes six pages or so, each for a few bytes. Small pages make that cheap.
+PAGE_BYTES = 1024
+# SQLite's usual 4 MB, in those pages. Each checkpoint syncs, whatever the durability.
+CHECKPOINT_PAGES = 4000
+_DRIVER_ERRORS = (sqlite3.Error, OverflowError, UnicodeEncodeError)
 
 
 class SqliteEngine(Engine):
@@ -29,11 +37,11 @@ class SqliteEngine(Engine):
             raise InvalidInput(f"{path} is a folder. Name a database file, such as {path / 'orchestra.db'}.")
         self.label = str(path)
         self.clock = clock
-        self._durability = durability
         self._timeout = timeout
         self._bells = f"{path}-bells"
-        self._idle: list[Connection] = []
-        self._inherited: list[Connection] = []
+        self._connect = partial(_connect, self.label, durability, timeout)
+        self._pool = Pool(self.label, self._connect)
+        weakref.finalize(self, self._pool.close)
         self._pid = os.getpid()
         self._closed = False
         try:
@@ -57,7 +65,7 @@ class SqliteEngine(Engine):
 
     def _run(self, work: Callable[[Transaction], T], begin: str) -> tuple[T, set[str]]:
         try:
-            connection = self._take_connection()
+            connection = self._pool.take()
             try:
                 connection.execute(begin)
                 transaction = SqliteTransaction(connection, self._now())
@@ -68,8 +76,8 @@ class SqliteEngine(Engine):
                 connection.rollback()
                 raise
             finally:
-                self._idle.append(connection)
-        except (sqlite3.Error, OverflowError, UnicodeEncodeError) as error:
+                self._pool.put_back(connection)
+        except _DRIVER_ERRORS as error:
             raise self._explain(error) from error
 
     def join(self, connection: sqlalchemy.Connection, work: Callable[[Transaction], T]) -> T:
@@ -88,7 +96,7 @@ class SqliteEngine(Engine):
                     driver.execute("ROLLBACK TO orchestra")
                 raise
             driver.execute("RELEASE orchestra")
-        except sqlite3.Error as error:
+        except _DRIVER_ERRORS as error:
             raise self._explain(error) from error
         # This fires just before the commit. The woken claimer then waits its turn behind it.
         sqlalchemy.event.listen(
@@ -101,6 +109,7 @@ class SqliteEngine(Engine):
         self.write_lock.acquire(self._timeout)
         try:
             with engine.begin() as connection:
+                connection.exec_driver_sql(f"PRAGMA page_size = {PAGE_BYTES}")
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                 # Left to itself, the driver would commit each piece of DDL at once.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -117,44 +126,20 @@ class SqliteEngine(Engine):
             raise StoreUnavailable(f"Cannot wait for work in {self._bells}: {error.strerror}.") from error
 
     def close(self) -> None:
-        if not self._closed and self._pid == os.getpid():
-            self._closed = True
-            while self._idle:
-                self._idle.pop().close()
+        was_closed, self._closed = self._closed, True
+        self._pool.close()
+        if not was_closed and self._pid == os.getpid():
             self.write_lock.unshare()
 
     def _check_usable(self) -> None:
         if self._closed:
             raise StoreError(f"The database {self.label} was closed. Open it again.")
         if self._pid != os.getpid():
-            # A connection must be neither used nor closed across a fork.
-            self._inherited, self._idle, self._pid = [*self._inherited, *self._idle], [], os.getpid()
             self.write_lock = WriteLock.share(self.write_lock.path)
+            self._pid = os.getpid()
 
     def _now(self) -> int:
         return round((self.clock or time.time)() * 1000)
-
-    def _take_connection(self) -> Connection:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return self._connect()
-
-    def _connect(self) -> Connection:
-        connection = sqlite3.connect(
-            self.label, self._timeout, isolation_level=None, check_same_thread=False, factory=Connection
-        )
-        try:
-            connection.execute(f"PRAGMA synchronous = {self._durability}")
-            # On macOS a plain fsync stops at the drive's cache.
-            connection.execute(f"PRAGMA fullfsync = {self._durability == 'full'}")
-            connection.execute("PRAGMA temp_store = MEMORY")
-            connection.execute("PRAGMA journal_size_limit = 16777216")
-            connection.create_function("orchestra_row_number", 0, connection.next_row_number)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
 
     def _explain(self, error: BaseException) -> Exception:
         if isinstance(error, OverflowError | UnicodeEncodeError):
@@ -173,3 +158,21 @@ class SqliteEngine(Engine):
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
             return StoreUnavailable(f"Another program keeps {self.label} locked. End its transaction.")
         return StoreError(f"Cannot use the database {self.label}: {error}.")
+
+
+def _connect(path: str, durability: str, timeout: float) -> Connection:
+    connection = sqlite3.connect(
+        path, timeout, isolation_level=None, check_same_thread=False, factory=Connection
+    )
+    try:
+        connection.execute(f"PRAGMA synchronous = {durability}")
+        # On macOS a plain fsync stops at the drive's cache.
+        connection.execute(f"PRAGMA fullfsync = {durability == 'full'}")
+        connection.execute("PRAGMA temp_store = MEMORY")
+        connection.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
+        connection.execute("PRAGMA journal_size_limit = 16777216")
+        connection.create_function("orchestra_row_number", 0, connection.next_row_number)
+    except BaseException:
+        connection.close()
+        raise
+    return connection

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from sqlalchemy import select
@@ -15,6 +15,8 @@ from orchestra.store.engine import Compiled, Counters, Row, Transaction
 from orchestra.store.schema import events, tasks
 from orchestra.store.sql import Among, NextFencingToken, Now, Transition, among
 
+_LIST = "(SELECT value FROM json_each({}))"
+
 
 @compiles(Now, "sqlite")
 def _now(element: Now, compiler: SQLCompiler, **options: Any) -> str:
@@ -24,7 +26,13 @@ def _now(element: Now, compiler: SQLCompiler, **options: Any) -> str:
 @compiles(Among, "sqlite")
 def _among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
     column, values = (compiler.process(clause, **options) for clause in element.clauses)
-    return f"{column} IN (SELECT value FROM json_each({values}))"
+    return f"{column} IN {_LIST.format(values)}"
+
+
+@lru_cache(maxsize=512)
+def _with_one_value(sql: str, parameter: str) -> str:
+    """A list costs a temporary table, and most lists hold one task."""
+    return sql.replace(_LIST.format(f":{parameter}"), f"(:{parameter})")
 
 
 @compiles(NextFencingToken, "sqlite")
@@ -47,11 +55,14 @@ class SqliteTransaction(Transaction):
     dialect = pysqlite.dialect(paramstyle="named")
 
     def _execute(self, compiled: Compiled, parameters: dict[str, Any]) -> Any:
-        bound = {**compiled.constants, **parameters, "now": self._now}
+        sql, bound = compiled.sql, {**compiled.constants, **parameters, "now": self._now}
         for name, value in parameters.items():
             if type(value) is list:
-                bound[name] = json.dumps(value)
-        return self._connection.execute(compiled.sql, bound)
+                if len(value) == 1 and type(value[0]) is int:
+                    sql, bound[name] = _with_one_value(sql, name), value[0]
+                else:
+                    bound[name] = json.dumps(value)
+        return self._connection.execute(sql, bound)
 
     def change(self, transition: Transition, /, **parameters: Any) -> list[Row]:
         update, *records = _statements(transition)

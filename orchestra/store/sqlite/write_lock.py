@@ -53,8 +53,12 @@ class WriteLock:
     def acquire(self, timeout: float) -> None:
         if not self._in_process.acquire(timeout=timeout):
             raise self._held_too_long(timeout)
-        if locks.try_lock(self._descriptor):
-            return
+        try:
+            if locks.try_lock(self._descriptor):
+                return
+        except OSError as error:
+            self._in_process.release()
+            raise self._cannot_lock(error) from error
         # The kernel's wait has no timeout, so a helper thread does the waiting.
         turn: Future[None] = Future()
         self._waiter().put(turn)
@@ -82,9 +86,12 @@ class WriteLock:
             try:
                 fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
             except OSError as error:
-                turn.set_exception(StoreUnavailable(f"Cannot lock {self.path}: {error.strerror}."))
+                turn.set_exception(self._cannot_lock(error))
             else:
                 turn.set_result(None)
+
+    def _cannot_lock(self, error: OSError) -> StoreUnavailable:
+        return StoreUnavailable(f"Cannot lock {self.path}: {error.strerror}.")
 
     def _held_too_long(self, timeout: float) -> StoreUnavailable:
         pid = locks.holder(self._descriptor) or os.getpid()

@@ -1,0 +1,140 @@
+"""One of our own connections, and the two things for which psycopg's cursors are too slow.
+
+A round trip costs more than a transition's work. So a transition goes straight to libpq, and takes its
+transaction's BEGIN along.
+"""
+
+import contextlib
+import re
+import select
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg import abc, errors, pq
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.pq.abc import PGresult
+
+from orchestra.store.engine import Row
+
+_PLACEHOLDER = re.compile(r"%\((\w+)\)s|%%")
+_SUCCESSES = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK)
+
+
+class _Prepared(NamedTuple):
+    name: bytes
+    parameters: list[str]
+    transformer: abc.Transformer
+
+
+class Session:
+    """Writes begin with their first statement."""
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self.has_begun = False
+        self._connection = connection
+        self._libpq = connection.pgconn
+        self._prepared: dict[str, _Prepared] = {}
+
+    def begin(self, sql: bytes = b"BEGIN") -> None:
+        if not self.has_begun:
+            self.command(sql)
+            self.has_begun = True
+
+    def cursor(self, name: str = "") -> Any:
+        self.begin()
+        return self._connection.cursor(name)
+
+    def command(self, sql: bytes) -> None:
+        """For what has no parameters and returns no rows."""
+        self._check(self._libpq.exec_(sql))
+
+    def prepared_rows(self, sql: str, parameters: dict[str, Any]) -> list[Row]:
+        """The statement stays prepared for good, so it must be one of a few."""
+        name, order, transformer = self._prepared.get(sql) or self._prepare(sql)
+        values = [_plain(parameters[parameter]) for parameter in order]
+        dumped = transformer.dump_sequence(values, [PyFormat.TEXT] * len(values))
+        libpq = self._libpq
+        libpq.enter_pipeline_mode()
+        if not self.has_begun:
+            libpq.send_query_params(b"BEGIN", None)
+        libpq.send_query_prepared(name, dumped)
+        libpq.pipeline_sync()
+        self._flush()
+        if not self.has_begun:
+            self._check(self._next_result())
+            self.has_begun = True
+        result = self._next_result()
+        if result.status not in _SUCCESSES:
+            # If the server is hanging up, this result says why and nothing more comes.
+            with contextlib.suppress(psycopg.OperationalError):
+                self._leave_pipeline()
+            raise self._error(result)
+        self._leave_pipeline()
+        transformer.set_pgresult(result, set_loaders=transformer.pgresult is None)
+        return transformer.load_rows(0, result.ntuples, tuple)
+
+    def commit(self, last_words: str) -> None:
+        if self._libpq.transaction_status == pq.TransactionStatus.INERROR:
+            # The server would take COMMIT for ROLLBACK, and report success.
+            raise errors.InFailedSqlTransaction("a statement failed, so nothing was committed")
+        if sql := f"{last_words}COMMIT" if self.has_begun else last_words:
+            self.command(sql.encode())
+
+    def reset(self) -> bool:
+        """Roll back what is unfinished. False if the connection is of no more use."""
+        self.has_begun = False
+        if self._connection.closed or self._libpq.pipeline_status:
+            return False
+        if self._libpq.transaction_status in (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR):
+            self._libpq.exec_(b"ROLLBACK")
+        return self._libpq.transaction_status == pq.TransactionStatus.IDLE
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _prepare(self, sql: str) -> _Prepared:
+        self.begin()
+        order = list(dict.fromkeys(filter(None, _PLACEHOLDER.findall(sql))))
+        numbered = _PLACEHOLDER.sub(lambda found: f"${order.index(found[1]) + 1}" if found[1] else "%", sql)
+        name = f"orchestra_{len(self._prepared)}".encode()
+        self._check(self._libpq.prepare(name, numbered.encode()))
+        prepared = self._prepared[sql] = _Prepared(name, order, Transformer(self._connection))
+        return prepared
+
+    def _flush(self) -> None:
+        while self._libpq.flush():
+            self._receive(select.POLLIN | select.POLLOUT)
+
+    def _next_result(self) -> PGresult:
+        # Between the results of two statements comes one None.
+        for _ in range(2):
+            while self._libpq.is_busy():
+                self._receive(select.POLLIN)
+            if result := self._libpq.get_result():
+                return result
+        raise psycopg.OperationalError(self._libpq.get_error_message())
+
+    def _leave_pipeline(self) -> None:
+        self._next_result()
+        self._libpq.exit_pipeline_mode()
+
+    def _receive(self, events: int) -> None:
+        poller = select.poll()
+        poller.register(self._libpq.socket, events)
+        poller.poll()
+        self._libpq.consume_input()
+
+    def _check(self, result: PGresult) -> None:
+        if result.status not in _SUCCESSES:
+            raise self._error(result)
+
+    def _error(self, result: PGresult) -> psycopg.Error:
+        error = errors.error_from_result(result)
+        return error if error.sqlstate else psycopg.OperationalError(self._libpq.get_error_message())
+
+
+def _plain(value: Any) -> Any:
+    """psycopg writes lists element by element, in Python."""
+    if type(value) is list and all(type(one) is int for one in value):
+        return f"{{{','.join(map(str, value))}}}"
+    return value
