@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCH := .venv/bench
 
-.PHONY: demo test lint
+.PHONY: demo test test-agents lint bench
 
 demo: .venv/installed
 	$(BIN)/orchestra demo
@@ -9,13 +10,34 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -n 3 $(ARGS)
 
+test-agents: .venv/installed
+	$(BIN)/python tests/agents/real/run.py $(ARGS)
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A peer that cannot be installed is reported as skipped, and is tried again the next time.
+bench: $(BENCH)/installed
+	@-$(MAKE) --silent --keep-going $(BENCH)/python-peers $(BENCH)/npm-peers
+	@PATH="$(abspath $(BENCH))/npm/node_modules/.bin:$$PATH" $(BENCH)/bin/python -m benchmarks $(ARGS)
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[postgres,test,lint]"
+	touch $@
+
+$(BENCH)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[postgres]" pytest
+	touch $@
+
+$(BENCH)/python-peers: benchmarks/requirements.txt
+	$(BENCH)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -r $<
+	touch $@
+
+$(BENCH)/npm-peers:
+	npm install --silent --ignore-scripts --prefix $(BENCH)/npm hyperpanes-mcp@0.1.13
 	touch $@

@@ -1,0 +1,1 @@
+"""Orchestra against its peers. docs/performance.md gives the method."""

@@ -1,0 +1,123 @@
+"""The pane host against tmux."""
+
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from benchmarks.client import RELAY, session, stopping_daemons
+from benchmarks.measure import cpu_percent, medians, require_program, timed, wait_until
+from benchmarks.table import Row, bounded, compared
+from orchestra.workers.daemon import PANE_HOST
+from orchestra.workers.panes.client import Launch, PaneHost
+
+COLUMNS, LINES = 120, 40
+FLOOD_BYTES = 30_000_000
+LOG_LINES = {
+    "plain": "2025-01-01 12:00:00 INFO compiled module {0} of the project in 12 ms, with no warnings\n",
+    "coloured": "\x1b[2m12:00:00\x1b[0m \x1b[1;32mINFO\x1b[0m compiled \x1b[36mmodule {0}\x1b[0m in 12 ms\n",
+}
+END = "THE-END"
+FLOOD = f"read go < go; cat log; echo {END}; : > printed; exec sleep 600"
+FULL_SCREEN = f"seq -f '%g {'of some text ' * 5}' 100; echo {END}; exec sleep 600"
+READS = 200
+IDLE_PANES = 200
+IDLE_SECONDS = 5
+
+
+def flood() -> Iterator[Row]:
+    require_program("tmux")
+    for kind, line in LOG_LINES.items():
+        [rate], [peer] = medians(partial(_flood, _our_pane, line), partial(_flood, _tmux_pane, line))
+        yield compared(f"A flood of {kind} log lines", " MB/s", rate, "tmux", peer, at_least=1.5)
+
+
+def screen() -> Iterator[Row]:
+    require_program("tmux")
+    [ours], [peer] = medians(partial(_reads, _mcp_pane), partial(_reads, _tmux_pane))
+    yield compared("Screen reads through MCP", "/s", ours, "tmux `capture-pane`", peer, at_least=3)
+
+
+def idle() -> Iterator[Row]:
+    [[memory, cpu]] = medians(_idle_host)
+    yield bounded(f"{IDLE_PANES} idle panes, the host's memory", " MB", memory, under=100)
+    yield bounded(f"{IDLE_PANES} idle panes, the host's CPU", "%", cpu, under=1)
+
+
+# Runs a script in a pane, and gives a function that reads its screen.
+Pane = Callable[[str], AbstractContextManager[Callable[[], str]]]
+
+
+@contextmanager
+def _our_pane(script: str) -> Iterator[Callable[[], str]]:
+    with stopping_daemons() as home, PaneHost(home) as host:
+        host.spawn([Launch("pane", ["sh", "-c", script], ".", os.environ, COLUMNS, LINES)])
+        yield lambda: host.read_screen("pane").text
+
+
+@contextmanager
+def _mcp_pane(script: str) -> Iterator[Callable[[], str]]:
+    with stopping_daemons() as home, session(RELAY) as client, PaneHost(home) as host:
+        pane = client.call("open_pane", command="sh", args=["-c", script])["paneId"]
+        host.resize(pane, COLUMNS, LINES)
+        Path("sized").touch()
+        yield lambda: client.call("read_pane", paneId=pane, mode="screen")["output"]
+
+
+@contextmanager
+def _tmux_pane(script: str) -> Iterator[Callable[[], str]]:
+    command = [require_program("tmux"), "-S", "tmux.sock", "-f", os.devnull]
+
+    def tmux(*arguments: str) -> str:
+        return subprocess.check_output([*command, *arguments], text=True)
+
+    tmux("new-session", "-d", "-x", str(COLUMNS), "-y", str(LINES), "sh", "-c", script)
+    try:
+        Path("sized").touch()
+        yield partial(tmux, "capture-pane", "-p")
+    finally:
+        tmux("kill-server")
+
+
+def _flood(pane: Pane, line: str) -> float:
+    """Until the screen shows the last line, so that output which is parsed late still counts."""
+    size = Path("log").write_text("".join(map(line.format, range(FLOOD_BYTES // len(line)))))
+    os.mkfifo("go")
+    with pane(FLOOD) as read, timed() as watch:
+        Path("go").write_text("\n")
+        wait_until(Path("printed").exists)
+        wait_until(lambda: END in read())
+    return size / 1e6 / watch.seconds
+
+
+def _reads(pane: Pane) -> float:
+    with pane(f"until [ -e sized ]; do sleep 0.1; done; {FULL_SCREEN}") as read:
+        wait_until(lambda: END in read())
+        seconds = []
+        for _ in range(READS):
+            with timed() as watch:
+                read()
+            seconds.append(watch.seconds)
+    return 1 / statistics.median(seconds)
+
+
+def _idle_host() -> tuple[float, float]:
+    """Each pane has filled its screen, and has been read."""
+    names = [f"pane{number}" for number in range(IDLE_PANES)]
+    with stopping_daemons() as home, PaneHost(home) as host:
+        host.spawn(
+            [Launch(name, ["sh", "-c", FULL_SCREEN], ".", os.environ, COLUMNS, LINES) for name in names]
+        )
+        for name in names:
+            assert host.wait(name, text=END, timeout_ms=60_000).matched
+            host.read_screen(name)
+        pid = PANE_HOST.pid(home) or 0
+        time.sleep(1)
+        cpu = cpu_percent(pid, IDLE_SECONDS)
+        return psutil.Process(pid).memory_info().rss / 1e6, cpu
