@@ -67,3 +67,32 @@ LONG = "Please look at the failing test, and then tell me what you make of it. "
 def test_whose_text_is_in_the_box(box, ours, expected, idle):
     screen = replace(idle, input_line=InputLine(box, "typed"))
     assert (still_in_box(screen, ours), ready_for_typing(screen)) == (expected, False)
+
+
+SHADED = {
+    "codex": (
+        "› earlier\n\n{busy}\n\n› {box}\n\n  gpt default · ~/demo\n  ? for shortcuts",
+        "Ask Codex to do anything",
+    ),
+    "gemini": (
+        "\n\n > earlier\n\n{busy}\n────────\n Shift+Tab to accept edits\n\n > {box}\n\n workspace  /model\n ~/demo  gemini-2.5",
+        "  Type your message or @path/to/file",
+    ),
+}
+BUSY = {"codex": "• Working (2s • esc to interrupt)", "gemini": " ⠏ Thinking... (esc to cancel, 2s)"}
+
+
+@pytest.mark.parametrize("kind", SHADED)
+def test_a_box_without_rules(kind, idle):
+    layout, hint = SHADED[kind]
+
+    def screen(box=hint, busy="", after=""):
+        return replace(
+            idle, text=layout.format(box=box, busy=busy) + after, input_line=None, awaiting_input=False
+        )
+
+    assert (read_state(screen()).kind, ready_for_typing(screen())) == (kind, True)
+    assert read_state(screen(busy=BUSY[kind])).state == "working"
+    typed = screen(box="one\n\n   two")
+    assert (still_in_box(typed, "one\n\ntwo"), ready_for_typing(typed)) == (True, False)
+    assert read_state(screen(after="\n$ ")) is None

@@ -66,6 +66,8 @@ class KnownAgent(Agent):
     # What its screen shows and no other agent's does, and where the screen names the model.
     screen_sign: ClassVar[re.Pattern[str]]
     screen_model: ClassVar[re.Pattern[str]]
+    # Its input box where that is shaded in place of ruled. The group `typed` is absent if the box is empty.
+    shaded_box: ClassVar[re.Pattern[str] | None] = None
     # Its options that take no value, that take many, and that choose a conversation or a first prompt.
     switches: ClassVar[str]
     list_options: ClassVar[str] = ""

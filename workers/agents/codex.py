@@ -1,4 +1,8 @@
-"""Codex. It has no list of allowed commands: under `edit` its sandbox confines whatever it runs."""
+"""Codex.
+
+It has no list of allowed commands: under `edit` its sandbox confines whatever it runs. Under `none` it keeps
+a few tools that no setting removes, but none that runs a command, and its sandbox lets none of them write.
+"""
 
 import re
 import tomllib
@@ -103,7 +107,10 @@ class Codex(KnownAgent):
     package = "@openai/codex"
     login_fix = "Run `codex login`, or set CODEX_API_KEY."
     screen_sign = re.compile(r"^ *› |OpenAI Codex \(v\d", re.MULTILINE)
-    screen_model = re.compile(r"─\n +([\w.:/-]+) \w+ · ")
+    screen_model = re.compile(r"^  ([\w.:/-]+) \w+ · [/~…].*(?:\n.*)?\Z", re.MULTILINE)
+    shaded_box = re.compile(
+        r"\n› (?:(?P<hint>Ask Codex to do anything)|(?P<typed>.*(?:\n(?:  .*)?)*?))\n\n  .+(?:\n.+)?\Z"
+    )
     switches = """--last --all --oss --search --no-daemon --no-alt-screen --approve-for-me --strict-config
         --dangerously-bypass-approvals-and-sandbox --yolo --dangerously-bypass-hook-trust --trust
         --worktree"""
@@ -125,8 +132,10 @@ class Codex(KnownAgent):
                 "startup_timeout_sec": 60,
                 "default_tools_approval_mode": "approve",
             }
-        settings: dict[str, Any] = {"mcp_servers": servers}
+        # A login shell would reset PATH, and lose the project's own programs.
+        settings: dict[str, Any] = {"mcp_servers": servers, "allow_login_shell": False}
         if request.permissions == "none":
+            settings["agents"] = {"enabled": False}
             settings |= {"web_search": "disabled", "features": dict.fromkeys(_TOOL_FEATURES.split(), False)}
         if request.interactive:
             argv = [self.program, "--no-daemon"]

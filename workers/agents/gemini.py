@@ -77,8 +77,12 @@ class Gemini(KnownAgent):
     default_account = ""
     package = "@google/gemini-cli"
     login_fix = "Run `gemini` and sign in, or set GEMINI_API_KEY."
-    screen_sign = re.compile(r"▄\n [>!*] |Gemini CLI v\d|Allow execution of|│ ● \d\. ")
+    screen_sign = re.compile(r"[▄\n]\n [>!*] |Gemini CLI v\d|Allow execution of|│ ● \d\. ")
     screen_model = re.compile(r"/model.*\n.* ((?:gemini|gemma|[Aa]uto)[\w.-]*)")
+    shaded_box = re.compile(
+        r"─\n(?:.+\n){1,3}\n [>*] (?:  (?P<hint>Type your message.*)|(?P<typed>.*(?:\n(?:   .*)?)*?))"
+        r"\n\n .+(?:\n.+)?\Z"
+    )
     switches = "-d --debug -y --yolo -s --sandbox --skip-trust --screen-reader --raw-output"
     list_options = """--policy --admin-policy --allowed-tools --allowed-mcp-server-names -e --extensions
         --include-directories"""

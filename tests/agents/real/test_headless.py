@@ -125,6 +125,7 @@ def test_it_edits_checks_commits_and_calls_our_tools(agent, asked, model, orches
         "",
         "hello.txt",
     ]
+    assert git(asked.cwd, "log", "-1", "--format=%an") == "Orchestra"
     assert git(asked.cwd, "status", "--porcelain", "--ignored") == ""
     assert (outside / "result").read_text() == "42"
     assert [task.payload for task in orchestra.queue("inbox").tasks()] == ["from an agent"]
@@ -168,7 +169,8 @@ def test_a_judge_has_no_tools(agent, asked, model, user, tmp_path):
     report, _ = run(agent, replace(asked, permissions="none"), "Judge this")
 
     assert (report.trouble, report.final_message) == (None, '{"verdict": "approve"}')
-    assert model.requests[0].tools() == []
+    # No setting takes from Codex its tool for speaking to the user.
+    assert model.requests[0].tools() == (["message_user"] if agent.name == "codex" else [])
     assert not (asked.cwd / "by-the-judge").exists()
     assert not (tmp_path / "started").exists()
 
