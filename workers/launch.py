@@ -178,7 +178,7 @@ class Launcher:
         SERVER.connect(self.home).close()
 
     def revive(self, pane: Pane) -> None:
-        """Relaunch a pane that was ended on purpose. Its runner is on duty again, with no crash against it."""
+        """Relaunch a pane that was ended on purpose. Its runner is on duty again, with no crashes."""
         self.database.write(panes.change, pane, on_duty=int(pane.queue is not None), restarts=0)
         self.relaunch(pane)
 

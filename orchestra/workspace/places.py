@@ -17,7 +17,7 @@ from orchestra.workspace.tabs import Tab
 
 
 class Places:
-    """For a write: it takes the workspace's lock. It sees the tabs and panes as they were when first asked."""
+    """For a write: it takes the workspace's lock. It sees tabs and panes as they were when first asked."""
 
     def __init__(self, tx: Transaction, site: str, caller: Caller) -> None:
         tabs.lock(tx, site)
@@ -30,7 +30,7 @@ class Places:
         return [pane for pane in self._chart.open_panes if pane.tab_id == tab.id]
 
     def controls(self, tab: Tab) -> bool:
-        """A scope has a tab if it lists it or its window, or if all its panes are in a subtree of the scope."""
+        """A scope has a tab if it lists it or its window, or if a subtree of it holds all its panes."""
         return all(
             scope.reaches_tab(tab.id, tab.window_id)
             or all(scope.reaches_under(self._chart.lineage(pane.subject)) for pane in self.members(tab))
@@ -38,7 +38,7 @@ class Places:
         )
 
     def tab(self, tab_id: str | None) -> Tab:
-        """A tab to change: the one named, or the active tab of the first window in which the caller has it."""
+        """A tab to change: the one named, or the first active tab that the caller has."""
         known = self._chart.tabs
         if tab_id is None and known:
             tab_id = min(known.values(), key=lambda tab: (not self.controls(tab), not tab.active)).id
@@ -64,12 +64,12 @@ class Places:
             raise outside_scope(f"The window {window_id}")
         return window_id
 
-    def of_project(self, project: Project, window_id: int | None, default_window: int | None = None) -> Tab:
+    def of_project(self, project: Project, window_id: int | None) -> Tab:
         """The project's tab, in `window_id` if that is given. It is made if the caller has none."""
         for tab in self._chart.tabs.values():
             if tab.project_id == project.id and window_id in (None, tab.window_id) and self.controls(tab):
                 return tab
-        window_id = self.window(default_window if window_id is None else window_id)
+        window_id = self.window(window_id)
         return tabs.add(self._tx, self._site, window_id, project.name, project.color, project_id=project.id)
 
     def move(self, pane: Pane, target: Tab) -> None:

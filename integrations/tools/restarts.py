@@ -1,0 +1,58 @@
+"""Restarting a pane, the server, or everything."""
+
+import socket
+import threading
+from typing import Literal
+
+from orchestra.errors import Forbidden, NotFound
+from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.definition import Reply, tool
+from orchestra.org.authority import Right
+from orchestra.store.engine import Transaction
+from orchestra.workers.restarter import RESTARTER
+from orchestra.workspace.panes import open_panes
+
+
+@tool("panes", Right.SPAWN, destructive=True)
+def restart_pane(call: Call, pane_id: str, resume: bool = False, prompt: str | None = None) -> Reply:
+    """End a pane's processes and run its command again, under the same id and with no more authority than
+    yours. `resume` continues its agent's conversation, with `prompt` as the next message."""
+    call.caller.require(Right.WRITE, "Restarting a pane")
+    pane = call.database.read(call.pane_to_change, pane_id or "?")
+    if resume or prompt is not None:
+        raise NotFound(f"No conversation is known for the pane {pane.id}. Leave resume and prompt out.")
+    call.launcher.restart(pane, call.opener)
+    return {"paneId": pane.id, "action": "restartPane"}
+
+
+@tool("workspace", Right.SPAWN, destructive=True)
+def restart_app(
+    call: Call, scope: Literal["gui", "full"], session_id: str | None = None, prompt: str | None = None
+) -> Reply:
+    """`gui` restarts the server, and every pane lives on. `full` also ends every pane and starts it again."""
+    if call.caller.authority.scopes or call.caller.task_id:
+        raise Forbidden(
+            "Restarting affects everyone, so it needs the root's whole authority, outside a task."
+        )
+    call.caller.require(Right.WRITE, "Restarting")
+    if session_id is not None or prompt is not None:
+        raise NotFound("No conversation is known for any pane. Leave sessionId and prompt out.")
+
+    def check_panes(tx: Transaction) -> None:
+        for pane in open_panes(tx, call.services.site):
+            call.pane_to_change(tx, pane.id)
+
+    if scope == "full":
+        call.database.read(check_panes)
+    order = RESTARTER.connect(call.home)
+    order.sendall(scope.encode())
+    if call.services.is_server:
+        threading.Thread(target=_close_after, args=(call.abandoned, order), daemon=True).start()
+    else:
+        order.close()
+    return {"scope": scope, "restarting": True}
+
+
+def _close_after(answered: threading.Event, order: socket.socket) -> None:
+    with order:
+        answered.wait(timeout=10)
