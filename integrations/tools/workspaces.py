@@ -21,7 +21,8 @@ from orchestra.workspace import flags, tabs, windows
 from orchestra.workspace.places import Places
 from orchestra.workspace.spec import InvalidWorkspace, PaneSpec, TabSpec, Workspace, load, parse
 
-Spec = Annotated[Any, Field(description="{panes}, {groups} as in open_tab, or {windows: [{title, groups}]}")]
+_SHAPES = Field(description="{panes}, {groups} as in open_tab, or {windows: [{title, groups}]}")
+Spec = Annotated[Any, _SHAPES]
 _SUFFIXES = (".json", ".hyperpanes")
 
 
@@ -88,7 +89,7 @@ def _save(workspace: Workspace, path: Path) -> Path:
 @tool("workspace", Right.SPAWN)
 def launch_workspace(
     call: Call,
-    spec: Spec = None,
+    spec: Annotated[dict[str, Any] | str | None, _SHAPES] = None,
     path: str | None = None,
     launcher: Annotated[str | None, Field(description="Ignored")] = None,
     mode: Literal["file", "cli"] = "file",

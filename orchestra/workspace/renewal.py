@@ -2,15 +2,19 @@
 
 from sqlalchemy import delete, exists, select
 
-from orchestra.errors import Forbidden, Unauthenticated
+from orchestra.errors import Forbidden, NotFound, Unauthenticated
 from orchestra.org import tokens
 from orchestra.org.authority import Caller
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.org import tokens as stored
+from orchestra.workspace import panes
 from orchestra.workspace.panes import Pane
 
 
 def holder(tx: Transaction, pane: Pane) -> Caller:
+    """Who the pane is, if it may restart."""
+    if (now := panes.get(tx, pane.site, pane.id)) is None or now.closed_at is not None:
+        raise NotFound(f"The pane {pane.id} was closed. Open a new one.")
     try:
         return tokens.holder(tx, pane.token_id)
     except Unauthenticated:
