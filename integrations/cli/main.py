@@ -6,12 +6,42 @@ import sys
 
 import click
 
-from orchestra.integrations.cli import db, demo, inspect, overview, run, selftest, server, tasks, worker
+from orchestra.integrations.cli import (
+    attach,
+    budget,
+    config,
+    db,
+    demo,
+    github,
+    inspect,
+    land,
+    overview,
+    panes,
+    people,
+    run,
+    schedule,
+    selftest,
+    server,
+    setup,
+    tasks,
+    ui,
+    worker,
+    workspace,
+)
 from orchestra.integrations.cli.base import common_flags
 from orchestra.version import __version__
 
 SECTIONS: dict[str, list[click.Command]] = {
-    "Run work": [demo.demo, run.run, tasks.enqueue, worker.worker, worker.spawn],
+    "Run work": [
+        demo.demo,
+        run.run,
+        *land.COMMANDS,
+        tasks.enqueue,
+        worker.worker,
+        worker.spawn,
+        *schedule.COMMANDS,
+        *github.COMMANDS,
+    ],
     "Look": [
         overview.status,
         overview.list_,
@@ -21,9 +51,18 @@ SECTIONS: dict[str, list[click.Command]] = {
         inspect.diff,
         overview.events,
     ],
-    "Steer": [tasks.cancel, tasks.retry, tasks.pause, tasks.resume, tasks.purge, worker.gc],
+    "Steer": [
+        *people.COMMANDS,
+        tasks.cancel,
+        tasks.retry,
+        tasks.pause,
+        tasks.resume,
+        tasks.purge,
+        *budget.COMMANDS,
+    ],
+    "Panes": [*ui.COMMANDS, attach.attach, panes.pane, *workspace.COMMANDS],
     "Connect": [server.mcp, server.call, server.server],
-    "Maintain": [db.db, selftest.selftest],
+    "Maintain": [*setup.COMMANDS, config.config, worker.gc, db.db, selftest.selftest],
 }
 
 

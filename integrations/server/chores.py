@@ -4,7 +4,8 @@ import logging
 from collections.abc import Callable
 
 from orchestra.integrations.tools.call import Services
-from orchestra.workers import staffing
+from orchestra.org import notices
+from orchestra.workers import nudges, staffing
 
 log = logging.getLogger("orchestra.server")
 
@@ -15,7 +16,15 @@ def tend_runners(services: Services) -> None:
     staffing.tend(services.launcher)
 
 
-CHORES: list[Callable[[Services], None]] = [tend_runners]
+def deliver_notices(services: Services) -> None:
+    notices.deliver_due(services.orchestra.database)
+
+
+def nudge_readers(services: Services) -> None:
+    nudges.nudge_all(services.launcher)
+
+
+CHORES: list[Callable[[Services], None]] = [tend_runners, deliver_notices, nudge_readers]
 
 
 def run_once(services: Services, failing: dict[str, str]) -> None:

@@ -18,11 +18,9 @@ from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.keyboard import Keyboard, Refused
 from orchestra.workspace import holds
 from orchestra.workspace.gates import InputGate, Typist, refusals
-from orchestra.workspace.panes import CHANGES
 
 Confirm = Annotated[bool, Field(description="Must be true")]
 Owner = Annotated[str | None, Field(description="If you locked the pane")]
-_A_PERSON = "a person"
 _UNTIL_HANDED_BACK_MS = 365 * 86_400_000
 
 
@@ -122,11 +120,7 @@ def set_manual(call: Call, pane_id: str, manual: bool, ttl_ms: PositiveMs = _UNT
 
     def change(tx: Transaction) -> Reply:
         pane = call.pane(tx, pane_id)
-        if manual:
-            holds.take(tx, pane.id, "manual", call.caller, _A_PERSON, ttl_ms)
-        else:
-            holds.drop(tx, pane.id, "manual", call.caller, _A_PERSON)
-        tx.notify(CHANGES)
+        holds.set_manual(tx, pane.id, call.caller, ttl_ms if manual else None)
         return {"paneId": pane.id, "manual": manual}
 
     return call.database.write(change)

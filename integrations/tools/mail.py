@@ -60,11 +60,6 @@ def message_view(message: inbox.Message, longest: int | None = None) -> Reply:
     }
 
 
-def deliver_notices(call: Call) -> None:
-    if call.database.read(notices.are_due):
-        call.database.write(notices.deliver)
-
-
 def _send(call: Call, tx: Transaction, to: str, body: str, label: str | None, nudge: bool = True) -> Reply:
     signed = label or _own_label(call)
     (seq,) = inbox.send(tx, call.caller.subject, signed, [to], body, nudge)
@@ -127,7 +122,7 @@ def read_messages(
 ) -> Reply:
     """Unacknowledged mail, oldest first: yours, or a pane's or task's. Waits up to waitMs for some."""
     reader = call.database.read(lambda tx: mailbox(call, tx, pane_id))
-    deliver_notices(call)
+    notices.deliver_due(call.database)
     count = min(limit or inbox.CAPACITY, inbox.CAPACITY)
     found: list[inbox.Message] = []
     for _ in call.looks(inbox.topic(reader), wait_ms):
@@ -159,7 +154,7 @@ def read_messages(
 def ack_messages(
     call: Call, up_to: Natural | None = None, seqs: list[Natural] | None = None, pane_id: str | None = None
 ) -> Reply:
-    """Mark mail as handled: all up to a seq, or the seqs listed. Until then it is kept and counts as unread."""
+    """Mark mail as handled: all up to a seq, or the seqs listed. Until then it counts as unread."""
     if up_to is None and seqs is None:
         raise InvalidInput("ack_messages needs upTo or seqs, so that mail which you have not seen is kept.")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Natural, Reply, tool
-from orchestra.integrations.tools.mail import deliver_notices, mailbox, message_view
+from orchestra.integrations.tools.mail import mailbox, message_view
 from orchestra.org import inbox, notices
 from orchestra.org.authority import ROOT, Right
 from orchestra.queue import progress
@@ -121,7 +121,7 @@ def _with_status(call: Call, members: list[Reply]) -> list[Reply]:
 @tool("org", Right.READ)
 def get_overview(call: Call) -> Reply:
     """Start here after losing context: who you are, what needs you, your goals, tasks, children and mail."""
-    deliver_notices(call)
+    notices.deliver_due(call.database)
     me = call.caller.subject
 
     def look(tx: Transaction) -> Reply:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from orchestra.errors import NotFound
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import (
@@ -19,6 +20,9 @@ from orchestra.integrations.tools.definition import (
     tool,
 )
 from orchestra.org.authority import Right
+from orchestra.queue import roster
+from orchestra.queue.task import State
+from orchestra.store.engine import Transaction
 from orchestra.workers.panes.client import ScreenRead
 from orchestra.workspace.panes import Pane
 
@@ -134,6 +138,27 @@ def search_panes(
     )
     shown = views.fitting(({**views.view(hit), "label": labels[hit.pane_id]} for hit in hits), max_chars)
     return {"matches": shown, **({"more": "Narrow the query or paneIds."} if len(shown) < len(hits) else {})}
+
+
+@tool(None, Right.READ)
+def find_pane(call: Call, name: str) -> Reply:
+    """The pane with this id or label, or else the one whose runner has this task."""
+
+    def find(tx: Transaction) -> Pane:
+        try:
+            return call.pane(tx, name or "?", closed_too=True)
+        except NotFound as no_pane:
+            try:
+                task = call.task(tx, name or "?")
+            except NotFound:
+                raise no_pane from None
+        runner = task.claimed_by if task.state == State.CLAIMED else None
+        for worker in roster.serving(tx, task.queue):
+            if worker.pane_id and runner and worker.name in (runner, runner.rpartition("-")[0]):
+                return call.pane(tx, worker.pane_id)
+        raise NotFound(f"Task {task.name} is not running in a pane. Try `orchestra logs {task.id8} -f`.")
+
+    return {"paneId": call.database.read(find).id}
 
 
 def _as_regex(text: str) -> str | None:

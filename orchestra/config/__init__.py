@@ -2,12 +2,12 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 
 from orchestra import files
-from orchestra.clock import parse_duration
+from orchestra.clock import parse_duration as parse_duration
 from orchestra.config.agents import AgentSettings
 from orchestra.config.control import ControlSettings
 from orchestra.config.desktop import DesktopSettings

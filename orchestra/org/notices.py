@@ -8,6 +8,7 @@ from orchestra.org.authority import ROOT
 from orchestra.queue import progress, queries
 from orchestra.queue.explain import explain
 from orchestra.queue.task import State, Task
+from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 from orchestra.store.schema import IS_READY, state_is, tasks
 from orchestra.store.schema import events as event_log
@@ -35,11 +36,12 @@ def tasks_of(tx: Transaction, subject: str) -> list[Task]:
     return queries.load(tx, _CREATED_BY, subject=subject)
 
 
-def are_due(tx: Transaction) -> bool:
-    return events.latest(tx) > events.position(tx, READER)
+def deliver_due(database: Database) -> None:
+    if database.read(lambda tx: events.latest(tx) > events.position(tx, READER)):
+        database.write(_deliver)
 
 
-def deliver(tx: Transaction) -> None:
+def _deliver(tx: Transaction) -> None:
     """The mail commits with the cursor, so each notice is sent once, whatever crashes."""
     after, up_to = events.advance(tx, READER)
     ended = tx.rows(_ENDED, after=after, up_to=up_to)

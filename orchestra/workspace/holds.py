@@ -9,8 +9,10 @@ from orchestra.org.authority import Caller
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.workspace import pane_holds
 from orchestra.store.sql import NOW, text
+from orchestra.workspace.panes import CHANGES
 
 Kind = Literal["lock", "manual"]
+_A_PERSON = "a person"
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,3 +55,12 @@ def drop(tx: Transaction, pane_id: str, kind: Kind, caller: Caller, owner: str) 
         return held
     tx.run(delete(pane_holds).where(pane_holds.c.pane_id == pane_id, pane_holds.c.kind == kind))
     return None
+
+
+def set_manual(tx: Transaction, pane_id: str, person: Caller, ttl_ms: int | None) -> None:
+    """Take a pane over for a time, or with None hand it back."""
+    if ttl_ms is None:
+        drop(tx, pane_id, "manual", person, _A_PERSON)
+    else:
+        take(tx, pane_id, "manual", person, _A_PERSON, ttl_ms)
+    tx.notify(CHANGES)

@@ -1,0 +1,5 @@
+"""Commands for landing a goal."""
+
+import click
+
+COMMANDS: list[click.Command] = []
