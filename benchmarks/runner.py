@@ -9,7 +9,7 @@ from benchmarks.measure import medians, require_program, timed
 from benchmarks.table import Row, compared
 from orchestra.workers import Worker
 
-TASKS = 500
+TASKS = 1_000
 SLOTS = 2
 
 

@@ -48,6 +48,15 @@ class Database:
         """Run `work` whole or not at all. It may be run again, so it must do nothing outside the database."""
         return self.engine.transact(lambda tx: work(tx, *args, **kwargs), write=True)
 
+    def write_eagerly(
+        self, work: Callable[Concatenate[Transaction, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """`write`, for work that opens with a transition which is whole by itself, such as a claim.
+
+        PostgreSQL commits that one at once, which saves a round trip. A later failure does not undo it.
+        """
+        return self.engine.transact_eagerly(lambda tx: work(tx, *args, **kwargs))
+
     def write_on(self, connection: Connection, work: Callable[[Transaction], T]) -> T:
         """Run `work` in the transaction of a user's connection, to commit or roll back with it."""
 

@@ -169,6 +169,10 @@ class Engine(ABC):
     def transact(self, work: Callable[[Transaction], T], *, write: bool) -> T:
         """Run `work` in a transaction. It may be run again after a clash with another writer."""
 
+    def transact_eagerly(self, work: Callable[[Transaction], T]) -> T:
+        """A write whose opening transition may commit ahead of the rest, where that is faster."""
+        return self.transact(work, write=True)
+
     @abstractmethod
     def join(self, connection: Connection, work: Callable[[Transaction], T]) -> T:
         """Run `work` inside the transaction of a user's own connection."""

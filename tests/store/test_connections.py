@@ -1,6 +1,8 @@
 import errno
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from sqlalchemy import select, text
@@ -57,6 +59,16 @@ def test_a_child_forked_during_a_transaction_is_refused_the_file():
     assert "forked during a transaction" in run(FORK_IN_A_TRANSACTION)
 
 
+def test_a_file_restored_from_a_dump_goes_back_to_wal(orchestra, home):
+    with closing(sqlite3.connect(home.database)) as source:
+        source.execute("VACUUM INTO 'restored.db'")
+    with Orchestra.open("restored.db") as restored, closing(sqlite3.connect("restored.db")) as connection:
+        assert connection.execute("PRAGMA journal_mode").fetchone() == ("delete",)
+        restored.queue("q").enqueue("x")
+        connection.execute("SELECT * FROM orchestra_store").fetchall()
+        assert connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
 def test_a_lock_that_fails_is_an_error_once_and_not_for_ever(orchestra, monkeypatch):
     def refuse(descriptor):
         raise OSError(errno.ENOLCK, "No locks available")
@@ -83,6 +95,15 @@ def test_a_transition_is_undone_with_its_transaction(engine, orchestra):
     with pytest.raises(KeyError):
         orchestra.database.write(claim_and_fail)
     assert queue.claim("w")[0].task.claims == 1
+
+
+def test_an_eager_claim_commits_with_or_without_a_sweep(engine, orchestra, clock):
+    queue = orchestra.queue("q")
+    task = queue.enqueue("x", lease=1)
+    for attempt in (1, 2):
+        assert orchestra.database.write_eagerly(leases.claim, "q", "w")[0].claims == attempt
+        assert len(orchestra.task(task).history) == attempt
+        clock.advance(2)
 
 
 def test_batches_give_every_row(engine, orchestra):
@@ -113,8 +134,9 @@ def test_a_failed_statement_never_passes_for_a_commit(postgres):
         postgres.database.write(swallow)
 
 
+@pytest.mark.parametrize("how", ["write", "write_eagerly"])
 @pytest.mark.parametrize("ending", ["crash", "termination"])
-def test_a_transition_replaces_a_connection_that_the_server_ended(postgres, cluster, ending):
+def test_a_transition_replaces_a_connection_that_the_server_ended(postgres, cluster, ending, how):
     (claim,) = postgres.queue("q").claim("w")
     claim.release()
     if ending == "crash":
@@ -123,4 +145,4 @@ def test_a_transition_replaces_a_connection_that_the_server_ended(postgres, clus
         others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
         with Orchestra.open(postgres.home.database) as other:
             other.database.read(lambda tx: tx.run(text(f"SELECT pg_terminate_backend(pid, 60000) {others}")))
-    assert postgres.queue("q").claim("w")[0].task.claims == 2
+    assert getattr(postgres.database, how)(leases.claim, "q", "w")[0].claims == 2

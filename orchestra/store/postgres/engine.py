@@ -58,13 +58,13 @@ class PostgresEngine(Engine):
         self._listener: Listener | None = None
         self._starting = threading.Lock()
 
-    def transact(self, work: Callable[[Transaction], T], *, write: bool) -> T:
+    def transact(self, work: Callable[[Transaction], T], *, write: bool, eager: bool = False) -> T:
         self._check_usable()
         if not self._room.acquire(timeout=self._timeout * 2):
             raise StoreUnavailable(f"All of this process's connections to {self.label} are busy. Try again.")
         try:
             try:
-                return self._retrying(lambda: self._run(work, write))
+                return self._retrying(lambda: self._run(work, write, eager=eager))
             except EventsUnpublished:
                 self._retrying(lambda: self._run(lambda tx: tx.publish_events(), True))
                 return self._retrying(lambda: self._run(work, write, published=True))
@@ -72,6 +72,9 @@ class PostgresEngine(Engine):
             raise self._explain(error) from None
         finally:
             self._room.release()
+
+    def transact_eagerly(self, work: Callable[[Transaction], T]) -> T:
+        return self.transact(work, write=True, eager=True)
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
         for tries in range(1, _TRIES):
@@ -81,9 +84,12 @@ class PostgresEngine(Engine):
                 time.sleep(random.uniform(0, 0.005 * tries))
         return attempt()
 
-    def _run(self, work: Callable[[Transaction], T], write: bool, published: bool = False) -> T:
+    def _run(
+        self, work: Callable[[Transaction], T], write: bool, published: bool = False, eager: bool = False
+    ) -> T:
         while True:
             session, is_new = self._take_session()
+            session.is_eager = eager
             try:
                 if not write:
                     session.begin(b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -91,11 +97,10 @@ class PostgresEngine(Engine):
                 result = work(transaction)
                 session.commit(notifications(transaction.topics))
                 return result
-            except psycopg.Error:
-                # A session that cannot even begin dates from before the server's restart.
-                if is_new or session.has_begun:
+            except psycopg.OperationalError:
+                # A session that is lost before it begins dates from before the server's restart.
+                if is_new or session.has_begun or not session.is_lost():
                     raise
-                session.close()
             finally:
                 if session.reset() and not self._closed:
                     self._idle.append(session)

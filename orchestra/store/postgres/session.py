@@ -31,6 +31,8 @@ class Session:
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.has_begun = False
+        # Until a transaction begins, a transition commits by itself.
+        self.is_eager = False
         self._connection = connection
         self._libpq = connection.pgconn
         self._prepared: dict[str, _Prepared] = {}
@@ -55,12 +57,12 @@ class Session:
         dumped = transformer.dump_sequence(values, [PyFormat.TEXT] * len(values))
         libpq = self._libpq
         libpq.enter_pipeline_mode()
-        if not self.has_begun:
+        if begins := not (self.has_begun or self.is_eager):
             libpq.send_query_params(b"BEGIN", None)
         libpq.send_query_prepared(name, dumped)
         libpq.pipeline_sync()
         self._flush()
-        if not self.has_begun:
+        if begins:
             self._check(self._next_result())
             self.has_begun = True
         result = self._next_result()
@@ -80,10 +82,14 @@ class Session:
         if sql := f"{last_words}COMMIT" if self.has_begun else last_words:
             self.command(sql.encode())
 
+    def is_lost(self) -> bool:
+        # A pipeline is left unfinished only by a server that hangs up, or by an interrupt.
+        return self._connection.closed or bool(self._libpq.pipeline_status)
+
     def reset(self) -> bool:
         """Roll back what is unfinished. False if the connection is of no more use."""
-        self.has_begun = False
-        if self._connection.closed or self._libpq.pipeline_status:
+        self.has_begun = self.is_eager = False
+        if self.is_lost():
             return False
         if self._libpq.transaction_status in (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR):
             self._libpq.exec_(b"ROLLBACK")
@@ -93,7 +99,6 @@ class Session:
         self._connection.close()
 
     def _prepare(self, sql: str) -> _Prepared:
-        self.begin()
         order = list(dict.fromkeys(filter(None, _PLACEHOLDER.findall(sql))))
         numbered = _PLACEHOLDER.sub(lambda found: f"${order.index(found[1]) + 1}" if found[1] else "%", sql)
         name = f"orchestra_{len(self._prepared)}".encode()

@@ -44,6 +44,7 @@ class SqliteEngine(Engine):
         weakref.finalize(self, self._pool.close)
         self._pid = os.getpid()
         self._closed = False
+        self._has_written = False
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self.write_lock = WriteLock.share(Path(f"{path}-lock"))
@@ -53,21 +54,25 @@ class SqliteEngine(Engine):
     def transact(self, work: Callable[[Transaction], T], *, write: bool) -> T:
         self._check_usable()
         if not write:
-            return self._run(work, "BEGIN")[0]
+            return self._run(work, write=False)[0]
         self.write_lock.acquire(self._timeout)
         try:
-            result, topics = self._run(work, "BEGIN IMMEDIATE")
+            result, topics = self._run(work, write=True)
         finally:
             self.write_lock.release()
         if topics:
             ring(self._bells, topics)
         return result
 
-    def _run(self, work: Callable[[Transaction], T], begin: str) -> tuple[T, set[str]]:
+    def _run(self, work: Callable[[Transaction], T], write: bool) -> tuple[T, set[str]]:
         try:
             connection = self._pool.take()
             try:
-                connection.execute(begin)
+                if write and not self._has_written:
+                    # A file that was restored from a dump, or recovered, has lost the setting.
+                    connection.execute("PRAGMA journal_mode = WAL").fetchall()
+                    self._has_written = True
+                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 transaction = SqliteTransaction(connection, self._now())
                 result = work(transaction)
                 connection.commit()
