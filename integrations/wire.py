@@ -5,11 +5,15 @@ Both sides speak lines of JSON. The client opens with a greeting, and the server
 """
 
 import json
+import re
 import socket
 
 from orchestra.errors import DaemonError, from_code
+from orchestra.home import Home
 from orchestra.integrations.origin import Origin
 from orchestra.lazy import TYPE_CHECKING
+from orchestra.version import __version__
+from orchestra.workers.daemon import SERVER
 
 if TYPE_CHECKING:
     from typing import Any
@@ -18,12 +22,35 @@ PROTOCOL = 1
 LONGEST_LINE = 256 * 1024 * 1024
 
 
+class _Outdated(DaemonError):
+    def __init__(self, pid: int, version: str) -> None:
+        super().__init__(f"The server is from Orchestra {version}. Run `orchestra server restart`.")
+        self.pid = pid
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def greet(home: Home, connection: socket.socket, origin: Origin, mode: str, **options: object) -> "Wire":
+    """A server from before an upgrade is replaced first. Panes and workers do not depend on it."""
+    try:
+        return Wire(connection, origin, mode, **options)
+    except _Outdated as outdated:
+        SERVER.stop(home, only=outdated.pid)
+    return Wire(SERVER.connect(home), origin, mode, **options)
+
+
 class Wire:
     def __init__(self, connection: socket.socket, origin: Origin, mode: str, **options: object) -> None:
         self._socket = connection
         self._lines = connection.makefile("rb")
         try:
-            answer = self.ask({"protocol": PROTOCOL, "mode": mode, **origin._asdict(), **options})
+            self.welcome = answer = self.ask(
+                {"protocol": PROTOCOL, "mode": mode, **origin._asdict(), **options}
+            )
+            if "pid" in answer and _release(answer["version"]) < _release(__version__):
+                raise _Outdated(answer["pid"], answer["version"])
             if not answer["ok"]:
                 raise from_code(answer["code"], answer["error"])
         except BaseException:

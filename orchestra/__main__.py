@@ -3,15 +3,16 @@
 import sys
 
 _RELAY_FLAGS = {"--db": "database", "--tools": "tools", "--as": "name"}
+_RELAY_SWITCHES = ("--read-only", "--channel")
 
 
 def main() -> None:
     # Every agent starts a relay, so the usual forms of that command go around click and its import.
-    valued = [argument for argument in sys.argv[2:] if argument != "--read-only"]
+    valued = [argument for argument in sys.argv[2:] if argument not in _RELAY_SWITCHES]
     if sys.argv[1:2] == ["mcp"] and (options := _relay_options(valued)) is not None:
         from orchestra.integrations.mcp import relay
 
-        sys.exit(relay.main(read_only="--read-only" in sys.argv, **options))
+        sys.exit(relay.main(read_only="--read-only" in sys.argv, channel="--channel" in sys.argv, **options))
 
     from orchestra.integrations.cli.main import cli
 

@@ -37,7 +37,7 @@ class Daemon:
 
     def __init__(self, name: str, module: str) -> None:
         self.name = name
-        self._module = module
+        self.module = module
 
     def pid(self, home: Home) -> int | None:
         """Not for the daemon itself to call: looking at its own lock would drop it."""
@@ -64,10 +64,10 @@ class Daemon:
             fcntl.flock(turn, fcntl.LOCK_EX)
             return self.reach(home) or self._start(home)
 
-    def stop(self, home: Home) -> bool:
-        """End the daemon and wait until it is gone. False if it was not running."""
+    def stop(self, home: Home, only: int | None = None) -> bool:
+        """End the daemon and wait until it is gone. False if it was not running, or not as the pid `only`."""
         pid = self.pid(home)
-        if pid is None:
+        if pid is None or only not in (None, pid):
             return False
         for ending in (signal.SIGTERM, signal.SIGKILL):
             try:
@@ -100,7 +100,7 @@ class Daemon:
             try:
                 # Its stdout closes once it listens. Anything written there is why it cannot.
                 refusal = subprocess.run(
-                    python_module(self._module),
+                    python_module(self.module),
                     cwd="/",
                     env=kept | home.environment(),
                     stdin=subprocess.DEVNULL,
@@ -151,6 +151,11 @@ class Post:
         listener.listen(socket.SOMAXCONN)
         os.dup2(2, 1)
         return listener
+
+    def resign(self) -> None:
+        """Remove the socket. One that is left behind tells clients of a crash, which nobody asked for."""
+        if os.path.exists(self._address):
+            os.unlink(self._address)
 
     def is_abandoned(self) -> bool:
         """True once the home was deleted. Nobody can reach or stop the daemon then, so it should end."""

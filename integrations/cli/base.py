@@ -14,7 +14,7 @@ from orchestra.errors import DaemonError, InvalidInput, OrchestraError, from_cod
 from orchestra.home import Home
 from orchestra.integrations.cli.text import plain, plain_lines
 from orchestra.integrations.origin import Origin, of_this_process, recover_identity
-from orchestra.integrations.wire import Wire
+from orchestra.integrations.wire import Wire, greet
 from orchestra.workers.daemon import SERVER
 
 if TYPE_CHECKING:
@@ -61,9 +61,9 @@ class Client:
     def _wire(self) -> Wire | None:
         connection = None if self._is_local else SERVER.reach(self.home)
         try:
-            return Wire(connection, self.origin, "call") if connection else None
+            return greet(self.home, connection, self.origin, "call") if connection else None
         except DaemonError:
-            # It is going down, or is of another version. Nothing was asked of it yet.
+            # It is going down, or speaks a newer protocol. Nothing was asked of it yet.
             return None
 
     def call(self, tool: str, /, **arguments: Any) -> Reply:

@@ -8,6 +8,7 @@ import click
 from orchestra.errors import InvalidInput, from_code
 from orchestra.integrations.cli.base import Client, Reply, command
 from orchestra.integrations.tools import sets
+from orchestra.integrations.wire import greet
 from orchestra.workers.daemon import PANE_HOST, SERVER
 
 
@@ -16,21 +17,29 @@ def server() -> None:
     """Start, stop or look at the server. It starts by itself when it is needed."""
 
 
-def _show_pids(client: Client) -> None:
+def _show_pids(client: Client, url: str | None = None) -> None:
     def render(reply: Reply) -> str:
         pids = {"server": reply["pid"], "pane host": reply["hostPid"]}
-        return "\n".join(
-            f"{name}: {f'running, pid {pid}' if pid else 'not running'}" for name, pid in pids.items()
-        )
+        lines = [f"{name}: {f'running, pid {pid}' if pid else 'not running'}" for name, pid in pids.items()]
+        return "\n".join([*lines, f"MCP over HTTP: {url}"] if url else lines)
 
-    client.show({"ok": True, "pid": SERVER.pid(client.home), "hostPid": PANE_HOST.pid(client.home)}, render)
+    reply = {"ok": True, "pid": SERVER.pid(client.home), "hostPid": PANE_HOST.pid(client.home)}
+    client.show(reply | ({"url": url} if url else {}), render)
 
 
 @command()
-def start(client: Client) -> None:
+@click.option("--http", is_flag=True, help="Set http.enabled, and print the URL of MCP over HTTP.")
+def start(client: Client, http: bool) -> None:
     """Start the server, unless it is running."""
-    SERVER.connect(client.home).close()
-    _show_pids(client)
+    greet(client.home, SERVER.connect(client.home), client.origin, "call").close()
+    if not http:
+        _show_pids(client)
+        return
+    from orchestra.integrations.server import listener
+
+    # Through the tool, which only a person may call.
+    client.call("set_config", key="http.enabled", value=True)
+    _show_pids(client, url=f"{listener.wait_for_url(client.home)}/mcp")
 
 
 @command()
@@ -89,11 +98,14 @@ def call(client: Client, tool: str, arguments: str) -> int:
 @click.option("--tools", metavar="SET,...", help=f"Serve only these: {', '.join(sets.CHOICES)}.")
 @click.option("--read-only", is_flag=True, help="Serve only the tools that change nothing.")
 @click.option("--as", "name", metavar="NAME", help="The agent's name [one for each repository].")
-def mcp(client: Client, tools: str | None, read_only: bool, name: str | None) -> int:
+@click.option("--channel", is_flag=True, help="Tell Claude Code when agent tasks start, finish or fail.")
+def mcp(client: Client, tools: str | None, read_only: bool, name: str | None, channel: bool) -> int:
     """Serve the tools over MCP on standard input and output.
 
     Example: claude mcp add orchestra -- orchestra mcp --tools manager
     """
     from orchestra.integrations.mcp import relay
 
-    return relay.main(database=client.home.database, tools=tools, name=name, read_only=read_only)
+    return relay.main(
+        database=client.home.database, tools=tools, name=name, read_only=read_only, channel=channel
+    )

@@ -7,99 +7,138 @@ import json
 import os
 import sys
 import threading
+import time
 
 from orchestra.errors import DaemonError, OrchestraError
 from orchestra.home import Home
 from orchestra.integrations import origin
+from orchestra.integrations.mcp.standing import LISTEN, Standing
 from orchestra.integrations.tools import sets
-from orchestra.integrations.wire import Wire
+from orchestra.integrations.wire import Wire, greet
 from orchestra.lazy import TYPE_CHECKING
 from orchestra.workers.daemon import SERVER
 
 if TYPE_CHECKING:
     from typing import Any
 
-_REPLAY_ID = "orchestra-relay-replay"
 _SERVER_ERROR = -32000
 _LOST = (
     "The Orchestra server restarted during this call. It may have taken effect: look before you repeat it."
 )
 # After its input ends, as in `echo ... | orchestra mcp`.
 _LAST_REPLIES_SECONDS = 5
+_RESUME_SECONDS = 0.5
+_LONGEST_RESUME_SECONDS = 30
 
 
 class Relay:
     def __init__(self, home: Home, options: "dict[str, Any]") -> None:
         self._home = home
         self._options = options
+        self._address = home.socket_path(f"{SERVER.name}.sock")
         self._wire: Wire | None = None
-        # What a new server must be told in order to go on with the session.
-        self._handshake: list[dict[str, Any]] = []
-        self._pending: set[str | int] = set()
+        self._standing = Standing()
+        self._pending: dict[str | int, dict[str, Any]] = {}
         self._changed = threading.Condition()
+        self._connecting = threading.Lock()
         self._writing = threading.Lock()
 
     def run(self) -> None:
-        self._connect()
+        self._connected()
         for line in sys.stdin.buffer:
             if line.strip():
                 self._forward(line.rstrip(b"\r\n") + b"\n")
         with self._changed:
-            self._changed.wait_for(lambda: not self._pending, _LAST_REPLIES_SECONDS)
+            self._changed.wait_for(lambda: len(self._pending) == len(self._listens()), _LAST_REPLIES_SECONDS)
+
+    def _listens(self) -> "list[dict[str, Any]]":
+        return [request for request in self._pending.values() if request["method"] == LISTEN]
 
     def _forward(self, line: bytes) -> None:
         message = _parse(line)
         method, request_id = message.get("method"), _id_of(message)
-        with self._changed:
+        if method == "notifications/cancelled" and isinstance(message.get("params"), dict):
+            with self._changed:
+                if (cancelled := _id_of(message["params"], "requestId")) is not None:
+                    self._pending.pop(cancelled, None)
+        while True:
             try:
-                wire = self._wire or self._connect()
+                wire = self._connected()
             except OrchestraError as error:
                 if method and request_id is not None:
                     self._fail(request_id, str(error))
                 return
-            if method and request_id is not None:
-                self._pending.add(request_id)
-            if method == "initialize":
-                self._handshake = [{**message, "id": _REPLAY_ID}]
-            elif method == "notifications/initialized":
-                self._handshake.append(message)
-            elif method == "notifications/cancelled" and isinstance(message.get("params"), dict):
-                self._pending -= {_id_of(message["params"], "requestId")}
+            with self._changed:
+                # A request is noted only while its server's end would still fail it.
+                if wire is self._wire:
+                    if method and request_id is not None:
+                        self._pending[request_id] = message
+                    self._standing.note_sent(message)
+                    break
         wire.send(line)
 
-    def _connect(self) -> Wire:
-        try:
-            wire = self._greet()
-        except DaemonError:
-            # A server that is going down may still take a connection.
-            wire = self._greet()
-        for message in self._handshake:
-            wire.send(json.dumps(message).encode() + b"\n")
-            while "id" in message and (line := wire.receive()) and _id_of(_parse(line)) != _REPLAY_ID:
-                self._write(line)
-        self._wire = wire
-        threading.Thread(target=self._pass_back, args=[wire], daemon=True).start()
-        return wire
+    def _connected(self) -> Wire:
+        with self._connecting:
+            if wire := self._wire:
+                return wire
+            try:
+                wire = self._greet()
+            except DaemonError:
+                # A server that is going down may still take a connection.
+                wire = self._greet()
+            with self._changed:
+                self._standing.channel_cursor = wire.welcome.get("channelCursor")
+                replay = self._standing.replay(self._listens())
+                self._wire = wire
+            threading.Thread(target=self._pass_back, args=[wire], daemon=True).start()
+            for message in replay:
+                wire.send(json.dumps(message).encode() + b"\n")
+            return wire
 
     def _greet(self) -> Wire:
-        return Wire(SERVER.connect(self._home), origin.of_this_process(self._home), "mcp", **self._options)
+        home, options = self._home, self._options | {"channelCursor": self._standing.channel_cursor}
+        return greet(home, SERVER.connect(home), origin.of_this_process(home), "mcp", **options)
 
     def _pass_back(self, wire: Wire) -> None:
         while line := wire.receive():
-            self._write(line)
             message = _parse(line)
-            if "method" not in message:
+            with self._changed:
+                is_news = self._standing.is_news(message)
+            if is_news:
+                self._write(line)
+            if "method" not in message and (request_id := _id_of(message)) is not None:
                 with self._changed:
-                    self._pending -= {_id_of(message)}
+                    if (request := self._pending.pop(request_id, None)) and "result" in message:
+                        self._standing.note_granted(request)
                     self._changed.notify()
         with self._changed:
             # They are not sent again: nobody knows which of them took effect.
-            for request_id in self._pending:
+            for request_id in [key for key, request in self._pending.items() if request["method"] != LISTEN]:
+                del self._pending[request_id]
                 self._fail(request_id, _LOST)
-            self._pending.clear()
             self._wire = None
             wire.close()
             self._changed.notify()
+        self._resume()
+
+    def _resume(self) -> None:
+        """A client that only listens sends nothing that would reconnect it.
+
+        A server that crashed has left its socket, and is started again. One that was stopped is waited for.
+        """
+        pause = _RESUME_SECONDS
+        while True:
+            time.sleep(pause)
+            with self._changed:
+                if self._wire or not (self._standing.awaits_notices or self._listens()):
+                    return
+            if os.path.exists(self._address):
+                try:
+                    self._connected()
+                    return
+                except OrchestraError as error:
+                    print(f"orchestra mcp: {error}", file=sys.stderr)
+                    pause = min(2 * pause, _LONGEST_RESUME_SECONDS)
 
     def _fail(self, request_id: str | int, message: str) -> None:
         reply = {"jsonrpc": "2.0", "id": request_id, "error": {"code": _SERVER_ERROR, "message": message}}
@@ -129,10 +168,16 @@ def _id_of(message: "dict[str, Any]", key: str = "id") -> str | int | None:
 
 
 def main(
-    *, database: str | None = None, tools: str | None = None, name: str | None = None, read_only: bool = False
+    *,
+    database: str | None = None,
+    tools: str | None = None,
+    name: str | None = None,
+    read_only: bool = False,
+    channel: bool = False,
 ) -> int:
     try:
-        options = {"tools": () if tools is None else sets.parse(tools), "name": name, "readOnly": read_only}
+        chosen = () if tools is None else sets.parse(tools)
+        options = {"tools": chosen, "name": name, "readOnly": read_only, "channel": channel}
         origin.recover_identity()
         Relay(Home(database=database), options).run()
     except OrchestraError as error:

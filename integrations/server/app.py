@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 from functools import partial
 from importlib import import_module
@@ -10,10 +11,13 @@ from typing import Any
 import anyio
 from anyio.abc import SocketListener, SocketStream
 
+from orchestra import events
 from orchestra.errors import DaemonError, OrchestraError
 from orchestra.integrations.origin import Origin
 from orchestra.integrations.server import chores
+from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.connection import Connection, Lines
+from orchestra.integrations.server.listener import follow_settings
 from orchestra.integrations.tools.call import Services
 from orchestra.integrations.tools.dispatch import failure
 from orchestra.integrations.tools.identity import Bridge
@@ -29,14 +33,17 @@ MOST_CALLS = 1000
 
 async def serve(services: Services, post: Post) -> None:
     anyio.to_thread.current_default_thread_limiter().total_tokens = MOST_CALLS
+    bells = Bells(services)
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with (
             await SocketListener.from_socket(post.listen()) as listener,
             anyio.create_task_group() as jobs,
         ):
-            jobs.start_soon(listener.serve, partial(_serve_client, services))
+            jobs.start_soon(listener.serve, partial(_serve_client, services, bells))
+            jobs.start_soon(follow_settings, services, bells)
             jobs.start_soon(_do_chores, services, post, jobs.cancel_scope)
             await anext(signals)
+            post.resign()
             jobs.cancel_scope.cancel()
 
 
@@ -48,31 +55,39 @@ async def _do_chores(services: Services, post: Post, server: anyio.CancelScope) 
     server.cancel()
 
 
-async def _serve_client(services: Services, stream: SocketStream) -> None:
+async def _serve_client(services: Services, bells: Bells, stream: SocketStream) -> None:
     """Whatever one client does, the others are served on."""
     async with stream:
         lines = Lines(stream)
         try:
             if line := await anext(lines, None):
-                await _greet(services, lines, json.loads(line))
+                await _greet(services, bells, lines, json.loads(line))
         except OrchestraError as error:
-            await lines.send(failure(error))
+            await lines.send(failure(error) | _about())
         except Exception:
             log.exception("A connection failed")
 
 
-async def _greet(services: Services, lines: Lines, greeting: dict[str, Any]) -> None:
+async def _greet(services: Services, bells: Bells, lines: Lines, greeting: dict[str, Any]) -> None:
     if greeting.get("protocol") != PROTOCOL:
         raise DaemonError(f"The server is from Orchestra {__version__}. Run `orchestra server restart`.")
-    origin = Origin._make(greeting[name] for name in Origin._fields)
-    if greeting["mode"] == "mcp":
-        bridge = Bridge(
-            greeting.get("name"), greeting.get("readOnly", False), tuple(greeting.get("tools", ()))
-        )
-        # The SDK takes a second to import, which the CLI's calls need not wait for.
-        session = await anyio.to_thread.run_sync(import_module, "orchestra.integrations.mcp.session")
-        await lines.send({"ok": True, "version": __version__})
-        await session.serve(Connection(services, origin, bridge), lines)
-    else:
-        await lines.send({"ok": True, "version": __version__})
+    origin = Origin(**{name: greeting[name] for name in Origin._fields if name in greeting})
+    if greeting["mode"] != "mcp":
+        await lines.send({"ok": True, **_about()})
         await Connection(services, origin).serve_calls(lines)
+        return
+    bridge = Bridge(greeting.get("name"), greeting.get("readOnly", False), tuple(greeting.get("tools", ())))
+    resumed_at = cursor = greeting.get("channelCursor")
+    if greeting.get("channel") and cursor is None:
+        cursor = await anyio.to_thread.run_sync(services.orchestra.database.read, events.latest)
+    # The SDK takes a second to import, which the CLI's calls need not wait for.
+    session = await anyio.to_thread.run_sync(import_module, "orchestra.integrations.mcp.session")
+    await lines.send({"ok": True, "channelCursor": cursor, **_about()})
+    await session.serve(
+        Connection(services, origin, bridge), bells, lines, cursor, is_resumed=resumed_at is not None
+    )
+
+
+def _about() -> dict[str, object]:
+    """By this a newer client knows to replace the server, whatever the protocol."""
+    return {"version": __version__, "pid": os.getpid()}

@@ -3,10 +3,10 @@
 import json
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import anyio
 from anyio.abc import ByteStream
@@ -14,13 +14,15 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from orchestra.errors import OrchestraError
 from orchestra.integrations.origin import Origin
-from orchestra.integrations.tools.call import Services
-from orchestra.integrations.tools.definition import Reply
-from orchestra.integrations.tools.dispatch import failure, invoke
+from orchestra.integrations.tools.call import Call, Services
+from orchestra.integrations.tools.definition import Reply, Tool
+from orchestra.integrations.tools.dispatch import failure, invoke, offered, reader
 from orchestra.integrations.tools.identity import Bridge
 from orchestra.integrations.wire import LONGEST_LINE
 
 log = logging.getLogger("orchestra.server")
+
+T = TypeVar("T")
 
 _GONE = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
@@ -31,6 +33,7 @@ class Lines:
     def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
         self._buffered = BufferedByteReceiveStream(stream)
+        self._writing = anyio.Lock(fast_acquire=True)
 
     def __aiter__(self) -> Self:
         return self
@@ -44,7 +47,8 @@ class Lines:
     async def write(self, text: str) -> None:
         """A client that has gone shows as the end of the lines."""
         try:
-            await self._stream.send(text.encode())
+            async with self._writing:
+                await self._stream.send(text.encode())
         except _GONE:
             return
 
@@ -74,6 +78,15 @@ class Connection:
             return failure(OrchestraError(f"{name} crashed ({type(error).__name__}). See {where}."))
         finally:
             abandoned.set()
+
+    async def look(self, read: Callable[[Call], T]) -> T:
+        """Read something as this caller, who is identified anew."""
+        return await anyio.to_thread.run_sync(
+            lambda: read(reader(self.services, self.origin, self.bridge)), abandon_on_cancel=True
+        )
+
+    async def tools(self) -> list[Tool]:
+        return await anyio.to_thread.run_sync(offered, self.services, self.origin, self.bridge or Bridge())
 
     async def serve_calls(self, lines: Lines) -> None:
         async def answer(request: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Calling a tool by name: authenticate, check the right, parse the arguments, shape the reply."""
 
+import json
 import pkgutil
 import threading
 from collections.abc import Mapping
@@ -10,13 +11,16 @@ from typing import Any
 from orchestra.errors import NotFound, OrchestraError, StoreError, Unauthenticated, did_you_mean
 from orchestra.integrations.origin import Origin
 from orchestra.integrations.tools.call import Call, Services
-from orchestra.integrations.tools.definition import TOOLS, Reply, Tool
+from orchestra.integrations.tools.definition import REPLY_CHARACTERS, TOOLS, Reply, Tool
 from orchestra.integrations.tools.identity import READ_ONLY, Bridge, Disabled, identify
-from orchestra.org.authority import Caller
+from orchestra.org.authority import Caller, Right
 
 # A command that finds its tool among the first does not import the rest.
 _FIRST = ("queue", "tasks", "status", "results", "plans", "workers", "panes")
 _MODULES = (*_FIRST, *(found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)])))
+
+# As in hyperpanes.
+_WITHOUT_OK = ("control_status", "list_layouts", "validate_workspace")
 
 
 def all_tools() -> dict[str, Tool]:
@@ -49,13 +53,21 @@ def invoke(
             raise _not_served(tool)
         caller.require(tool.right, name)
         call = Call(services, name, caller, Path(origin.cwd), origin.env, abandoned or threading.Event())
-        return {"ok": True, **tool.function(call, **tool.parse(arguments))}
+        reply = tool.function(call, **tool.parse(arguments))
+        return reply if name in _WITHOUT_OK else _fit_errors({"ok": True, **reply})
     except OrchestraError as error:
         if name == "control_status" and isinstance(error, Disabled | Unauthenticated | StoreError):
             return {"available": False, "reason": str(error)}
         return failure(error)
     except OSError as error:
         return failure(OrchestraError(f"{name} failed: {error}"))
+
+
+def reader(services: Services, origin: Origin, bridge: Bridge | None) -> Call:
+    """A call for reading outside any tool, as resources and notices do."""
+    caller = identify(services, origin, bridge)
+    caller.require(Right.READ, "Reading")
+    return Call(services, "Reading", caller, Path(origin.cwd), origin.env, threading.Event())
 
 
 def offered(services: Services, origin: Origin, bridge: Bridge) -> list[Tool]:
@@ -81,4 +93,17 @@ def _not_served(tool: Tool) -> NotFound:
 
 
 def failure(error: OrchestraError) -> Reply:
-    return {"ok": False, "code": error.code, "error": str(error)}
+    return _fit_errors({"ok": False, "code": error.code, "error": str(error)})
+
+
+def _fit_errors(reply: Reply) -> Reply:
+    """An error may quote input of any size. Its start has the cause and its end the fix, so both are kept."""
+    if reply["ok"]:
+        return reply
+    for field in ("error", "reason"):
+        if isinstance(whole := reply.get(field), str):
+            kept = min(len(whole), REPLY_CHARACTERS) // 2
+            while kept > 100 and len(json.dumps(reply)) > REPLY_CHARACTERS:
+                kept = kept * 3 // 4
+                reply[field] = f"{whole[:kept]} [{len(whole) - 2 * kept} characters cut] {whole[-kept:]}"
+    return reply

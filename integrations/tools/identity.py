@@ -1,5 +1,6 @@
 """Who a call is from. The token decides; a bridge's flags and the settings can only narrow it."""
 
+import contextlib
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,14 +9,16 @@ from pathlib import Path
 
 from orchestra import compat, config, limits
 from orchestra.config.control import Control
-from orchestra.errors import Forbidden
+from orchestra.errors import Forbidden, NotFound, Unauthenticated
 from orchestra.integrations.origin import Origin
 from orchestra.integrations.tools import sets
 from orchestra.integrations.tools.call import Services
 from orchestra.integrations.tools.definition import Tool
 from orchestra.org import tokens
-from orchestra.org.authority import Caller, Right, Scope
+from orchestra.org.authority import Caller, Right, Scope, id_in
+from orchestra.queue import names
 from orchestra.store.engine import Transaction
+from orchestra.workspace import panes
 from orchestra.workspace.chart import Chart
 
 READ_ONLY = Scope(rights=(Right.READ,))
@@ -42,6 +45,8 @@ class Bridge:
 def identify(services: Services, origin: Origin, bridge: Bridge | None = None) -> Caller:
     """Checked on every call, so that a token which has ended, or a changed setting, takes effect at once."""
     caller = services.orchestra.database.read(_authenticate, services, origin)
+    if origin.under:
+        caller = _found_under(services, caller, origin.under)
     if bridge and caller.is_person:
         caller = replace(caller, subject=f"bridge:{bridge.name or _repository_name(origin.cwd)}")
     if caller.is_person:
@@ -66,6 +71,27 @@ def _authenticate(tx: Transaction, services: Services, origin: Origin) -> Caller
     chart = Chart(tx, services.site)
     pane = chart.pane(claimed)
     return replace(caller, subject=pane.subject) if pane and chart.reaches(caller, pane) else caller
+
+
+def _found_under(services: Services, keeper: Caller, under: str) -> Caller:
+    """The pane or the task that a process without a token runs in. If there is none, it is nobody."""
+    database = services.orchestra.database
+    if pid := id_in(under, "pane"):
+        found = database.read(panes.open_panes, services.site)
+        processes = services.launcher.host.processes(pane.id for pane in found)
+        for pane in found:
+            if processes[pane.id].status == "running" and processes[pane.id].pid == int(pid):
+                return database.read(tokens.holder, pane.token_id)
+    elif attempt := id_in(under, "task"):
+        id8, _, number = attempt.partition("-")
+        with contextlib.suppress(NotFound):
+            task = replace(database.read(names.find_task, id8, "/"), claims=int(number))
+            token = tokens.for_attempt(services.root_token, task, keeper)
+            return database.read(tokens.authenticate, services.root_token, token)
+    raise Unauthenticated(
+        "This process has no token, and the pane or task that it runs in cannot be found. "
+        "Pass ORCHESTRA_TOKEN, ORCHESTRA_HOME and ORCHESTRA_DB on to it."
+    )
 
 
 def _narrowing(control: Control, bridge: Bridge | None) -> Iterator[Scope]:

@@ -17,6 +17,7 @@ class Control(Section):
 
 class Http(Section):
     enabled: bool = Field(default=False, description="Serve MCP over HTTP.")
+    page: bool = Field(default=False, description="Serve the web page.")
     host: str = Field(default="127.0.0.1", description="The address to listen on.")
     port: int = Field(default=0, ge=0, le=65535, description="0 picks a free one.")
     allowed_hosts: tuple[str, ...] = Field(default=(), description="Host names to accept besides loopback's.")

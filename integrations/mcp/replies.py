@@ -1,0 +1,46 @@
+"""Our tools and their replies, in MCP's forms."""
+
+import json
+import os
+from typing import Any
+
+import mcp_types as types
+
+from orchestra.integrations.tools.call import Services
+from orchestra.integrations.tools.definition import Reply, Tool
+from orchestra.integrations.tools.views import as_json
+from orchestra.org.authority import Right
+from orchestra.version import __version__
+
+
+def describe(tool: Tool) -> types.Tool:
+    reads_only = tool.right == Right.READ
+    hints = types.ToolAnnotations(
+        read_only_hint=reads_only,
+        destructive_hint=None if reads_only else tool.destructive,
+        # A program that is started or typed into can reach anything.
+        open_world_hint=tool.right in (Right.SPAWN, Right.INPUT) or tool.tool_set in ("github", "browser"),
+    )
+    return types.Tool(
+        name=tool.name, description=tool.description, input_schema=tool.input_schema, annotations=hints
+    )
+
+
+def instance(services: Services) -> dict[str, Any]:
+    """A reply's `_meta`, by which a client with several Orchestras tells which one answered."""
+    return {"orchestra/instance": {"site": services.site, "pid": os.getpid(), "version": __version__}}
+
+
+def result(reply: Reply, meta: dict[str, Any]) -> types.CallToolResult:
+    blocks: list[types.ContentBlock] = []
+    if image := reply.get("image"):
+        blocks.append(types.ImageContent(type="image", data=image["data"], mime_type=image["mimeType"]))
+        reply = reply | {"image": {key: value for key, value in image.items() if key != "data"}}
+    text = as_json(reply)
+    return types.CallToolResult(
+        content=[types.TextContent(type="text", text=text), *blocks],
+        structured_content=json.loads(text),
+        # A soft failure, such as a refusal to type, has no code.
+        is_error=reply.get("ok") is False and "code" in reply,
+        _meta=meta,
+    )

@@ -1,0 +1,55 @@
+"""The HTTP app: MCP and the page, each only if it is turned on, behind one guard."""
+
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Iterator
+
+import anyio
+import uvicorn
+from starlette.applications import Starlette
+from starlette.routing import BaseRoute, Route
+
+from orchestra.config.control import Http
+from orchestra.integrations.mcp import endpoint
+from orchestra.integrations.server.bells import Bells
+from orchestra.integrations.server.guard import Guard
+from orchestra.integrations.tools.call import Services
+
+# What `http.page` serves. The guard covers these, and each checks its own token.
+# A handler finds `services` and `bells` in `request.app.state`.
+PAGE_ROUTES: list[BaseRoute] = []
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The signals are the main loop's."""
+        yield
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    services: Services, bells: Bells, settings: Http, listener: socket.socket
+) -> AsyncIterator[None]:
+    async with contextlib.AsyncExitStack() as stack:
+        routes = list(PAGE_ROUTES) if settings.page else []
+        if settings.enabled:
+            routes.insert(
+                0, Route("/mcp", await stack.enter_async_context(endpoint.running(services, bells)))
+            )
+        app = Starlette(routes=routes)
+        app.state.services, app.state.bells = services, bells
+        config = uvicorn.Config(
+            Guard(app, (settings.host, *settings.allowed_hosts)),
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=1,
+        )
+        server = _Uvicorn(config)
+        jobs = await stack.enter_async_context(anyio.create_task_group())
+        jobs.start_soon(server.serve, [listener])
+        yield
+        server.should_exit = True
