@@ -1,0 +1,1 @@
+"""Schedules: when they tick, and what is stored of them. They are ticked from `workers`."""

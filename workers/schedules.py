@@ -1,0 +1,128 @@
+"""Ticking schedules, as whoever added them."""
+
+import json
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from orchestra import config
+from orchestra.errors import Forbidden, OrchestraError, StoreUnavailable
+from orchestra.home import write_private
+from orchestra.org import tokens
+from orchestra.org.authority import Caller
+from orchestra.plan import merge
+from orchestra.plan.source import Source
+from orchestra.queue import goals
+from orchestra.queue.enqueue import enqueue
+from orchestra.queue.task import NewTask
+from orchestra.schedules import book
+from orchestra.schedules.book import Schedule
+from orchestra.store.engine import Transaction
+from orchestra.workers import staffing
+from orchestra.workers.environment import inherited
+from orchestra.workers.launch import Launcher, Opener
+from orchestra.workers.plans import draft_plan
+
+# An environment is written just before its schedule's row, and must not be swept in between.
+_ORPHAN_SECONDS = 3600
+
+
+def draft_of(plan: Path, directory: Path, workers: int) -> merge.Draft:
+    return replace(draft_plan(Source.from_file(plan), directory, workers=workers), fresh=True)
+
+
+def keep_environment(launcher: Launcher, schedule: Schedule, env: Mapping[str, str]) -> None:
+    write_private(_environment_file(launcher, schedule.id), json.dumps(inherited(env, launcher.home)))
+
+
+def forget_environment(launcher: Launcher, schedule: Schedule) -> None:
+    _environment_file(launcher, schedule.id).unlink(missing_ok=True)
+
+
+def tick(launcher: Launcher) -> list[Schedule]:
+    """Serve every schedule that is due, and return those whose tick this call took."""
+    ticked = []
+    for seen in launcher.database.read(book.wanting_attention, launcher.site):
+        taken = _tick(launcher, seen)
+        schedule = taken or seen
+        if schedule.unstaffed:
+            schedule = _staff(launcher, schedule)
+        if taken:
+            ticked.append(schedule)
+    _sweep_environments(launcher)
+    return ticked
+
+
+def _tick(launcher: Launcher, seen: Schedule) -> Schedule | None:
+    try:
+        creator = _creator(launcher, seen)
+        draft = None
+        if seen.plan:
+            draft = draft_of(Path(seen.plan), Path(seen.directory or ""), seen.workers)
+            creator.require_queue(draft.goal.queue)
+        return launcher.database.write(_enqueue, seen, creator, draft)
+    except StoreUnavailable:
+        raise
+    except (OrchestraError, OSError) as error:
+        return launcher.database.write(_fail, seen, str(error))
+
+
+def _creator(launcher: Launcher, schedule: Schedule) -> Caller:
+    """Looked up at each tick, so that what stops an agent stops its schedules too."""
+    creator = replace(launcher.database.read(tokens.holder, schedule.token_id), subject=schedule.creator)
+    if not creator.is_person:
+        control = config.load(launcher.home).control
+        if not (control.enabled and control.writes):
+            raise Forbidden("An agent added it, and control.enabled or control.writes is now false.")
+    return creator
+
+
+def _enqueue(tx: Transaction, seen: Schedule, creator: Caller, draft: merge.Draft | None) -> Schedule | None:
+    schedule = book.take_tick(tx, seen)
+    if schedule is None:
+        return None
+    # Also when skipping: the goal in the way may have lost its workers.
+    schedule = replace(schedule, unstaffed=int(schedule.workers > 0))
+    if schedule.overlap == "skip" and book.is_still_at_work(tx, schedule):
+        return book.record(tx, schedule, "skipped")
+    if draft:
+        goal = merge.submit(tx, draft, creator.as_creator).goal
+        return book.record(tx, replace(schedule, made=goal.id, queue=goal.queue), "enqueued")
+    new = NewTask(schedule.payload or "", title=schedule.name, kind="schedule")
+    (task,) = enqueue(tx, schedule.queue, [new], creator.as_creator)
+    return book.record(tx, replace(schedule, made=task.id), "enqueued")
+
+
+def _fail(tx: Transaction, seen: Schedule, error: str) -> Schedule | None:
+    schedule = book.take_tick(tx, seen)
+    return schedule and book.record(tx, schedule, "failed", error)
+
+
+def _staff(launcher: Launcher, schedule: Schedule) -> Schedule:
+    problem = None
+    try:
+        if goal := launcher.database.read(goals.get, schedule.made or ""):
+            env = json.loads(_environment_file(launcher, schedule.id).read_text())
+            staffing.staff(launcher, goal, Opener(_creator(launcher, schedule), Path(goal.directory), env))
+    except StoreUnavailable:
+        raise
+    except (OrchestraError, OSError, json.JSONDecodeError) as error:
+        problem = f"The goal {schedule.made} got no workers: {error}"
+    return launcher.database.write(book.note_staffing, schedule, problem)
+
+
+def _sweep_environments(launcher: Launcher) -> None:
+    """Those of schedules that were removed from another machine."""
+    pattern = _environment_file(launcher, "*")
+    if files := set(pattern.parent.glob(pattern.name)):
+        wanted = {_environment_file(launcher, one.id) for one in launcher.database.read(book.find)}
+        for orphan in files - wanted:
+            with suppress(FileNotFoundError):
+                if orphan.stat().st_mtime < time.time() - _ORPHAN_SECONDS:
+                    orphan.unlink()
+
+
+def _environment_file(launcher: Launcher, schedule_id: str) -> Path:
+    return launcher.home.folder("schedules") / f"{launcher.database.id}-{schedule_id}.json"
