@@ -1,0 +1,1 @@
+"""Pipelines: graphs of functions, commands, agents and approvals, written in Python."""

@@ -1,0 +1,202 @@
+"""One run of a pipeline: its steps as the tasks of a goal, and a worker for them in this process."""
+
+import fcntl
+import hashlib
+import json
+import logging
+import threading
+from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from orchestra.core import Orchestra
+from orchestra.errors import Conflict, InvalidInput, OrchestraError, did_you_mean
+from orchestra.plan import merge
+from orchestra.plan.build import MAX_ATTEMPTS
+from orchestra.plan.source import Source
+from orchestra.queue import control, queries
+from orchestra.queue.task import Creator, NewTask, State, Task, Waiting
+from orchestra.store.engine import Transaction
+from orchestra.store.schema import IS_LIVE, tasks
+from orchestra.workers.pipeline.graph import REFERENCE, Graph, Node
+from orchestra.workers.pipeline.outcome import require_done
+from orchestra.workers.pipeline.steps import Call, FanOut, Planned, Step
+from orchestra.workers.plans import draft_plan
+from orchestra.workers.runner.functions import GiveUp
+from orchestra.workers.runner.options import WorkerOptions
+from orchestra.workers.runner.worker import Worker
+
+log = logging.getLogger("orchestra.pipeline")
+
+# A plan needs a task, and a pipeline may have only functions. This one is never stored.
+_ANY_TASK = {"key": "any", "run": "true", "isolation": "none"}
+_WOULD_RUN = (None, Waiting.DELAY, Waiting.DEPENDENCIES)
+
+
+class Run:
+    def __init__(
+        self, orchestra: Orchestra, settings: Source, cwd: Path, target: Step[Any], rerun: Collection[str]
+    ) -> None:
+        """`settings` is the top level of a plan: the name, and the defaults for commands and agents."""
+        self._orchestra, self._database = orchestra, orchestra.database
+        self._settings = settings
+        self._cwd = cwd
+        self._target = target
+        self._rerun = rerun
+        self._graph = Graph([target])
+        self._growing = threading.Lock()
+        self._draft = self._draft_of([_ANY_TASK])
+        self._goal_id = ""
+        self._warned: set[str] = set()
+
+    def finish(self, fresh: bool, options: WorkerOptions) -> Any:
+        queue = self._orchestra.queue(self._draft.goal.queue)
+        worker = Worker(queue, self._perform, **options)
+        with self._alone():
+            self._submit(self._graph.grow(), fresh)
+            self._reopen_fan_outs()
+            self._check_rerun()
+            self._database.write(self._cancel_leftovers)
+            worker.run()
+            return self._graph.value(self._target, self._database.read(self._final_results))
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Two runs would claim each other's steps, which only their own process knows."""
+        name = hashlib.sha256(self._draft.goal.queue.encode()).hexdigest()[:16]
+        with open(self._orchestra.home.run_file(f"pipeline-{name}.lock"), "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Conflict(
+                    f"The pipeline {self._draft.goal.name!r} is running here already. "
+                    "Wait for it, or give this one another name."
+                ) from None
+            try:
+                yield
+            finally:
+                # A step may have forked, and its child would go on holding the lock.
+                fcntl.flock(lock, fcntl.LOCK_UN)
+
+    def _draft_of(self, planned: Sequence[Mapping[str, Any]]) -> merge.Draft:
+        table = {**self._settings.table, "task": list(planned)}
+        return draft_plan(Source(self._settings.name, table), self._cwd)
+
+    def _new_tasks(self, nodes: Sequence[Node]) -> Iterator[NewTask]:
+        planned = [{**one.step.fields, "key": one.key} for one in nodes if isinstance(one.step, Planned)]
+        drafted = {}
+        if planned:
+            draft = self._draft_of(planned)
+            drafted = {new.key: new for new in draft.tasks}
+            for warning in set(draft.warnings) - self._warned:
+                self._warned.add(warning)
+                log.warning("%s", warning)
+        for node in nodes:
+            if new := drafted.get(node.key):
+                # The branch may have moved since the run began.
+                spec = new.spec and replace(new.spec, base=self._draft.goal.base_commit)
+                yield replace(new, depends_on=node.after, spec=spec)
+            else:
+                attempts = None
+                if isinstance(node.step, Call):
+                    node.step.function.check_annotations()
+                    attempts = node.step.function.max_attempts
+                yield NewTask(
+                    node.payload,
+                    key=node.key,
+                    title=node.step.name,
+                    kind="function",
+                    max_attempts=attempts or MAX_ATTEMPTS,
+                    depends_on=node.after,
+                )
+
+    def _submit(self, nodes: Sequence[Node], fresh: bool = False) -> None:
+        rerun = [node.key for node in nodes if node.key in self._rerun or node.step.name in self._rerun]
+        draft = replace(self._draft, tasks=list(self._new_tasks(nodes)), rerun=rerun, fresh=fresh)
+        try:
+            self._goal_id = self._database.write(_submit_and_retry, draft)
+        except Conflict as error:
+            raise Conflict(f"{error} In Python, pass rerun=[KEY] or fresh=True to `run`.") from None
+
+    def _reopen_fan_outs(self) -> None:
+        """Those that an earlier run opened: their tasks are done, and will not run again."""
+        while True:
+            stored = self._database.read(self._results)
+            done = [node.step for node in self._graph.unopened() if node.key in stored]
+            if not done:
+                return
+            for fan in done:
+                assert isinstance(fan, FanOut)
+                self._graph.open(fan, stored)
+            self._submit(self._graph.grow())
+
+    def _check_rerun(self) -> None:
+        known = {name for node in self._graph.nodes.values() for name in (node.key, node.step.name)}
+        for name in self._rerun:
+            # What a fan-out has yet to make cannot be known.
+            if name not in known and not self._graph.unopened():
+                raise InvalidInput(f"This run has no step {name!r} to rerun.{did_you_mean(name, known)}")
+
+    def _cancel_leftovers(self, tx: Transaction) -> None:
+        """An interrupted run with other arguments left them. A run that needs them again retries them."""
+        query = queries.selecting(tasks.c.queue == self._draft.goal.queue, IS_LIVE, tasks.c.creator.is_(None))
+        unwanted = [
+            task.seq
+            for task in queries.load(tx, query)
+            if task.waiting in _WOULD_RUN and not self._is_wanted(task)
+        ]
+        control.cancel_live(tx, unwanted, "The pipeline was run again without this step.")
+
+    def _is_wanted(self, task: Task) -> bool:
+        return task.goal_id == self._goal_id and task.key in self._graph.nodes
+
+    def _results(self, tx: Transaction) -> dict[str, str]:
+        done = (task for task in queries.of_goal(tx, self._goal_id) if task.state == State.DONE)
+        return {task.name: task.result or "" for task in done}
+
+    def _final_results(self, tx: Transaction) -> dict[str, str]:
+        require_done(tx, list(filter(self._is_wanted, queries.of_goal(tx, self._goal_id))))
+        return self._results(tx)
+
+    def _perform(self, task: Task) -> str | Awaitable[str]:
+        step = self._graph.nodes[task.name].step if self._is_wanted(task) else None
+        if isinstance(step, Call):
+            return step.function.perform(self._arguments(task))
+        if not isinstance(step, FanOut):
+            raise GiveUp("It is no step of the run whose worker claimed it.")
+        try:
+            with self._growing:
+                count = self._graph.open(step, self._database.read(self._results))
+                self._submit(self._graph.grow())
+        except OrchestraError as error:
+            raise GiveUp(str(error)) from error
+        return str(count)
+
+    def _arguments(self, task: Task) -> dict[str, Any]:
+        parents = self._database.read(queries.parents, task) if task.depends_on else []
+        stored = {parent.name: parent.result or "" for parent in parents}
+
+        def filled(table: dict[str, Any]) -> Any:
+            key = table.get(REFERENCE)
+            if not isinstance(key, str) or key not in stored:
+                return table
+            return json.loads(stored[key]) if isinstance(self._graph.nodes[key].step, Call) else stored[key]
+
+        return dict(json.loads(task.payload, object_hook=filled)["arguments"])
+
+
+def _submit_and_retry(tx: Transaction, draft: merge.Draft) -> str:
+    """Running again gives what failed new attempts: its cause may have been mended meanwhile."""
+    tx.lock(f"goal:{draft.goal.name}")
+    wanted = {new.key for new in draft.tasks}
+    if not draft.rerun:
+        # A function's key says all about its task, except for attempts, which need no rerun to change.
+        kept = merge.compare(tx, replace(draft, tasks=[])).kept
+        draft = replace(draft, tasks=[one for one in draft.tasks if one.spec or one.key not in kept])
+    goal_id = merge.submit(tx, draft, Creator()).goal.id
+    for task in queries.of_goal(tx, goal_id):
+        if task.state.has_failed and task.key in wanted:
+            control.retry(tx, task)
+    return goal_id
