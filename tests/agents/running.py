@@ -11,17 +11,16 @@ def run(agent, request, prompt):
     invocation = agent.invocation(request)
     invocation.write_files()
     reader, lines = agent.reader(request.model), []
-    with tempfile.TemporaryFile() as stderr:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
+    with tempfile.NamedTemporaryFile() as errors, open(errors.name, "rb") as stderr:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
         env = {**request.env, **invocation.env}
         with subprocess.Popen(invocation.argv, cwd=request.cwd, env=env, **pipes) as process:
             process.stdin.write(prompt.encode())
             process.stdin.close()
             while data := process.stdout.read1():
-                lines += reader.feed(data)
+                lines += reader.feed_stderr(stderr.read()) + reader.feed(data)
                 if reader.stuck:
                     process.terminate()
-        stderr.seek(0)
         lines += reader.feed_stderr(stderr.read()) + reader.flush()
     print(*lines, sep="\n")
     return reader.report(process.returncode), lines

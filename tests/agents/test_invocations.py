@@ -40,6 +40,7 @@ def template(*command, **more):
 @each_agent
 @pytest.mark.parametrize("permissions", ["none", "edit", "full"])
 def test_the_token_is_written_nowhere_and_only_scratch_is_touched(agent, permissions, asked, tmp_path):
+    Path(os.environ["HOME"], ".gemini/tmp").mkdir(parents=True)
     before = set(tmp_path.rglob("*"))
     invocation = agent.invocation(replace(asked, permissions=permissions))
     invocation.write_files()

@@ -7,19 +7,22 @@ from orchestra.workers.agents.screen import read_state, ready_for_typing, still_
 from orchestra.workers.panes.records import ScreenRead
 from orchestra.workers.terminal.paint import plain
 from orchestra.workers.terminal.prompts import InputLine, find_prompt
-from orchestra.workers.terminal.screen import new_screen
+from orchestra.workers.terminal.terminal import Terminal
 
 DATA = Path(__file__).parents[1] / "terminal" / "data"
 MODELS = {"claude": "Opus 5.6", "codex": "mock-model", "gemini": "gemini-2.5-flash"}
 
 
 def shown(recording):
-    screen = new_screen(120, 40)
-    screen.feed((DATA / f"{recording}.bin").read_bytes())
+    terminal = Terminal(120, 40)
+    terminal.receive((DATA / f"{recording}.bin").read_bytes())
+    while terminal.backlog:
+        terminal.advance()
+    screen = terminal.screen
     prompt = find_prompt(screen.rows())
     text = "\n".join(map(plain, screen.rows())).rstrip()
     asks = prompt.awaiting_input, prompt.dialog, prompt.password, prompt.input_line
-    return ScreenRead(text, 0, *asks, "", screen.modes(), screen.caret(), 120, 40)
+    return ScreenRead(text, 0, *asks, terminal.title, screen.modes(), screen.caret(), 120, 40)
 
 
 @pytest.fixture(scope="module")
@@ -71,11 +74,12 @@ def test_whose_text_is_in_the_box(box, ours, expected, idle):
 
 SHADED = {
     "codex": (
-        "› earlier\n\n{busy}\n\n› {box}\n\n  gpt default · ~/demo\n  ? for shortcuts",
+        "› earlier\n\n{busy}\n\n› {box}\n\n  gpt default · ~/demo · a title\n  that wraps\n  ? for shortcuts",
         "Ask Codex to do anything",
     ),
     "gemini": (
-        "\n\n > earlier\n\n{busy}\n────────\n Shift+Tab to accept edits\n\n > {box}\n\n workspace  /model\n ~/demo  gemini-2.5",
+        "\n\n > earlier\n\n{busy}\n────────\n Shift+Tab to accept edits"
+        "\n\n > {box}\n\n workspace  /model\n ~/demo  gemini-2.5",
         "  Type your message or @path/to/file",
     ),
 }
@@ -93,6 +97,7 @@ def test_a_box_without_rules(kind, idle):
 
     assert (read_state(screen()).kind, ready_for_typing(screen())) == (kind, True)
     assert read_state(screen(busy=BUSY[kind])).state == "working"
+    assert read_state(replace(screen(), title="⠋ demo")).state == "working"
     typed = screen(box="one\n\n   two")
     assert (still_in_box(typed, "one\n\ntwo"), ready_for_typing(typed)) == (True, False)
     assert read_state(screen(after="\n$ ")) is None

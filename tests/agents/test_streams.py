@@ -140,6 +140,21 @@ def test_an_agent_is_stuck_when_retrying_cannot_help(name, lines, kind):
     assert reader.stuck is None
 
 
+def test_an_agent_is_stuck_without_our_server():
+    claude, gemini, late = KNOWN["claude"].reader(), KNOWN["gemini"].reader(), KNOWN["gemini"].reader()
+    claude.feed(
+        recorded("claude-work").replace(b'"toy","status":"connected"', b'"orchestra","status":"failed"')
+    )
+    gemini.feed_stderr(b"MCP issues detected. Run /mcp list for status.")
+    assert gemini.stuck
+    gemini.feed(recorded("gemini-work"))
+    assert claude.report(0).trouble == gemini.report(0).trouble
+    assert "MCP server did not start" in claude.report(0).trouble.message
+    late.feed(b"".join(recorded("gemini-work").splitlines(keepends=True)[:4]))
+    late.feed_stderr(b"MCP issues detected. Run /mcp list for status.")
+    assert late.stuck is None
+
+
 def test_a_usage_limit_says_when_it_ends():
     assert report_of("claude-usage-limit").trouble.resets_at == 1798200000
     assert report_of("claude-429").trouble.resets_at is None

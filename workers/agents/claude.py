@@ -11,7 +11,7 @@ from orchestra.workers.agents.agent import CONVERSATION_ID, Ask, KnownAgent, Mes
 from orchestra.workers.agents.fields import Fields
 from orchestra.workers.agents.report import Tokens, Trouble, TroubleKind
 from orchestra.workers.agents.request import Invocation, McpServer, Request
-from orchestra.workers.agents.stream import Events
+from orchestra.workers.agents.stream import WITHOUT_TOOLS, Events, one_line
 from orchestra.workers.agents.troubles import explain
 
 # About 15 s. Its own ten retries take three minutes, in which another account could be working.
@@ -63,9 +63,8 @@ class ClaudeEvents(Events):
         for server in event["mcp_servers"].items:
             # It would carry on without our tools, and no option makes them required.
             if server["name"].text == McpServer.name and server["status"].text == "failed":
-                message = "Orchestra's MCP server did not start. Run `orchestra doctor`."
-                self.stuck = self._without_tools = Trouble(TroubleKind.CRASH, message)
-                yield message
+                self.stuck = self._without_tools = WITHOUT_TOOLS
+                yield WITHOUT_TOOLS.message
 
     def _retry(self, event: Fields) -> str:
         error, attempt = event["error"].text, event["attempt"].count
@@ -89,7 +88,7 @@ class ClaudeEvents(Events):
             self.tokens = (self.tokens or Tokens()) + used
         for block in message["content"].items:
             if block["type"].text == "tool_use":
-                self._calls[block["id"].text] = block["input"].gist
+                self._calls[block["id"].text] = one_line(block["input"].gist)
                 yield self.called(block["name"].text, block["input"].gist)
             elif text := block["text"].text:
                 self.final_message = text

@@ -107,9 +107,9 @@ class Codex(KnownAgent):
     package = "@openai/codex"
     login_fix = "Run `codex login`, or set CODEX_API_KEY."
     screen_sign = re.compile(r"^ *› |OpenAI Codex \(v\d", re.MULTILINE)
-    screen_model = re.compile(r"^  ([\w.:/-]+) \w+ · [/~…].*(?:\n.*)?\Z", re.MULTILINE)
+    screen_model = re.compile(r"^  ([\w.:/-]+) \w+ · [/~…].*(?:\n  .+)*\Z", re.MULTILINE)
     shaded_box = re.compile(
-        r"\n› (?:(?P<hint>Ask Codex to do anything)|(?P<typed>.*(?:\n(?:  .*)?)*?))\n\n  .+(?:\n.+)?\Z"
+        r"\n› (?:(?P<hint>Ask Codex to do anything)|(?P<typed>.*(?:\n(?:  .*)?)*?))\n(?:\n  .+){1,6}\Z"
     )
     switches = """--last --all --oss --search --no-daemon --no-alt-screen --approve-for-me --strict-config
         --dangerously-bypass-approvals-and-sandbox --yolo --dangerously-bypass-hook-trust --trust

@@ -51,7 +51,7 @@ def find_conversation(pid: int) -> Conversation | None:
         transcript = next(known, None) or _infer(agent, own, account, cwd)
         if transcript and (name := agent.conversation_id(transcript)):
             chosen = account if env.get(agent.account_variable or "") else None
-            return Conversation(agent.name, name, cwd, chosen, transcript)
+            return Conversation(agent.name, name, cwd, chosen, transcript.resolve())
     return None
 
 

@@ -13,9 +13,9 @@ from orchestra import files
 from orchestra.errors import InvalidInput
 from orchestra.workers.agents.agent import Ask, KnownAgent, Message, ToolCall, first_record
 from orchestra.workers.agents.fields import Fields
-from orchestra.workers.agents.report import Tokens
+from orchestra.workers.agents.report import Tokens, Trouble
 from orchestra.workers.agents.request import Invocation, Request
-from orchestra.workers.agents.stream import LONGEST_MESSAGE, Events
+from orchestra.workers.agents.stream import LONGEST_MESSAGE, WITHOUT_TOOLS, Events
 from orchestra.workers.agents.troubles import explain
 
 _MODES = {"none": "default", "edit": "auto_edit", "full": "yolo"}
@@ -70,9 +70,29 @@ class GeminiEvents(Events):
                 yield self.end(None if event["status"].text == "success" else explain(error))
 
 
+class _EventsWithOurServer(GeminiEvents):
+    """Gemini CLI carries on without a server that fails, and only says that one did. Here ours is alone."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._at_work = False
+
+    def take(self, event: Fields) -> Iterator[str]:
+        self._at_work |= event["type"].text == "tool_use"
+        return super().take(event)
+
+    def take_stderr(self, data: bytes) -> None:
+        # It ends this notice with no line end.
+        if b"MCP issues detected" in data and not self._at_work:
+            self.stuck = WITHOUT_TOOLS
+
+    def end(self, trouble: Trouble | None) -> str:
+        return super().end(trouble or self.stuck)
+
+
 class Gemini(KnownAgent):
     name = program = "gemini"
-    events = GeminiEvents
+    events = _EventsWithOurServer
     account_variable = "GEMINI_CLI_HOME"  # The folder that holds `.gemini`.
     default_account = ""
     package = "@google/gemini-cli"
@@ -92,7 +112,8 @@ class Gemini(KnownAgent):
         """No option adds a server, so it gets a home of links to the account's, with settings of its own."""
         account = self.account_in({**request.env, **self.account_env(request.account)})
         home, policy = request.scratch / "gemini-home", request.scratch / "gemini-policy.toml"
-        kept = [*account.glob(".gemini/*"), *account.glob(".env"), *account.glob(".agents")]
+        chats = account / ".gemini/tmp"  # Made if need be, so that transcripts outlast the scratch folder.
+        kept = [chats, *account.glob(".gemini/*"), *account.glob(".env"), *account.glob(".agents")]
         links = {home / path.relative_to(account): path for path in kept if path.name != "settings.json"}
         settings = _settings(account)
         settings["mcpServers"] = {}
@@ -112,7 +133,7 @@ class Gemini(KnownAgent):
             if isinstance(general := settings.setdefault("general", {}), dict):
                 general.setdefault("maxAttempts", _ATTEMPTS)
         written = {home / ".gemini/settings.json": json.dumps(settings), policy: _policy(request)}
-        return Invocation(argv, self.account_env(home), written, links)
+        return Invocation(argv, self.account_env(home), written, links, [chats])
 
     def logged_in(self, ask: Ask, env: Mapping[str, str]) -> bool | None:
         account = self.account_in(env)

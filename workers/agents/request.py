@@ -64,10 +64,11 @@ class Invocation:
     env: Mapping[str, str] = field(default_factory=dict)  # To add to the request's.
     files: Mapping[Path, str] = field(default_factory=dict, repr=False)
     links: Mapping[Path, Path] = field(default_factory=dict)
+    folders: Sequence[Path] = ()
 
     def write_files(self) -> None:
-        for path in (*self.files, *self.links):
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (*self.folders, *(path.parent for path in (*self.files, *self.links))):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for path, text in self.files.items():
             write_private(path, text)
         for path, target in self.links.items():

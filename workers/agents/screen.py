@@ -17,6 +17,8 @@ _TOKENS = re.compile(r"(?:[↑↓] |^ {8,}|· )(\d[\d,]*(?:\.\d+)?)([kKM]?) (?:t
 _STATUS_LINES = 10
 _FOLDED_PASTE = re.compile(r"\[Pasted (?:text|content)[^\]]*\]", re.IGNORECASE)
 _ENOUGH_TO_KNOW = 40
+# Codex drops its busy line while it prints an answer, but keeps a spinner in the title.
+_BUSY_TITLE = re.compile(r"[\u2801-\u28ff]|Working…")
 _BUSY = re.compile(r"\(.*\d.*esc to interrupt\)|\(esc to cancel, \d")
 
 
@@ -35,9 +37,10 @@ def read_state(screen: ScreenRead, agent: KnownAgent | None = None) -> AgentStat
     if agent is None or not (asking or screen.input_line):
         return None
     models = agent.screen_model.findall(screen.text)
+    is_idle = screen.awaiting_input and not _BUSY_TITLE.search(screen.title)
     return AgentState(
         kind=agent.name,
-        state="needs-input" if asking else "idle" if screen.awaiting_input else "working",
+        state="needs-input" if asking else "idle" if is_idle else "working",
         model=models[-1] if models else None,
         tokens=_tokens(screen.text),
     )

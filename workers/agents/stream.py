@@ -16,6 +16,8 @@ _LONGEST_TROUBLE = 2000
 _MOST_DENIALS = 50
 _LAST_LINES = 20
 
+WITHOUT_TOOLS = Trouble(TroubleKind.CRASH, "Orchestra's MCP server did not start. Run `orchestra doctor`.")
+
 
 class Events:
     """What one run's events have said so far. Each stream format is a subclass."""
@@ -39,6 +41,9 @@ class Events:
     def take(self, event: Fields) -> Iterator[str]:
         """Note an event, and give the lines of progress that it is worth."""
         raise NotImplementedError
+
+    def take_stderr(self, data: bytes) -> None:
+        """For what an agent says nowhere else."""
 
     def started(self) -> str:
         return f"started {self.model}"
@@ -79,6 +84,8 @@ class StreamReader:
         return [shown for line in self._stdout.split(stdout) for shown in self._read(line)]
 
     def feed_stderr(self, stderr: bytes) -> list[str]:
+        if self._events:
+            self._events.take_stderr(stderr)
         lines = [_plain(line) for line in self._stderr.split(stderr)]
         self._last_errors.extend(filter(str.strip, lines))
         return lines

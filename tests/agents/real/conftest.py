@@ -1,4 +1,4 @@
-"""With these fixtures any `orchestra` command or MCP client that a test starts runs the real CLIs on `model`."""
+"""Whatever a test starts here, an `orchestra` command too, finds the real CLIs, and they talk to `model`."""
 
 import json
 import os
@@ -61,14 +61,14 @@ def user(home, model, monkeypatch):
         (folder / name).write_text(text)
     # Codex's sandbox opens TMPDIR, which must not take in the test's repositories.
     (folder / "tmp").mkdir()
-    quiet = "DISABLE_TELEMETRY DISABLE_AUTOUPDATER DISABLE_ERROR_REPORTING CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"
+    quiet = [f"DISABLE_{what}" for what in ("TELEMETRY", "AUTOUPDATER", "ERROR_REPORTING")]
     for name, value in {
         "PATH": f"{os.environ['ISOLATED_AGENTS']}:{os.environ['PATH']}",
         "SHELL": "/bin/bash",
         "TMPDIR": str(folder / "tmp"),
         **dict.fromkeys(["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"], model.url),
         **dict.fromkeys(["ANTHROPIC_API_KEY", "SCRIPTED_API_KEY", "GEMINI_API_KEY"], KEY),
-        **dict.fromkeys(quiet.split(), "1"),
+        **dict.fromkeys([*quiet, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"], "1"),
     }.items():
         monkeypatch.setenv(name, value)
     return folder

@@ -166,11 +166,15 @@ def test_a_judge_has_no_tools(agent, asked, model, user, tmp_path):
         file.write(f'[mcp_servers.own]\ncommand = "{own_server["command"]}"\n')
     model.on("Judge this", Shell("touch by-the-judge"), Say('{"verdict": "approve"}'))
 
-    report, _ = run(agent, replace(asked, permissions="none"), "Judge this")
+    notes = user / "notes.txt"
+    notes.write_text("private words")
+
+    report, _ = run(agent, replace(asked, permissions="none"), f"Judge this, which mentions @{notes}")
 
     assert (report.trouble, report.final_message) == (None, '{"verdict": "approve"}')
     # No setting takes from Codex its tool for speaking to the user.
     assert model.requests[0].tools() == (["message_user"] if agent.name == "codex" else [])
+    assert "private words" not in json.dumps(model.requests[0].body)
     assert not (asked.cwd / "by-the-judge").exists()
     assert not (tmp_path / "started").exists()
 

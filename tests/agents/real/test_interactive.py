@@ -34,9 +34,11 @@ def send(host, pane_id, text):
     host.wait(pane_id, idle_ms=1000, timeout_ms=10_000)
     host.paste(pane_id, text)
     wait_until(lambda: still_in_box(host.read_screen(pane_id), text))
-    host.wait(pane_id, idle_ms=600, timeout_ms=5000)
-    host.send_keys(pane_id, ["enter"])
-    wait_until(lambda: not still_in_box(host.read_screen(pane_id), text))
+    # Gemini CLI takes an Enter that comes too soon after a paste for part of it.
+    for _ in range(3):
+        host.wait(pane_id, idle_ms=1500, timeout_ms=5000)
+        if still_in_box(host.read_screen(pane_id), text):
+            host.send_keys(pane_id, ["enter"])
 
 
 def conversation_that_ends_with(pid, text, since=0):
