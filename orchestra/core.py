@@ -6,9 +6,11 @@ from typing import Self
 from orchestra import events
 from orchestra.clock import Clock
 from orchestra.home import Home
-from orchestra.queue import control, names, queries
+from orchestra.org.authority import ROOT
+from orchestra.queue import approvals, budgets, control, names, queries, questions
 from orchestra.queue.explain import Explanation, explain
 from orchestra.queue.queue import Queue
+from orchestra.queue.receipt import Receipt, receipt_of
 from orchestra.queue.task import Counts, Task
 from orchestra.store.database import LOCK_TIMEOUT, Database, Durability
 from orchestra.store.engine import Transaction
@@ -71,6 +73,30 @@ class Orchestra:
     def retry(self, task: str | Task, feedback: str | None = None) -> Task:
         """Grant a failed, dead or cancelled task new attempts. The next one is told the feedback."""
         return self.database.write(lambda tx: control.retry(tx, _find(tx, task), feedback))
+
+    def approve(self, task: str | Task, note: str | None = None) -> Task:
+        """Complete an approval task, once its dependencies are done."""
+        return self.database.write(lambda tx: approvals.approve(tx, _find(tx, task), note))
+
+    def reject(self, task: str | Task, reason: str | None = None) -> Task:
+        """Fail an approval task. `retry` asks again."""
+        return self.database.write(lambda tx: approvals.reject(tx, _find(tx, task), reason))
+
+    def answer(self, task: str | Task, text: str) -> Task:
+        """Answer the question that a task has asked."""
+        return self.database.write(lambda tx: questions.answer(tx, _find(tx, task), text, ROOT))
+
+    def receipt(self, task: str | Task) -> Receipt:
+        return receipt_of(self.task(task))
+
+    def budget(self, scope: str) -> budgets.Budget:
+        """The limits and the spend of `task:NAME`, `goal:NAME`, `token:ID`, `queue:NAME` or `day`."""
+        return self.database.read(lambda tx: budgets.get(tx, names.find_scope(tx, scope)))
+
+    def set_budget(self, scope: str, *, usd: float | None = None, tokens: int | None = None) -> None:
+        """Replace a scope's limits; None is no limit. Those of a queue and of `day` are for each day."""
+        limit = budgets.Limit(usd, tokens)
+        self.database.write(lambda tx: budgets.set_limit(tx, names.find_scope(tx, scope), limit))
 
     def events(self, after: int = 0, limit: int = 1000) -> list[events.Event]:
         """Oldest first. Passing the last `seq` seen as `after` never skips one."""

@@ -21,6 +21,7 @@ from orchestra.store.schema import (
     state_is,
     tasks,
 )
+from orchestra.store.schema.ledger import questions, statuses
 from orchestra.store.sql import NOW, Transition, among, constant, text
 
 # Rings when a claim is taken away, so that its runner need not wait for its next heartbeat.
@@ -45,7 +46,13 @@ class Group:
 _CANCEL = Transition(
     update(tasks)
     .where(among(tasks.c.seq, "seqs"), IS_LIVE)
-    .values(state=constant("cancelled"), due_at=null(), updated_at=NOW),
+    .values(
+        state=constant("cancelled"),
+        due_at=null(),
+        hold=func.nullif(tasks.c.hold, constant("budget")),
+        held_by=null(),
+        updated_at=NOW,
+    ),
     ("seq", "queue"),
     events.record("cancelled", text("reason")),
     end_attempt,
@@ -73,6 +80,7 @@ _RETRY = Transition(
     .values(
         state=constant("queued"),
         max_attempts=tasks.c.attempts + tasks.c.allowance,
+        retried_after=tasks.c.claims,
         available_at=NOW,
         updated_at=NOW,
     ),
@@ -141,7 +149,15 @@ def purge(tx: Transaction, group: Group) -> int:
     may_yet_run = select(tasks.c.seq).where(IS_LIVE | (elsewhere & ~state_is("done")))
     needed = select(graph.ancestors(may_yet_run))
     seqs = tx.values(select(tasks.c.seq).where(group.members, ~IS_LIVE, tasks.c.seq.not_in(needed)))
-    for column in (attempts.c.task, dependencies.c.parent, dependencies.c.child, tasks.c.seq):
+    subjects = select(constant("task:") + tasks.c.id).where(among(tasks.c.seq, "seqs"))
+    tx.run(delete(statuses).where(statuses.c.subject.in_(subjects)), seqs=seqs)
+    for column in (
+        attempts.c.task,
+        questions.c.task,
+        dependencies.c.parent,
+        dependencies.c.child,
+        tasks.c.seq,
+    ):
         tx.run(delete(column.table).where(among(column, "seqs")), seqs=seqs)
     if seqs:
         group.log(tx, "purged", f"{len(seqs)} tasks")

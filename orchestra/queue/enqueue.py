@@ -10,12 +10,13 @@ from sqlalchemy import select, update
 from orchestra import events, limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput, NotFound
-from orchestra.queue import graph, queries
+from orchestra.queue import budgets, graph, payers, queries
 from orchestra.queue.spec import check_spec
-from orchestra.queue.task import Creator, NewTask, Task
+from orchestra.queue.task import Creator, NewTask, Task, Waiting
 from orchestra.store.database import store_id
 from orchestra.store.engine import Transaction
 from orchestra.store.schema import IS_LIVE, dependencies, tasks
+from orchestra.store.schema.ledger import budgets as budget_table
 from orchestra.store.sql import among, constant, text
 
 # Not HOLDS_KEY: its IS NOT NULL makes SQLite walk all the queue's keys.
@@ -44,6 +45,7 @@ def enqueue(tx: Transaction, queue: str, batch: Sequence[NewTask], creator: Crea
     holders = {task.dedupe_key: task.id for task in earlier}
     paused_goals = _paused_goals(tx, {new.goal for new in batch if new.goal is not None})
     now, salt = tx.now(), int(store_id(tx)[:8], 16)
+    inherited = "\n".join(payers.of_creator(tx, creator)) or None
 
     answers: list[tuple[str, bool]] = []
     added: list[dict[str, Any]] = []
@@ -66,9 +68,12 @@ def enqueue(tx: Transaction, queue: str, batch: Sequence[NewTask], creator: Crea
                 updated_at=now,
                 creator=creator.subject,
                 authority=creator.authority,
+                payers=inherited,
                 depends_on=list(dict.fromkeys(named.get(parent, parent) for parent in parents)),
             )
             added.append(row)
+            if new.spec and (limit := budgets.Limit(new.spec.budget_usd, new.spec.budget_tokens)):
+                tx.insert(budget_table, budgets.limit_row(f"task:{task_id}", limit))
         if new.dedupe_key is not None:
             holders[new.dedupe_key] = task_id
         if new.key is not None:
@@ -143,6 +148,7 @@ def _checked_row(new: NewTask) -> dict[str, Any]:
         "goal": None if new.goal is None else limits.check_name("A goal's name", new.goal),
         "key": None if new.key is None else limits.check_name("A task's key", new.key),
         "spec": None if new.spec is None else check_spec(new.spec).to_json(),
+        "hold": Waiting.APPROVAL.value if new.spec and new.spec.approval else None,
         "blockers": 0,
         "has_dependents": 0,
         "claims": 0,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestra.clock import format_duration
-from orchestra.queue import queries, roster
+from orchestra.queue import accounts, budgets, queries, questions, roster
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
 
@@ -21,12 +21,17 @@ class Explanation:
         return f"{self.reason} Try: {self.fix}" if self.fix else self.reason
 
 
+_HELD = (Waiting.PAUSED, Waiting.APPROVAL, Waiting.QUESTION, Waiting.BUDGET, Waiting.COOLDOWN)
+
+
 def explain(tx: Transaction, task: Task) -> Explanation:
     if task.state == State.DONE:
         return Explanation(f"It is done, on branch {task.branch}." if task.branch else "It is done.")
     if task.state.has_failed:
         return Explanation(f"It {_ending(task)}", f"orchestra retry {task.id8}")
     now = tx.now() / 1000
+    if task.waiting in (None, Waiting.QUESTION) and (asked := questions.open_of(tx, task.seq)):
+        return Explanation(f"It asks: {asked.question}", f"orchestra answer {task.id8} TEXT")
     if task.visibility_deadline is not None:
         if task.visibility_deadline > now:
             attempt = f"attempt {task.attempts} of {task.max_attempts}"
@@ -42,9 +47,9 @@ def explain(tx: Transaction, task: Task) -> Explanation:
             pending = [parent for parent in queries.parents(tx, task) if parent.state != State.DONE]
             shown = ", ".join(f"{_called(one)}, which is {one.state}" for one in pending[:5])
             reason = f"It waits for its dependencies: {shown}{', and more' if pending[5:] else ''}."
-            if paused := next((one for one in pending if one.waiting == Waiting.PAUSED), None):
-                why = explain(tx, paused)
-                return Explanation(f"{reason} {_called(paused)} cannot start. {why.reason}", why.fix, pending)
+            if held := next((one for one in pending if one.waiting in _HELD), None):
+                why = explain(tx, held)
+                return Explanation(f"{reason} {_called(held)} cannot start. {why.reason}", why.fix, pending)
             unserved = next((one for one in pending if one.state == State.QUEUED and not one.waiting), None)
             served = _and_who_serves(tx, unserved, reason) if unserved else Explanation(reason)
             return Explanation(served.reason, served.fix, pending)
@@ -52,12 +57,37 @@ def explain(tx: Transaction, task: Task) -> Explanation:
             is_queue = task.queue in queries.paused(tx, "queue")
             kind, name = ("queue", task.queue) if is_queue else ("goal", task.goal_id or "")
             return Explanation(f"Its {kind} {name} is paused.", f"orchestra resume {shlex.quote(name)}")
+        case Waiting.APPROVAL:
+            asks = task.spec and task.spec.approval
+            return Explanation(f"It waits for approval: {asks}", f"orchestra approve {task.id8}")
+        case Waiting.BUDGET:
+            return _over_budget(budgets.get(tx, queries.held_by(tx, task)))
+        case Waiting.COOLDOWN:
+            out = ", ".join(f"{one.account}: {one.cause}" for one in accounts.cooling(tx)[:5])
+            left = format_duration(task.available_at - now)
+            return _and_who_serves(tx, task, f"It waits {left} more for a usage limit to reset ({out}).")
         case Waiting.DELAY:
             delay = f"It waits out a delay of {format_duration(task.available_at - now)} more"
             return _and_who_serves(
                 tx, task, f"{delay}, after: {_summary(task)}" if task.error else f"{delay}."
             )
-    return _and_who_serves(tx, task, "It is ready, and waits for a free worker.")
+    cap = ", within limits.max_agents" if task.spec and task.spec.prompt else ""
+    return _and_who_serves(tx, task, f"It is ready, and waits for a free worker{cap}.")
+
+
+def _over_budget(budget: budgets.Budget) -> Explanation:
+    kind, _, name = budget.scope.partition(":")
+    name = name[:8] if kind == "task" else name
+    whose = "Today's budget" if budgets.is_daily(budget.scope) else "The budget"
+    whose += f" of the {kind} {name}" if name else ""
+    target = {"day": "--day", "queue": "--queue=", "token": "--token="}.get(kind, "")
+    if budget.usd_left <= 0:
+        used, flag = f"${budget.usd:,.2f} of ${budget.limit_usd:,.2f}", "--usd AMOUNT"
+    else:
+        used, flag = f"{budget.tokens:,} of {budget.limit_tokens or 0:,} tokens", "--tokens COUNT"
+    anew = " It starts anew at midnight UTC." if budgets.is_daily(budget.scope) else ""
+    fix = f"orchestra budget {target}{name and shlex.quote(name)} {flag}"
+    return Explanation(f"{whose} is spent: {used}.{anew}", fix)
 
 
 def _and_who_serves(tx: Transaction, task: Task, reason: str) -> Explanation:
@@ -75,6 +105,8 @@ def _called(task: Task) -> str:
 def _ending(task: Task) -> str:
     if task.state == State.CANCELLED:
         return "was cancelled."
+    if task.spec and task.spec.approval:
+        return f"was not approved. {_summary(task)}"
     tries = f"{task.attempts} attempt{'' if task.attempts == 1 else 's'}"
     how = "failed" if task.state == State.FAILED else f"is dead after {tries}"
     return f"{how}: {_summary(task)}" if task.error else f"{how}."

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from sqlalchemy import CTE, ColumnElement, Select, exists, or_, select, update
+from sqlalchemy import CTE, ColumnElement, Select, case, exists, or_, select, true, update
 
 from orchestra import events
 from orchestra.store.engine import Transaction
@@ -98,8 +98,7 @@ def doomed(tx: Transaction) -> set[int]:
 
 _IN_QUEUE = tasks.c.queue == text("queue_name")
 _COMES_BY_ITSELF = or_(state_is("claimed"), (tasks.c.blockers == constant(0)) & IS_UNHELD)
-_IS_PAUSED = select(is_paused(text("queue_name")))
-_IS_MOVING = select(any_ready(_IN_QUEUE) | any_timed(_IN_QUEUE, _COMES_BY_ITSELF))
+_IS_MOVING = any_ready(_IN_QUEUE) | any_timed(_IN_QUEUE, _COMES_BY_ITSELF)
 _BEHIND_STALLED = descendants(
     select(tasks.c.seq).where(STALLS_OTHERS, ~state_is("done", "claimed")), "stalled"
 )
@@ -109,20 +108,23 @@ _BEHIND_PAUSED = descendants(
     .where(state_is("queued")),
     "paused_queues",
 )
-_WAITS_ELSEWHERE = select(
-    exists().where(
-        _IN_QUEUE,
-        IS_BLOCKED,
-        IS_UNHELD,
-        tasks.c.seq.not_in(select(_BEHIND_STALLED)),
-        tasks.c.seq.not_in(select(_BEHIND_PAUSED)),
+_WAITS_ELSEWHERE = exists().where(
+    _IN_QUEUE,
+    IS_BLOCKED,
+    IS_UNHELD,
+    tasks.c.seq.not_in(select(_BEHIND_STALLED)),
+    tasks.c.seq.not_in(select(_BEHIND_PAUSED)),
+)
+# One statement sees one moment. Between two, an ack elsewhere could move a task from the second to the first.
+_CAN_GO_ON = select(
+    case(
+        (is_paused(text("queue_name")), any_timed(_IN_QUEUE, state_is("claimed"))),
+        (_IS_MOVING, true()),
+        else_=_WAITS_ELSEWHERE,
     )
 )
-_IS_RUNNING = select(any_timed(_IN_QUEUE, state_is("claimed")))
 
 
 def can_go_on(tx: Transaction, queue: str) -> bool:
     """Whether anything in the queue is running, is ready, or can still become ready without a person."""
-    if tx.value(_IS_PAUSED, queue_name=queue):
-        return bool(tx.value(_IS_RUNNING, queue_name=queue))
-    return bool(tx.value(_IS_MOVING, queue_name=queue) or tx.value(_WAITS_ELSEWHERE, queue_name=queue))
+    return bool(tx.value(_CAN_GO_ON, queue_name=queue))

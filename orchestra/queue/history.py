@@ -19,6 +19,17 @@ class Notes(TypedDict, total=False):
     saved_ref: str | None
     kept_tree: str | None
     feedback: str
+    agent: str
+    account: str | None
+    model: str | None
+    conversation_id: str | None
+    passed_check: str
+    # One item a line.
+    denied: str | None
+    edited_tests: str | None
+    files: int
+    insertions: int
+    deletions: int
 
 
 def note(tx: Transaction, seq: int, attempt: int, **notes: Unpack[Notes]) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import FromClause, Insert, Update, case, func, insert, null, select, update
+from sqlalchemy import FromClause, Insert, Update, case, exists, func, insert, null, select, update
 
 from orchestra import events, limits
 from orchestra.errors import StaleLease
-from orchestra.queue import graph
+from orchestra.queue import ceilings, graph
 from orchestra.queue.rows import COLUMNS, to_task
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Row, Transaction
@@ -74,22 +74,32 @@ _NEXT = (
     .with_for_update(skip_locked=True)
     .correlate(None)
 )
-_CLAIM = Transition(
-    update(tasks)
-    .where(tasks.c.seq.in_(_NEXT))
-    .values(
-        state=constant("claimed"),
-        claimed_by=text("worker"),
-        fencing_token=NextFencingToken(),
-        due_at=NOW + func.coalesce(number("lease"), tasks.c.lease_ms),
-        claims=tasks.c.claims + constant(1),
-        attempts=tasks.c.attempts + constant(1),
-        updated_at=NOW,
-    ),
-    COLUMNS,
-    events.record("claimed", text("worker")),
-    _begin_attempt,
-)
+
+
+def claiming(where: Any, **values: Any) -> Transition:
+    statement = (
+        update(tasks)
+        .where(where)
+        .values(
+            state=constant("claimed"),
+            claimed_by=text("worker"),
+            fencing_token=NextFencingToken(),
+            due_at=NOW + func.coalesce(number("lease"), tasks.c.lease_ms),
+            claims=tasks.c.claims + constant(1),
+            attempts=tasks.c.attempts + constant(1),
+            updated_at=NOW,
+            **values,
+        )
+    )
+    return Transition(statement, COLUMNS, events.record("claimed", text("worker")), _begin_attempt)
+
+
+def take(tx: Transaction, how: Transition, **parameters: Any) -> list[Task]:
+    return [to_task(row, own_claim=True) for row in tx.change(how, **parameters)]
+
+
+_CLAIM = claiming(tasks.c.seq.in_(_NEXT))
+_CLAIM_PLAIN = claiming(tasks.c.seq.in_(_NEXT) & tasks.c.spec.is_(None))
 # On PostgreSQL another claimer may have swept since, and then what was due is ready.
 _MAY_HAVE_WORK = select(graph.any_timed(_IS_DUE) | graph.any_ready(_IN_QUEUE))
 
@@ -99,18 +109,23 @@ def claim(
 ) -> list[Task]:
     """Up to `count` ready tasks, each showing its fencing token."""
     parameters = {"queue_name": queue, "worker": worker, "count": count, "lease": lease_ms}
-    rows = tx.change(_CLAIM, swept=0, **parameters)
-    if not rows and tx.value(_MAY_HAVE_WORK, queue_name=queue):
+    claimed = take(tx, _CLAIM, swept=0, **parameters)
+    if not claimed and tx.value(_MAY_HAVE_WORK, queue_name=queue):
         sweep(tx, queue)
-        rows = tx.change(_CLAIM, swept=1, **parameters)
-    claimed = [to_task(row, own_claim=True) for row in rows]
+        claimed = take(tx, _CLAIM, swept=1, **parameters)
     if count > 1:
         claimed.sort(key=lambda task: (-task.priority, task.available_at, task.seq))
     return claimed
 
 
-def _due_and(state: str) -> Any:
-    due = select(tasks.c.seq).where(IS_TIMED, _IS_DUE, state_is(state)).order_by(tasks.c.due_at)
+def claim_if_plain(tx: Transaction, queue: str, worker: str, lease_ms: int | None) -> Task | None:
+    """The next task in one statement, unless it has a spec or the queue needs a sweep first."""
+    found = take(tx, _CLAIM_PLAIN, swept=0, queue_name=queue, worker=worker, count=1, lease=lease_ms)
+    return found[0] if found else None
+
+
+def _due_and(state: str, *conditions: Any) -> Any:
+    due = select(tasks.c.seq).where(IS_TIMED, _IS_DUE, state_is(state), *conditions).order_by(tasks.c.due_at)
     return tasks.c.seq.in_(due.with_for_update(skip_locked=True).correlate(None))
 
 
@@ -126,8 +141,15 @@ def _expiry(where: Any) -> Transition:
 
 
 _ANY_DUE = select(graph.any_timed(_IS_DUE))
-_END_DELAYS = update(tasks).where(_due_and("queued")).values(due_at=null())
-_EXPIRE_DUE = _expiry(_due_and("claimed"))
+_END_DELAYS = update(tasks).where(_due_and("queued")).values(due_at=null(), held_by=null())
+_BY_AGENT = (
+    exists()
+    .where(attempts.c.task == tasks.c.seq, attempts.c.number == tasks.c.claims, attempts.c.agent.is_not(None))
+    .correlate(tasks)
+)
+_EXPIRE_DUE = _expiry(_due_and("claimed", ~_BY_AGENT))
+_AGENTS_DUE = select(tasks.c.seq, tasks.c.fencing_token).where(_due_and("claimed", _BY_AGENT))
+_IS_AGENTS = select(tasks.c.seq).where(_FENCE, state_is("claimed"), _BY_AGENT).with_for_update(of=tasks)
 _EXPIRE = _expiry(_FENCE)
 _NEXT_DUE = (
     select(tasks.c.due_at - NOW).where(_IN_QUEUE, IS_TIMED).order_by(tasks.c.due_at).limit(constant(1))
@@ -141,6 +163,8 @@ def sweep(tx: Transaction, queue: str) -> bool:
     tx.run(_END_DELAYS, queue_name=queue)
     reason = "The lease expired: its worker died, froze or lost the database."
     tx.change(_EXPIRE_DUE, queue_name=queue, ending=Outcome.EXPIRED.value, reason=reason)
+    for seq, token in tx.rows(_AGENTS_DUE, queue_name=queue):
+        excuse(tx, Lease(seq, token), Outcome.EXPIRED, reason, 0)
     tx.notify(graph.topic(queue))
     return True
 
@@ -236,10 +260,10 @@ def _put_back(event: str, **values: Any) -> Transition:
 
 _NACK = _put_back("nacked", error=text("reason"))
 _RELEASE = _put_back("released", attempts=tasks.c.attempts - constant(1))
+_EXCUSE = _put_back("excused", attempts=tasks.c.attempts - constant(1), error=text("reason"))
 _ATTEMPTS_LEFT = select(tasks.c.max_attempts - tasks.c.attempts, tasks.c.allowance).where(
     tasks.c.seq == number("seq")
 )
-_ENDED_SO = select(func.count()).where(attempts.c.task == number("seq"), attempts.c.outcome == text("ending"))
 
 
 def nack(
@@ -273,12 +297,31 @@ def release(
 
 def defer(tx: Transaction, lease: Lease, delay_ms: int | None = None) -> State:
     """The task asks to be run later. That is free, but only so many times between two retries."""
-    deferrals = tx.value(_ENDED_SO, seq=lease.seq, ending=Outcome.DEFERRED.value) % (MAX_DEFERRALS + 1)
-    if deferrals == MAX_DEFERRALS:
+    deferrals = ceilings.times(tx, lease.seq, Outcome.DEFERRED)
+    if deferrals >= MAX_DEFERRALS:
         error = f"It asked to be put back (exit 75) more than {MAX_DEFERRALS} times."
         return nack(tx, lease, error, requeue=False, outcome=Outcome.DEFERRED)
     delay = backoff_ms(deferrals + 1) if delay_ms is None else delay_ms
     return release(tx, lease, None, delay, Outcome.DEFERRED)
+
+
+def excuse(
+    tx: Transaction,
+    lease: Lease,
+    outcome: Outcome,
+    error: str | None,
+    delay_ms: int | None,
+    final: bool = False,
+) -> State:
+    """End an attempt that was not the agent's own failure. It spends none, but its kind has a ceiling."""
+    times = ceilings.times(tx, lease.seq, outcome) + 1
+    if final or times >= ceilings.ceiling(tx, lease.seq, outcome):
+        state, delay = State.FAILED, 0
+        error = f"{outcome}, {times} times: {error}" if times > 1 else error
+    else:
+        state, delay = State.QUEUED, backoff_ms(times) if delay_ms is None else delay_ms
+    _end_one(tx, _EXCUSE, lease, outcome, error, next_state=state.value, delay=delay)
+    return state
 
 
 _TOKEN_OF = select(tasks.c.fencing_token).where(
@@ -293,7 +336,10 @@ def of_attempt(tx: Transaction, seq: int, attempt: int) -> Lease | None:
 
 def abandon(tx: Transaction, lease: Lease) -> None:
     """Expire a lease now, because its worker is known to be dead. One that has ended is left alone."""
-    _end(tx, _EXPIRE, [lease], Outcome.EXPIRED, "Its worker died.")
+    if tx.row(_IS_AGENTS, **_fence([lease])):
+        excuse(tx, lease, Outcome.EXPIRED, "Its worker died.", 0)
+    else:
+        _end(tx, _EXPIRE, [lease], Outcome.EXPIRED, "Its worker died.")
 
 
 def backoff_ms(failures: int) -> int:

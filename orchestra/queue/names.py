@@ -8,7 +8,7 @@ from sqlalchemy import exists, select
 
 from orchestra import limits
 from orchestra.errors import InvalidInput, NotFound, did_you_mean
-from orchestra.queue import goals, queries
+from orchestra.queue import budgets, goals, payers, queries
 from orchestra.queue.control import Group
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import Task
@@ -62,6 +62,24 @@ def find_group(tx: Transaction, name: str, cwd: str | None = None) -> Group:
     is_queue = name in queries.paused(tx, "queue") or tx.value(select(exists().where(tasks.c.queue == name)))
     goal_id = None if is_queue else find_goal(tx, name, cwd)
     return Group("goal", goal_id) if goal_id else Group("queue", name)
+
+
+def find_scope(tx: Transaction, scope: str, cwd: str | None = None) -> str:
+    """A budget's scope, with the id in place of a task's or a goal's name."""
+    kind, _, name = limits.check_name("A budget's scope", scope).partition(":")
+    if scope == budgets.DAY or (kind == "queue" and name):
+        return scope
+    if kind == "task":
+        return f"task:{find_task(tx, name, cwd).id}"
+    if kind == "goal":
+        return f"goal:{require_goal(tx, name, cwd)}"
+    if kind != "token":
+        raise InvalidInput(
+            f"A budget is for task:NAME, goal:NAME, token:ID, queue:NAME or day, not {scope!r}."
+        )
+    if not payers.of_token(tx, name):
+        raise NotFound(f"There is no token {name!r}. Give the tokenId that mint_token returned.")
+    return scope
 
 
 def _could_be_stored(name: str) -> bool:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestra import events
-from orchestra.queue import graph, roster
+from orchestra.queue import graph, queries, questions, roster
 from orchestra.queue.explain import Explanation, explain
 from orchestra.queue.task import Counts, State, Task, Waiting
 from orchestra.store.engine import Transaction
 
 _MOST_NEEDS = 10
+_MOST_HELD = 500
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Progress:
     # Every task has ended, or cannot start without a person.
     settled: bool
     cursor: int
+    # Those with an open question.
+    asking: Sequence[Task] = ()
 
     @property
     def counts(self) -> Counts:
@@ -41,18 +44,30 @@ def measure(tx: Transaction, tasks: Sequence[Task], after: int | None) -> Progre
         recent = events.tasks_ended(tx, after)
         ended = [task for task in ended if task.id in recent]
     live = [task for task in tasks if task.state.is_live]
-    is_moving = any(task.waiting in (None, Waiting.DELAY) for task in live)
+    now = tx.now() / 1000
+    # A day's budget comes back by itself.
+    is_moving = any(
+        task.waiting in (None, Waiting.DELAY, Waiting.COOLDOWN)
+        or (task.waiting == Waiting.BUDGET and task.available_at > now)
+        for task in live
+    )
     behind_others = {task.queue for task in live if task.waiting == Waiting.DEPENDENCIES}
     settled = not is_moving and not any(graph.can_go_on(tx, queue) for queue in behind_others)
-    return Progress(tasks, ended, settled, events.latest(tx))
+    asked = {question.task_seq for question in questions.all_open(tx)}
+    return Progress(tasks, ended, settled, events.latest(tx), [task for task in live if task.seq in asked])
 
 
 def needs(tx: Transaction, progress: Progress) -> list[tuple[Task, Explanation]]:
-    """What will not move unless the waiter acts: failures, then what is stuck, then what nobody serves."""
-    found = [task for task in progress.tasks if task.state in (State.FAILED, State.DEAD)]
+    """What will not move unless the waiter acts: holds, failures, what is stuck, what nobody serves."""
     queued = [task for task in progress.tasks if task.state == State.QUEUED]
+    found = [*progress.asking, *(task for task in queued if task.waiting == Waiting.APPROVAL)]
+    found += _one_for_each_budget(tx, [task for task in queued if task.waiting == Waiting.BUDGET])
+    found += [task for task in progress.tasks if task.state in (State.FAILED, State.DEAD)]
     if progress.settled:
-        found += [task for task in queued if not (found and task.waiting == Waiting.DEPENDENCY_FAILED)]
+        stuck = (
+            [Waiting.PAUSED] if found else [Waiting.PAUSED, Waiting.DEPENDENCIES, Waiting.DEPENDENCY_FAILED]
+        )
+        found += [task for task in queued if task.waiting in stuck]
     else:
         first_ready = {task.queue: task for task in reversed(queued) if task.waiting is None}
         busy = {task.queue for task in progress.tasks if task.state == State.CLAIMED}
@@ -60,3 +75,20 @@ def needs(tx: Transaction, progress: Progress) -> list[tuple[Task, Explanation]]
             task for queue, task in first_ready.items() if queue not in busy and not roster.serving(tx, queue)
         ]
     return [(task, explain(tx, task)) for task in found[:_MOST_NEEDS]]
+
+
+def needs_a_person(tx: Transaction, most_of_a_kind: int = 20) -> list[tuple[Task, Explanation]]:
+    """In the whole database: questions, approvals, spent budgets, and the newest failures."""
+    found = queries.by_seqs(tx, [one.task_seq for one in questions.all_open(tx)[:most_of_a_kind]])
+    found += queries.held_for(tx, Waiting.APPROVAL, most_of_a_kind)
+    found += _one_for_each_budget(tx, queries.held_for(tx, Waiting.BUDGET, _MOST_HELD))
+    found += queries.newest_failed(tx, most_of_a_kind)
+    return [(task, explain(tx, task)) for task in found]
+
+
+def _one_for_each_budget(tx: Transaction, held: Sequence[Task]) -> list[Task]:
+    first: dict[str, Task] = {}
+    for task in held[:_MOST_HELD]:
+        if task.waiting == Waiting.BUDGET:
+            first.setdefault(queries.held_by(tx, task), task)
+    return list(first.values())

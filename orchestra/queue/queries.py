@@ -9,10 +9,19 @@ from sqlalchemy import ColumnElement, Select, func, or_, select
 
 from orchestra.errors import InvalidInput, NotFound, did_you_mean
 from orchestra.queue import graph
-from orchestra.queue.rows import COLUMNS, to_task
-from orchestra.queue.task import Attempt, Counts, State, Task, Waiting
+from orchestra.queue.rows import COLUMNS, to_attempt, to_task
+from orchestra.queue.task import Counts, State, Task, Waiting
 from orchestra.store.engine import Row, Transaction
-from orchestra.store.schema import HAS_FAILED, IS_TIMED, attempts, dependencies, pauses, state_is, tasks
+from orchestra.store.schema import (
+    HAS_FAILED,
+    IS_HELD,
+    IS_TIMED,
+    attempts,
+    dependencies,
+    pauses,
+    state_is,
+    tasks,
+)
 from orchestra.store.sql import NOW, among, constant, number, text
 
 
@@ -20,7 +29,7 @@ def selecting(*conditions: ColumnElement[bool]) -> Select[Any]:
     """The query that `load` takes."""
     is_paused = or_(tasks.c.paused == constant(1), graph.is_paused(tasks.c.queue))
     columns = (tasks.c[name] for name in COLUMNS)
-    query = select(tasks.c.blockers, tasks.c.hold, is_paused, tasks.c.due_at > NOW, *columns)
+    query = select(tasks.c.blockers, tasks.c.hold, tasks.c.held_by, is_paused, tasks.c.due_at > NOW, *columns)
     return query.where(*conditions).order_by(tasks.c.seq)
 
 
@@ -29,16 +38,18 @@ def load(tx: Transaction, query: Select[Any], /, **parameters: Any) -> list[Task
     doomed = graph.doomed(tx) if any(row[0] for row in rows) else set()
     found = []
     for row in rows:
-        blockers, hold, is_paused, is_delayed, seq, _, _, state = row[:8]
+        blockers, hold, held_by, is_paused, is_delayed, seq, _, _, state = row[:9]
         if state != State.QUEUED:
             waiting = None
         elif blockers:
             waiting = Waiting.DEPENDENCY_FAILED if seq in doomed else Waiting.DEPENDENCIES
         elif hold:
             waiting = Waiting(hold)
+        elif held_by and is_delayed and not is_paused:
+            waiting = Waiting.COOLDOWN if held_by == Waiting.COOLDOWN else Waiting.BUDGET
         else:
             waiting = Waiting.PAUSED if is_paused else Waiting.DELAY if is_delayed else None
-        found.append(to_task(row[4:], waiting))
+        found.append(to_task(row[5:], waiting))
     return found
 
 
@@ -74,11 +85,7 @@ _HISTORY = select(attempts).where(attempts.c.task == number("seq")).order_by(att
 
 
 def with_history(tx: Transaction, task: Task) -> Task:
-    history = [
-        Attempt(attempt, worker, started / 1000, None if ended is None else ended / 1000, *rest)
-        for _, attempt, worker, started, ended, *rest in tx.rows(_HISTORY, seq=task.seq)
-    ]
-    return replace(task, history=tuple(history))
+    return replace(task, history=tuple(map(to_attempt, tx.rows(_HISTORY, seq=task.seq))))
 
 
 def page(
@@ -125,6 +132,29 @@ _NEWEST_FAILED = (
 
 def newest_failed(tx: Transaction, count: int) -> list[Task]:
     return load(tx, _NEWEST_FAILED, count=count)
+
+
+_HELD = selecting(IS_HELD, state_is("queued"), tasks.c.blockers == constant(0)).order_by(None)
+_HELD_FOR = {
+    Waiting.APPROVAL: _HELD.where(tasks.c.hold == constant("approval")).limit(number("count")),
+    Waiting.BUDGET: _HELD.where(tasks.c.held_by != constant("cooldown")).limit(number("count")),
+}
+_HELD_BY = select(tasks.c.held_by).where(tasks.c.seq == number("seq"))
+_BY_SEQS = selecting(among(tasks.c.seq, "seqs"))
+
+
+def held_for(tx: Transaction, waiting: Waiting, count: int) -> list[Task]:
+    """Some of the tasks that wait for nothing but an approval, or but a budget."""
+    return sorted(load(tx, _HELD_FOR[waiting], count=count), key=lambda task: task.seq)
+
+
+def held_by(tx: Transaction, task: Task) -> str:
+    """The scope of the budget that it waits for."""
+    return str(tx.value(_HELD_BY, seq=task.seq))
+
+
+def by_seqs(tx: Transaction, seqs: Sequence[int]) -> list[Task]:
+    return load(tx, _BY_SEQS, seqs=list(seqs))
 
 
 def goal_counts(tx: Transaction) -> dict[str, Counts]:

@@ -1,10 +1,12 @@
-"""Turning rows of the tasks table into Task records."""
+"""Turning rows into Task and Attempt records."""
 
 import json
 
+from orchestra.queue.budgets import to_dollars
 from orchestra.queue.spec import Spec
-from orchestra.queue.task import State, Task, Waiting
+from orchestra.queue.task import Attempt, State, Task, Waiting
 from orchestra.store.engine import Row
+from orchestra.store.schema import attempts
 
 COLUMNS = (
     *("seq", "id", "queue", "state", "priority", "available_at", "due_at", "claims", "attempts"),
@@ -59,6 +61,17 @@ def to_task(row: Row, waiting: Waiting | None = None, *, own_claim: bool = False
         authority=authority,
     )
     return task
+
+
+def to_attempt(row: Row) -> Attempt:
+    stored = dict(zip(attempts.c.keys()[1:], row[1:], strict=True))
+    for name in ("started_at", "ended_at"):
+        stored[name] = stored[name] and stored[name] / 1000
+    for name in ("denied", "edited_tests"):
+        stored[name] = tuple(stored[name].split("\n")) if stored[name] else ()
+    stored["cost_usd"] = to_dollars(stored.pop("microdollars"))
+    stored["ran_agent"] = stored.pop("charged_on") is not None or None
+    return Attempt(**stored)
 
 
 def _to_spec(stored: str) -> Spec:

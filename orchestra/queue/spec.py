@@ -11,13 +11,19 @@ from orchestra.errors import InvalidInput
 
 Isolation = Literal["worktree", "none"]
 OnRetry = Literal["continue", "fresh"]
+Permissions = Literal["none", "edit", "full"]
+
+AGENT_TIMEOUT = 3600.0
 
 
 @dataclass(frozen=True, slots=True)
 class Spec:
     """Whatever is None is left to the worker."""
 
+    # At most one of these three: a shell line, an agent's task, a question for a person to approve.
     run: str | None = None
+    prompt: str | None = None
+    approval: str | None = None
     setup: str | None = None
     check: str | None = None
     copy: tuple[str, ...] | None = None
@@ -28,6 +34,19 @@ class Spec:
     on_retry: OnRetry | None = None
     expect_change: bool | None = None
     tty: bool | None = None
+    agent: str | None = None
+    model: str | None = None
+    # The commands that the agent may run, besides git and the check.
+    allow: tuple[str, ...] | None = None
+    permissions: Permissions | None = None
+    # For all its attempts and subtasks together.
+    budget_usd: float | None = None
+    budget_tokens: int | None = None
+    # Keeps GITHUB_TOKEN and GH_TOKEN out of its environment, and out of its subtasks'.
+    hide_github_token: bool | None = None
+    # From a redo: what a person said, and the start and the last commit of the work that they said it of.
+    feedback: str | None = None
+    redo_from: tuple[str, ...] | None = None
     # Where it was submitted: the checkout or plain folder, the repository's identity, the pinned base.
     directory: str | None = None
     repository: str | None = None
@@ -40,6 +59,12 @@ class Spec:
         env = {**(defaults.env or {}), **(self.env or {})} or None
         return replace(replace(defaults, **self.given()), env=env)
 
+    def for_agent(self) -> "Spec":
+        """With an agent's defaults for what is still open."""
+        return self.over(
+            Spec(timeout=AGENT_TIMEOUT, on_retry="continue", expect_change=True, permissions="edit")
+        )
+
     def to_json(self) -> str:
         return json.dumps(self.given(), default=dict)
 
@@ -47,22 +72,31 @@ class Spec:
     def from_json(cls, text: str) -> "Spec":
         # A later release may have added fields.
         known = {name: value for name, value in json.loads(text).items() if name in _FIELDS}
-        if "copy" in known:
-            known["copy"] = tuple(known["copy"])
-        return cls(**known)
+        return cls(**known | {name: tuple(known[name]) for name in _LISTS if name in known})
 
 
 _FIELDS = tuple(field.name for field in fields(Spec))
-_CHOICES = {"isolation": get_args(Isolation), "on_retry": get_args(OnRetry)}
+_CHOICES = {
+    "isolation": get_args(Isolation),
+    "on_retry": get_args(OnRetry),
+    "permissions": get_args(Permissions),
+}
+_LISTS = {"copy": "globs", "allow": "commands", "redo_from": "commits"}
+KINDS = ("run", "prompt", "approval")
 
 
 def check_spec(spec: Spec) -> Spec:
     """Refuse at the enqueue what would otherwise fail in a worker, long after."""
     if not isinstance(spec, Spec):
         raise InvalidInput(f"spec must be a Spec, not {type(spec).__name__}: Spec(run='make').")
+    if len(kinds := [name for name in KINDS if getattr(spec, name) is not None]) > 1:
+        raise InvalidInput(f"A spec has one of run, prompt and approval, not {' and '.join(kinds)}.")
     for name, value in spec.given().items():
         if name in ("run", "setup", "check"):
             limits.check_text(f"The spec's {name}", value, limits.COMMAND_BYTES)
+        elif name in ("prompt", "approval", "feedback"):
+            if not limits.check_text(f"The spec's {name}", value, limits.PAYLOAD_BYTES).strip():
+                raise InvalidInput(f"The spec's {name} is empty. Put it in words.")
         elif name == "timeout":
             to_ms("The spec's timeout", value)
         elif wanted := _unmet(name, value):
@@ -74,12 +108,15 @@ def _unmet(name: str, value: object) -> str | None:
     """What the field must be, if the value is not that."""
     if name in _CHOICES:
         fits, wanted = value in _CHOICES[name], " or ".join(map(repr, _CHOICES[name]))
-    elif name == "copy":
-        fits, wanted = isinstance(value, tuple | list) and all(map(_is_text, value)), "a list of globs"
+    elif name in _LISTS:
+        fits = isinstance(value, tuple | list) and all(map(_is_text, value))
+        wanted = f"a list of {_LISTS[name]}"
+    elif name in ("budget_usd", "budget_tokens"):
+        fits, wanted = isinstance(value, int | float), "a number"
     elif name == "env":
         fits = isinstance(value, Mapping) and all(map(_is_text, (*value, *value.values())))
         wanted = "a mapping of text to text"
-    elif name in ("expect_change", "tty"):
+    elif name in ("expect_change", "tty", "hide_github_token"):
         fits, wanted = isinstance(value, bool), "True or False"
     else:
         fits, wanted = _is_text(value), "text"

@@ -35,7 +35,11 @@ class Waiting(_Word):
     DEPENDENCIES = "dependencies"
     DEPENDENCY_FAILED = "dependency-failed"
     DELAY = "delay"
+    APPROVAL = "approval"
+    QUESTION = "question"
     PAUSED = "paused"
+    BUDGET = "budget"
+    COOLDOWN = "cooldown"
 
 
 class Outcome(_Word):
@@ -52,6 +56,16 @@ class Outcome(_Word):
     CANCELLED = "cancelled"
     RELEASED = "released"
     DEFERRED = "deferred"
+    QUESTION = "question"
+    # Only an agent's attempts end so.
+    AGENT_FAILED = "agent-failed"
+    BASE_FAILING = "base-failing"
+    USAGE_LIMIT = "usage-limit"
+    NO_CREDIT = "no-credit"
+    NO_LOGIN = "no-login"
+    NO_NETWORK = "no-network"
+    BUDGET = "budget"
+    CRASH = "crash"
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +87,22 @@ class Attempt:
     kept_tree: str | None = None
     error: str | None = None
     feedback: str | None = None
+    agent: str | None = None
+    account: str | None = None
+    model: str | None = None
+    conversation_id: str | None = None
+    passed_check: str | None = None
+    # The tool calls that its agent was refused.
+    denied: tuple[str, ...] = ()
+    # What its commit changed.
+    edited_tests: tuple[str, ...] = ()
+    files: int | None = None
+    insertions: int | None = None
+    deletions: int | None = None
+    # None is unknown.
+    tokens: int | None = None
+    cost_usd: float | None = None
+    ran_agent: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -150,6 +180,9 @@ class Creator:
 
     subject: str | None = None
     authority: str | None = None
+    token_id: str | None = None
+    # The budget scopes that its tasks inherit. None works them out from the subject and the token.
+    payers: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)

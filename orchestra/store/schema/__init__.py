@@ -95,6 +95,12 @@ tasks = Table(
     text_column("error", nullable=True),
     text_column("result", nullable=True),
     Column("payload", LargeBinary, nullable=False),
+    # The budget's scope, or "cooldown", that a worker set it aside for.
+    text_column("held_by", nullable=True),
+    # The budget scopes that it inherits from its creator, one a line.
+    text_column("payers", nullable=True),
+    # Its `claims` at its last retry. Ceilings count from there.
+    number_column("retried_after", nullable=True),
     sqlite_autoincrement=True,
 )
 
@@ -108,6 +114,7 @@ IS_LIVE = state_is("queued", "claimed")
 IS_UNHELD = and_(tasks.c.hold.is_(None), tasks.c.paused == constant(0))
 IS_READY = and_(state_is("queued"), tasks.c.due_at.is_(None), tasks.c.blockers == constant(0), IS_UNHELD)
 IS_BLOCKED = and_(state_is("queued"), tasks.c.blockers > constant(0))
+IS_HELD = or_(tasks.c.hold.is_not(None), tasks.c.held_by.is_not(None))
 IS_TIMED = tasks.c.due_at.is_not(None)
 HOLDS_KEY = and_(tasks.c.dedupe_key.is_not(None), IS_LIVE)
 HAS_FAILED = state_is("failed", "dead", "cancelled")
@@ -123,6 +130,7 @@ partial_index(
 )
 partial_index("tasks_timed", IS_TIMED, tasks.c.queue, tasks.c.due_at)
 partial_index("tasks_blocked", IS_BLOCKED, tasks.c.queue)
+partial_index("tasks_held", IS_HELD, tasks.c.queue, tasks.c.seq)
 partial_index("tasks_stalling", STALLS_OTHERS, tasks.c.seq)
 partial_index("tasks_dedupe", HOLDS_KEY, tasks.c.queue, tasks.c.dedupe_key, unique=True)
 partial_index("tasks_goal", tasks.c.goal.is_not(None), tasks.c.goal, tasks.c.seq)
@@ -156,6 +164,16 @@ attempts = Table(
     text_column("error", nullable=True),
     # What a person or a manager said of it, when asking for a retry.
     text_column("feedback", nullable=True),
+    *(text_column(name, nullable=True) for name in ("agent", "account", "model", "conversation_id")),
+    text_column("passed_check", nullable=True),
+    # These two hold one item a line.
+    text_column("denied", nullable=True),
+    text_column("edited_tests", nullable=True),
+    *(number_column(name, nullable=True) for name in ("files", "insertions", "deletions")),
+    number_column("tokens", nullable=True),
+    number_column("microdollars", nullable=True),
+    # The day that its agent started on, if it did.
+    number_column("charged_on", nullable=True),
     sqlite_with_rowid=False,
 )
 

@@ -1,0 +1,63 @@
+"""Agents' accounts that cannot work for a while. An account is a folder, and "" the agent's usual login."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import delete, select
+
+from orchestra import events
+from orchestra.queue.task import Outcome
+from orchestra.store.engine import Transaction
+from orchestra.store.schema.ledger import cooldowns
+from orchestra.store.sql import NOW
+
+# In seconds, where the agent names no reset.
+COOLS_FOR = {Outcome.USAGE_LIMIT: 300.0, Outcome.NO_LOGIN: 300.0, Outcome.NO_CREDIT: 300.0}
+_LONGEST_MS = 32 * 86_400_000
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    host: str
+    agent: str
+    folder: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.agent} ({self.folder})" if self.folder else self.agent
+
+
+@dataclass(frozen=True, slots=True)
+class Cooldown:
+    account: Account
+    cause: str
+    until: float
+
+
+def cool(tx: Transaction, account: Account, cause: Outcome, resets_at: float | None = None) -> None:
+    tx.lock("cooldowns")
+    now = tx.now()
+    until = round(min((resets_at or 0) * 1000, now + _LONGEST_MS))
+    # A reset that has passed would send the task straight back to the same refusal.
+    until = until if until > now else now + round(COOLS_FOR[cause] * 1000)
+    key = {"host": account.host, "agent": account.agent, "account": account.folder}
+    tx.run(delete(cooldowns).where(*(cooldowns.c[name] == value for name, value in key.items())))
+    tx.insert(cooldowns, {**key, "cause": cause.value, "until": until})
+    events.log(tx, "cooled", detail=f"{account}: {cause}")
+
+
+_COOLING = select(cooldowns).where(cooldowns.c.until > NOW).order_by(cooldowns.c.until)
+
+
+def cooling(tx: Transaction) -> list[Cooldown]:
+    """The first to end comes first."""
+    return [Cooldown(Account(*row[:3]), row[3], row[4] / 1000) for row in tx.rows(_COOLING)]
+
+
+def choose(tx: Transaction, accounts: Sequence[Account]) -> Account | Cooldown:
+    """The first account that can work, or else the cool-down to wait for."""
+    out = {one.account: one for one in cooling(tx) if one.account in accounts}
+    for account in accounts:
+        if account not in out:
+            return account
+    # Nobody knows when a person logs in or pays, so with nothing else to wait for that is tried again.
+    return next((one for one in out.values() if one.cause == Outcome.USAGE_LIMIT), None) or next(iter(out))

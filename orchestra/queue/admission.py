@@ -1,0 +1,159 @@
+"""A worker's claim. An agent starts only within its budgets, on an account that works, and under the cap.
+
+A task that may not start is set aside when its turn comes, once. So no claim wades through those that wait.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import func, null, select, update
+
+from orchestra import events
+from orchestra.queue import accounts, budgets, graph, history, leases, payers, queries
+from orchestra.queue.accounts import Account, Cooldown
+from orchestra.queue.task import Task, Waiting
+from orchestra.store.engine import Transaction
+from orchestra.store.schema import IS_HELD, IS_READY, IS_TIMED, attempts, state_is, tasks
+from orchestra.store.sql import NOW, Transition, constant, number, text
+
+# In one transaction, so that other writers get their turn.
+_MOST_SET_ASIDE = 200
+_MOST_RECONSIDERED = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What a worker would run an agent's task with. Its accounts are of one agent, the preferred first."""
+
+    accounts: Sequence[Account]
+    max_agents: int | None = None
+    worker_token: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Permit:
+    """The account that an agent's run uses, the scopes that pay for it, and what those had left."""
+
+    account: Account
+    payers: Sequence[str]
+    usd: float = math.inf
+    tokens: float = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class _Wait:
+    held_by: str
+    # None waits for a person.
+    until_ms: int | None
+
+
+_IN_QUEUE = tasks.c.queue == text("queue_name")
+_IS_OPEN = ~graph.is_paused(text("queue_name"))
+_NEXT = (
+    queries.selecting(_IN_QUEUE, IS_READY, _IS_OPEN)
+    .order_by(None)
+    .order_by(*graph.READY_ORDER)
+    .limit(constant(1))
+    .with_for_update(skip_locked=True, of=tasks)
+)
+_SET_ASIDE_EARLIER = (
+    queries.selecting(_IN_QUEUE, IS_HELD, tasks.c.held_by.is_not(None), state_is("queued"))
+    .where(tasks.c.paused == constant(0))
+    .limit(constant(_MOST_RECONSIDERED))
+    .with_for_update(skip_locked=True, of=tasks)
+)
+_IS_PAUSED = select(~_IS_OPEN)
+_THIS = (tasks.c.seq == number("seq")) & state_is("queued")
+_CLAIM = leases.claiming(_THIS, hold=null(), held_by=null())
+_SET_ASIDE = Transition(
+    update(tasks)
+    .where(_THIS)
+    .values(
+        hold=text("needs"),
+        held_by=text("cause"),
+        due_at=number("until"),
+        available_at=func.coalesce(number("until"), tasks.c.available_at),
+        updated_at=NOW,
+    ),
+    ("seq",),
+    events.record("held", text("detail")),
+)
+_AGENTS_RUNNING = select(func.count()).where(
+    IS_TIMED,
+    state_is("claimed"),
+    tasks.c.due_at > NOW,
+    attempts.c.task == tasks.c.seq,
+    attempts.c.number == tasks.c.claims,
+    attempts.c.agent.is_not(None),
+    attempts.c.host == text("machine"),
+)
+
+
+def claim(
+    tx: Transaction, queue: str, worker: str, lease_ms: int | None, offer_for: Callable[[Task], Offer | None]
+) -> tuple[Task, Permit | None] | None:
+    """The next task that may start. `offer_for` gives None for one that no agent runs."""
+
+    def take(task: Task, permit: Permit | None) -> tuple[Task, Permit | None]:
+        (claimed,) = leases.take(tx, _CLAIM, seq=task.seq, worker=worker, lease=lease_ms)
+        if permit:
+            account = permit.account
+            history.note(
+                tx,
+                task.seq,
+                claimed.claims,
+                host=account.host,
+                agent=account.agent,
+                account=account.folder or None,
+            )
+        return claimed, permit
+
+    leases.sweep(tx, queue)
+    if tx.value(_IS_PAUSED, queue_name=queue):
+        return None
+    for _ in range(_MOST_SET_ASIDE):
+        task = next(iter(queries.load(tx, _NEXT, queue_name=queue)), None)
+        if task is None:
+            break
+        if (offer := offer_for(task)) is None:
+            return take(task, None)
+        if isinstance(verdict := _judge(tx, task, offer), Permit):
+            return take(task, verdict) if _has_room(tx, offer) else None
+        _set_aside(tx, task, verdict)
+    else:
+        return None
+    # Another worker set these aside, and this one may have other accounts or another token.
+    for task in queries.load(tx, _SET_ASIDE_EARLIER, queue_name=queue):
+        if (offer := offer_for(task)) and isinstance(verdict := _judge(tx, task, offer), Permit):
+            return take(task, verdict) if _has_room(tx, offer) else None
+    return None
+
+
+def _judge(tx: Transaction, task: Task, offer: Offer) -> Permit | _Wait:
+    scopes = payers.of_task(tx, task, offer.worker_token)
+    paying = budgets.read(tx, scopes)
+    if spent := [budget.scope for budget in paying if budget.is_spent]:
+        scope = min(spent, key=budgets.is_daily)
+        return _Wait(scope, budgets.next_day_ms(tx) if budgets.is_daily(scope) else None)
+    account = accounts.choose(tx, offer.accounts)
+    if isinstance(account, Cooldown):
+        return _Wait(Waiting.COOLDOWN.value, round(account.until * 1000))
+    return Permit(account, scopes, min(b.usd_left for b in paying), min(b.tokens_left for b in paying))
+
+
+def _has_room(tx: Transaction, offer: Offer) -> bool:
+    if offer.max_agents is None:
+        return True
+    host = offer.accounts[0].host
+    tx.lock(f"agents:{host}")
+    return bool(tx.value(_AGENTS_RUNNING, machine=host) < offer.max_agents)
+
+
+def _set_aside(tx: Transaction, task: Task, wait: _Wait) -> None:
+    needs = None if wait.until_ms else Waiting.BUDGET.value
+    detail = Waiting.COOLDOWN if wait.held_by == Waiting.COOLDOWN else Waiting.BUDGET
+    tx.change(
+        _SET_ASIDE, seq=task.seq, needs=needs, cause=wait.held_by, until=wait.until_ms, detail=detail.value
+    )
+    tx.notify(graph.topic(task.queue))
