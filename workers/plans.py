@@ -61,7 +61,7 @@ def draft_plan(source: Source, cwd: Path, *, workers: int = 0, notes: str | None
     )
     is_isolated = any(task.spec and task.spec.isolation == "worktree" for task in tasks)
     warnings = _uncommitted_warning(repository, cwd / source.name) if repository and is_isolated else []
-    return Draft(goal, tasks, warnings)
+    return Draft(goal, tasks, warnings, budget=plan.budget or defaults.budget)
 
 
 def _uncommitted_warning(repository: Repository, plan_file: Path) -> list[str]:
@@ -86,4 +86,4 @@ def worktree_defaults(cwd: Path, base: str | None, remote: str | None = None) ->
     if remote is None:
         repository.resolve(base)
     place = Spec(isolation="worktree", directory=str(repository.root), base=base)
-    return replace(place.over(read_defaults(repository.root).spec()), run=None)
+    return replace(place.over(read_defaults(repository.root).spec()), run=None, prompt=None, approval=None)

@@ -1,6 +1,8 @@
 """From a plan to the tasks that it stands for, with every mistake found first."""
 
 import heapq
+from collections.abc import Collection
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -8,11 +10,12 @@ from orchestra import limits
 from orchestra.errors import did_you_mean
 from orchestra.plan.model import Defaults, Plan, PlanTask
 from orchestra.plan.source import Source
-from orchestra.queue.spec import Spec
+from orchestra.queue.spec import KINDS, Spec
 from orchestra.queue.task import NewTask
 
 DEFAULTS_FILE = "orchestra.toml"
 MAX_ATTEMPTS = 3
+_KIND_NAMES = {"run": "command", "prompt": "agent", "approval": "approval"}
 
 
 def read_defaults(root: Path) -> Defaults:
@@ -27,19 +30,33 @@ def read_plan(source: Source) -> Plan:
         )
     plan = source.validate(Plan)
     if not plan.task:
-        raise source.error("the plan has no tasks. Add a [[task]] with a key and a command to run.")
+        raise source.error(
+            "the plan has no tasks. Add a [[task]] with a key and a prompt, or a command to run."
+        )
     return plan
 
 
-def build_tasks(source: Source, plan: Plan, defaults: Defaults, place: Spec) -> list[NewTask]:
-    """The plan's tasks, each after its dependencies. `place` says where they run."""
+def build_tasks(
+    source: Source, plan: Plan, defaults: Defaults, place: Spec, outside: Collection[str] = ()
+) -> list[NewTask]:
+    """The plan's tasks, each after its dependencies. `place` says where they run.
+
+    `after` may also name the keys of `outside`, which are not in the plan.
+    """
     inherited = plan.spec().over(defaults.spec()).over(place)
     built = []
-    for index in _in_order(source, plan.task):
+    for index in _in_order(source, plan.task, outside):
         task = plan.task[index]
-        spec = task.spec().over(inherited)
-        if not (spec.run or "").strip():
-            raise source.error('it has nothing to do. Give it a command: run = "...".', index)
+        spec = replace(task.spec(), budget_usd=task.budget_usd, budget_tokens=task.budget_tokens).over(
+            inherited
+        )
+        kinds = [name for name in KINDS if getattr(spec, name) is not None]
+        if len(kinds) > 1:
+            raise source.error(f"it has both {kinds[0]!r} and {kinds[1]!r}. Keep one.", index, kinds[1])
+        if not (kinds and getattr(spec, kinds[0]).strip()):
+            raise source.error(
+                'it has nothing to do. Give it prompt = "...", run = "..." or approval = "...".', index
+            )
         if spec.isolation == "worktree" and not spec.repository:
             raise source.error('isolation "worktree" needs a git repository. Run the plan in one.', index)
         layers = (task, plan, defaults)
@@ -47,17 +64,17 @@ def build_tasks(source: Source, plan: Plan, defaults: Defaults, place: Spec) -> 
             NewTask(
                 key=task.key,
                 title=task.title,
-                kind="command",
+                kind=_KIND_NAMES[kinds[0]],
                 priority=next((one.priority for one in layers if one.priority is not None), 0),
                 max_attempts=next((one.max_attempts for one in layers if one.max_attempts), MAX_ATTEMPTS),
                 depends_on=task.after,
-                spec=spec,
+                spec=spec.for_agent() if spec.prompt else spec,
             )
         )
     return built
 
 
-def _in_order(source: Source, tasks: list[PlanTask]) -> list[int]:
+def _in_order(source: Source, tasks: list[PlanTask], outside: Collection[str]) -> list[int]:
     """Indexes in the order written, except that a task waits for its dependencies."""
     positions: dict[str, int] = {}
     for index, task in enumerate(tasks):
@@ -68,10 +85,10 @@ def _in_order(source: Source, tasks: list[PlanTask]) -> list[int]:
     sorter: TopologicalSorter[int] = TopologicalSorter()
     for index, task in enumerate(tasks):
         for key in task.after:
-            if key not in positions:
+            if key not in positions and key not in outside:
                 hint = did_you_mean(key, positions.keys() - {task.key})
                 raise source.error(f"'after' names the unknown task {key!r}.{hint}", index, "after")
-        sorter.add(index, *(positions[key] for key in task.after))
+        sorter.add(index, *(positions[key] for key in task.after if key in positions))
     try:
         sorter.prepare()
     except CycleError as error:

@@ -2,14 +2,16 @@
 
 import shlex
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sqlalchemy import select, update
 
 from orchestra import events
 from orchestra.errors import Conflict, InvalidInput, did_you_mean
-from orchestra.queue import control, goals, graph, queries
+from orchestra.org.authority import ROOT
+from orchestra.queue import budgets, control, goals, graph, queries
+from orchestra.queue.budgets import Limit
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import Creator, NewTask, Task, Waiting
@@ -27,6 +29,7 @@ class Draft:
     warnings: Sequence[str] = ()
     rerun: Collection[str] = ()
     fresh: bool = False
+    budget: Limit = field(default_factory=Limit)
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def compare(tx: Transaction, draft: Draft) -> Changes:
         return Changes(None, {}, [], list(draft.tasks))
     earlier = {task.key: task for task in queries.of_goal(tx, goal.id) if task.key}
     roots = [earlier[key].seq for key in draft.rerun if key in earlier]
-    outdated = {*roots, *tx.values(_DESCENDANTS, seqs=roots)}
+    outdated = with_descendants(tx, roots)
     kept = {key: task for key, task in earlier.items() if task.seq not in outdated}
     keys_by_id = {task.id: key for key, task in earlier.items()}
     allowances: dict[int, int] = dict(tx.rows(_ALLOWANCES, goal_id=goal.id))
@@ -89,8 +92,9 @@ def submit(tx: Transaction, draft: Draft, creator: Creator) -> Submission:
     if draft.goal.workers:
         goal = replace(goal, workers=draft.goal.workers)
         goals.set_workers(tx, goal.id, goal.workers)
-    control.cancel_live(tx, changes.replaced, "Replaced by a rerun.")
-    tx.run(_REPLACE, seqs=changes.replaced)
+    if creator.subject in (None, ROOT, goal.creator):
+        budgets.set_from_plan(tx, f"goal:{goal.id}", draft.budget)
+    retire(tx, changes.replaced, "Replaced by a rerun.")
     batch = [
         replace(new, goal=goal.id, depends_on=[changes.kept.get(str(key), key) for key in new.depends_on])
         for new in changes.added
@@ -105,6 +109,16 @@ def submit(tx: Transaction, draft: Draft, creator: Creator) -> Submission:
     if draft.fresh:
         warnings += _unfinished_before(tx, goal)
     return Submission(goal, planned, len(batch), warnings)
+
+
+def retire(tx: Transaction, seqs: list[int], reason: str) -> None:
+    """Make way for new tasks under the same keys."""
+    control.cancel_live(tx, seqs, reason)
+    tx.run(_REPLACE, seqs=seqs)
+
+
+def with_descendants(tx: Transaction, seqs: list[int]) -> set[int]:
+    return {*seqs, *tx.values(_DESCENDANTS, seqs=seqs)}
 
 
 def _unfinished_before(tx: Transaction, goal: Goal) -> list[str]:
@@ -150,5 +164,8 @@ def _differs(new: NewTask, task: Task, allowance: int, keys_by_id: dict[str, str
     after = {keys_by_id.get(parent) for parent in task.depends_on}
     if None not in after and after != set(new.depends_on):
         return True
-    specs = [spec and replace(spec, directory=None, base=None) for spec in (new.spec, task.spec)]
+    specs = [
+        spec and replace(spec, directory=None, base=None, feedback=None, redo_from=None)
+        for spec in (new.spec, task.spec)
+    ]
     return specs[0] != specs[1]

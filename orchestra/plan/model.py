@@ -1,7 +1,7 @@
 """The keys of a plan, of its tasks, and of a repository's `orchestra.toml`."""
 
 from pathlib import PurePath
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,7 @@ from pydantic.alias_generators import to_camel
 
 from orchestra import limits
 from orchestra.clock import parse_duration
+from orchestra.queue.budgets import MOST_DOLLARS, MOST_TOKENS, Limit
 from orchestra.queue.spec import Isolation, OnRetry, Spec
 
 
@@ -44,6 +45,7 @@ def _variable(name: str) -> str:
 
 Text = Annotated[str, AfterValidator(lambda text: limits.check_text("It", text, limits.COMMAND_BYTES))]
 Name = Annotated[str, BeforeValidator(_as_text), AfterValidator(lambda text: limits.check_name("It", text))]
+Prose = Annotated[str, AfterValidator(lambda text: limits.check_text("It", text, limits.PAYLOAD_BYTES))]
 InsidePath = Annotated[Text, AfterValidator(_inside)]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(parse_duration)]
 Environment = dict[Annotated[Text, AfterValidator(_variable)], Annotated[Text, BeforeValidator(_as_text)]]
@@ -61,6 +63,8 @@ class Defaults(BaseModel):
     priority: int | None = Field(default=None, ge=-limits.INTEGER, le=limits.INTEGER)
     max_attempts: int | None = Field(default=None, ge=1, le=limits.INTEGER)
     run: Text | None = None
+    prompt: Prose | None = None
+    approval: Prose | None = None
     setup: Text | None = None
     check: Text | None = None
     # BaseModel has a method of this name.
@@ -74,13 +78,30 @@ class Defaults(BaseModel):
     on_retry: OnRetry | None = None
     expect_change: bool | None = None
     tty: bool | None = None
+    agent: Name | None = None
+    model: Name | None = None
+    allow: Annotated[tuple[Text, ...], BeforeValidator(_as_list)] | None = None
+    permissions: Literal["edit", "full"] | None = None
+    # A task's is its own. A plan's or a repository's is for the whole goal.
+    budget_usd: float | None = Field(default=None, ge=0, le=MOST_DOLLARS)
+    budget_tokens: int | None = Field(default=None, ge=0, le=MOST_TOKENS)
 
     @classmethod
     def keys(cls) -> list[str]:
         return [field.alias or name for name, field in cls.model_fields.items()]
 
+    @property
+    def budget(self) -> Limit:
+        return Limit(self.budget_usd, self.budget_tokens)
+
     def spec(self) -> Spec:
-        shared = Defaults.model_fields.keys() - {"priority", "max_attempts", "copies"}
+        shared = Defaults.model_fields.keys() - {
+            "priority",
+            "max_attempts",
+            "copies",
+            "budget_usd",
+            "budget_tokens",
+        }
         return Spec(copy=self.copies, **{name: getattr(self, name) for name in shared})
 
 

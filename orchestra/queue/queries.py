@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, func, or_, select
+from sqlalchemy import ColumnElement, Select, exists, func, or_, select
 
 from orchestra.errors import InvalidInput, NotFound, did_you_mean
 from orchestra.queue import graph
@@ -219,6 +219,13 @@ def parents(tx: Transaction, task: Task) -> list[Task]:
     """In the order that the task names them."""
     found = {parent.id: parent for parent in load(tx, _PARENTS, seq=task.seq)}
     return [found[task_id] for task_id in task.depends_on if task_id in found]
+
+
+_HAS_CREATED = select(exists().where(tasks.c.seq > number("seq"), tasks.c.creator == text("subject")))
+
+
+def has_subtasks(tx: Transaction, task: Task) -> bool:
+    return bool(tx.value(_HAS_CREATED, seq=task.seq, subject=f"task:{task.id}"))
 
 
 def failed_ancestors(tx: Transaction, task: Task) -> list[Task]:

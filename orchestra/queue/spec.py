@@ -57,7 +57,10 @@ class Spec:
 
     def over(self, defaults: "Spec") -> "Spec":
         env = {**(defaults.env or {}), **(self.env or {})} or None
-        return replace(replace(defaults, **self.given()), env=env)
+        given = self.given()
+        # A task's own prompt replaces an inherited command, and the other way round.
+        kinds = dict.fromkeys(KINDS) if given.keys() & KINDS else {}
+        return replace(defaults, **{**kinds, **given, "env": env})
 
     def for_agent(self) -> "Spec":
         """With an agent's defaults for what is still open."""

@@ -1,5 +1,6 @@
 """Bringing a task's base and its dependencies' commits together."""
 
+import json
 from collections.abc import Sequence
 
 from orchestra.errors import GitError
@@ -7,6 +8,7 @@ from orchestra.workers.git.command import Git, printable
 from orchestra.workers.git.environment import with_identity
 
 MAX_NAMED_PATHS = 50
+_TRAILER = "Orchestra-Conflicts: "
 OPTIONS = (
     *("--quiet", "--ff", "--commit", "--strategy=ort", "--no-edit", "--no-log", "--no-stat"),
     *("--no-autostash", "--no-gpg-sign", "--no-verify", "--no-verify-signatures"),
@@ -28,17 +30,39 @@ def independent(git: Git, commits: Sequence[str]) -> list[str]:
     return [commit for commit in unique if commit in heads]
 
 
-def merge(git: Git, commits: Sequence[str]) -> str:
-    """Merge each commit into HEAD and return the result. A conflict is left in the tree."""
+def merge(git: Git, commits: Sequence[str], keep_conflicts: bool = False) -> str:
+    """Merge each commit into HEAD and return the result. A conflict is left in the tree.
+
+    With `keep_conflicts` it is committed instead, markers and all, and the message names its paths.
+    """
     git = with_identity(git)
     for commit in commits:
+        subject = f"Merge dependency {commit[:12]}"
         try:
-            git.run("merge", *OPTIONS, "--message", f"Merge dependency {commit[:12]}", commit)
+            git.run("merge", *OPTIONS, "--message", subject, commit)
         except GitError as error:
-            if unmerged := git.records("ls-files", "-z", "--unmerged"):
+            if not (unmerged := git.records("ls-files", "-z", "--unmerged")):
+                raise
+            if not keep_conflicts:
                 raise _conflict(commit, unmerged) from error
-            raise
+            paths = sorted({record.partition("\t")[2] for record in unmerged})
+            git.feed("update-index", "--add", "--remove", "-z", "--stdin", records=paths)
+            message = f"{subject}, with conflicts\n\n{_TRAILER}{json.dumps(paths)}\n"
+            git.run("commit", "--quiet", "--no-verify", "--no-gpg-sign", "--file=-", stdin=message)
     return git.line("rev-parse", "HEAD")
+
+
+def conflicts_kept(git: Git, merged: str, commits: Sequence[str]) -> list[str]:
+    """The paths that conflicted on the way from some commits to their merge."""
+    known = [f"^{commit}" for commit in commits]
+    lines = git.run("rev-list", "--merges", "--format=%B", merged, *known, "--").split("\n")
+    lists = (json.loads(line.removeprefix(_TRAILER)) for line in lines if line.startswith(_TRAILER))
+    return sorted({path for paths in lists for path in paths})
+
+
+def with_markers(git: Git, commit: str, paths: Sequence[str]) -> list[str]:
+    found = git.records("grep", "-lzE", "--no-color", "^(<{7,}|>{7,}) ", commit, "--", *paths, ok=(0, 1))
+    return [printable(name.partition(":")[2]) for name in found]
 
 
 def _conflict(commit: str, unmerged: Sequence[str]) -> MergeConflict:

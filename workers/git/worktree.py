@@ -32,6 +32,8 @@ class Worktree:
         self._removed = self.folder / "checkout.removed"
         self._excludes = self.folder / "checkout.excludes"
         self._user_excludes = ""
+        # The paths that `create` left in conflict.
+        self.conflicts: list[str] = []
         self._reload()
 
     @classmethod
@@ -44,8 +46,19 @@ class Worktree:
     def start(self) -> str | None:
         return self._manifest.start or None
 
+    @property
+    def is_resumed(self) -> bool:
+        return self._manifest.initial != self._manifest.start
+
+    @property
+    def git_folders(self) -> tuple[Path, Path]:
+        """Where a commit in this tree writes."""
+        return self.repository.common_dir, self._admin
+
     @file_errors("create the worktree")
-    def create(self, base: str, parents: Sequence[str], resume: Resume | None = None) -> str:
+    def create(
+        self, base: str, parents: Sequence[str], resume: Resume | None = None, keep_conflicts: bool = False
+    ) -> str:
         """Check out the base merged with every parent, or an earlier attempt's work, and return `start`."""
         if self._reload():
             raise GitError(f"{self.folder} has had a worktree. Give each attempt a folder of its own.")
@@ -57,11 +70,16 @@ class Worktree:
         admin.create(self._admin, self.path, initial)
         self._git.run("reset", "--quiet", "--hard")
         if others:
-            initial = merging.merge(self._git, others)
+            initial = merging.merge(self._git, others, keep_conflicts)
         submodules.check_out(self.repository, self._git)
         start = self.repository.resolve(resume.start) if resume else initial
         self._record(replace(self._manifest, start=start, initial=initial))
+        if keep_conflicts and parents:
+            self.conflicts = merging.conflicts_kept(self.repository.git, start, [base, *parents])
         return start
+
+    def markers_left(self, commit: str) -> list[str]:
+        return merging.with_markers(self.repository.git, commit, self.conflicts) if self.conflicts else []
 
     @file_errors("copy into the worktree")
     def copy(self, globs: Sequence[str]) -> None:

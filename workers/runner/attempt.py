@@ -4,25 +4,31 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 from orchestra.errors import OrchestraError, StoreUnavailable
+from orchestra.queue import questions
 from orchestra.queue.history import Notes
+from orchestra.queue.receipt import is_test
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Outcome
 from orchestra.store.database import Database
-from orchestra.workers.git import MergeConflict
+from orchestra.workers.git import MergeConflict, Worktree
 from orchestra.workers.runner.briefing import read_result
 from orchestra.workers.runner.code import AttemptCode
 from orchestra.workers.runner.folder import AttemptFolder
 from orchestra.workers.runner.guardian import Guardian
+from orchestra.workers.runner.guardian.protocol import Ending
+from orchestra.workers.runner.guardian.streams import Sink
 from orchestra.workers.runner.job import Job, Verdict, verdict_on_stop
 from orchestra.workers.runner.options import CommandOptions, shell
 from orchestra.workers.runner.output import Output
 
 PUT_BACK = 75
+_MOST_TESTS_NAMED = 50
 
 
-class _Ended(Exception):
+class Ended(Exception):
     def __init__(self, verdict: Verdict) -> None:
         self.verdict = verdict
 
@@ -42,10 +48,12 @@ class CommandAttempt:
     _root: Path = Path()
     _failing_as: Outcome = Outcome.SETUP_FAILED
 
+    resolves_conflicts: ClassVar[bool] = False
+
     def run(self) -> Verdict:
         try:
             return self._in_worktree() if self.spec.isolation == "worktree" else self._in_place()
-        except _Ended as ended:
+        except Ended as ended:
             return ended.verdict
         except MergeConflict as conflict:
             error = f"The code of its dependencies has a conflict in: {', '.join(conflict.paths)}"
@@ -62,67 +70,110 @@ class CommandAttempt:
         self._root = self.options.cwd if self.options.remote or not submitted_in.is_dir() else submitted_in
         self._setup()
         self._command()
-        result = read_result(self.folder.path)
+        result = self._result()
         self._check()
         return Verdict(Outcome.DONE, result=result)
 
     def _in_worktree(self) -> Verdict:
         code = AttemptCode(self.job.task, self.spec, self.options.cwd, self.options.remote)
-        worktree = code.check_out(self.database, self.folder)
+        worktree = code.check_out(self.database, self.folder, self.resolves_conflicts)
         self._root = worktree.path
         self.env = worktree.environment(self.env)
         self._setup()
         worktree.begin_work()
         self._command()
-        result = read_result(self.folder.path)
+        result = self._result()
         head = code.commit(worktree)
-        if self.spec.expect_change and head == worktree.start:
-            return Verdict(Outcome.NO_CHANGE, "The command succeeded, but changed nothing.")
+        self._require_change(worktree, head)
         self._check()
+        self._note_change(worktree, head)
         return Verdict(Outcome.DONE, result=result, code=code.publish(worktree, head))
 
     def _setup(self) -> None:
         if self.spec.setup:
             self.output.say(f"setup: {self.spec.setup}")
             # What it starts, a database say, serves the command and the check.
-            self._step("setup", shell(self.spec.setup), keep_children=True)
+            ending = self._spawn(
+                shell(self.spec.setup), self._root, self.env, self.output.write, keep_children=True
+            )
+            self._judge("setup", ending)
 
     def _command(self) -> None:
         self._failing_as = Outcome.FAILED
         argv = shell(self.spec.run) if self.spec.run else self.options.argv
-        self._step("command", argv or [])
+        ending = self._spawn(
+            argv or [], self._root, self.env, self.output.write_command, tty=bool(self.spec.tty)
+        )
+        if not ending.stopped:
+            self._end_if_asking()
+        self._judge("command", ending)
+
+    def _end_if_asking(self) -> None:
+        if asked := self.database.read(questions.unheard, self.job.task):
+            raise Ended(Verdict(Outcome.QUESTION, f"It asked: {asked.question}"))
+
+    def _result(self) -> str:
+        return read_result(self.folder.path)
+
+    def _require_change(self, worktree: Worktree, head: str) -> None:
+        if self.spec.expect_change and head == worktree.start:
+            raise Ended(Verdict(Outcome.NO_CHANGE, "The command succeeded, but changed nothing."))
 
     def _check(self) -> None:
         if self.spec.check:
             self._failing_as = Outcome.CHECK_FAILED
             self.output.say(f"check: {self.spec.check}")
-            self._step("check", shell(self.spec.check))
+            self._run_check(self.spec.check)
+            self.notes["passed_check"] = self.spec.check
             self._failing_as = Outcome.FAILED
 
-    def _step(self, name: str, argv: Sequence[str], keep_children: bool = False) -> None:
-        cwd = self._root / (self.spec.cwd or "")
-        ending = self.guardian.run(
+    def _run_check(self, check: str) -> None:
+        self._judge("check", self._spawn(shell(check), self._root, self.env, self.output.write))
+
+    def _note_change(self, worktree: Worktree, head: str) -> None:
+        if worktree.start and head != worktree.start:
+            stat = worktree.repository.diffstat(worktree.start, head)
+            tests = [" ".join(path.split("\n")) for path in stat.paths if is_test(path)]
+            self.notes["edited_tests"] = "\n".join(tests[:_MOST_TESTS_NAMED]) or None
+            self.notes.update(
+                {"files": stat.files, "insertions": stat.insertions, "deletions": stat.deletions}
+            )
+
+    def _spawn(
+        self,
+        argv: Sequence[str],
+        root: Path,
+        env: Mapping[str, str],
+        output: Sink,
+        *,
+        tty: bool = False,
+        keep_children: bool = False,
+    ) -> Ending:
+        cwd = root / (self.spec.cwd or "")
+        return self.guardian.run(
             argv,
             cwd=cwd,
-            env={**self.env, "PWD": str(cwd)},
-            output=self.output.write,
+            env={**env, "PWD": str(cwd)},
+            output=output,
             timeout=self.spec.timeout,
-            tty=bool(self.spec.tty) and name == "command",
+            tty=tty,
             keep_children=keep_children,
         )
+
+    def _judge(self, name: str, ending: Ending) -> None:
         if ending.stopped:
-            raise _Ended(verdict_on_stop(ending.stopped, self.spec.timeout))
+            raise Ended(verdict_on_stop(ending.stopped, self.spec.timeout))
         if ending.error or ending.exit_code is None:
-            raise _Ended(Verdict(self._failing_as, f"The {name} could not start: {ending.error}"))
+            raise Ended(Verdict(self._failing_as, f"The {name} could not start: {ending.error}"))
         if name == "command" or ending.exit_code:
             self.notes["exit_code"] = ending.exit_code
         if name == "command" and ending.exit_code == PUT_BACK:
-            raise _Ended(Verdict(Outcome.DEFERRED))
+            raise Ended(Verdict(Outcome.DEFERRED))
         if ending.exit_code:
-            raise _Ended(Verdict(self._failing_as, f"The {name} {_describe(ending.exit_code)}."))
+            raise Ended(Verdict(self._failing_as, f"The {name} {describe_exit(ending.exit_code)}."))
 
 
-def _describe(exit_code: int) -> str:
+def describe_exit(exit_code: int) -> str:
     if exit_code < 0:
         return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
     return f"exited with {exit_code}"

@@ -6,29 +6,36 @@ from pathlib import Path
 
 from orchestra import compat, limits
 from orchestra.errors import NotFound
-from orchestra.queue.task import Attempt, Outcome, Task
+from orchestra.queue.questions import Question
+from orchestra.queue.task import Outcome, Task
 from orchestra.workers.runner.logs import read_log
 
 # Linux refuses to start a program with a longer variable.
 _LONGEST_VARIABLE = 128 * 1024 - 64
 _FEEDBACK_OUTPUT_BYTES = 16_000
+# These say nothing about the work, and must not hide the failure before them.
+_NOT_FAILURES = (
+    *(None, Outcome.RELEASED, Outcome.DEFERRED, Outcome.QUESTION, Outcome.BUDGET),
+    *(Outcome.USAGE_LIMIT, Outcome.NO_CREDIT, Outcome.NO_LOGIN, Outcome.NO_NETWORK),
+)
 
 
-def brief(task: Task, parents: Sequence[Task], folder: Path, **more: str) -> dict[str, str]:
+def brief(
+    task: Task, parents: Sequence[Task], asked: Sequence[Question], folder: Path, **more: str
+) -> dict[str, str]:
     """Write the task's files into its folder, and return its variables."""
     payload = task.payload.encode()
     inputs = [{"id": one.id, "key": one.key, "result": one.result, "commit": one.commit} for one in parents]
     files = {
         "PAYLOAD_FILE": ("payload", payload),
         "INPUTS_FILE": ("inputs.json", json.dumps(inputs).encode()),
-        "FEEDBACK_FILE": ("feedback", feedback(task.history).encode(errors="replace")),
+        "FEEDBACK_FILE": ("feedback", feedback(task, asked).encode(errors="replace")),
     }
     variables = {
         "TASK_ID": task.id,
         "TASK_KEY": task.key or "",
         "TASK_TITLE": task.title,
         "QUEUE": task.queue,
-        "ATTEMPT": str(task.attempts),
         "FENCING_TOKEN": str(task.fencing_token),
         "RESULT_FILE": f"{folder}/result",
         **more,
@@ -41,24 +48,29 @@ def brief(task: Task, parents: Sequence[Task], folder: Path, **more: str) -> dic
     return compat.with_old_names({f"ORCHESTRA_{name}": value for name, value in variables.items()})
 
 
-def feedback(history: Sequence[Attempt]) -> str:
-    """What was said of the earlier attempts, and why the last one failed."""
-    parts = [f"Feedback on attempt {one.number}:\n{one.feedback}" for one in history if one.feedback]
-    failures = [one for one in history if one.outcome not in (None, Outcome.RELEASED, Outcome.DEFERRED)]
+def feedback(task: Task, asked: Sequence[Question]) -> str:
+    """What was said of the earlier attempts, the answers that they got, and why the last one failed."""
+    sent_back = task.spec and task.spec.feedback
+    parts = [f"An earlier result was sent back with this feedback:\n{sent_back}"] if sent_back else []
+    parts += [f"Feedback on attempt {one.number}:\n{one.feedback}" for one in task.history if one.feedback]
+    parts += [f"You asked: {one.question}\nThe answer: {one.answer}" for one in asked if one.answer]
+    failures = [one for one in task.history if one.outcome not in _NOT_FAILURES]
     for last in failures[-1:]:
         parts.append(f"Attempt {last.number} ended as {last.outcome}. {last.error or ''}".strip())
-        if output := _end_of(last.log):
+        # An agent's error quotes its check, so that it also reaches another machine.
+        is_quoted = last.agent and last.outcome in (Outcome.CHECK_FAILED, Outcome.BASE_FAILING)
+        if not is_quoted and (output := _end_of(last.log)):
             parts.append(f"The end of its output:\n{output}")
     return "".join(f"{part}\n\n" for part in parts).removesuffix("\n")
 
 
-def read_result(folder: Path) -> str:
+def read_result(folder: Path, otherwise: str = "ok") -> str:
     """What the command wrote to its result file. Too long a one is cut: the work itself is still good."""
     try:
         with open(f"{folder}/result", "rb") as file:
             data = file.read(limits.RESULT_BYTES + 1)
     except FileNotFoundError:
-        return "ok"
+        return otherwise
     result = limits.storable(data.decode(errors="replace")).encode()
     if len(result) > limits.RESULT_BYTES:
         notice = b"\n[cut: a result may be 1 MiB]"

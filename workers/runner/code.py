@@ -1,6 +1,7 @@
 """The code that an attempt starts from, and the commit that it hands on."""
 
 import logging
+import textwrap
 import time
 from functools import lru_cache
 from pathlib import Path
@@ -31,21 +32,26 @@ class AttemptCode:
         self.repository = self._find_repository(worker_cwd)
         self._identity = ""
 
-    def check_out(self, database: Database, folder: AttemptFolder) -> Worktree:
+    def check_out(self, database: Database, folder: AttemptFolder, keep_conflicts: bool) -> Worktree:
         base = self._base()
         self._identity = self._spec.repository or _identity(self.repository, base)
         ancestors = (
             database.read(queries.code_ancestors, self._task, self._identity) if self._task.depends_on else []
         )
         heads = [self._head_of(ancestor) for ancestor in ancestors]
-        resume = self._saved_work(database, folder) if self._spec.on_retry == "continue" else None
+        resume = None
+        if self._spec.on_retry == "continue":
+            resume = self._saved_work(database, folder) or self._work_to_redo()
         folder.worktree = Worktree(self.repository, folder.path)
-        folder.worktree.create(base, heads, resume)
+        folder.worktree.create(base, heads, resume, keep_conflicts)
         folder.worktree.copy(self._spec.copy or ())
         return folder.worktree
 
     def commit(self, worktree: Worktree) -> str:
-        subject = self._task.title.strip().partition("\n")[0] or f"Task {self._task.name}"
+        asked = textwrap.shorten(
+            (self._spec.prompt or "").strip().partition("\n")[0][:200], 72, placeholder=""
+        )
+        subject = self._task.title.strip().partition("\n")[0] or asked or f"Task {self._task.name}"
         return worktree.commit(f"{subject}\n\nOrchestra-Task: {self._task.id}")
 
     def publish(self, worktree: Worktree, head: str) -> Code:
@@ -108,6 +114,10 @@ class AttemptCode:
             if saved and (start := attempt.start_commit or starts.get(attempt.number)):
                 return Resume(start, saved)
         return None
+
+    def _work_to_redo(self) -> Resume | None:
+        commits = self._spec.redo_from
+        return Resume(*commits) if commits and all(map(self.repository.has, commits)) else None
 
     def _saved_by(self, attempt: Attempt) -> str | None:
         ref = attempt_ref(self._task.id8, attempt.number, "saved")

@@ -5,14 +5,16 @@ import os
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from orchestra.errors import GitError, OrchestraError, StoreUnavailable
 from orchestra.locks import try_flock
 from orchestra.org import tokens
 from orchestra.org.authority import Caller
-from orchestra.queue import history, queries
+from orchestra.queue import history, queries, questions
 from orchestra.queue.queue import Queue
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Outcome, Task
@@ -21,6 +23,7 @@ from orchestra.workers.runner import gc
 from orchestra.workers.runner.attempt import CommandAttempt
 from orchestra.workers.runner.berth import Berth
 from orchestra.workers.runner.briefing import brief
+from orchestra.workers.runner.casting import Casting
 from orchestra.workers.runner.folder import AttemptFolder, attempts_root
 from orchestra.workers.runner.guardian import Guardian
 from orchestra.workers.runner.job import Job, Verdict
@@ -33,14 +36,22 @@ log = logging.getLogger("orchestra.worker")
 _SIGNAL_SKEW = 1.0
 # A worker that was told to stop waits for this push.
 _SHARE_SECONDS = 30.0
+_GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN")
 
 
 class Commands:
     def __init__(
-        self, queue: Queue, options: CommandOptions, caller: Caller, name: str, stopping: threading.Event
+        self,
+        queue: Queue,
+        options: CommandOptions,
+        casting: Casting,
+        caller: Caller,
+        name: str,
+        stopping: threading.Event,
     ) -> None:
         self._home, self._database = queue.home, queue.database
         self._options = options
+        self._casting = casting
         self._caller = caller
         self._name = name
         self._stopping = stopping
@@ -75,8 +86,12 @@ class Commands:
             return Verdict(Outcome.SETUP_FAILED, f"Cannot make a folder in {self._root}: {error.strerror}.")
         spec = self._options.defaults
         try:
-            spec = (job.task.spec or Spec()).over(spec)
-            verdict = self._guarded(job, spec, folder)
+            spec, task = self._casting.spec(job.task), job.task
+            if task.claims > 1:
+                task = self._database.read(queries.with_history, task)
+                if any(attempt.outcome == Outcome.QUESTION for attempt in task.history[-2:]):
+                    spec = replace(spec, on_retry="continue")
+            verdict = self._guarded(job, task, spec, folder)
         except StoreUnavailable as error:
             log.warning("%s is put back: %s", job.task.name, error)
             verdict = Verdict(Outcome.DEFERRED)
@@ -88,6 +103,9 @@ class Commands:
         if verdict.outcome == Outcome.RELEASED and not self._stopping.wait(_SIGNAL_SKEW):
             # Only the guardian was signalled. Giving the attempt back each time would have no ceiling.
             verdict = Verdict(Outcome.FAILED, "Its guardian was told to stop.", notes=verdict.notes)
+        if job.permit and verdict.outcome == Outcome.FAILED:
+            # An agent's own failures have other names. This was the machinery's.
+            verdict = replace(verdict, outcome=Outcome.CRASH)
         verdict.notes.update(folder.save(accepted=verdict.outcome == Outcome.DONE))
         if spec.on_retry == "continue":
             self._share_saved_work(folder, verdict.notes.get("saved_ref"))
@@ -124,7 +142,7 @@ class Commands:
             except OrchestraError as error:
                 log.warning("The work under %s is on this machine only: %s", ref, error)
 
-    def _guarded(self, job: Job, spec: Spec, folder: AttemptFolder) -> Verdict:
+    def _guarded(self, job: Job, task: Task, spec: Spec, folder: AttemptFolder) -> Verdict:
         processes = folder.open_processes_lock()
         try:
             try_flock(processes)
@@ -134,26 +152,37 @@ class Commands:
         try:
             job.on_stop(self._guardian.stop)
             with closing(Output(self._home, job.task, self._name, self._options)) as output:
-                env = self._environment(job.task, spec, folder)
-                attempt = CommandAttempt(
+                env = self._environment(task, spec, folder)
+                attempt = self._kind_of_attempt(job)(
                     job, spec, self._options, self._database, self._guardian, folder, output, env
                 )
                 verdict = attempt.run()
                 if verdict.error:
-                    output.say(verdict.error)
+                    # The rest of an agent's error quotes what the log has already.
+                    output.say(verdict.error.partition("\n")[0] if job.permit else verdict.error)
                 return replace(verdict, notes=attempt.notes)
         finally:
             job.on_stop(None)
             self._guardian.finish()
 
+    def _kind_of_attempt(self, job: Job) -> Callable[..., CommandAttempt]:
+        if job.permit is None:
+            return CommandAttempt
+        from orchestra import config
+        from orchestra.workers.runner.agent_attempt import AgentAttempt
+
+        return partial(AgentAttempt, settings=config.load(self._home))
+
     def _environment(self, task: Task, spec: Spec, folder: AttemptFolder) -> dict[str, str]:
         parents = self._database.read(queries.parents, task) if task.depends_on else []
-        if task.claims > 1:
-            task = self._database.read(queries.with_history, task)
+        asked = self._database.read(questions.of_task, task.seq) if task.claims > 1 else []
         variables = brief(
             task,
             parents,
+            asked,
             folder.path,
+            # Many of an agent's attempts spend none, so it gets the number that `show` gives.
+            ATTEMPT=str(task.attempts if spec.prompt is None else task.claims),
             SLOT=str(self._berth.number),
             PORT=str(self._berth.free_port()),
             CACHE_DIR=str(self._berth.cache(spec.directory or str(self._options.cwd))),
@@ -161,4 +190,6 @@ class Commands:
             TOKEN=tokens.for_attempt(self._root_token, task, self._caller),
             **({"WORKTREE": str(folder.path / "tree")} if spec.isolation == "worktree" else {}),
         )
-        return {**self._inherited, **(spec.env or {}), **variables}
+        env = {**self._inherited, **(spec.env or {}), **variables}
+        hidden = _GITHUB_TOKENS if spec.hide_github_token else ()
+        return {name: value for name, value in env.items() if name not in hidden}

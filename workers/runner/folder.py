@@ -93,9 +93,14 @@ class AttemptFolder:
     def why_kept(self) -> str:
         return (self.path / "kept").read_text(errors="replace") if self.is_kept else "Saving failed."
 
+    def base_worktree(self, beside: Worktree) -> Worktree:
+        """A second tree, for trying the check without the attempt's work. Nothing in it is saved."""
+        (self.path / "base").mkdir()
+        return Worktree(beside.repository, self.path / "base")
+
     def remove(self) -> None:
-        if self.worktree:
-            self.worktree.remove()
+        for worktree in filter(None, (Worktree.recover(self.path / "base"), self.worktree)):
+            worktree.remove()
         shutil.rmtree(self.path)
 
     def let_go(self) -> None:

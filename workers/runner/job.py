@@ -4,20 +4,38 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from orchestra.errors import StaleLease
-from orchestra.queue import history, leases
+from orchestra.queue import accounts, budgets, history, leases, questions
+from orchestra.queue.admission import Permit
+from orchestra.queue.ceilings import CEILINGS
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers.runner.guardian.protocol import GUARDIAN_LOST, INTERRUPTED, TIMEOUT
 
 # A shorter lease could not be kept up on a busy machine.
 SHORTEST_LEASE = 1.0
+# No backoff follows these: the next claim finds out what there is to wait for.
+_AT_ONCE = (Outcome.USAGE_LIMIT, Outcome.BUDGET, Outcome.EXPIRED)
+_LEASE_RAN_OUT = "The lease ran out: its worker froze or lost the database."
+
+
+class Usage(NamedTuple):
+    """None is unknown."""
+
+    usd: float | None = None
+    tokens: int | None = None
 
 
 class Job:
-    def __init__(self, task: Task, lease_seconds: float, claimed_at: float) -> None:
+    def __init__(
+        self, task: Task, lease_seconds: float, claimed_at: float, permit: Permit | None = None
+    ) -> None:
         self.task = task
+        # Only an agent's job has these, and the second only once the agent has started.
+        self.permit = permit
+        self.usage: Usage | None = None
         self.lease = leases.Lease(task.seq, task.fencing_token or 0)
         self.lease_seconds = max(lease_seconds, SHORTEST_LEASE)
         # These moments are on the monotonic clock, which stands still while the machine sleeps.
@@ -56,6 +74,8 @@ class Verdict:
     code: leases.Code | None = None
     # Another attempt could end no better.
     final: bool = False
+    # When a usage limit ends.
+    resets_at: float | None = None
     notes: history.Notes = field(default_factory=lambda: history.Notes())
 
 
@@ -72,6 +92,10 @@ def verdict_on_stop(reason: str, timeout: float | None = None) -> Verdict:
 def settle(tx: Transaction, job: Job, verdict: Verdict, delay_ms: int | None) -> State | None:
     """Record the verdict, and return the task's new state. None if the fence refused it."""
     history.note(tx, job.task.seq, job.task.claims, **verdict.notes)
+    if job.permit and job.usage:
+        budgets.charge(tx, job.task.seq, job.task.claims, job.permit.payers, *job.usage)
+    if job.permit and verdict.outcome in accounts.COOLS_FOR:
+        accounts.cool(tx, job.permit.account, verdict.outcome, verdict.resets_at)
     try:
         match verdict.outcome:
             case Outcome.DONE:
@@ -81,10 +105,16 @@ def settle(tx: Transaction, job: Job, verdict: Verdict, delay_ms: int | None) ->
                 return leases.release(tx, job.lease, verdict.error)
             case Outcome.DEFERRED:
                 return leases.defer(tx, job.lease, delay_ms)
+            case Outcome.QUESTION:
+                state = leases.excuse(tx, job.lease, Outcome.QUESTION, verdict.error, 0)
+                questions.hold_if_open(tx, job.task)
+                return state
+            case outcome if job.permit and outcome in CEILINGS:
+                error, delay_ms = verdict.error or _LEASE_RAN_OUT, 0 if outcome in _AT_ONCE else delay_ms
+                return leases.excuse(tx, job.lease, outcome, error, delay_ms, verdict.final)
             case Outcome.EXPIRED:
                 # If the fence lets this through, nobody cancelled the task or took it over.
-                error = "The lease ran out: its worker froze or lost the database."
-                return leases.nack(tx, job.lease, error, delay_ms=0, outcome=Outcome.EXPIRED)
+                return leases.nack(tx, job.lease, _LEASE_RAN_OUT, delay_ms=0, outcome=Outcome.EXPIRED)
         return leases.nack(
             tx,
             job.lease,

@@ -8,7 +8,7 @@ from typing import BinaryIO, TypedDict, get_args
 from orchestra import limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput, did_you_mean
-from orchestra.queue.spec import OnRetry, Spec
+from orchestra.queue.spec import OnRetry, Permissions, Spec, check_spec
 
 MAX_SLOTS = 256
 
@@ -36,6 +36,13 @@ class WorkerOptions(TypedDict, total=False):
     copy: Sequence[str] | None
     on_retry: OnRetry | None
     tty: bool
+    # Runs the tasks that have no command or prompt of their own, with the payload as the prompt.
+    agent: str | None
+    model: str | None
+    allow: Sequence[str] | None
+    permissions: Permissions | None
+    # The agent's configuration folders, in the order of use. By default, the settings'.
+    accounts: Sequence[str] | None
     # The git remote through which runners on several machines share commits.
     remote: str | None
     # Where commands' output is shown, besides their logs.
@@ -56,6 +63,9 @@ class CommandOptions:
     echo: BinaryIO | None
     prefix_lines: bool
     log_dir: Path | None
+    stream: bool
+    agent: str | None
+    accounts: Sequence[str]
 
 
 def check_options(options: WorkerOptions) -> None:
@@ -73,8 +83,9 @@ def check_options(options: WorkerOptions) -> None:
     to_ms("retry_delay", options.get("retry_delay") or 0)
     if options.get("on_retry") not in (None, *get_args(OnRetry)):
         raise InvalidInput(f"on_retry is 'fresh' or 'continue', not {options['on_retry']!r}.")
-    if isinstance(copy := options.get("copy"), str):
-        raise InvalidInput(f"copy is a list of globs. Write [{copy!r}].")
+    for name, what in {"copy": "globs", "allow": "commands", "accounts": "folders"}.items():
+        if isinstance(given := options.get(name), str):
+            raise InvalidInput(f"{name} is a list of {what}. Write [{given!r}].")
     if options.get("base") and not options.get("worktree"):
         raise InvalidInput("A base is where worktrees start from. Ask for worktrees too, or leave it out.")
 
@@ -83,6 +94,8 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
     cwd = Path(options.get("cwd") or ".").resolve()
     if not cwd.is_dir():
         raise InvalidInput(f"The worker's directory {cwd} does not exist.")
+    if command and options.get("agent"):
+        raise InvalidInput("A worker has an agent or a command, not both.")
     copy, log_dir = options.get("copy"), options.get("log_dir")
     defaults = Spec(
         setup=options.get("setup"),
@@ -92,7 +105,12 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
         timeout=options.get("timeout"),
         on_retry=options.get("on_retry"),
         tty=options.get("tty") or None,
+        agent=options.get("agent"),
+        model=options.get("model"),
+        allow=tuple(options.get("allow") or ()) or None,
+        permissions=options.get("permissions"),
     )
+    check_spec(Spec(agent=defaults.agent, model=defaults.model, permissions=defaults.permissions))
     if options.get("worktree"):
         from orchestra.workers.plans import worktree_defaults
 
@@ -107,6 +125,9 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
         echo=options.get("echo"),
         prefix_lines=bool(options.get("stream") or log_dir or options.get("count", 1) > 1),
         log_dir=cwd / log_dir if log_dir else None,
+        stream=bool(options.get("stream")),
+        agent=options.get("agent"),
+        accounts=tuple(options.get("accounts") or ()),
     )
 
 

@@ -3,13 +3,16 @@
 import logging
 import threading
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import quote
 
 from orchestra.home import Home
 from orchestra.queue.task import Task
 from orchestra.workers.runner.logs import AttemptLog
 from orchestra.workers.runner.options import CommandOptions
+
+if TYPE_CHECKING:
+    from orchestra.workers.agents.stream import StreamReader
 
 log = logging.getLogger("orchestra.worker")
 
@@ -28,6 +31,11 @@ class Output:
         self._prefix = f"[{worker}/{task.name}] ".encode() if options.prefix_lines else None
         self._partial = b""
         self._copy: BinaryIO | None = None
+        self._reader: StreamReader | None = None
+        if options.stream:
+            from orchestra.workers.agents.catalog import any_reader
+
+            self._reader = any_reader()
         if options.log_dir:
             options.log_dir.mkdir(parents=True, exist_ok=True)
             self._copy = (options.log_dir / f"{quote(task.queue, safe='')[:200]}-{task.id8}.log").open(
@@ -35,18 +43,23 @@ class Output:
             )
 
     def write(self, data: bytes) -> None:
-        self._log.write(data)
-        if self._copy and not _try_write(self._copy, data):
-            self._copy.close()
-            self._copy = None
+        self._keep(data)
         if self._echo:
             self._show(data)
+
+    def write_command(self, data: bytes) -> None:
+        """With `stream`, an agent's events are shown as progress. The log keeps what was written."""
+        self._keep(data)
+        if self._echo:
+            self._show(_as_bytes(self._reader.feed(data)) if self._reader else data)
 
     def say(self, text: str) -> None:
         """A line of our own among the command's."""
         self.write(f"[orchestra] {text}\n".encode(errors="replace"))
 
     def close(self) -> None:
+        if self._echo and self._reader:
+            self._show(_as_bytes(self._reader.flush()))
         if self._echo and self._partial:
             self._show(b"\n")
         self._log.close()
@@ -54,6 +67,12 @@ class Output:
             self._copy.close()
         if self._log.error:
             log.warning("%s", self._log.error)
+
+    def _keep(self, data: bytes) -> None:
+        self._log.write(data)
+        if self._copy and not _try_write(self._copy, data):
+            self._copy.close()
+            self._copy = None
 
     def _show(self, data: bytes) -> None:
         if self._prefix:
@@ -64,6 +83,10 @@ class Output:
         with _one_writer:
             if self._echo and not _try_write(self._echo, data):
                 self._echo = None
+
+
+def _as_bytes(lines: list[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode(errors="replace")
 
 
 def _try_write(file: BinaryIO, data: bytes) -> bool:

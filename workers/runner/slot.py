@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from orchestra.clock import format_duration
 from orchestra.errors import InvalidInput, StoreUnavailable
-from orchestra.queue import graph, history, leases, roster
+from orchestra.queue import admission, graph, history, leases, roster
 from orchestra.queue.queue import Queue
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction, Watch
+from orchestra.workers.runner.casting import Casting
 from orchestra.workers.runner.functions import Functions
 from orchestra.workers.runner.guardian.protocol import INTERRUPTED
 from orchestra.workers.runner.heartbeat import Heartbeat
@@ -40,6 +41,7 @@ class Shift:
     stopping: threading.Event
     functions: Functions | None
     has_command: bool
+    casting: Casting
     open_commands: Callable[[str], "Commands"]
     lease: float | None
     retry_delay_ms: int | None
@@ -90,7 +92,7 @@ class Slot:
                 self._commands.renewed(seconds_left)
 
     def _runs_command(self, task: Task) -> bool:
-        return bool(task.spec and task.spec.run) or not self._shift.functions
+        return bool(task.spec and (task.spec.run or task.spec.prompt)) or not self._shift.functions
 
     def _open_commands(self) -> "Commands":
         if self._commands is None:
@@ -112,11 +114,11 @@ class Slot:
                 job.time_limit = job.claimed_at + shift.functions.timeout
                 shift.heartbeat.expect(job.time_limit)
             return shift.functions.run(job)
-        if not (shift.has_command or (task.spec and task.spec.run)):
+        if not (job.permit or shift.has_command or (task.spec and task.spec.run)):
             no_command = Verdict(Outcome.RELEASED, "Its worker had no command.")
             self._persist(lambda tx: settle(tx, job, no_command, None))
             raise InvalidInput(
-                f"Task {task.name} names nothing to run. Give the worker a command, after `--`."
+                f"Task {task.name} names nothing to run. Give the worker --agent, or a command after `--`."
             )
         log.info("%s started %s (attempt %d of %d)", self._name, task.name, task.attempts, task.max_attempts)
         return self._open_commands().run(job)
@@ -141,15 +143,19 @@ class Slot:
             return None
         began = time.monotonic()
         lease_ms = None if shift.lease is None else round(shift.lease * 1000)
-        for task in leases.claim(tx, shift.queue.name, self._name, 1, lease_ms):
-            if self._runs_command(task):
-                path = str(log_path(shift.queue.home, task))
-                history.note(tx, task.seq, task.claims, host=shift.entry.host, log=path)
-            job = Job(task, shift.lease or task.lease, began)
-            if not shift.lease and task.lease < SHORTEST_LEASE:
-                leases.renew(tx, [job.lease], round(job.lease_seconds * 1000))
-            return job
-        return None
+        queue, casting = shift.queue.name, shift.casting
+        task = None if casting.takes_payloads else leases.claim_if_plain(tx, queue, self._name, lease_ms)
+        claimed = (task, None) if task else admission.claim(tx, queue, self._name, lease_ms, casting.offer)
+        if claimed is None:
+            return None
+        task, permit = claimed
+        if self._runs_command(task):
+            path = str(log_path(shift.queue.home, task))
+            history.note(tx, task.seq, task.claims, host=shift.entry.host, log=path)
+        job = Job(task, shift.lease or task.lease, began, permit)
+        if not shift.lease and task.lease < SHORTEST_LEASE:
+            leases.renew(tx, [job.lease], round(job.lease_seconds * 1000))
+        return job
 
     def _hold(self, job: Job | None) -> None:
         with self._changing_job:

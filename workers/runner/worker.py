@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Unpack
 
 from orchestra import compat
 from orchestra.clock import to_ms
-from orchestra.errors import Unauthenticated
+from orchestra.errors import InvalidInput, Unauthenticated
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, Right
 from orchestra.queue import roster
 from orchestra.queue.queue import Queue
+from orchestra.workers.runner.casting import Casting
 from orchestra.workers.runner.functions import Functions, Handler
 from orchestra.workers.runner.heartbeat import ROSTER_TTL_MS, Heartbeat
 from orchestra.workers.runner.job import SHORTEST_LEASE
@@ -35,7 +36,7 @@ class Worker:
     """Runs a queue's tasks.
 
     `work` is a function of the task (sync or async), a list of arguments, or a line for the shell.
-    A task with a spec runs its own command instead, so `work` may be left out.
+    A task with a spec runs its own command or prompt instead, so `work` may be left out.
     """
 
     def __init__(
@@ -54,6 +55,9 @@ class Worker:
         self._caller.require_queue(queue.name)
         self._handler = work if callable(work) else None
         self._command_options = command_options(None if callable(work) else work, options)
+        if self._handler and options.get("agent"):
+            raise InvalidInput("A worker has an agent or a function, not both.")
+        self._casting = Casting(queue.home, self._command_options, self._caller.token_id)
         self._stopping = threading.Event()
         self._slots: list[Slot] = []
 
@@ -90,6 +94,7 @@ class Worker:
                 stopping=self._stopping,
                 functions=stack.enter_context(closing(functions)) if functions else None,
                 has_command=self._command_options.argv is not None,
+                casting=self._casting,
                 open_commands=self._open_commands,
                 lease=lease and max(lease, SHORTEST_LEASE),
                 retry_delay_ms=None if retry_delay is None else to_ms("retry_delay", retry_delay),
@@ -124,7 +129,9 @@ class Worker:
     def _open_commands(self, slot_name: str) -> "Commands":
         from orchestra.workers.runner.commands import Commands
 
-        return Commands(self._queue, self._command_options, self._caller, slot_name, self._stopping)
+        return Commands(
+            self._queue, self._command_options, self._casting, self._caller, slot_name, self._stopping
+        )
 
     def _check_token(self) -> None:
         try:

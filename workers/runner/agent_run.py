@@ -1,0 +1,121 @@
+"""One run of an agent's program: its invocation, its stream as progress, and its meter."""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestra import config
+from orchestra.errors import StoreUnavailable
+from orchestra.queue import budgets
+from orchestra.queue.admission import Permit
+from orchestra.queue.spec import Spec
+from orchestra.store.database import Database
+from orchestra.workers.agents.report import Report, Trouble, TroubleKind
+from orchestra.workers.agents.request import McpServer, Request
+from orchestra.workers.agents.stream import StreamReader
+from orchestra.workers.daemon import python_module
+from orchestra.workers.git import Worktree
+from orchestra.workers.runner.casting import agent_named
+from orchestra.workers.runner.guardian import Guardian
+from orchestra.workers.runner.guardian.protocol import Ending
+from orchestra.workers.runner.job import Job, Usage
+from orchestra.workers.runner.output import Output
+
+log = logging.getLogger("orchestra.worker")
+
+_HALTED = "halted"
+_SERVER_VARIABLES = tuple(f"ORCHESTRA_{name}" for name in ("HOME", "DB", "CONFIG", "TOKEN", "RUNNER"))
+
+
+class _MeteredReader(StreamReader):
+    @property
+    def usage(self) -> Usage:
+        events = self._events
+        return Usage(events.cost_usd, events.tokens and events.tokens.total) if events else Usage()
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._events and self._events.ended)
+
+
+@dataclass
+class AgentRun:
+    job: Job
+    permit: Permit
+    spec: Spec
+    settings: config.Settings
+    database: Database
+    guardian: Guardian
+    output: Output
+    _halted_by: Trouble | None = None
+
+    def run(
+        self, prompt: str, folder: Path, cwd: Path, env: Mapping[str, str], worktree: Worktree | None
+    ) -> tuple[Ending, Report]:
+        account = self.permit.account
+        agent, entry = agent_named(account.agent, self.settings), self.settings.agents.get(account.agent)
+        model = self.spec.model or (entry and entry.model)
+        (scratch := folder / "agent").mkdir()
+        (scratch / "prompt").write_bytes(prompt.encode(errors="replace"))
+        request = Request(
+            scratch=scratch,
+            cwd=cwd,
+            env=env,
+            model=model,
+            permissions=self.spec.permissions or "edit",
+            allow=self.spec.allow or (),
+            check=self.spec.check,
+            git_folders=worktree.git_folders if worktree else (),
+            other_folders=[
+                Path(env["ORCHESTRA_CACHE_DIR"]),
+                *([worktree.path] if worktree and self.spec.cwd else []),
+            ],
+            account=Path(account.folder) if account.folder else None,
+            dollars=self.permit.usd if math.isfinite(self.permit.usd) else None,
+            mcp=McpServer([*python_module("orchestra"), "mcp"], _SERVER_VARIABLES),
+        )
+        invocation = agent.invocation(request)
+        invocation.write_files()
+        reader = _MeteredReader(*filter(None, [agent.events]), model=model)
+        self.output.say(f"agent: {account}")
+        ending = self.guardian.run(
+            invocation.argv,
+            cwd=cwd,
+            env={**env, **invocation.env, "PWD": str(cwd)},
+            stdin=scratch / "prompt",
+            output=lambda data: self._follow(reader, reader.feed(data)),
+            errors=lambda data: self._show(reader.feed_stderr(data)),
+            timeout=self.spec.timeout,
+        )
+        self._show(reader.flush())
+        if ending.exit_code is not None:
+            self._meter(reader.usage)
+        report = reader.report(ending.exit_code)
+        if self._halted_by and ending.stopped in (None, _HALTED):
+            return ending._replace(stopped=None), replace(report, trouble=self._halted_by)
+        return ending, report
+
+    def _follow(self, reader: _MeteredReader, lines: Iterable[str]) -> None:
+        self._show(lines)
+        self._meter(usage := reader.usage)
+        trouble = reader.stuck
+        if (usage.tokens or 0) >= self.permit.tokens and not reader.has_ended:
+            trouble = Trouble(TroubleKind.BUDGET, "It was stopped at its budget of tokens.")
+        if trouble and not self._halted_by:
+            self._halted_by = trouble
+            self.guardian.stop(_HALTED)
+
+    def _show(self, lines: Iterable[str]) -> None:
+        if text := "".join(f"{line}\n" for line in lines):
+            self.output.write(text.encode(errors="replace"))
+
+    def _meter(self, usage: Usage) -> None:
+        """Charged as it comes, so that it counts even if this process is killed."""
+        if usage != self.job.usage:
+            self.job.usage, task = usage, self.job.task
+            try:
+                self.database.write(budgets.charge, task.seq, task.claims, self.permit.payers, *usage)
+            except StoreUnavailable as error:
+                log.warning("What %s has spent is recorded when it ends: %s", task.name, error)

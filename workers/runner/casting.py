@@ -1,0 +1,132 @@
+"""Which tasks an agent runs, which agent that is, and on which accounts."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestra.errors import OrchestraError
+from orchestra.home import Home
+from orchestra.queue.accounts import Account
+from orchestra.queue.admission import Offer
+from orchestra.queue.roster import this_host
+from orchestra.queue.spec import Spec
+from orchestra.queue.task import Task
+from orchestra.workers.daemon import python_module
+from orchestra.workers.runner.options import CommandOptions
+
+# A worker that runs no agent never pays for importing these.
+if TYPE_CHECKING:
+    from orchestra.config import Settings
+    from orchestra.workers.agents.agent import Agent
+
+STAND_IN = "stand-in"
+CLAUDE_ACCOUNT = "CLAUDE_CONFIG_DIR"
+_STAND_IN_FLAGS = ("--print", "--mcp-config={mcp_config}", "--max-budget-usd={dollars}", "--model={model}")
+
+
+def agent_named(name: str, settings: "Settings") -> "Agent":
+    """One with an adapter, one with a command in the settings, or the stand-in."""
+    from orchestra.workers.agents.catalog import find_agent
+    from orchestra.workers.agents.template import Template
+
+    stand_in = [*python_module("orchestra.testing.agent"), *_STAND_IN_FLAGS]
+    templates = {STAND_IN: Template(stand_in, "claude", CLAUDE_ACCOUNT)}
+    for own, entry in settings.agents.items():
+        if entry.command:
+            templates[own] = Template(entry.command, entry.stream, entry.account_variable)
+    return find_agent(name, templates)
+
+
+def default_agent(settings: "Settings", env: Mapping[str, str]) -> str:
+    """The settings' agent, or the first on PATH. With none there, the attempt says what to install."""
+    from orchestra.workers.agents.catalog import KNOWN
+
+    found = (name for name, agent in KNOWN.items() if shutil.which(agent.program, path=env.get("PATH", "")))
+    return settings.agent or next(found, next(iter(KNOWN)))
+
+
+def prompt_in(payload: str) -> str:
+    """A payload is the prompt, unless it is a JSON object with one. Its other keys follow as data."""
+    try:
+        found = json.loads(payload)
+    except (ValueError, RecursionError):
+        return payload
+    if not (isinstance(found, dict) and isinstance(found.get("prompt"), str)):
+        return payload
+    prompt: str = found.pop("prompt")
+    return (
+        f"{prompt}\n\nThe rest of its payload: {json.dumps(found, ensure_ascii=False)}" if found else prompt
+    )
+
+
+class Casting:
+    """One worker's choices."""
+
+    def __init__(self, home: Home, options: CommandOptions, worker_token: str | None) -> None:
+        self._home = home
+        self._options = options
+        self._worker_token = worker_token
+        self._repositories: dict[tuple[Path, str | None], Spec] = {}
+        if options.agent:
+            agent_named(options.agent, self._settings())
+
+    @property
+    def takes_payloads(self) -> bool:
+        return self._options.agent is not None
+
+    def is_for_agent(self, task: Task) -> bool:
+        spec = task.spec
+        return bool(spec and spec.prompt) or (self.takes_payloads and not (spec and spec.run))
+
+    def spec(self, task: Task) -> Spec:
+        """The task's own, over the worker's, over the repository's."""
+        spec = (task.spec or Spec()).over(self._options.defaults)
+        if not self.is_for_agent(task):
+            return spec
+        if spec.prompt is None:
+            return replace(spec, prompt=prompt_in(task.payload) or task.title).for_agent()
+        if spec.repository is None and spec.isolation != "none":
+            spec = spec.over(self._of_repository(Path(spec.directory or self._options.cwd), spec.base))
+        return spec.for_agent()
+
+    def offer(self, task: Task) -> Offer | None:
+        if not self.is_for_agent(task):
+            return None
+        settings, name, folders = self._settings(), "", [""]
+        try:
+            spec = self.spec(task)
+            env = {**os.environ, **(spec.env or {})}
+            name = spec.agent or default_agent(settings, env)
+            folders = self._folders(agent_named(name, settings), settings, env)
+        except OrchestraError:
+            # The attempt meets this error again, and fails with it. Here it would halt the whole queue.
+            name = name or "unknown"
+        accounts = [Account(this_host(), name, folder) for folder in folders]
+        return Offer(accounts, settings.limits.max_agents, self._worker_token)
+
+    def _folders(self, agent: "Agent", settings: "Settings", env: Mapping[str, str]) -> list[str]:
+        own = self._options.agent
+        takes_flags = agent.name == own if own else agent.account_variable == CLAUDE_ACCOUNT
+        entry = settings.agents.get(agent.name)
+        given = (self._options.accounts if takes_flags else ()) or (entry.accounts if entry else ())
+        paths = [str(self._options.cwd / os.path.expanduser(folder)) for folder in given]
+        return paths or [env.get(agent.account_variable or "", "")]
+
+    def _of_repository(self, directory: Path, base: str | None) -> Spec:
+        from orchestra.workers.git import Repository
+        from orchestra.workers.plans import worktree_defaults
+
+        if (directory, base) not in self._repositories:
+            is_in_one = directory.is_dir() and Repository.find(directory)
+            found = worktree_defaults(directory, base, self._options.remote) if is_in_one else Spec()
+            self._repositories[directory, base] = found
+        return self._repositories[directory, base]
+
+    def _settings(self) -> "Settings":
+        from orchestra import config
+
+        return config.load(self._home)

@@ -1,0 +1,63 @@
+"""The brief that an agent reads: its task first, then what it needs to know in order to do it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestra.queue.spec import Spec
+from orchestra.queue.task import Task
+
+_RESULT_CHARACTERS = 4000
+_MOST_DEPENDENCIES = 25
+
+
+@dataclass(frozen=True, slots=True)
+class Brief:
+    spec: Spec
+    title: str
+    goal_notes: str | None
+    parents: Sequence[Task]
+    # What people said, the answers, and the last failure.
+    feedback: str
+    conflicts: Sequence[str] = ()
+    is_resumed: bool = False
+
+    def __str__(self) -> str:
+        sections = {
+            f"Task: {self.title}" if self.title else "Task": self.spec.prompt,
+            "Notes on the goal": self.goal_notes,
+            "Resolve these conflicts first": self._conflicts(),
+            "What the tasks before yours reported": "\n\n".join(self._results()),
+            "Earlier attempts, feedback and answers": self.feedback,
+            "How to work": "\n".join(f"- {rule}" for rule in self._rules()),
+        }
+        return "\n".join(f"# {title}\n\n{body.strip()}\n" for title, body in sections.items() if body)
+
+    def _conflicts(self) -> str | None:
+        if not self.conflicts:
+            return None
+        paths = "\n".join(f"- {path}" for path in self.conflicts)
+        return (
+            "The work that you build on was merged, and conflicts in the files below. Keep what both "
+            f"sides meant. A conflict marker that is left fails the attempt.\n\n{paths}"
+        )
+
+    def _results(self) -> Iterator[str]:
+        for parent in self.parents[:_MOST_DEPENDENCIES]:
+            commit = f" (commit {parent.commit[:12]})" if parent.commit else ""
+            result = parent.result or ""
+            cut = "\n[cut: the rest is in $ORCHESTRA_INPUTS_FILE]" if result[_RESULT_CHARACTERS:] else ""
+            yield f"## {parent.name}{commit}\n{result[:_RESULT_CHARACTERS]}{cut}"
+        if more := len(self.parents[_MOST_DEPENDENCIES:]):
+            yield f"{more} more are in $ORCHESTRA_INPUTS_FILE."
+
+    def _rules(self) -> Iterator[str]:
+        spec = self.spec
+        if spec.isolation == "worktree":
+            yield "This folder is your own git worktree. What you leave in it is committed. Do not push."
+        if self.is_resumed:
+            yield "The work of the earlier attempt is already here. Go on from it."
+        if spec.check:
+            yield f"The task is done only if this check passes. Run it, and do not weaken it: {spec.check}"
+        if spec.permissions != "none":
+            yield "Nobody watches. Report progress with set_status, and ask_question if you cannot decide."
+        yield "Your last message is the task's result, and the tasks after yours read it. Keep it short."
