@@ -159,9 +159,11 @@ class Claude(KnownAgent):
         argv += [f"--add-dir={folder}" for folder in request.other_folders]
         if request.model:
             argv.append(f"--model={request.model}")
+        env = self.account_env(request.account)
         if request.permissions == "none":
             argv += ["--tools=", "--safe-mode", "--disable-slash-commands"]
-        env = self.account_env(request.account)
+            # Even with no tools, it would read any file that the prompt names as @path.
+            env["CLAUDE_CODE_DISABLE_ATTACHMENTS"] = "1"
         if not request.interactive:
             argv += ["--print", "--output-format=stream-json", "--verbose"]
             env |= {name: value for name, value in _PATIENCE.items() if name not in request.env}
