@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from orchestra import config
 from orchestra.errors import Forbidden
+from orchestra.workers.agents.screen import still_in_box
 from orchestra.workers.launch import Launcher
 from orchestra.workers.panes.client import ScreenRead
 from orchestra.workspace.gates import Typist, refusals
@@ -72,7 +73,7 @@ class Keyboard:
         )
         after = self._host.read_screen(self._pane.id)
         last_line = after.text.rpartition("\n")[2].strip()
-        is_our_text = _is_in_box(after, text) or (last_line and last_line[-20:] in text)
+        is_our_text = still_in_box(after, text) or (last_line and last_line[-20:] in text)
         if after.dialog and not before.dialog and not is_our_text:
             raise Refused(
                 "A dialog opened while the text was typed, so Enter was not pressed. Read the screen."
@@ -90,7 +91,7 @@ class Keyboard:
                 self._pane.id, idle_ms=settle_ms, since=cursor, timeout_ms=min(left, settle_ms + 1000)
             )
             screen = self._host.read_screen(self._pane.id)
-            if _is_in_box(screen, text) and not screen.dialog and waited.reason != "exited":
+            if still_in_box(screen, text) and waited.reason != "exited":
                 if not recovered:
                     self.press(["enter"])
                 start, recovered = screen.cursor, True
@@ -109,11 +110,3 @@ class Keyboard:
         )
         was_echoed = "".join(before.text.split()).count(typed) > output.count(typed)
         return bool(output if was_echoed else output.replace(typed, "", 1))
-
-
-def _is_in_box(screen: ScreenRead, text: str) -> bool:
-    line = screen.input_line
-    if line is None or line.kind != "typed":
-        return False
-    shown = "".join(line.text.split())
-    return shown.startswith("[Pasted") or shown[-40:] in "".join(text.split())

@@ -21,8 +21,10 @@ from orchestra.org import tokens
 from orchestra.org.authority import Caller, outside_scope
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
+from orchestra.workers.agents.conversations import Conversation
 from orchestra.workers.daemon import SERVER
 from orchestra.workers.environment import inherited
+from orchestra.workers.pane_agents import PaneAgents, resuming
 from orchestra.workers.panes.client import Launch, PaneHost
 from orchestra.workspace import panes, renewal, tabs
 from orchestra.workspace.chart import Chart
@@ -78,6 +80,7 @@ class Launcher:
         self.database = database
         self.home = home
         self.host = PaneHost(home)
+        self.agents = PaneAgents(home, self.host)
         self.site = panes.site_of(home)
 
     @contextlib.contextmanager
@@ -159,11 +162,12 @@ class Launcher:
         # It looks after the panes, also when they were opened without it.
         SERVER.connect(self.home).close()
 
-    def relaunch(self, pane: Pane) -> None:
+    def relaunch(self, pane: Pane, conversation: Conversation | None = None) -> None:
         """Start a pane that has exited from its recipe. Every kind of restart ends here."""
-        self.host.spawn([self._recall(pane)])
+        launch = self._recall(pane)
+        self.host.spawn([resuming(launch, pane, conversation) if conversation else launch])
 
-    def restart(self, pane: Pane, opener: Opener) -> None:
+    def restart(self, pane: Pane, opener: Opener, conversation: Conversation | None = None) -> None:
         """End a pane's processes and start it again, with no more authority than the opener has."""
         with self.exclusively():
             # What can be seen to fail is refused while the pane still runs.
@@ -174,13 +178,13 @@ class Launcher:
             token = self.database.write(renewal.renew, pane, opener.caller)
             env = launch.env if opener.caller.is_person else _within_gates(launch.env, opener.env)
             self._remember(replace(launch, env={**env, **compat.with_old_names({"ORCHESTRA_TOKEN": token})}))
-            self.revive(pane)
+            self.revive(pane, conversation)
         SERVER.connect(self.home).close()
 
-    def revive(self, pane: Pane) -> None:
+    def revive(self, pane: Pane, conversation: Conversation | None) -> None:
         """Relaunch a pane that was ended on purpose. Its runner is on duty again, with no crashes."""
         self.database.write(panes.change, pane, on_duty=int(pane.queue is not None), restarts=0)
-        self.relaunch(pane)
+        self.relaunch(pane, conversation)
 
     def end(self, ending: Sequence[Pane]) -> None:
         """End their processes, and leave the panes open."""
@@ -195,6 +199,7 @@ class Launcher:
         for pane in closing:
             self.database.write(panes.close, pane)
             self._recipe(pane.id).unlink(missing_ok=True)
+            self.agents.forget(pane.id)
 
     def _end(self, pane: Pane) -> None:
         if pane.queue and (process := self.host.processes([pane.id])[pane.id]).status == "running":
@@ -226,13 +231,8 @@ class Launcher:
         shell = new.shell or env.get("SHELL") or shutil.which("bash") or "/bin/sh"
         if new.args and not new.command:
             raise InvalidInput("`args` are the arguments of `command`. Give the command too.")
-        argv = (
-            [shell]
-            if not new.command
-            else [new.command, *new.args]
-            if new.args
-            else [shell, "-c", new.command]
-        )
+        through_shell = [shell, "-c", new.command] if new.command else [shell]
+        argv = [new.command or shell, *new.args] if new.args else through_shell
         launch = Launch(pane_id, argv, str(cwd), env)
         _check_can_start(launch)
         return launch
@@ -261,7 +261,6 @@ def _within_gates(env: Mapping[str, str], opener_env: Mapping[str, str]) -> dict
 def _without_wider_gates(asked: Mapping[str, str], opener_env: Mapping[str, str]) -> dict[str, str]:
     """An agent cannot give a pane a leave to type that it lacks itself, nor lift its own allowlist."""
     gate = InputGate.of(opener_env)
-    fixed = ["ORCHESTRA_ALLOW_INPUT"] * (not gate.opt_in) + ["ORCHESTRA_INPUT_ALLOWLIST"] * bool(
-        gate.allowlist
-    )
+    kept = {"ORCHESTRA_ALLOW_INPUT": not gate.opt_in, "ORCHESTRA_INPUT_ALLOWLIST": gate.allowlist}
+    fixed = [name for name, is_kept in kept.items() if is_kept]
     return {name: value for name, value in asked.items() if name not in compat.both_names(fixed)}

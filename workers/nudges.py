@@ -6,6 +6,7 @@ from orchestra import config
 from orchestra.org import inbox
 from orchestra.org.authority import Caller
 from orchestra.store.engine import Transaction
+from orchestra.workers.agents.screen import with_box
 from orchestra.workers.keyboard import Keyboard, Refused
 from orchestra.workers.launch import Launcher
 from orchestra.workers.panes.client import PaneExited
@@ -53,7 +54,7 @@ def _nudge(launcher: Launcher, pane: Pane, mail: inbox.Unannounced) -> None:
     process = launcher.host.processes([pane.id])[pane.id]
     if process.status != "running" or process.quiet_ms < QUIET_MS:
         return
-    screen = launcher.host.read_screen(pane.id)
+    screen = with_box(launcher.host.read_screen(pane.id))
     # Without an input box, a question on the last line may be one that any text would answer.
     is_free = screen.input_line.kind != "typed" if screen.input_line else not screen.awaiting_input
     if is_free and not screen.dialog:

@@ -53,11 +53,18 @@ def restart_panes(launcher: "Launcher") -> None:
         panes = launcher.database.read(open_panes, launcher.site)
         processes = launcher.host.processes(pane.id for pane in panes)
         unfinished = [pane for pane in panes if processes[pane.id].exit_code is None]
+        # One whose host died has no process to ask, so its last conversation is taken.
+        conversations = {
+            pane_id: launcher.agents.live(process)
+            if process.status == "running"
+            else launcher.agents.conversation(pane_id)
+            for pane_id, process in processes.items()
+        }
         launcher.end(panes)
         PANE_HOST.stop(launcher.home)
         for pane in unfinished:
             try:
-                launcher.revive(pane)
+                launcher.revive(pane, conversations[pane.id])
             except (OrchestraError, OSError) as error:
                 log.warning("The pane %s cannot be started again, and shows as exited: %s", pane.id, error)
 

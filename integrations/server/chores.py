@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable
 
 from orchestra.integrations.tools.call import Services
+from orchestra.integrations.tools.schedules import tick_schedules
 from orchestra.org import notices
-from orchestra.workers import nudges, staffing
+from orchestra.workers import nudges, prompt_delivery, staffing
 
 log = logging.getLogger("orchestra.server")
 
@@ -24,7 +25,17 @@ def nudge_readers(services: Services) -> None:
     nudges.nudge_all(services.launcher)
 
 
-CHORES: list[Callable[[Services], None]] = [tend_runners, deliver_notices, nudge_readers]
+def deliver_prompts(services: Services) -> None:
+    prompt_delivery.deliver_all(services.launcher)
+
+
+CHORES: list[Callable[[Services], None]] = [
+    tend_runners,
+    deliver_notices,
+    nudge_readers,
+    deliver_prompts,
+    tick_schedules,
+]
 
 
 def run_once(services: Services, failing: dict[str, str]) -> None:

@@ -4,30 +4,47 @@ import socket
 import threading
 from typing import Literal
 
-from orchestra.errors import Forbidden, NotFound
+from orchestra.errors import Conflict, Forbidden, InvalidInput
 from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.conversations import conversation_of, pane_with, prompter
 from orchestra.integrations.tools.definition import Reply, tool
 from orchestra.org.authority import Right
 from orchestra.store.engine import Transaction
 from orchestra.workers.restarter import RESTARTER
+from orchestra.workspace import prompts
 from orchestra.workspace.panes import open_panes
 
 
 @tool("panes", Right.SPAWN, destructive=True)
-def restart_pane(call: Call, pane_id: str, resume: bool = False, prompt: str | None = None) -> Reply:
+def restart_pane(
+    call: Call, pane_id: str, resume: bool = False, prompt: str | None = None, confirm: bool = True
+) -> Reply:
     """End a pane's processes and run its command again, under the same id and with no more authority than
     yours. `resume` continues its agent's conversation, with `prompt` as the next message."""
     call.caller.require(Right.WRITE, "Restarting a pane")
     pane = call.database.read(call.pane_to_change, pane_id or "?")
-    if resume or prompt is not None:
-        raise NotFound(f"No conversation is known for the pane {pane.id}. Leave resume and prompt out.")
-    call.launcher.restart(pane, call.opener)
-    return {"paneId": pane.id, "action": "restartPane"}
+    if prompt is not None and not resume:
+        raise InvalidInput("A prompt goes to a conversation that is resumed. Pass resume: true with it.")
+    conversation = conversation_of(call, pane) if resume else None
+    if conversation and prompt is not None:
+        typist = prompter(call, pane, prompt, confirm)
+        if not conversation.transcript.exists():
+            raise Conflict(
+                "Nothing has been said in that conversation, so it cannot be resumed. Use queue_prompt."
+            )
+    call.launcher.restart(pane, call.opener, conversation)
+    if conversation and prompt is not None:
+        call.database.write(prompts.add, call.services.site, conversation.id, typist, prompt)
+    return {"paneId": pane.id, "action": "restartPane", **({"resume": True} if resume else {})}
 
 
 @tool("workspace", Right.SPAWN, destructive=True)
 def restart_app(
-    call: Call, scope: Literal["gui", "full"], session_id: str | None = None, prompt: str | None = None
+    call: Call,
+    scope: Literal["gui", "full"],
+    session_id: str | None = None,
+    prompt: str | None = None,
+    confirm: bool = True,
 ) -> Reply:
     """`gui` restarts the server, and every pane lives on. `full` also ends every pane and starts it again."""
     if call.caller.authority.scopes or call.caller.task_id:
@@ -35,8 +52,8 @@ def restart_app(
             "Restarting affects everyone, so it needs the root's whole authority, outside a task."
         )
     call.caller.require(Right.WRITE, "Restarting")
-    if session_id is not None or prompt is not None:
-        raise NotFound("No conversation is known for any pane. Leave sessionId and prompt out.")
+    if (session_id is None) != (prompt is None):
+        raise InvalidInput("sessionId and prompt go together: the prompt is typed there after the restart.")
 
     def check_panes(tx: Transaction) -> None:
         for pane in open_panes(tx, call.services.site):
@@ -44,6 +61,9 @@ def restart_app(
 
     if scope == "full":
         call.database.read(check_panes)
+    if session_id is not None and prompt is not None:
+        typist = prompter(call, pane_with(call, session_id), prompt, confirm)
+        call.database.write(prompts.add, call.services.site, session_id, typist, prompt, after_restart=True)
     order = RESTARTER.connect(call.home)
     order.sendall(scope.encode())
     if call.services.is_server:

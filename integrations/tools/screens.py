@@ -8,6 +8,7 @@ from pydantic import Field
 from orchestra.errors import NotFound
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.conversations import transcript_view
 from orchestra.integrations.tools.definition import (
     REPLY_CHARACTERS,
     WAIT_MS,
@@ -23,6 +24,7 @@ from orchestra.org.authority import Right
 from orchestra.queue import roster
 from orchestra.queue.task import State
 from orchestra.store.engine import Transaction
+from orchestra.workers.agents.screen import read_state, with_box
 from orchestra.workers.panes.client import ScreenRead
 from orchestra.workspace.panes import Pane
 
@@ -35,24 +37,28 @@ Pattern = Annotated[str, Field(min_length=1, max_length=1000, description="Text,
 def read_pane(
     call: Call,
     pane_id: str | None = None,
-    mode: Literal["raw", "screen"] = "raw",
+    mode: Literal["raw", "screen", "transcript"] = "raw",
     tail: Positive | None = None,
     strip: bool = False,
     since: Natural | None = None,
     wait_for_idle: bool = False,
     settle_ms: PositiveMs = 600,
     timeout_ms: PositiveMs = 30_000,
+    messages: Positive = 10,
     scrollback: Scrollback = 0,
     color: bool = False,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """A pane's output from the byte cursor `since`, or with mode "screen" what a person would see."""
+    """A pane's output from the byte cursor `since`. Mode "screen" gives what a person would see, with an
+    agent's state; "transcript" gives the last `messages` of its conversation."""
     pane, host = call.database.read(call.pane, pane_id, closed_too=True), call.launcher.host
     about: Reply = {"paneId": pane.id}
     if wait_for_idle:
         settled = host.wait(pane.id, idle_ms=settle_ms, since=since, timeout_ms=timeout_ms).matched
         about |= {"waited": True, "settled": settled, "timedOut": not settled}
     about |= views.view(host.processes([pane.id])[pane.id], ("status", "exit_code"))
+    if mode == "transcript":
+        return about | transcript_view(call, pane, messages, since, max_chars)
     if mode == "screen":
         screen = host.read_screen(pane.id, scrollback, color)
         return with_screen({**about, "mode": mode}, "output", screen, tail, max_chars)
@@ -72,7 +78,9 @@ def _raw(call: Call, pane: Pane, since: int | None, tail: int | None, strip: boo
 def with_screen(reply: Reply, field: str, screen: ScreenRead, tail: int | None, max_chars: int) -> Reply:
     """Add the screen's text as `field`, keeping its end if it does not all fit."""
     text = "\n".join(screen.text.split("\n")[-tail:]) if tail else screen.text
+    agent, screen = read_state(screen), with_box(screen)
     facts = {
+        **({"agent": views.view(agent)} if agent else {}),
         "cursor": screen.cursor,
         "awaitingInput": screen.awaiting_input,
         "inputLine": screen.input_line and views.view(screen.input_line),

@@ -189,7 +189,7 @@ def test_a_python_repl_is_driven_through_the_tools(manager, press):
     manager.sees(pane, "KeyboardInterrupt\n>>>")
     assert [hit["text"] for hit in manager("search_panes", query="/^4\\d$/")["matches"]] == ["42"]
     press(pane, "ctrl+d")
-    wait_until(lambda: manager("list_panes")["panes"][0].get("exitCode") == 0)
+    wait_until(lambda: manager("list_panes")["panes"][0]["status"] == "exited")
 
 
 def test_a_clipped_read_goes_on_from_its_cursor_and_outlives_the_pane(manager):

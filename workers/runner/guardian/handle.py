@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from orchestra.workers.runner.guardian.lending import lend_pane
 from orchestra.workers.runner.guardian.link import Link
 from orchestra.workers.runner.guardian.protocol import (
     GUARDIAN_LOST,
@@ -109,7 +110,10 @@ class Guardian:
             except OSError as error:
                 return Ending(error=f"Cannot open the command's input or output: {error}")
             ending = Ending(stopped=GUARDIAN_LOST)
-            with contextlib.closing(streams), self._dismissing_on_failure():
+            keyboard = (
+                lend_pane(streams.outlets[0].descriptor) if tty and not stdin else contextlib.nullcontext()
+            )
+            with contextlib.closing(streams), keyboard, self._dismissing_on_failure():
                 ending = self._link.run(run, streams)
             if ending.stopped is None or ending.stopped == TIMEOUT:
                 return ending

@@ -1,0 +1,98 @@
+"""Prompts that wait for an agent's conversation. Each stays until it is known to have arrived."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import delete, func, select, update
+
+from orchestra import limits
+from orchestra.errors import Conflict, InvalidInput
+from orchestra.org import inbox, tokens
+from orchestra.org.authority import Authority, Caller
+from orchestra.store.engine import Transaction
+from orchestra.store.schema.prompts import prompts
+from orchestra.store.sql import NOW, text
+from orchestra.workspace.gates import InputGate, Typist
+
+MOST_WAITING = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    seq: int
+    site: str
+    conversation: str
+    sender: str
+    authority: str
+    token_id: str | None
+    allowlist: str | None
+    tries: int
+    typed_at: int | None
+    transcript_cursor: int
+    text: str
+
+
+def check(prompt: str) -> None:
+    if not limits.check_text("The prompt", prompt, inbox.BODY_BYTES).strip():
+        raise InvalidInput("The prompt is blank.")
+
+
+def add(
+    tx: Transaction, site: str, conversation: str, typist: Typist, prompt: str, after_restart: bool = False
+) -> None:
+    """`after_restart` holds it back a while, so that the agent which is about to end does not get it."""
+    check(prompt)
+    if tx.value(select(func.count()).where(prompts.c.conversation == conversation)) >= MOST_WAITING:
+        raise Conflict(
+            f"{MOST_WAITING} prompts already wait for that conversation. Read its pane to see why."
+        )
+    caller = typist.caller
+    row = {
+        "site": site,
+        "conversation": conversation,
+        "sender": caller.subject,
+        "authority": caller.effective.to_json(),
+        "token_id": caller.token_id,
+        "allowlist": typist.gate.allowlist and ",".join(typist.gate.allowlist),
+        "tries": 0,
+        "typed_at": tx.now() if after_restart else None,
+        "transcript_cursor": 0,
+        "text": prompt,
+    }
+    tx.insert(prompts, row)
+
+
+_FIRSTS = (
+    select(func.min(prompts.c.seq))
+    .where(prompts.c.site == text("site_name"))
+    .group_by(prompts.c.conversation)
+)
+_NEXT = select(prompts).where(prompts.c.seq.in_(_FIRSTS.correlate(None)))
+
+
+def next_of_each(tx: Transaction, site: str) -> list[Prompt]:
+    return [Prompt(*row) for row in tx.rows(_NEXT, site_name=site)]
+
+
+def typist_of(tx: Transaction, prompt: Prompt) -> Typist:
+    """Its sender, whose token must still hold when it is typed."""
+    tokens.holder(tx, prompt.token_id)
+    caller = Caller(prompt.sender, Authority.from_json(prompt.authority), prompt.token_id)
+    return Typist(
+        caller, InputGate(True, tuple(prompt.allowlist.split(",")) if prompt.allowlist else None), True
+    )
+
+
+def begin_typing(tx: Transaction, prompt: Prompt, transcript_cursor: int) -> None:
+    mark = prompt.transcript_cursor if prompt.tries else transcript_cursor
+    one = update(prompts).where(prompts.c.seq == prompt.seq)
+    tx.run(one.values(tries=prompt.tries + 1, typed_at=NOW, transcript_cursor=mark))
+
+
+def remove(tx: Transaction, prompt: Prompt) -> None:
+    tx.run(delete(prompts).where(prompts.c.seq == prompt.seq))
+
+
+def return_to_sender(tx: Transaction, prompt: Prompt, reason: str) -> None:
+    remove(tx, prompt)
+    body = f"Your prompt for {prompt.conversation} was not delivered. {reason} It was:\n{prompt.text}"
+    inbox.notify(tx, prompt.sender, body, f"prompt:{prompt.seq}")
