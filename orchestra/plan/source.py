@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 
 from orchestra import files
 from orchestra.errors import InvalidInput
+from orchestra.plan import markdown
 from orchestra.plan.model import Defaults, PlanTask
 from orchestra.validation import describe
 
@@ -22,10 +24,22 @@ class Source:
     name: str
     table: dict[str, Any]
     text: str = ""
+    # In Markdown, the line of each task by its index, and of each setting by its name.
+    lines: Mapping[int | str, int] | None = None
 
     @classmethod
     def from_text(cls, text: str, name: str) -> Self:
-        return cls(name, files.parse(text, name), text)
+        """Markdown if it is named so, or if it has a list and is neither TOML nor JSON."""
+        suffix = Path(name).suffix.lower()
+        if suffix not in (".md", ".markdown"):
+            try:
+                return cls(name, files.parse(text, name), text)
+            except InvalidInput:
+                is_meant_as_data = suffix in (".toml", ".json") or _toml_tasks(text)
+                if is_meant_as_data or text.lstrip().startswith("{") or not markdown.has_list(text):
+                    raise
+        plan = markdown.parse(text, name)
+        return cls(name, plan.table, text, plan.lines)
 
     @classmethod
     def from_file(cls, path: Path, name: str | None = None) -> Self:
@@ -59,6 +73,8 @@ class Source:
         return InvalidInput(f"{place}: {message}")
 
     def _line(self, task: int | None, key: str | None) -> int | None:
+        if self.lines is not None:
+            return self.lines.get((key or "") if task is None else task)
         is_json = self.text.lstrip().startswith("{")
         spans = _json_tasks(self.text) if is_json else _toml_tasks(self.text)
         if task is None:
