@@ -16,6 +16,7 @@ from orchestra.lazy import TYPE_CHECKING, lazy_names
 from orchestra.version import __version__
 
 if TYPE_CHECKING:
+    from orchestra.aio import AsyncClaim, AsyncOrchestra, AsyncQueue
     from orchestra.core import Orchestra
     from orchestra.events import Event
     from orchestra.queue.queue import Claim, Queue
@@ -25,6 +26,7 @@ else:
     __getattr__ = lazy_names(
         __name__,
         {
+            "aio": "AsyncClaim AsyncOrchestra AsyncQueue",
             "core": "Orchestra",
             "events": "Event",
             "queue.queue": "Claim Queue",
@@ -34,6 +36,9 @@ else:
     )
 
 __all__ = [
+    "AsyncClaim",
+    "AsyncOrchestra",
+    "AsyncQueue",
     "Attempt",
     "Claim",
     "Conflict",
