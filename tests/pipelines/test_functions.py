@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel
 
 from orchestra import Conflict, InvalidInput
-from orchestra.workers import Pipeline, StepFailed
+from orchestra.workers import Pipeline, StepFailed, StepWaiting
 from orchestra.workers.daemon import SERVER
 
 
@@ -153,7 +153,9 @@ def test_attempts_can_be_raised_between_runs(flow):
 
     def flaky() -> int:
         tried.append(1)
-        return [0, 0, 0, 7][3 if len(tried) > 3 else 9]
+        if len(tried) < 4:
+            raise OSError("busy")
+        return 7
 
     with pytest.raises(StepFailed):
         flow.run(flow.task(flaky)())
@@ -178,7 +180,7 @@ def test_what_another_run_left_is_not_run(flow, length, calls, orchestra):
         orchestra.queue(*orchestra.queues()).pause()
         return "old"
 
-    with pytest.raises(Exception, match="is paused"):
+    with pytest.raises(StepWaiting, match="is paused"):
         flow.run(length(halt()))
     orchestra.queue(*orchestra.queues()).resume()
     assert (flow.run(length("new")), calls) == (3, ["new"])

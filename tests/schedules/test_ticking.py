@@ -189,7 +189,7 @@ def test_from_the_command_line_a_plan_gets_workers_with_its_creators_environment
     assert "first tick" in cli(*add, env=os.environ | {"WORD": "mine"}).stdout
     assert SERVER.pid(home)
     wait_until(lambda: cli("schedule", "tick") and orchestra.queues())
+    assert wait_until(lambda: orchestra.task("job.1/a").result) == "mine\n"
     assert "every 1s" in cli("schedule", "list").stdout
     assert cli_json("schedule", "remove", "job")["ok"]
-    assert wait_until(lambda: orchestra.task("job.1/a").result) == "mine\n"
     cli("server", "stop", "--all")

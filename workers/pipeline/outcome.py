@@ -33,6 +33,10 @@ class StepWaiting(Unfinished):
     code = "step-waiting"
 
 
+def is_rejected(task: Task) -> bool:
+    return task.state == State.FAILED and bool(task.spec and task.spec.approval)
+
+
 def require_done(tx: Transaction, tasks: Sequence[Task]) -> None:
     if failed := [task for task in tasks if task.state.has_failed]:
         first = queries.with_history(tx, failed[0])
@@ -43,7 +47,10 @@ def require_done(tx: Transaction, tasks: Sequence[Task]) -> None:
         if others := [task.name for task in failed[1:]]:
             more = f" and {len(others) - _MOST_NAMED} more" if others[_MOST_NAMED:] else ""
             lines.append(f"Also failed: {', '.join(others[:_MOST_NAMED])}{more}.")
-        lines.append("Run the pipeline again to retry. Finished steps are kept.")
+        if is_rejected(first):
+            lines.append(f"To ask again: orchestra retry {first.id8}")
+        else:
+            lines.append("Run the pipeline again to retry. Finished steps are kept.")
         raise StepFailed("\n".join(lines), [first, *failed[1:]])
     if live := [task for task in tasks if task.state.is_live]:
         held = [task for task in live if task.waiting != Waiting.DEPENDENCIES] or live

@@ -21,7 +21,7 @@ from orchestra.queue.task import Creator, NewTask, State, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema import IS_LIVE, tasks
 from orchestra.workers.pipeline.graph import REFERENCE, Graph, Node
-from orchestra.workers.pipeline.outcome import require_done
+from orchestra.workers.pipeline.outcome import is_rejected, require_done
 from orchestra.workers.pipeline.steps import Call, FanOut, Planned, Step
 from orchestra.workers.plans import draft_plan
 from orchestra.workers.runner.functions import GiveUp
@@ -197,6 +197,6 @@ def _submit_and_retry(tx: Transaction, draft: merge.Draft) -> str:
         draft = replace(draft, tasks=[one for one in draft.tasks if one.spec or one.key not in kept])
     goal_id = merge.submit(tx, draft, Creator()).goal.id
     for task in queries.of_goal(tx, goal_id):
-        if task.state.has_failed and task.key in wanted:
+        if task.state.has_failed and task.key in wanted and not is_rejected(task):
             control.retry(tx, task)
     return goal_id
