@@ -9,12 +9,17 @@ import mcp_types as types
 from anyio.abc import TaskGroup
 from mcp.server import NotificationOptions, Server, ServerRequestContext
 from mcp.shared.exceptions import MCPError
-from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY, ServerEvent, event_to_notification
+from mcp.shared.subscriptions import (
+    SUBSCRIPTION_ID_META_KEY,
+    ResourceUpdated,
+    ServerEvent,
+    event_to_notification,
+)
 
 from orchestra.errors import Forbidden, InvalidInput, NotFound, OrchestraError
 from orchestra.integrations.mcp import replies, resources
 from orchestra.integrations.mcp.standing import RESUMED
-from orchestra.integrations.mcp.subscriptions import LISTING, Key, Subscriber
+from orchestra.integrations.mcp.subscriptions import LISTING, TOOL_LIST, Subscriber
 from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.tools.dispatch import failure
@@ -103,14 +108,14 @@ class Service(Server[Any]):
 
     async def _subscribe(self, context: Context, params: types.SubscribeRequestParams) -> types.EmptyResult:
         with _as_protocol_errors():
-            for key in (params.uri, LISTING):
+            for key in (ResourceUpdated(params.uri), LISTING):
                 await self._subscriber(context).add(key, is_stale=_is_resumed(context))
         return types.EmptyResult()
 
     async def _unsubscribe(
         self, context: Context, params: types.UnsubscribeRequestParams
     ) -> types.EmptyResult:
-        self._subscriber(context).remove(params.uri)
+        self._subscriber(context).remove(ResourceUpdated(params.uri))
         return types.EmptyResult()
 
     def _subscriber(self, context: Context) -> Subscriber:
@@ -123,8 +128,10 @@ class Service(Server[Any]):
             session.exit_stack.callback(lifetime.cancel)
 
             async def send(event: ServerEvent) -> None:
-                notice = event_to_notification(event, {}).model_dump(exclude_none=True)
-                await session.notify(notice["method"], notice["params"])
+                if isinstance(event, ResourceUpdated):
+                    await session.send_resource_updated(event.uri)
+                else:
+                    await session.send_resource_list_changed()
 
             async def run() -> None:
                 with lifetime:
@@ -139,16 +146,19 @@ class Service(Server[Any]):
     ) -> types.SubscriptionsListenResult:
         """A current client's stream. The acknowledgement leaves out what the caller cannot read."""
         subscriber, asked = Subscriber(self._connect(context), self._bells), params.notifications
-        keys: list[Key] = [LISTING] if asked.resources_list_changed else []
-        granted: list[Key] = []
-        for key in (*keys, *(asked.resource_subscriptions or ())):
+        lists: dict[ServerEvent, bool | None] = {
+            LISTING: asked.resources_list_changed,
+            TOOL_LIST: asked.tools_list_changed,
+        }
+        granted: list[ServerEvent] = []
+        for key in (*filter(lists.get, lists), *map(ResourceUpdated, asked.resource_subscriptions or ())):
             with _as_protocol_errors(), contextlib.suppress(*_REFUSALS):
                 await subscriber.add(key, is_stale=_is_resumed(context))
                 granted.append(key)
         honoured = types.SubscriptionFilter(
-            tools_list_changed=asked.tools_list_changed or None,
+            tools_list_changed=TOOL_LIST in granted or None,
             resources_list_changed=LISTING in granted or None,
-            resource_subscriptions=[key for key in granted if key] or None,
+            resource_subscriptions=[key.uri for key in granted if isinstance(key, ResourceUpdated)] or None,
         )
         meta: dict[str, Any] = {SUBSCRIPTION_ID_META_KEY: context.request_id}
 

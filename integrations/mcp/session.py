@@ -18,10 +18,10 @@ async def serve(
     """With a `channel_cursor`, the events after it are announced once the client has opened its session."""
     opened = anyio.Event()
 
-    async def note_opening(context: Context, call_next: CallNext) -> HandlerResult:
-        if context.method not in ("initialize", "server/discover"):
+    async def note_opening(ctx: Context, call_next: CallNext) -> HandlerResult:
+        if ctx.method not in ("initialize", "server/discover"):
             opened.set()
-        return await call_next(context)
+        return await call_next(ctx)
 
     async def announce(cursor: int) -> None:
         if not is_resumed:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 
 import anyio
-from mcp.shared.subscriptions import ResourcesListChanged, ResourceUpdated, ServerEvent
+from mcp.shared.subscriptions import ResourcesListChanged, ResourceUpdated, ServerEvent, ToolsListChanged
 
 from orchestra.errors import InvalidInput, OrchestraError
 from orchestra.integrations.mcp import resources
@@ -18,11 +18,11 @@ from orchestra.integrations.mcp.resources import Mark
 from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.tools.call import Call
+from orchestra.org.authority import Right
 
 MOST_SUBSCRIPTIONS = 1000
-# Stands for the list of resources, where a URI is expected.
-LISTING = None
-Key = str | None
+LISTING = ResourcesListChanged()
+TOOL_LIST = ToolsListChanged()
 
 _LEAST_PAUSE_SECONDS = 0.05
 # Not every change rings: a claim does not, nor does a delay that runs out.
@@ -31,13 +31,15 @@ _LIST_ANYWAY_SECONDS = 30.0
 
 
 class Subscriber:
+    """A subscription's key is the event that it is sent."""
+
     def __init__(self, connection: Connection, bells: Bells) -> None:
         self._connection = connection
         self._bells = bells
         self._bell = asyncio.Event()
-        self._marks: dict[Key, Mark] = {}
+        self._marks: dict[ServerEvent, Mark] = {}
 
-    async def add(self, key: Key, *, is_stale: bool = False) -> None:
+    async def add(self, key: ServerEvent, *, is_stale: bool = False) -> None:
         """Refuses what the caller cannot read. What `is_stale` gets a notice at once."""
         if key in self._marks:
             return
@@ -47,7 +49,7 @@ class Subscriber:
         self._marks[key] = mark._replace(value=object()) if is_stale else mark
         self._bell.set()
 
-    def remove(self, key: Key) -> None:
+    def remove(self, key: ServerEvent) -> None:
         self._marks.pop(key, None)
         self._bell.set()
 
@@ -55,19 +57,20 @@ class Subscriber:
         try:
             while True:
                 self._bells.tune(self._bell, (one for mark in self._marks.values() for one in mark.topics))
-                with anyio.move_on_after(_LOOK_ANYWAY_SECONDS if any(self._marks) else _LIST_ANYWAY_SECONDS):
+                only_lists = self._marks.keys() <= {LISTING, TOOL_LIST}
+                with anyio.move_on_after(_LIST_ANYWAY_SECONDS if only_lists else _LOOK_ANYWAY_SECONDS):
                     await self._bell.wait()
                 self._bell.clear()
                 began = time.monotonic()
                 changed = await self._changed()
                 pause = max(_LEAST_PAUSE_SECONDS, 4 * (time.monotonic() - began))
                 for key in changed:
-                    await send(ResourcesListChanged() if key is None else ResourceUpdated(uri=key))
+                    await send(key)
                 await anyio.sleep(min(pause, _LOOK_ANYWAY_SECONDS))
         finally:
             self._bells.tune(self._bell, ())
 
-    async def _changed(self) -> list[Key]:
+    async def _changed(self) -> list[ServerEvent]:
         keys = list(self._marks)
         try:
             now = await self._connection.look(lambda call: _readable(call, keys))
@@ -79,11 +82,15 @@ class Subscriber:
         return list(changed)
 
 
-def _mark(call: Call, key: Key) -> Mark:
-    return resources.mark_listing(call) if key is None else resources.mark(call, key)
+def _mark(call: Call, key: ServerEvent) -> Mark:
+    if isinstance(key, ResourceUpdated):
+        return resources.mark(call, key.uri)
+    if key == TOOL_LIST:
+        return Mark([right for right in Right if call.caller.effective.has(right)], ())
+    return resources.mark_listing(call)
 
 
-def _readable(call: Call, keys: Iterable[Key]) -> dict[Key, Mark]:
+def _readable(call: Call, keys: Iterable[ServerEvent]) -> dict[ServerEvent, Mark]:
     """What has left the caller's scope falls silent."""
     marks = {}
     for key in keys:

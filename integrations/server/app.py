@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import anyio
@@ -18,6 +17,7 @@ from orchestra.integrations.server import chores
 from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.connection import Connection, Lines
 from orchestra.integrations.server.listener import follow_settings
+from orchestra.integrations.server.loading import load
 from orchestra.integrations.tools.call import Services
 from orchestra.integrations.tools.dispatch import failure
 from orchestra.integrations.tools.identity import Bridge
@@ -80,8 +80,7 @@ async def _greet(services: Services, bells: Bells, lines: Lines, greeting: dict[
     resumed_at = cursor = greeting.get("channelCursor")
     if greeting.get("channel") and cursor is None:
         cursor = await anyio.to_thread.run_sync(services.orchestra.database.read, events.latest)
-    # The SDK takes a second to import, which the CLI's calls need not wait for.
-    session = await anyio.to_thread.run_sync(import_module, "orchestra.integrations.mcp.session")
+    session = await load("orchestra.integrations.mcp.session")
     await lines.send({"ok": True, "channelCursor": cursor, **_about()})
     await session.serve(
         Connection(services, origin, bridge), bells, lines, cursor, is_resumed=resumed_at is not None

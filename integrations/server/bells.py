@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from orchestra.errors import OrchestraError
 from orchestra.integrations.tools.call import Services
 from orchestra.workers.daemon import PANE_HOST
-from orchestra.workers.panes.client import PaneHost
+from orchestra.workers.panes.client import Change, PaneHost, Stream
 
 log = logging.getLogger("orchestra.server")
 
@@ -30,6 +30,7 @@ class Bells:
         self._loop = asyncio.get_running_loop()
         self._topics: dict[asyncio.Event, frozenset[str]] = {}
         self._sources: dict[str, threading.Event] = {}
+        self._pane_changes: Stream[Change] | None = None
 
     def tune(self, bell: asyncio.Event, topics: Iterable[str]) -> None:
         """From now on set `bell` for these topics alone."""
@@ -41,6 +42,8 @@ class Bells:
         wanted = {_source_of(topic) for topics in self._topics.values() for topic in topics}
         for source in self._sources.keys() - wanted:
             self._sources.pop(source).set()
+            if source == PANE_STATES and self._pane_changes:
+                self._pane_changes.close()
         for source in wanted - self._sources.keys():
             self._sources[source] = unwanted = threading.Event()
             threading.Thread(target=self._follow, args=[source, unwanted], daemon=True).start()
@@ -50,7 +53,9 @@ class Bells:
             try:
                 if source != PANE_STATES:
                     self._follow_database(source, unwanted)
-                elif PANE_HOST.pid(self._services.orchestra.home):
+                elif running := PANE_HOST.reach(self._services.orchestra.home):
+                    # Asking for its changes would start a host that is not there.
+                    running.close()
                     self._follow_panes(unwanted)
             except (OrchestraError, OSError) as error:
                 # Listeners also look by the clock, so they are only late meanwhile.
@@ -69,8 +74,9 @@ class Bells:
 
     def _follow_panes(self, unwanted: threading.Event) -> None:
         with PaneHost(self._services.orchestra.home) as host, host.changes() as changes:
+            self._pane_changes = changes
             self._ring(None)
-            for change in changes:
+            for change in () if unwanted.is_set() else changes:
                 if unwanted.is_set():
                     return
                 self._ring(pane_topic(change.pane_id))

@@ -6,7 +6,6 @@ import logging
 import os
 import socket
 from dataclasses import asdict, dataclass
-from importlib import import_module
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
@@ -16,6 +15,7 @@ from orchestra import config
 from orchestra.config.control import Http
 from orchestra.errors import DaemonError, InvalidInput
 from orchestra.home import Home, write_private
+from orchestra.integrations.server.loading import load
 from orchestra.workers.daemon import SERVER, START_SECONDS
 
 if TYPE_CHECKING:
@@ -85,8 +85,7 @@ async def _serve(services: "Services", bells: "Bells", settings: Http) -> None:
     home = services.orchestra.home
     last = _read_note(home)
     try:
-        # It takes a second to import, which a server without HTTP never spends.
-        web = await anyio.to_thread.run_sync(import_module, "orchestra.integrations.server.web")
+        web = await load("orchestra.integrations.server.web")
         with _bind(settings, last.port) as listener:
             port = listener.getsockname()[1]
             async with web.serving(services, bells, settings, listener):

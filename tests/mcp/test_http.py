@@ -10,7 +10,9 @@ from mcp.shared.subscriptions import ResourceUpdated
 from starlette.datastructures import Headers
 
 from orchestra.errors import DaemonError, Forbidden
+from orchestra.integrations.origin import of_this_process
 from orchestra.integrations.server import guard, listener
+from orchestra.integrations.wire import greet
 from orchestra.workers.daemon import SERVER
 
 from support import cli_json, wait_until
@@ -67,6 +69,13 @@ async def test_both_kinds_of_client_work_within_their_token(person, home, monkey
         pane = (await call("open_pane", command='echo "[$SECRET_OF_THE_STARTER]"'))["paneId"]
         await call("wait_for_pane", paneId=pane, forText="]", timeoutMs=60_000)
         assert "[]" in (await call("read_pane", paneId=pane))["output"]
+
+
+def test_a_relay_can_start_a_server_that_also_loads_http(person, home):
+    person("set_config", key="http.enabled", value=True)
+    greet(home, SERVER.connect(home), of_this_process(home), "mcp").close()
+    listener.wait_for_url(home)
+    assert home.run_file("server.log").read_text() == ""
 
 
 def test_the_listener_follows_the_settings_and_refuses_strangers(person, home):

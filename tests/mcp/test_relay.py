@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from orchestra import NewTask
+from orchestra.queue.spec import Spec
 from orchestra.workers.daemon import SERVER
 
 from support import wait_until
@@ -14,11 +16,12 @@ HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"na
 
 
 class Relay:
-    def __init__(self, **options):
+    def __init__(self, *flags, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self.process = subprocess.Popen(["orchestra", "mcp"], **pipes, **options)
+        self.process = subprocess.Popen(["orchestra", "mcp", *flags], **pipes, **options)
         self.send(id=0, method="initialize", params=HELLO)
-        assert self.receive()["result"]["serverInfo"]["name"] == "orchestra"
+        self.welcome = self.receive()["result"]
+        assert self.welcome["serverInfo"]["name"] == "orchestra"
         self.send(method="notifications/initialized")
 
     def send(self, **message):
@@ -41,8 +44,8 @@ class Relay:
 def connect():
     relays = []
 
-    def connect(**options):
-        relays.append(Relay(**options))
+    def connect(*flags, **options):
+        relays.append(Relay(*flags, **options))
         return relays[-1]
 
     yield connect
@@ -87,6 +90,54 @@ def test_a_request_that_cannot_be_read_is_answered(connect):
         replies[reply["id"]] = reply
     assert replies["after"]["result"]["structuredContent"]["queues"] == []
     assert "error" in replies[7]
+
+
+def test_a_legacy_subscription_waits_for_a_stopped_server_and_goes_on(connect, home, person):
+    kept, ended = (person("enqueue_task", queue="q", payload="")["id"] for _ in range(2))
+    relay = connect()
+    assert relay.welcome["capabilities"]["resources"] == {"subscribe": True, "listChanged": True}
+    for method, task in [("subscribe", ended), ("subscribe", kept), ("unsubscribe", ended)]:
+        relay.send(id=1, method=f"resources/{method}", params={"uri": f"orchestra://task/{task}"})
+        assert relay.receive()["result"] == {}
+    updated = {"jsonrpc": "2.0", "method": "notifications/resources/updated"}
+    updated["params"] = {"uri": f"orchestra://task/{kept}"}
+
+    SERVER.stop(home)
+    assert not os.path.exists(home.socket_path("server.sock"))
+    SERVER.connect(home).close()
+    missed = sorted([relay.receive(), relay.receive()], key=lambda notice: notice["method"])
+    assert (missed[0]["method"], missed[1]) == ("notifications/resources/list_changed", updated)
+    for task in (ended, kept):
+        person("cancel_task", taskId=task)
+    assert relay.receive() == updated
+
+
+def test_the_channel_announces_agent_tasks_in_scope_and_misses_none_in_a_crash(
+    connect, home, person, orchestra
+):
+    token = person("mint_token", queues=["q"])["token"]
+    relay = connect("--channel", env=os.environ | {"ORCHESTRA_TOKEN": token})
+    assert relay.welcome["capabilities"]["experimental"] == {"claude/channel": {}}
+
+    def start(queue, **spec):
+        orchestra.queue(queue).enqueue_many([NewTask("", spec=Spec(**spec))])
+        return orchestra.queue(queue).claim("w", lease=600)[0]
+
+    def hear():
+        notice = relay.receive()
+        assert notice["method"] == "notifications/claude/channel"
+        return notice["params"]["meta"]["event"], notice["params"]["meta"]["task_id"]
+
+    start("hidden", prompt="Out of scope").ack()
+    start("q", run="true").ack()
+    first = start("q", prompt="Write it")
+    assert hear() == ("started", first.task.id)
+    os.kill(SERVER.pid(home), signal.SIGKILL)
+    first.ack()
+    second = start("q", prompt="Test it")
+    second.nack("no", requeue=False)
+    expected = [("finished", first.task.id), ("started", second.task.id), ("failed", second.task.id)]
+    assert [hear() for _ in expected] == expected
 
 
 def test_the_relay_imports_the_standard_library_alone():
