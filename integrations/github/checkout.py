@@ -1,0 +1,78 @@
+"""The clone of a repository, and the proof that its remote is the repository that opted in."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+from orchestra.errors import InvalidInput
+from orchestra.integrations.github import records
+from orchestra.workers.git import Repository, remotes
+from orchestra.workers.git.command import Git
+
+
+@dataclass(frozen=True)
+class Checkout(Repository):
+    remote: str
+    # The caller's, whose credentials git is to use.
+    env: Mapping[str, str] = field(repr=False, compare=False)
+
+    @classmethod
+    def at(cls, directory: Path, remote: str, env: Mapping[str, str]) -> Self:
+        found = Repository.find(directory)
+        if found is None:
+            raise InvalidInput(f"{directory} is not in a git repository. Give the path of a clone.")
+        checkout = cls(found.root, found.common_dir, remote, env)
+        checkout.require_remote(remote)
+        return checkout
+
+    @property
+    def git(self) -> Git:
+        return Git(self.root, inherited=self.env)
+
+    def place(self) -> tuple[str, str]:
+        """The host and the owner/name that its remote was given."""
+        return place_of(self.git.line("config", "--get", f"remote.{self.remote}.url"))
+
+    def require_clone_of(self, repository: records.Repository) -> None:
+        """Every URL that git would use counts. An `insteadOf` may change the host, but not the name."""
+        places = {place_of(url) for url in (repository.clone_url, repository.ssh_url) if url}
+        ending = f"/{repository.full_name.casefold()}"
+        written = self.git.run(
+            "config", "--get-regexp", rf"^remote\.{re.escape(self.remote)}\.(push)?url$", ok=(0, 1)
+        )
+        as_written = all(place_of(line.partition(" ")[2]) in places for line in written.splitlines())
+        for options in ((), ("--push", "--all")):
+            for url in self.git.run("remote", "get-url", *options, "--", self.remote).splitlines():
+                host, path = place_of(url)
+                if (host, path) not in places and not (as_written and f"/{path}".endswith(ending)):
+                    raise InvalidInput(
+                        f"The remote {self.remote!r} of {self.root} leads to {host}/{path}, not to "
+                        f"{repository.full_name}. Set pr.remote or pr.checkout to one that does."
+                    )
+
+    def tip(self, ref: str) -> str | None:
+        """What the remote has under a full ref."""
+        return remotes.look_up(self.git, self.remote, ref, remotes.TIMEOUT)
+
+    def fetched(self, commit: str) -> str:
+        return commit if self.has(commit) else self.fetch(self.remote, commit)
+
+    def fetch_branch(self, branch: str) -> str:
+        if commit := self.tip(f"refs/heads/{branch}"):
+            return self.fetched(commit)
+        raise InvalidInput(f"The remote {self.remote!r} has no branch {branch!r}. Push it, or set `base`.")
+
+    def messages(self, old: str, new: str) -> str:
+        return self.git.run("rev-list", "--no-commit-header", "--format=%B", f"{old}..{new}", "--")
+
+
+def place_of(url: str) -> tuple[str, str]:
+    """The host and path of a remote in any of git's spellings, without a user or password."""
+    if "://" not in url and (short := re.fullmatch(r"([^/:]+):(.*)", url)):
+        url = f"ssh://{short[1]}/{short[2]}"
+    parts = urlsplit(url)
+    path = unquote(parts.path).casefold().strip("/").removesuffix(".git")
+    return (parts.hostname or "").removeprefix("ssh.").removeprefix("www."), path

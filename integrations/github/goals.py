@@ -1,0 +1,110 @@
+"""A pull request for a goal that was run locally. It is published as any other job is."""
+
+import hashlib
+import re
+import tempfile
+from pathlib import Path
+
+from orchestra.errors import Conflict, InvalidInput
+from orchestra.integrations.github import intake, jobs, passes, untrusted
+from orchestra.integrations.github.checkout import Checkout
+from orchestra.integrations.github.jobs import Job, Kind
+from orchestra.integrations.github.publish import publish
+from orchestra.integrations.github.site import Context, Site
+from orchestra.queue import goals, names, queries
+from orchestra.queue.goals import Goal
+from orchestra.queue.task import State, Task
+from orchestra.store.engine import Transaction
+from orchestra.workers.git import Worktree
+from orchestra.workers.git.merging import independent
+
+
+def open_pull(context: Context, name: str, repo: str | None = None) -> list[passes.Pass]:
+    goal, tasks = context.database.read(_finished, name, str(context.cwd))
+    repo = (
+        context.config.listed(repo) if repo else context.config.listed_for(Path(goal.directory), context.env)
+    )
+    if not context.config.read().repos[repo].pr.enabled:
+        raise InvalidInput(f"Pull requests are off for {repo}. Set pr.enabled in {context.config.path}.")
+    heads = sorted({task.head for task in tasks if task.head and task.repository == goal.repository})
+    if not any(task.commit for task in tasks):
+        raise Conflict(f"The goal {goal.name} changed nothing, so there is nothing to open.")
+
+    def work(site: Site) -> None:
+        with site.leased():
+            job = _job(site, goal, tasks, heads)
+            if job.ending:
+                site.note(
+                    job.subject, job.ending, job.pull_url or (job.verdict.summary if job.verdict else "")
+                )
+            else:
+                publish(site, job)
+
+    return passes.visit(context, repo, work)
+
+
+def _finished(tx: Transaction, name: str, cwd: str) -> tuple[Goal, list[Task]]:
+    goal = goals.get(tx, names.require_goal(tx, name, cwd))
+    if goal is None or goal.repository is None:
+        raise InvalidInput(f"The goal {name!r} was not run from a plan in a git repository.")
+    tasks = [queries.with_history(tx, task) for task in queries.of_goal(tx, goal.id)]
+    for task in tasks:
+        if task.state != State.DONE:
+            raise Conflict(f"The goal {goal.name} is not done: {task.name} is {task.state}. Finish it first.")
+    return goal, tasks
+
+
+def _job(site: Site, goal: Goal, tasks: list[Task], heads: list[str]) -> Job:
+    """The same commits give the same job, and so the same branch and pull request."""
+    digest = hashlib.sha256(" ".join([goal.id, *heads]).encode()).hexdigest()
+    if known := site.database.read(jobs.get, site.key, f"goal:{digest}"):
+        return known
+    checkout = site.checkout
+    assert checkout
+    slug = re.sub(r"[^A-Za-z0-9]+", "-", goal.name).strip("-")[:40]
+    asked = (f"{task.name}: {task.spec and (task.spec.prompt or task.spec.run or '')}" for task in tasks)
+    receipts = [f"\n{task.name}\n{jobs.receipt(task)}" for task in tasks]
+    job = Job(
+        key=f"goal:{digest}",
+        kind=Kind.GOAL,
+        title=untrusted.title(goal.name, intake.LONGEST_TITLE),
+        brief=untrusted.fenced("goal", untrusted.cut("\n\n".join(asked), 4 * untrusted.LONGEST_TEXT)),
+        base=site.settings.base,
+        branch=f"{site.settings.prefix}/goal-{slug}-{digest[:8]}",
+        task_id=digest[:32],
+        state=State.DONE,
+    )
+    if site.dry_run:
+        return job
+    if goal.base_branch and checkout.tip(f"refs/heads/{goal.base_branch}"):
+        job = job.model_copy(update={"base": goal.base_branch})
+    leaves = independent(checkout.git, [_take(checkout, goal, head) for head in heads])
+    if len(leaves) > 1:
+        receipts.insert(0, f"It merges {len(leaves)} lines of work. No check has run on the merge.")
+    commit = _merged(checkout, leaves)
+    checkout.keep(f"refs/orchestra/github/{digest[:32]}", commit)
+    job = job.model_copy(update={"commit": commit, "receipt": "\n".join(receipts)})
+
+    def store(tx: Transaction) -> Job:
+        jobs.lock(tx, site.key)
+        if (first := jobs.get(tx, site.key, job.key)) is None:
+            jobs.add(tx, site.key, job)
+        return first or job
+
+    return site.database.write(store)
+
+
+def _take(checkout: Checkout, goal: Goal, commit: str) -> str:
+    """The goal may have run in another clone than the one in the settings."""
+    return commit if checkout.has(commit) else checkout.fetch(goal.directory, commit)
+
+
+def _merged(checkout: Checkout, commits: list[str]) -> str:
+    if len(commits) == 1:
+        return commits[0]
+    with tempfile.TemporaryDirectory(prefix="orchestra-merge-") as folder:
+        worktree = Worktree(checkout, folder)
+        try:
+            return worktree.create(commits[0], commits[1:])
+        finally:
+            worktree.remove()

@@ -1,0 +1,194 @@
+"""A job is one piece of work from GitHub, from its task to its pull request. It outlives the task."""
+
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import func, select, update
+
+from orchestra import events
+from orchestra.queue import queries
+from orchestra.queue.receipt import receipt_of
+from orchestra.queue.task import Outcome, State, Task
+from orchestra.store.engine import Transaction
+from orchestra.store.schema.github import jobs
+from orchestra.store.sql import text
+
+
+class Kind(StrEnum):
+    ISSUE = "issue"
+    CI = "ci_failure"
+    FOLLOW_UP = "follow_up"
+    GOAL = "goal"
+
+
+class Ending(StrEnum):
+    """A job that has one needs nothing more. A failed task has none, since it may be retried."""
+
+    PR_OPENED = "pr-opened"
+    PR_EXISTS = "pr-exists"
+    PUSHED = "pushed"
+    NO_COMMITS = "no-commits"
+    PR_DISABLED = "pr-disabled"
+    REVIEW_BLOCKED = "review-blocked"
+    WITHDRAWN = "withdrawn"
+    BRANCH_MOVED = "branch-moved"
+
+
+class Verdict(BaseModel):
+    approved: bool
+    risk: int
+    summary: str
+
+
+class Job(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    key: str
+    kind: Kind
+    # The issue, the run, or the pull request that is followed up.
+    number: int = 0
+    # The label's event, the run's attempt, or which follow-up this is.
+    generation: int = 0
+    label: str = ""
+    title: str
+    url: str = ""
+    # What was asked for, frozen and fenced.
+    brief: str
+    base: str
+    start: str | None = None
+    branch: str = ""
+    # The reviews, comments and failed commits that a follow-up answers.
+    answers: tuple[str, ...] = ()
+
+    task_id: str = ""
+    state: State = State.QUEUED
+    attempt: int = 0
+    commit: str | None = None
+    # These two are fit to be posted.
+    failure: str = ""
+    receipt: str = ""
+
+    verdict: Verdict | None = None
+    # Other issues that its commit messages would close.
+    also_closes: tuple[str, ...] = ()
+    ending: Ending | None = None
+    pull_number: int | None = None
+    pull_url: str = ""
+    # Why it is not published yet. Never posted.
+    waiting: str = ""
+
+    @property
+    def id8(self) -> str:
+        return self.task_id[:8]
+
+    @property
+    def subject(self) -> str:
+        names = {Kind.ISSUE: "#{}", Kind.CI: "run {}", Kind.FOLLOW_UP: "PR #{}"}
+        return names[self.kind].format(self.number) if self.kind in names else f"goal {self.title}"
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.ending is None and not self.state.has_failed
+
+    @property
+    def status(self) -> str:
+        """The word in its label."""
+        if self.ending in (Ending.WITHDRAWN, Ending.BRANCH_MOVED) or self.state == State.CANCELLED:
+            return "cancelled"
+        if self.ending == Ending.REVIEW_BLOCKED or self.state.has_failed:
+            return "failed"
+        return "done" if self.ending else "queued" if self.state == State.QUEUED else "working"
+
+
+STATUSES = ("queued", "working", "done", "failed", "cancelled")
+_FAILURES: dict[str, str] = {
+    Outcome.TIMEOUT: "It ran out of time.",
+    Outcome.CHECK_FAILED: "Its check did not pass.",
+    Outcome.SETUP_FAILED: "Its setup did not pass.",
+    Outcome.NO_CHANGE: "The agent changed nothing.",
+    Outcome.BASE_FAILING: "The check fails on the base already.",
+}
+
+_OF_REPO = select(jobs.c.record).where(jobs.c.repo == text("repo_key")).order_by(jobs.c.position)
+_ONE = _OF_REPO.where(jobs.c.key == text("job_key"))
+
+
+def of_repo(tx: Transaction, repo: str) -> list[Job]:
+    """Oldest first."""
+    return [Job.model_validate_json(record) for record in tx.values(_OF_REPO, repo_key=repo)]
+
+
+def get(tx: Transaction, repo: str, key: str) -> Job | None:
+    record = tx.value(_ONE, repo_key=repo, job_key=key)
+    return Job.model_validate_json(record) if record else None
+
+
+def lock(tx: Transaction, repo: str) -> None:
+    tx.lock(f"github-jobs:{repo}")
+
+
+def add(tx: Transaction, repo: str, job: Job) -> None:
+    """Under `lock`."""
+    position = tx.value(select(func.count()).where(jobs.c.repo == repo))
+    tx.insert(jobs, {"repo": repo, "key": job.key, "position": position, "record": job.model_dump_json()})
+
+
+def change(tx: Transaction, repo: str, key: str, changes: dict[str, Any]) -> Job:
+    """Only the given fields, since an ingest and a sync may both be at work on it."""
+    lock(tx, repo)
+    job = get(tx, repo, key)
+    assert job
+    job = job.model_copy(update=changes)
+    tx.run(update(jobs).where(jobs.c.repo == repo, jobs.c.key == key).values(record=job.model_dump_json()))
+    return job
+
+
+def newest(found: list[Job], *kinds: Kind) -> list[Job]:
+    """The last job of each issue or pull request."""
+    return list({(job.kind, job.number): job for job in found if job.kind in kinds}.values())
+
+
+def progress(tx: Transaction, job: Job) -> dict[str, Any]:
+    """The fields that follow from its task."""
+    if job.ending or job.state == State.DONE:
+        return {}
+    for task in queries.by_ids(tx, [job.task_id]):
+        task = queries.with_history(tx, task)
+        return {
+            "state": task.state,
+            "attempt": task.claims,
+            "commit": task.head,
+            "failure": _failure(task),
+            "receipt": receipt(task) if task.state == State.DONE else "",
+        }
+    # Purged. Its last event still says how it ended, and which attempt's ref holds the accepted commit.
+    ends = [event for event in events.read(tx, limit=100_000, task_id=job.task_id) if event.state]
+    if ends and not State(ends[-1].state or "").is_live:
+        return {"state": State(ends[-1].state or ""), "attempt": ends[-1].attempt or 0}
+    return {"state": State.CANCELLED} if job.state.is_live else {}
+
+
+def _failure(task: Task) -> str:
+    """Never the error itself, which may hold paths and secrets."""
+    if not task.state.has_failed or not task.history:
+        return ""
+    last = task.history[-1]
+    return _FAILURES.get(last.outcome or "") or (
+        f"It exited with {last.exit_code}." if last.exit_code else ""
+    )
+
+
+def receipt(task: Task) -> str:
+    """Without the text of its check or of the calls that it was denied, which may hold local paths."""
+    found = receipt_of(task)
+    cost = "unknown" if found.cost_usd is None else f"${found.cost_usd:.2f}"
+    lines = {
+        "check": "passed" if found.verified else "none, so it is unverified",
+        "attempts": found.attempts,
+        "agent": found.agent and found.agent + (f" ({found.model})" if found.model else ""),
+        "cost": found.runs and cost + (f", {found.tokens:,} tokens" if found.tokens else ""),
+        "denied calls": len(found.denied),
+        "edited tests": ", ".join(found.edited_tests[:20]),
+    }
+    return "\n".join(f"{name}: {value}" for name, value in lines.items() if value)

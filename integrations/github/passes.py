@@ -1,0 +1,92 @@
+"""One ingest, or one sync, of each repository that opted in. One's failure does not stop the others."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from orchestra.errors import OrchestraError
+from orchestra.integrations.github import ci, follow_ups, intake, issues, jobs, lease, outbox, quota
+from orchestra.integrations.github.errors import Halt
+from orchestra.integrations.github.jobs import Kind
+from orchestra.integrations.github.publish import publish
+from orchestra.integrations.github.report import report
+from orchestra.integrations.github.site import Context, Note, Site
+from orchestra.integrations.github.token import find_token
+from orchestra.integrations.github.transport import Transport
+from orchestra.queue.task import State
+
+
+@dataclass(frozen=True)
+class Pass:
+    repo: str
+    notes: Sequence[Note]
+
+    @property
+    def has_failed(self) -> bool:
+        return any(note.action == "error" for note in self.notes)
+
+
+def ingest(
+    context: Context, repo: str | None = None, sources: Sequence[str] = (), label: str | None = None
+) -> list[Pass]:
+    """`sources` narrows it to `issues`, to `ci`, or to both."""
+
+    def work(site: Site) -> None:
+        intake.apply_budget(site)
+        if "issues" in sources or not sources:
+            with site.attending("issues"):
+                issues.ingest(site, label or site.settings.label)
+        if site.settings.ci.enabled and ("ci" in sources or not sources):
+            ci.ingest(site)
+        elif "ci" in sources:
+            site.skip("ci", "disabled", "Set ci.enabled to true.")
+        if site.settings.follow_up.enabled and site.settings.pr.enabled and not sources:
+            follow_ups.ingest(site)
+
+    return visit(context, repo, work)
+
+
+def sync(context: Context, repo: str | None = None, retry: bool = False) -> list[Pass]:
+    """`retry` makes the steps that keep failing due at once."""
+
+    def work(site: Site) -> None:
+        with site.leased():
+            if not site.dry_run:
+                site.database.write(quota.forget_old)
+                if retry:
+                    site.database.write(outbox.retry_all, site.key)
+            found = issues.cancel_withdrawn(site)
+            current = {job.key for job in jobs.newest(found, Kind.ISSUE, Kind.FOLLOW_UP)}
+            for job in found:
+                if job.state == State.DONE and not job.ending:
+                    job = publish(site, job)
+                if job.key in current:
+                    report(site, job)
+
+    return visit(context, repo, work)
+
+
+def visit(context: Context, repo: str | None, work: Callable[[Site], None]) -> list[Pass]:
+    """Mistakes in the settings, and a missing token, are raised before any request."""
+    config = context.config
+    names = [config.listed(repo)] if repo else list(config.read().repos)
+    urls = {settings.api_url for settings in map(config.if_enabled, names) if settings}
+    tokens = {url: find_token(context.env, url) for url in urls}
+    return [Pass(name, _visit(context, name, tokens, work)) for name in names]
+
+
+def _visit(context: Context, name: str, tokens: dict[str, str], work: Callable[[Site], None]) -> list[Note]:
+    settings = context.config.if_enabled(name)
+    if settings is None or settings.api_url not in tokens:
+        return [Note("", "skip", "It is switched off in the settings.", "disabled")]
+    url = settings.api_url
+    with closing(Transport(url, tokens[url], context.database, context.dry_run)) as transport:
+        site = Site(context, name, settings, transport)
+        try:
+            repo = site.key
+            if not context.dry_run:
+                context.database.write(lease.register, repo, name)
+            work(site)
+        except OrchestraError as error:
+            site.note("", "wait" if isinstance(error, Halt) else "error", str(error))
+    return site.notes

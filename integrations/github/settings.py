@@ -1,0 +1,91 @@
+"""Which repositories opted in: from a file that was named, from our settings, or from hyperpanes' file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from orchestra import config, files
+from orchestra.config.github import GitHub, Repo
+from orchestra.errors import InvalidInput, did_you_mean
+from orchestra.home import Home
+from orchestra.integrations.github.checkout import Checkout
+from orchestra.validation import describe
+
+VARIABLES = ("ORCHESTRA_GITHUB_CONFIG", "HP_GITHUB_CONFIG")
+
+
+@dataclass(frozen=True)
+class Config:
+    """Where the settings are. Every question reads them anew, so that a switch takes effect at once."""
+
+    home: Home
+    path: Path
+
+    @classmethod
+    def find(cls, home: Home, env: Mapping[str, str], cwd: Path, named: str | None = None) -> Self:
+        if path := locate(home, env, cwd, named):
+            return cls(home, path)
+        raise InvalidInput(
+            f"No repository has opted in to GitHub: {home.settings_file} lists none, and there is no "
+            f"{_old_file(env)}. Run `orchestra github init` in a clone."
+        )
+
+    def read(self) -> GitHub:
+        ours = config.load(self.home).github
+        if self.path == self.home.settings_file:
+            return ours
+        theirs = validate(files.parse(files.read_text(self.path), str(self.path)), str(self.path))
+        return theirs if ours.enabled else theirs.model_copy(update={"enabled": False})
+
+    def listed(self, name: str) -> str:
+        """A repository's name as the settings spell it."""
+        names = self.read().repos
+        for listed in names:
+            if listed.casefold() == name.casefold():
+                return listed
+        hint = did_you_mean(name, names) or " Add it there, or run `orchestra github init` in a clone of it."
+        raise InvalidInput(f"The repository {name!r} is not listed in {self.path}.{hint}")
+
+    def listed_for(self, directory: Path, env: Mapping[str, str]) -> str:
+        """The repository that a directory is the checkout of, or else the one that its origin names."""
+        for name, repo in self.read().repos.items():
+            if (checkout := self.checkout(repo)) and directory.resolve().is_relative_to(checkout.resolve()):
+                return name
+        return self.listed(Checkout.at(directory, "origin", env).place()[1])
+
+    def if_enabled(self, name: str) -> Repo | None:
+        found = self.read()
+        repo = found.repos.get(name)
+        return repo if found.enabled and repo and repo.enabled else None
+
+    def checkout(self, repo: Repo) -> Path | None:
+        return self.path.parent / Path(repo.pr.checkout).expanduser() if repo.pr.checkout else None
+
+
+def locate(home: Home, env: Mapping[str, str], cwd: Path, named: str | None) -> Path | None:
+    if named := named or next(filter(None, map(env.get, VARIABLES)), None):
+        return cwd / Path(named).expanduser()
+    if config.load(home).github.repos:
+        return home.settings_file
+    return _old_file(env) if _old_file(env).exists() else None
+
+
+def _old_file(env: Mapping[str, str]) -> Path:
+    folder = env.get("XDG_CONFIG_HOME") or Path(env.get("HOME") or Path.home(), ".config")
+    return Path(folder, "hyperpanes-mcp", "github.json")
+
+
+def validate(table: Mapping[str, Any], source: str) -> GitHub:
+    try:
+        return GitHub.model_validate(table)
+    except ValidationError as invalid:
+        # A misspelt key also leaves the right one missing. The misspelling is the cause.
+        error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    path = error["loc"]
+    kind: Any = Repo if len(path) > 2 else GitHub
+    if len(path) > 3:
+        kind = Repo.model_fields[str(path[2])].annotation
+    raise InvalidInput(f"{source}: {describe(error, path, getattr(kind, 'model_fields', ()))}")

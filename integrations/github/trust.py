@@ -1,0 +1,40 @@
+"""Whose word counts. A label alone proves nothing: an issue template applies its labels for any stranger."""
+
+from collections.abc import Sequence
+
+from orchestra.integrations.github.records import Event, IssueText, User
+from orchestra.integrations.github.site import Site
+
+
+def is_trusted(site: Site, user: User | None) -> bool:
+    """A person needs write access, and a place in `trustedActors` if that lists anyone. A bot needs the place."""
+    if user is None or user.login == "ghost":
+        return False
+    listed = {name.casefold() for name in site.settings.trusted_actors}
+    if user.type == "Bot":
+        # GraphQL leaves the suffix out.
+        return f"{user.login.casefold().removesuffix('[bot]')}[bot]" in listed
+    return (not listed or user.login.casefold() in listed) and site.api.can_write(user.login)
+
+
+def is_us(site: Site, user: User | None) -> bool:
+    return user is not None and user.id is not None and user.id == site.api.me.id
+
+
+def labelling(events: Sequence[Event], label: str) -> Event | None:
+    """The last time that the label was applied."""
+    applied = (one for one in reversed(events) if one.event == "labeled")
+    return next((one for one in applied if one.label.casefold() == label.casefold()), None)
+
+
+def is_untouched(site: Site, approval: Event, events: Sequence[Event], text: IssueText) -> bool:
+    """Whether everyone who changed the title or the body since is trusted. The same second counts as since."""
+    since = approval.created_at
+    editors = [one.actor for one in events if one.event == "renamed" and one.created_at >= since]
+    if text.last_edited_at and text.last_edited_at >= since:
+        edits = [edit for edit in text.edits if edit]
+        later = [edit.editor for edit in edits if edit.edited_at >= since]
+        if not later or len(edits) < text.edit_count:
+            return False
+        editors += later
+    return all(is_trusted(site, editor) for editor in editors)

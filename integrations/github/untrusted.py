@@ -1,0 +1,66 @@
+"""Other people's text: on its way to an agent, and on its way back to GitHub."""
+
+import re
+import secrets
+
+LONGEST_TEXT = 16 << 10
+
+_COMMENT = re.compile(r"<!--.*?(-->|\Z)", re.DOTALL)
+# `[//]: # (text)` and its kin, which define a link and show nothing.
+_LINK_COMMENT = re.compile(r"(?m)^ {0,3}\[[^\]\n]+\]:[ \t]*(?:#|<>)(?:\s*[(\"'][^\n]*)?$")
+_INVISIBLE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e01ef]"
+)
+_REFERENCE = r"(?:[\w.-]+/[\w.-]+)?#\d+|GH-\d+|https?://\S+/(?:issues|pull)/\d+"
+_CLOSING = re.compile(rf"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)(?=[\s:*_`\[<]*({_REFERENCE}))")
+_JOINER = "\N{WORD JOINER}"
+
+
+def as_rendered(markdown: str) -> str:
+    """Without what its approver could not see on the page."""
+    text = markdown.replace("\r\n", "\n")
+
+    def shown(comment: re.Match[str]) -> str:
+        # One that never ends hides the rest only if it opens a block.
+        if comment[1] or not text[: comment.start()].rpartition("\n")[2].strip(" \t>*+-.)0123456789"):
+            return ""
+        return comment[0]
+
+    return visible(_LINK_COMMENT.sub("", _COMMENT.sub(shown, text))).strip()
+
+
+def visible(text: str) -> str:
+    return _INVISIBLE.sub("", text)
+
+
+def cut(text: str, most_bytes: int = LONGEST_TEXT) -> str:
+    data = text.encode()
+    return text if len(data) <= most_bytes else data[:most_bytes].decode(errors="ignore") + "\n[cut here]"
+
+
+def fenced(name: str, text: str) -> str:
+    """The text cannot end its block: it does not know the nonce, and tags that look like ours are escaped."""
+    tag = f"untrusted-{name}-{secrets.token_hex(6)}"
+    return f"<{tag}>\n{re.sub(r'(?i)<(?=[ /]*untrusted)', '&lt;', text)}\n</{tag}>"
+
+
+def defused(text: str) -> str:
+    """It reads the same, but notifies nobody, links no issue and closes none."""
+    text = _CLOSING.sub(lambda word: word[0][0] + _JOINER + word[0][1:], visible(text))
+    return re.sub(r"(?i)@(?=\w)|#(?=\d)|\bGH-(?=\d)", rf"\g<0>{_JOINER}", text)
+
+
+def quoted(text: str) -> str:
+    """As a block of code, where no Markdown or HTML takes effect."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{defused(text).replace('<!--', f'<{_JOINER}!--')}\n{fence}"
+
+
+def closed_by(messages: str) -> list[str]:
+    """The issues that commit messages would close, once merged."""
+    return list(dict.fromkeys(found[1] for found in _CLOSING.finditer(messages)))
+
+
+def title(text: str, longest: int) -> str:
+    line = " ".join(defused(text).split())
+    return line if len(line) <= longest else line[: longest - 1] + "…"

@@ -1,0 +1,145 @@
+"""GitHub. PyGithub is slow to import, so nothing of it is imported before a call."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from orchestra.errors import Forbidden
+from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.definition import Positive, Reply, tool
+from orchestra.org.authority import Right
+
+if TYPE_CHECKING:
+    from orchestra.integrations.github.passes import Pass
+    from orchestra.integrations.github.site import Context
+
+Repo = Annotated[str | None, Field(description="owner/name; by default all that opted in")]
+ConfigFile = Annotated[str | None, Field(description="A github.json, in place of the settings")]
+Limit = Annotated[Positive, Field(description="Most notes for each repository")]
+
+
+def context_of(call: Call, config: str | None, dry_run: bool = False) -> "Context":
+    _require_root(call)
+    from orchestra.integrations.github.settings import Config
+    from orchestra.integrations.github.site import Context
+
+    return Context(
+        call.database, Config.find(call.home, call.env, call.cwd, config), call.cwd, call.env, dry_run
+    )
+
+
+def _require_root(call: Call) -> None:
+    """These act with a person's GitHub token, which no scope can narrow."""
+    if not (call.caller.is_person or call.caller.subject.startswith("bridge:")):
+        raise Forbidden(f"{call.tool} is for the root caller, not for a pane, a task or a minted token.")
+
+
+def passes_reply(passes: Sequence["Pass"], dry_run: bool, limit: int | None = None) -> Reply:
+    repos = []
+    for one in passes:
+        notes = list(one.notes)
+        if limit and len(notes) > limit:
+            notes.sort(key=lambda note: (note.action != "error", note.action == "skip"))
+        shown = [{name: value for name, value in vars(note).items() if value} for note in notes[:limit]]
+        more = {"omitted": len(notes) - len(shown), "hint": "Raise limit."} if len(shown) < len(notes) else {}
+        repos.append({"repo": one.repo, "failed": one.has_failed, "notes": shown, **more})
+    return {"dryRun": dry_run, "repos": repos}
+
+
+@tool("github", Right.SPAWN)
+def github_ingest(
+    call: Call,
+    repo: Repo = None,
+    sources: list[Literal["issues", "ci"]] | None = None,
+    label: str | None = None,
+    config: ConfigFile = None,
+    dry_run: bool = False,
+    limit: Limit = 40,
+) -> Reply:
+    """Queue tasks for labelled issues, failed CI and reviews of our PRs. Each skip has a reason. Safe to repeat."""
+    context = context_of(call, config, dry_run)
+    from orchestra.integrations.github import passes
+
+    return passes_reply(passes.ingest(context, repo, sources or (), label), dry_run, limit)
+
+
+@tool("github", Right.SPAWN)
+def github_sync(
+    call: Call,
+    repo: Repo = None,
+    retry: Annotated[bool, Field(description="Try now what keeps failing")] = False,
+    config: ConfigFile = None,
+    dry_run: bool = False,
+    limit: Limit = 40,
+) -> Reply:
+    """Update issues' status, and review, push and open draft PRs for finished tasks. A review takes
+    minutes. Safe to repeat."""
+    context = context_of(call, config, dry_run)
+    from orchestra.integrations.github import passes
+
+    return passes_reply(passes.sync(context, repo, retry), dry_run, limit)
+
+
+@tool(None, Right.SPAWN)
+def github_pr(
+    call: Call, goal: str, repo: Repo = None, config: ConfigFile = None, dry_run: bool = False
+) -> Reply:
+    """Open a draft PR for a finished goal."""
+    context = context_of(call, config, dry_run)
+    from orchestra.integrations.github import goals
+
+    return passes_reply(goals.open_pull(context, goal, repo), dry_run)
+
+
+@tool(None, Right.READ)
+def github_status(call: Call, repo: Repo = None, config: ConfigFile = None) -> Reply:
+    """Where each issue stands. It asks GitHub nothing."""
+    call.caller.require_unscoped("GitHub's status")
+    from orchestra.integrations.github import quota, status
+    from orchestra.integrations.github.settings import Config
+
+    found = Config.find(call.home, call.env, call.cwd, config)
+    listed = found.read().repos
+    repos = []
+    for name in [found.listed(repo)] if repo else listed:
+        jobs = [
+            {
+                "subject": one.subject,
+                "title": one.title,
+                "taskId": one.task_id,
+                "status": one.status,
+                "detail": one.detail,
+            }
+            for one in call.database.read(status.standings, name, listed[name])
+        ]
+        paused_ms = round(call.database.read(quota.seconds_paused, listed[name].api_url) * 1000)
+        repos.append(
+            {"repo": name, "enabled": bool(found.if_enabled(name)), "pausedMs": paused_ms, "jobs": jobs}
+        )
+    return {"repos": repos}
+
+
+@tool(None, Right.SPAWN)
+def github_init(
+    call: Call,
+    repo: Repo = None,
+    remote: str = "origin",
+    api_url: str | None = None,
+    base: str | None = None,
+    label: str | None = None,
+    agent: str | None = None,
+    check: str | None = None,
+    config: ConfigFile = None,
+    dry_run: bool = False,
+) -> Reply:
+    """Opt in the repository that the caller is in."""
+    call.caller.require_person("Opting in to GitHub")
+    from orchestra.integrations.github.opt_in import Choices, opt_in
+
+    choices = Choices(repo, remote, api_url, base, label, agent, check)
+    done = opt_in(call.home, call.cwd, call.env, config, choices, dry_run)
+    warning = (
+        {} if done.has_agent else {"warning": "No agent is named. Set `agent` there, or in orchestra.toml."}
+    )
+    return {"dryRun": dry_run, "repo": done.repo, "file": str(done.path), "settings": done.entry, **warning}
