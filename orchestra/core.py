@@ -7,6 +7,7 @@ from orchestra import events
 from orchestra.clock import Clock
 from orchestra.home import Home
 from orchestra.org.authority import ROOT
+from orchestra.plan.redo import redo
 from orchestra.queue import approvals, budgets, control, names, queries, questions
 from orchestra.queue.explain import Explanation, explain
 from orchestra.queue.queue import Queue
@@ -85,6 +86,10 @@ class Orchestra:
     def answer(self, task: str | Task, text: str) -> Task:
         """Answer the question that a task has asked."""
         return self.database.write(lambda tx: questions.answer(tx, _find(tx, task), text, ROOT))
+
+    def redo(self, task: str | Task, feedback: str) -> Task:
+        """Replace a finished task and its descendants with new ones, and return the first."""
+        return self.database.write(lambda tx: redo(tx, _find(tx, task), feedback))[0]
 
     def receipt(self, task: str | Task) -> Receipt:
         return receipt_of(self.task(task))

@@ -9,16 +9,20 @@ from orchestra.errors import InvalidInput
 from orchestra.plan.build import DEFAULTS_FILE, build_tasks, read_defaults, read_plan
 from orchestra.plan.merge import Draft
 from orchestra.plan.source import Source
+from orchestra.plan.subtasks import heritage
 from orchestra.queue.goals import Goal
 from orchestra.queue.roster import this_host
 from orchestra.queue.spec import Spec
+from orchestra.queue.task import Task
 from orchestra.workers.git import Repository
 
 LONGEST_NAME = 200
 
 
-def draft_plan(source: Source, cwd: Path, *, workers: int = 0, notes: str | None = None) -> Draft:
-    """Check a plan and pin its base. Nothing is stored yet."""
+def draft_plan(
+    source: Source, cwd: Path, *, workers: int = 0, notes: str | None = None, parent: Task | None = None
+) -> Draft:
+    """Check a plan and pin its base. Nothing is stored yet. With a `parent`, they are its subtasks."""
     plan = read_plan(source)
     if not cwd.is_dir():
         raise InvalidInput(f"The directory {cwd} does not exist. Give another cwd.")
@@ -38,7 +42,10 @@ def draft_plan(source: Source, cwd: Path, *, workers: int = 0, notes: str | None
     place = Spec(
         isolation="worktree" if repository else "none", directory=str(root), repository=identity, base=base
     )
-    tasks = build_tasks(source, plan, defaults, place)
+    if parent:
+        tasks = build_tasks(source, plan, defaults, place, heritage(parent), [parent.name])
+    else:
+        tasks = build_tasks(source, plan, defaults, place)
     name = plan.name or Path(source.name).stem
     if len(name) > LONGEST_NAME:
         raise source.error(
@@ -60,7 +67,11 @@ def draft_plan(source: Source, cwd: Path, *, workers: int = 0, notes: str | None
         created_at=0,
     )
     is_isolated = any(task.spec and task.spec.isolation == "worktree" for task in tasks)
-    warnings = _uncommitted_warning(repository, cwd / source.name) if repository and is_isolated else []
+    warnings = (
+        _uncommitted_warning(repository, cwd / source.name)
+        if repository and is_isolated and not parent
+        else []
+    )
     return Draft(goal, tasks, warnings, budget=plan.budget or defaults.budget)
 
 

@@ -112,11 +112,14 @@ def top_up(launcher: Launcher, goal: Goal, opener: Opener) -> list[Pane]:
     return [pane for pane in launcher.database.read(_crew, launcher.site, goal.queue) if pane.on_duty]
 
 
-def restaff(launcher: Launcher, goal_id: str | None) -> list[Pane]:
-    """Give a goal its workers back, as whoever last ran it here. Nothing happens if nobody did."""
+def restaff(launcher: Launcher, goal_id: str | None, otherwise: Opener | None = None) -> list[Pane]:
+    """Give a goal its workers back, as whoever last ran it here. A goal that was done has forgotten that."""
     goal = launcher.database.read(goals.get, goal_id) if goal_id else None
-    if goal is None or not _recipe(launcher, goal.id).exists():
+    if goal is None:
         return []
+    if not _recipe(launcher, goal.id).exists():
+        is_ours = goal.workers and goal.host == roster.this_host()
+        return staff(launcher, goal, otherwise) if otherwise and is_ours else []
     recipe = json.loads(_recipe(launcher, goal.id).read_text())
     caller = replace(launcher.database.read(tokens.holder, recipe["token_id"]), subject=recipe["subject"])
     return staff(launcher, goal, Opener(caller, Path(goal.directory), recipe["env"]))

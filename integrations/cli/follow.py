@@ -12,6 +12,7 @@ from orchestra.integrations.cli.live import Display
 _REFRESH_MS = 300
 _STAFFING_SECONDS = 2.0
 _BAR_WIDTH = 30
+_MOST_NEEDS = 3
 
 
 def follow(client: Client, submitted: Reply) -> None:
@@ -42,17 +43,23 @@ def follow(client: Client, submitted: Reply) -> None:
             if reply["settled"]:
                 return
             if display.is_live:
-                display.update(_table(reply, started, began, display.height - 4))
+                display.update(_table(reply, started, began, display.height - 4 - _MOST_NEEDS))
 
 
 def _line(event: Reply, names: dict[str, str]) -> str | None:
     name = names.get(event.get("taskId", ""))
-    if name is None or event["type"] in ("enqueued", "unblocked"):
+    if name is None or event["type"] in ("enqueued", "unblocked", "answered"):
         return None
+    if event["type"] == "asked":
+        return f"{name}: asks: {text.plain(event['detail'], 300)}"
+    if event["type"] == "held":
+        return f"{name}: waits ({event['detail']})"
     if event["type"] == "claimed":
         again = f", attempt {event['attempt']}" if event["attempt"] > 1 else ""
         return f"{name}: started on {text.plain(event['detail'])}{again}"
     state, outcome = event["state"], event.get("detail") or event["type"]
+    if outcome == "question" and state == "queued":
+        return f"{name}: saved its work, and waits for the answer"
     if state == "queued":
         return f"{name}: {text.plain(outcome)}, queued again"
     return f"{name}: {state}" + ("" if outcome == state else f" ({text.plain(outcome)})")
@@ -77,7 +84,7 @@ def _table(reply: Reply, started: dict[str, int], began: float, height: int) -> 
                 click.style("running", fg="cyan") if is_running else text.state(task["state"]),
                 text.ago(until, since) if since and until else "",
                 text.plain(task.get("claimedBy", "") if is_running else task.get("waiting", "")),
-                text.dim(text.plain(attempt or error or task.get("title", ""), 70)),
+                text.dim(text.plain(task.get("progress") or attempt or error or task.get("title", ""), 70)),
             ]
         )
     total = sum(counts.values())
@@ -85,4 +92,9 @@ def _table(reply: Reply, started: dict[str, int], began: float, height: int) -> 
     bar = click.style("━" * filled, fg="green") + text.dim("─" * (_BAR_WIDTH - filled))
     footer = f"{bar} {counts['done']:,}/{total:,} done  {text.ago(now, began)}  "
     footer += text.dim("Ctrl-C stops and saves")
-    return f"{text.table(rows)}\n\n{footer}"
+    needs = [
+        f"{text.task_name(need)}: {text.plain(need['reason'], 100)}  {text.dim(text.plain(need['fix']))}"
+        for need in reply["needsYou"][:_MOST_NEEDS]
+        if need["state"] in ("queued", "claimed") and "fix" in need
+    ]
+    return "\n".join([text.table(rows), "", *needs, footer])

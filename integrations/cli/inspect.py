@@ -7,10 +7,11 @@ import time
 import click
 
 from orchestra.errors import NotFound
-from orchestra.integrations.cli import text
+from orchestra.integrations.cli import money, text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command
 
 _FOLLOW_SECONDS = 0.2
+_SPEC_FIELDS = ("setup", "run", "prompt", "approval", "check", "feedback")
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -34,9 +35,13 @@ def _describe(task: Reply, explained: Reply) -> str:
         **{name: text.plain(task.get(name) or "", 200) for name in ("id", "key", "title", "queue")},
         "goal": text.plain(task.get("goalId", "")),
         "after": " ".join(parent[:8] for parent in task.get("dependsOn", [])),
-        **{name: text.plain(task.get("spec", {}).get(name, ""), 200) for name in ("setup", "run", "check")},
-        **{name: text.plain(task.get(name) or "", 200) for name in ("payload", "result", "commit", "branch")},
+        **{name: text.plain(task.get("spec", {}).get(name, ""), 200) for name in _SPEC_FIELDS},
+        **{
+            name: text.plain(task.get(name) or "", 200)
+            for name in ("payload", "progress", "result", "commit", "branch")
+        },
         "attempts": f"{task['attempts']} of {task['maxAttempts']}",
+        **(_receipt_facts(task["receipt"]) if "receipt" in task else {}),
     }
     parts = [text.table([text.dim(name), value] for name, value in facts.items() if value)]
     for attempt in task["history"]:
@@ -44,6 +49,8 @@ def _describe(task: Reply, explained: Reply) -> str:
         where = f" on {attempt['host']}" if "host" in attempt else ""
         title = f"Attempt {attempt['number']}: {attempt.get('outcome', 'running')}"
         labels = {
+            **{name: name for name in ("agent", "account", "model")},
+            "conversationId": "conversation",
             "error": "error",
             "savedRef": "saved",
             "keptTree": "tree kept",
@@ -55,9 +62,24 @@ def _describe(task: Reply, explained: Reply) -> str:
             for name, label in labels.items()
             if name in attempt
         ]
+        if attempt.get("ranAgent"):
+            rows.append([text.dim("used"), _usage(money.cost(attempt.get("costUsd"), 1, 0), attempt)])
         parts.append(f"\n{text.heading(title)} ({took}, {text.plain(attempt['worker'] + where)})")
         parts += [text.table(rows, indent="  ")] if rows else []
     return "\n".join(parts)
+
+
+def _receipt_facts(receipt: Reply) -> dict[str, str]:
+    return {
+        "changed": text.diffstat(receipt) if receipt["files"] else "",
+        "evidence": money.verification(receipt),
+        "used": _usage(money.receipt_cost(receipt), receipt) if receipt["runs"] else "",
+        **money.cautions(receipt),
+    }
+
+
+def _usage(cost: str, record: Reply) -> str:
+    return f"{cost}, {text.count(record['tokens'], 'token')}" if "tokens" in record else cost
 
 
 @command()

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import click
 
-from orchestra.integrations.cli import text
+from orchestra.integrations.cli import money, text
 from orchestra.integrations.cli.base import Client, Reply, command
 
 STATES = ("queued", "claimed", "done", "failed", "dead", "cancelled")
@@ -43,13 +43,14 @@ def _render_status(reply: Reply) -> str:
     now = reply["now"]
     sections = {
         "Needs you": [
-            [text.task_name(need), text.plain(need["reason"], 100), text.dim(text.plain(need.get("fix", "")))]
+            [text.task_name(need), text.plain(need["reason"], 160), text.dim(text.plain(need.get("fix", "")))]
             for need in reply["needsYou"]
         ],
         "Goals": [
             [
                 text.plain(goal["id"]),
                 text.counts(goal["counts"]),
+                money.spend(goal["bill"]) if goal["bill"]["runs"] else "",
                 text.dim(text.plain(goal["directory"])),
                 paused(goal),
             ]
@@ -106,7 +107,7 @@ def list_(client: Client, name: str | None, state: str | None) -> None:
 
 
 def _summary(task: Reply) -> str:
-    return text.plain(task["title"] or task["payload"][:200], 50)
+    return text.plain(task.get("progress") or task["title"] or task["payload"][:200], 50)
 
 
 @command()

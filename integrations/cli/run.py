@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import click
 
-from orchestra.integrations.cli import text
+from orchestra.integrations.cli import money, text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, warn
 
 _JOBS = 3
@@ -19,12 +19,20 @@ _MOST_LISTED = 50
 @click.option(
     "-j", "--jobs", type=click.IntRange(1, 64), default=_JOBS, show_default=True, help="How many workers."
 )
+@click.option("--budget", type=click.FloatRange(0), metavar="USD", help="The most that its agents may spend.")
 @click.option("--detach", is_flag=True, help="Start the workers, and do not wait.")
 @click.option("--dry-run", is_flag=True, help="Check the plan and show it. Nothing is enqueued.")
 @click.option("--rerun", multiple=True, metavar="KEY", help="Replace this task and its descendants.")
 @click.option("--fresh", is_flag=True, help="Begin a new goal, whatever ran before.")
 def run(
-    client: Client, plan: str, jobs: int, detach: bool, dry_run: bool, rerun: tuple[str, ...], fresh: bool
+    client: Client,
+    plan: str,
+    jobs: int,
+    budget: float | None,
+    detach: bool,
+    dry_run: bool,
+    rerun: tuple[str, ...],
+    fresh: bool,
 ) -> int:
     """Run a plan's tasks, each in its own worktree, on workers in panes.
 
@@ -39,6 +47,7 @@ def run(
             "submit_plan",
             path=plan,
             workers=jobs,
+            budgetUsd=budget,
             rerun=list(rerun),
             fresh=fresh,
             dryRun=dry_run,
@@ -93,16 +102,23 @@ def follow_to_end(client: Client, submitted: Reply, again: str | None, interrupt
         client.show(_outcome(client, submitted), lambda _: "")
         return 130
     outcome = _outcome(client, submitted)
-    client.show(outcome, lambda outcome: _summary(client, outcome, again))
+    client.show(outcome, lambda outcome: _summary(outcome, again))
     return 0 if all(task["state"] == "done" for task in outcome["tasks"]) else 1
 
 
 def _outcome(client: Client, submitted: Reply) -> Reply:
-    """Of the plan's own tasks: its goal may hold others that an earlier version of the plan had."""
+    """Of the plan's tasks and their subtasks. Its goal may hold others, from an earlier version of it."""
     planned = {task["key"] for task in submitted["tasks"]}
     reply = client.call("wait_tasks", goalId=submitted["goalId"], timeoutMs=0, maxChars=WHOLE)
-    tasks = [task for task in reply["tasks"] if task.get("key") in planned]
-    return {**reply, "goalId": submitted["goalId"], "queue": submitted["queue"], "tasks": tasks}
+    ledger = client.call("get_receipts", goalId=submitted["goalId"])
+    receipts = {receipt["taskId"]: {"receipt": receipt} for receipt in ledger["receipts"]}
+    tasks = [
+        task | receipts.get(task["id"], {})
+        for task in reply["tasks"]
+        if task.get("key") in planned or "parentId" in task
+    ]
+    about = {name: submitted[name] for name in ("goalId", "queue")}
+    return {**reply, **about, "tasks": tasks, "bill": ledger["bill"]}
 
 
 def _opening(submitted: Reply) -> str:
@@ -118,7 +134,7 @@ def _opening(submitted: Reply) -> str:
 def _preview(reply: Reply) -> str:
     rows = [
         [text.task_name(task), text.state(task["state"]), text.plain(", ".join(task.get("after", ())), 40)]
-        + [text.plain(task.get(name, ""), 50) for name in ("run", "check")]
+        + [text.plain(line, 50) for line in (_work(task), task.get("check", ""))]
         for task in reply["tasks"]
     ]
     return (
@@ -126,14 +142,25 @@ def _preview(reply: Reply) -> str:
     )
 
 
-def _summary(client: Client, outcome: Reply, again: str | None) -> str:
+def _work(task: Reply) -> str:
+    if "prompt" in task:
+        return f"{task.get('agent', 'agent')}: {task['prompt']}"
+    return f"approval: {task['approval']}" if "approval" in task else str(task.get("run", ""))
+
+
+def _summary(outcome: Reply, again: str | None) -> str:
     tasks = outcome["tasks"]
     unfinished = [task for task in tasks if task["state"] != "done"]
     listed = tasks if len(tasks) <= _MOST_LISTED else (unfinished or tasks)[:_MOST_LISTED]
-    lines = ["", text.table(_result_row(client, task) for task in listed)]
+    lines = ["", text.table(_result_row(task) for task in listed)]
     if len(listed) < len(tasks):
         lines.append(text.dim(f"and {len(tasks) - len(listed):,} more"))
+    for task in listed:
+        cautions = money.cautions(task.get("receipt", {})).items()
+        lines += [text.dim(f"{text.task_name(task)} {label}: {items}") for label, items in cautions]
     lines += ["", f"{len(tasks) - len(unfinished):,} of {text.count(len(tasks), 'task')} done."]
+    if outcome["bill"]["runs"]:
+        lines.append(f"Bill: {money.spend(outcome['bill'])}.")
     if again and (steps := _mending_steps(outcome, again) if unfinished else _landing_steps(outcome)):
         lines += [
             "Next:",
@@ -142,15 +169,17 @@ def _summary(client: Client, outcome: Reply, again: str | None) -> str:
     return "\n".join(lines)
 
 
-def _result_row(client: Client, task: Reply) -> list[str]:
-    if "commit" in task:
-        stat = client.try_call("read_task_diff", {"taskId": task["id"]}).get("diffstat")
-        result = [text.diffstat(stat) if stat else "", text.plain(task.get("branch", task["commit"][:12]))]
+def _result_row(task: Reply) -> list[str]:
+    receipt = task.get("receipt")
+    if receipt and "commit" in task:
+        result = [text.diffstat(receipt), text.plain(task.get("branch", task["commit"][:12]))]
     elif task["state"] == "done":
         result = [text.dim("no change" if "head" in task else ""), ""]
     else:
         result = [task.get("waiting", ""), text.plain(task.get("error", "").partition("\n")[0], 100)]
-    return [text.task_name(task), text.state(task["state"]), *result]
+    attempts = text.count(task["attempts"], "attempt") if task["attempts"] > 1 else ""
+    evidence = [money.verification(receipt), attempts, money.receipt_cost(receipt)] if receipt else [""] * 3
+    return [text.task_name(task), text.state(task["state"]), result[0], *evidence, result[1]]
 
 
 def _mending_steps(outcome: Reply, again: str) -> list[tuple[str, str]]:
@@ -164,7 +193,7 @@ def _mending_steps(outcome: Reply, again: str) -> list[tuple[str, str]]:
                 )
         if "fix" in need:
             steps.append(
-                (need["fix"], "as it is" if need["state"] != "queued" else text.plain(need["reason"], 80))
+                (need["fix"], "as it is" if need["state"] != "queued" else text.plain(need["reason"], 200))
             )
     cancelled = [task for task in outcome["tasks"] if task["state"] == "cancelled"][:3]
     steps += [
@@ -174,12 +203,7 @@ def _mending_steps(outcome: Reply, again: str) -> list[tuple[str, str]]:
 
 
 def _landing_steps(outcome: Reply) -> list[tuple[str, str]]:
-    tasks = outcome["tasks"]
-    branches = {task["commit"]: task.get("branch", task["commit"]) for task in tasks if "commit" in task}
-    if not branches:
+    if not any("commit" in task for task in outcome["tasks"]):
         return []
-    needed = {parent for task in tasks for parent in task.get("dependsOn", ())}
-    heads = dict.fromkeys(task["head"] for task in tasks if "head" in task and task["id"] not in needed)
-    tips = [branches.get(head, head[:12]) for head in heads]
-    steps = [(f"orchestra diff {shlex.quote(outcome['goalId'])}", "review it")]
-    return steps + ([(shlex.join(["git", "merge", *tips]), "take it")] if len(tips) <= 5 else [])
+    goal = shlex.quote(outcome["goalId"])
+    return [(f"orchestra diff {goal}", "review it"), (f"orchestra land {goal}", "take it")]

@@ -17,6 +17,11 @@ _RUN_THE_REST = {"allow_interspersed_args": False}
 _FLAGS = [
     click.option("-q", "--queue", required=True, help="The queue to drain."),
     click.option("-n", "--count", type=click.IntRange(1), default=1, help="How many tasks at once."),
+    click.option("--agent", metavar="NAME", help="Give each task's payload to this agent as its prompt."),
+    click.option("--model", metavar="NAME", help="The agent's model."),
+    click.option("--allow", multiple=True, metavar="CMD", help="A command that the agent may run."),
+    click.option("--permissions", type=click.Choice(["edit", "full"]), help="The agent's. [default: edit]"),
+    click.option("--account", "accounts", multiple=True, metavar="DIR", help="The agent's, in order of use."),
     click.option("--worktree", is_flag=True, help="Give each task a git worktree, and commit its changes."),
     click.option("--base", metavar="REF", help="Where worktrees start. [default: the current branch]"),
     click.option("--setup", metavar="CMD", help="Runs first. What it leaves is never committed."),
@@ -36,7 +41,7 @@ _FLAGS = [
         "--retry-window", type=click.FloatRange(0), metavar="SECS", help="Stay this long when idle."
     ),
     click.option("--nack-delay", type=click.IntRange(0), metavar="MS", help="In place of the backoff."),
-    click.option("--stream", is_flag=True, help="Put the worker and the task before each line."),
+    click.option("--stream", is_flag=True, help="Name the task on each line; decode agents' events."),
     click.option("--log-dir", metavar="DIR", help="Also append each task's output to a file here."),
     click.option("--linger", type=click.IntRange(0), metavar="SECS", help="Sleep this long before exiting."),
     click.argument("argv", metavar="[-- COMMAND...]", nargs=-1),
@@ -107,16 +112,17 @@ def spawn(client: Client, queue: str, argv: tuple[str, ...], single_pane: bool, 
 
     Example: orchestra spawn -q build -n 4 --worktree -- ./build.sh
     """
-    shared = {name: options.pop(name) for name in ("count", "base", "setup", "check", "stream")}
+    shared = {name: options.pop(name) for name in ("count", "agent", "base", "setup", "check", "stream")}
     named = {
         "isolation": "worktree" if options.pop("worktree") else "none",
+        "accounts": list(options.pop("accounts")) or None,
         "timeoutMs": ms(options.pop("timeout")),
         "logDir": options.pop("log_dir"),
         "lingerSecs": options.pop("linger"),
         "layout": "single-pane" if single_pane else None,
         "command": f"exec {shlex.join(argv)}" if argv else None,
     }
-    flags = [f"--copy={glob}" for glob in options.pop("copy")]
+    flags = [f"--{name}={value}" for name in ("copy", "allow") for value in options.pop(name)]
     for name, value in options.items():
         if value is not None and value is not False:
             flags.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))

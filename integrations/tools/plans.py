@@ -12,22 +12,30 @@ from orchestra import events, limits
 from orchestra.errors import InvalidInput, NotFound
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.creating import admitted, creator_of
 from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Reply, RequestId, tool
 from orchestra.org.authority import Right
-from orchestra.plan import merge
+from orchestra.plan import merge, subtasks
+from orchestra.plan.build import read_defaults
 from orchestra.plan.source import Source
 from orchestra.queue import goals
+from orchestra.queue.budgets import Limit
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import NewTask, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers import staffing
+from orchestra.workers.agents.template import FORMATS
+from orchestra.workers.git import Repository
 from orchestra.workers.plans import draft_plan
+from orchestra.workers.runner.casting import agent_named, default_agent
+from orchestra.workers.runner.folder import attempts_root
 
 _PATH_BYTES = 4096
 _PANE_ID_CHARACTERS = 16
 _PLAN = (
-    "{name, base, task: [{key, run, after: [keys], title, check, setup, copy, env, cwd, timeout, "
-    "max_attempts, priority}]}. A task field at the top is the default. TOML text works too."
+    "{name, base, budget_usd, task: [{key, prompt | run | approval, after: [keys], title, agent, model, "
+    "check, setup, allow: [commands], copy, env, timeout, max_attempts}]}. A task field at the top is the "
+    "default. TOML text works too. A task's plan without a name adds subtasks to its own goal."
 )
 
 
@@ -39,6 +47,7 @@ def submit_plan(
     cwd: str | None = None,
     workers: Annotated[int, Field(ge=0, le=64, description="How many to start, in panes")] = 0,
     notes: str | None = None,
+    budget_usd: float | None = None,
     rerun: list[str] | None = None,
     fresh: bool = False,
     dry_run: bool = False,
@@ -49,14 +58,33 @@ def submit_plan(
     dependencies' commits. Submitting again keeps tasks by key; `rerun` replaces some, `fresh` all."""
     directory = (call.cwd / os.path.expanduser(limits.check_text("cwd", cwd or "", _PATH_BYTES))).resolve()
     notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
-    draft = draft_plan(_source(plan, path, directory), directory, workers=workers, notes=notes)
-    draft = replace(draft, rerun=rerun or (), fresh=fresh)
-    call.queue(draft.goal.queue)
+    source = _source(plan, path, directory)
+    own = call.database.read(call.task, None) if call.caller.task_id else None
+    parent = None if "name" in source.table else own
+    if own:
+        directory = _checkout_of(call, own, directory)
+    draft = draft_plan(source, directory, workers=workers, notes=notes, parent=parent)
+    draft = replace(draft, rerun=rerun or (), fresh=fresh, given_budget=Limit(budget_usd))
+    draft = replace(draft, warnings=[*draft.warnings, *_check_agents(call, draft)])
+    defaults = read_defaults(Path(draft.goal.directory)).spec() if own else None
+    call.queue(parent.queue if parent else draft.goal.queue)
     if dry_run:
         return _preview(draft, call.database.read(merge.compare, draft), max_chars)
 
     def submit(tx: Transaction) -> Reply:
-        done = merge.submit(tx, draft, call.caller.as_creator)
+        batch = admitted(call, tx, draft.tasks, defaults)
+        if parent:
+            tasks, added = subtasks.add_under(tx, parent, batch, creator_of(call))
+            shown = views.task_list(tasks, max_chars, brief_if_need_be=True)
+            about = {"goalId": parent.goal_id, "queue": parent.queue, "added": added}
+            return {
+                **about,
+                "tasks": shown,
+                "warnings": [],
+                "cursor": events.latest(tx),
+                **_more(shown, tasks),
+            }
+        done = merge.submit(tx, replace(draft, tasks=batch), creator_of(call))
         about = {"goalId": done.goal.id, "queue": done.goal.queue, "added": done.added, **_base(draft)}
         room = max_chars - views.size([about, done.warnings]) - workers * _PANE_ID_CHARACTERS
         shown = views.task_list(done.tasks, room, brief_if_need_be=True)
@@ -69,7 +97,7 @@ def submit_plan(
         }
 
     reply = call.once(request_id, submit)
-    if workers:
+    if workers and not parent:
         reply["paneIds"] = [
             pane.id for pane in staffing.staff(call.launcher, _goal(call, reply["goalId"]), call.opener)
         ]
@@ -84,6 +112,33 @@ def _source(plan: dict[str, Any] | str | None, path: str | None, directory: Path
     return Source.from_text(plan, "plan") if isinstance(plan, str) else Source("plan", plan or {})
 
 
+def _checkout_of(call: Call, task: Task, directory: Path) -> Path:
+    """A task's worktree goes when its attempt ends, so its plan belongs to the checkout behind that."""
+    if not directory.is_relative_to(attempts_root(call.home, call.database).resolve()):
+        return directory
+    if task.spec and task.spec.directory and Path(task.spec.directory).is_dir():
+        return Path(task.spec.directory)
+    repository = Repository.find(directory)
+    return repository.common_dir.parent if repository else directory
+
+
+def _check_agents(call: Call, draft: merge.Draft) -> list[str]:
+    """Refuses an unknown agent, and warns of one that no budget in dollars can stop."""
+    specs = [new.spec for new in draft.tasks if new.spec and new.spec.prompt]
+    if not specs:
+        return []
+    usual = default_agent(call.settings, call.env)
+    agents = [agent_named(name, call.settings) for name in sorted({spec.agent or usual for spec in specs})]
+    limits_usd = (draft.budget.usd, draft.given_budget.usd, *(spec.budget_usd for spec in specs))
+    if all(usd is None for usd in limits_usd):
+        return []
+    return [
+        f"The agent {agent.name} reports no cost, so a budget in dollars leaves it out. Set budget_tokens."
+        for agent in agents
+        if agent.events is not FORMATS["claude"]
+    ]
+
+
 def _base(draft: merge.Draft) -> Reply:
     return views.view(draft.goal, ("base_branch", "base_commit"))
 
@@ -96,7 +151,7 @@ def _more(shown: Sequence[Reply], tasks: Sequence[Task | NewTask]) -> Reply:
 def _preview(draft: merge.Draft, changes: merge.Changes, max_chars: int) -> Reply:
     def preview(new: NewTask) -> Reply:
         kept = changes.kept.get(new.key or "")
-        spec = views.view(new.spec, ("run", "setup", "check", "isolation"))
+        spec = views.view(new.spec, ("run", "prompt", "approval", "agent", "setup", "check", "isolation"))
         return {"key": new.key, "state": kept.state if kept else "new", "after": new.depends_on, **spec}
 
     about = {"goalId": changes.goal and changes.goal.id, "queue": draft.goal.queue, **_base(draft)}

@@ -7,6 +7,7 @@ from pydantic import Field
 from orchestra.errors import Forbidden, NotFound
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.creating import admitted, creator_of
 from orchestra.integrations.tools.definition import (
     REPLY_CHARACTERS,
     MaxChars,
@@ -18,6 +19,7 @@ from orchestra.integrations.tools.definition import (
     RequestId,
     tool,
 )
+from orchestra.org import statuses
 from orchestra.org.authority import Right
 from orchestra.queue import leases, queries
 from orchestra.queue.enqueue import enqueue
@@ -77,7 +79,7 @@ def enqueue_task(
             depends_on=[call.task(tx, name or "?") for name in depends_on or ()],
             goal=goal_id,
         )
-        (task,) = enqueue(tx, call.queue(queue), [new], call.caller.as_creator)
+        (task,) = enqueue(tx, call.queue(queue), admitted(call, tx, [new]), creator_of(call))
         return {"id": task.id, "seq": task.seq, **({"deduplicated": True} if task.deduplicated else {})}
 
     return call.once(request_id, add)
@@ -141,12 +143,13 @@ def extend_task(call: Call, task_id: str, fencing_token: FencingToken, extra_ms:
 
 @tool("queue", Right.READ)
 def get_task(call: Call, task_id: str | None = None, max_chars: MaxChars = REPLY_CHARACTERS) -> Reply:
-    """A task with its attempts, by id, id prefix, key or goal/key. Null if there is none."""
+    """A task with its attempts and receipt, by id, id prefix, key or goal/key. Null if there is none."""
     try:
         task = call.database.read(lambda tx: queries.with_history(tx, call.task(tx, task_id)))
     except NotFound:
         return {"task": None}
-    return {"task": views.task_detail(task, max_chars)}
+    reports = call.database.read(statuses.progress_of_running) if task.state == State.CLAIMED else {}
+    return {"task": views.with_progress([views.task_detail(task, max_chars)], reports)[0]}
 
 
 @tool("queue", Right.READ)

@@ -5,9 +5,9 @@ from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import Milliseconds, Natural, Reply, tool
 from orchestra.integrations.tools.queue import StateName
+from orchestra.org import statuses
 from orchestra.org.authority import Right
-from orchestra.queue import goals, names, progress, queries, roster
-from orchestra.queue.explain import explain
+from orchestra.queue import budgets, goals, names, progress, queries, roster
 from orchestra.store.engine import Transaction
 
 _MOST_SHOWN = 20
@@ -20,21 +20,30 @@ def get_status(call: Call) -> Reply:
     def look(tx: Transaction) -> Reply:
         paused_queues, paused_goals = queries.paused(tx, "queue"), queries.paused(tx, "goal")
         goal_counts = queries.goal_counts(tx)
-        failed = [task for task in queries.newest_failed(tx, _MOST_SHOWN) if call.sees(task.queue)]
+        needs = progress.needs_a_person(tx, _MOST_SHOWN)
+        shown = [goal for goal in goals.find(tx) if goal.id in goal_counts and call.sees(goal.queue)][
+            :_MOST_SHOWN
+        ]
+        bills = budgets.read(tx, [f"goal:{goal.id}" for goal in shown])
+        running = [views.task_view(task, 200) for task in queries.running(tx) if call.sees(task.queue)]
         return {
             "now": tx.now(),
-            "needsYou": [views.need_view(task, explain(tx, task)) for task in failed],
+            "needsYou": [views.need_view(task, why) for task, why in needs if call.sees(task.queue)],
             "queues": [
                 {"queue": name, "counts": dict(counts), "paused": name in paused_queues}
                 for name, counts in queries.all_counts(tx).items()
                 if call.sees(name)
             ],
             "goals": [
-                {**views.view(goal), "counts": dict(goal_counts[goal.id]), "paused": goal.id in paused_goals}
-                for goal in goals.find(tx)
-                if goal.id in goal_counts and call.sees(goal.queue)
-            ][:_MOST_SHOWN],
-            "running": [views.task_view(task, 200) for task in queries.running(tx) if call.sees(task.queue)],
+                {
+                    **views.view(goal),
+                    "counts": dict(goal_counts[goal.id]),
+                    "paused": goal.id in paused_goals,
+                    "bill": views.view(bill),
+                }
+                for goal, bill in zip(shown, bills, strict=True)
+            ],
+            "running": views.with_progress(running, statuses.progress_of_running(tx)),
             "workers": [views.view(entry) for entry in roster.entries(tx) if call.sees(entry.queue)],
         }
 

@@ -15,6 +15,7 @@ from orchestra.integrations.tools.definition import (
     Reply,
     tool,
 )
+from orchestra.org import statuses
 from orchestra.org.authority import Right
 from orchestra.queue import control, goals, names, progress, queries
 from orchestra.queue.explain import explain
@@ -33,20 +34,24 @@ def wait_tasks(
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
     """Wait until all or any of some tasks, or of a goal's, have ended. Returns early when one fails or
-    nothing can move; needsYou says what to do. Pass `cursor` as `after` to wait on."""
+    asks, or nothing can move; needsYou says what to do. Pass `cursor` as `after` to wait on."""
     if (task_ids is None) == (goal_id is None):
         raise InvalidInput("wait_tasks needs either taskIds or goalId.")
     load = call.database.read(_selection, call, task_ids or [], goal_id)
     found, is_over = None, False
     for _ in call.looks(None, timeout_ms):
         found = call.database.read(lambda tx: progress.measure(tx, load(tx), after))
-        if is_over := found.settled or found.has_new_failure or (until == "any" and bool(found.ended)):
+        is_needed = found.has_new_failure or found.has_new_question
+        if is_over := found.settled or is_needed or (until == "any" and bool(found.ended)):
             break
     if found is None:
         return {}
     _finish_branches(call, found.ended)
     every_need = [views.need_view(*need) for need in call.database.read(progress.needs, found)]
     needs = views.fitting(every_need, max_chars // 2) or every_need[:1]
+    reports = call.database.read(statuses.progress_of_running)
+    reports = {task.id: reports[task.id] for task in found.tasks if task.id in reports}
+    max_chars -= views.size(reports)
     shown = views.task_list(found.tasks, max_chars - views.size(needs), brief_if_need_be=True)
     more = {}
     if len(shown) < len(found.tasks):
@@ -57,7 +62,7 @@ def wait_tasks(
         shown = views.task_list(pressing, max_chars - views.size(needs), brief_if_need_be=True)
         more = {"more": f"{len(found.tasks) - len(shown)} tasks are left out. Pass a larger maxChars."}
     return {
-        "tasks": shown,
+        "tasks": views.with_progress(shown, reports),
         "counts": dict(found.counts),
         "needsYou": needs,
         "settled": found.settled,
@@ -110,7 +115,7 @@ def cancel_task(call: Call, task_id: str) -> Reply:
 def retry_task(call: Call, task_id: str, feedback: str | None = None) -> Reply:
     """Give a failed, dead or cancelled task new attempts, which get the feedback. Its dependents revive."""
     task = call.database.write(lambda tx: control.retry(tx, call.task(tx, task_id), feedback))
-    return {"state": task.state, "task": views.task_view(task, 1000), **_restaff(call, [task.goal_id])}
+    return {"state": task.state, "task": views.task_view(task, 1000), **restaff(call, [task.goal_id])}
 
 
 @tool("queue", Right.WRITE)
@@ -125,7 +130,7 @@ def pause_queue(call: Call, queue: str, paused: bool = True) -> Reply:
     group = call.database.write(pause)
     resumed = [] if paused else call.database.read(goals.of_group, group.kind, group.name)
     named = {"goalId" if group.kind == "goal" else "queue": group.name}
-    reply = {**named, "paused": paused, **_restaff(call, [goal.id for goal in resumed])}
+    reply = {**named, "paused": paused, **restaff(call, [goal.id for goal in resumed])}
     if group.kind == "queue" and not call.database.read(queries.page, queue, limit=1):
         # Tasks may follow. But whoever mistyped a name must not think that their work is held.
         known = [name for name in call.database.read(queries.all_counts) if call.sees(name)]
@@ -159,15 +164,16 @@ def _group(call: Call, tx: Transaction, name: str) -> control.Group:
     return group
 
 
-def _restaff(call: Call, goal_ids: Iterable[str | None]) -> Reply:
+def restaff(call: Call, goal_ids: Iterable[str | None], or_as_caller: bool = False) -> Reply:
+    """Give goals their workers back, now that they have work again."""
+    crew: dict[str, None] = {}
     for goal_id in filter(None, goal_ids):
-        from orchestra.workers.staffing import restaff
+        from orchestra.workers import staffing
 
         try:
-            crew = restaff(call.launcher, goal_id)
+            panes = staffing.restaff(call.launcher, goal_id, call.opener if or_as_caller else None)
         except OrchestraError as error:
             # The call itself has taken effect, so it must not read as a failure.
             return {"warning": f"The goal's workers could not be started: {error}"}
-        if crew:
-            return {"paneIds": [pane.id for pane in crew]}
-    return {}
+        crew |= dict.fromkeys(pane.id for pane in panes)
+    return {"paneIds": list(crew)} if crew else {}

@@ -11,6 +11,7 @@ from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import PositiveMs, Reply, tool
 from orchestra.org import tokens
 from orchestra.org.authority import Right, Scope, outside_scope
+from orchestra.queue import budgets
 from orchestra.store.engine import Transaction
 from orchestra.workspace.chart import address
 
@@ -29,11 +30,14 @@ def mint_token(
     subtree: Annotated[str | bool, Field(description=_SUBTREE)] = False,
     rights: list[RightName] | None = None,
     ttl_ms: PositiveMs | None = None,
+    budget_usd: Annotated[float | None, Field(description="For all agents' work that comes from it")] = None,
+    budget_tokens: int | None = None,
 ) -> Reply:
     """A token with a part of your authority. It reaches only what you list, and ends when yours does."""
-    if not (window_ids or tab_ids or pane_ids or queues or subtree or rights):
+    budget = budgets.Limit(budget_usd, budget_tokens)
+    if not (window_ids or tab_ids or pane_ids or queues or subtree or rights or budget):
         raise InvalidInput(
-            "A token needs a limit: give windowIds, tabIds, paneIds, queues, subtree or rights."
+            "A token needs a limit: give windowIds, tabIds, paneIds, queues, subtree, rights or budgetUsd."
         )
     for right in rights or ():
         call.caller.require(Right(right), "Handing that right on")
@@ -53,6 +57,8 @@ def mint_token(
             rights=None if rights is None else tuple(rights),
         )
         issued = tokens.issue(tx, call.caller, subject, [scope], token_id=token_id, ttl_ms=ttl_ms)
+        if budget:
+            budgets.set_limit(tx, subject, budget)
         shown = views.view(scope, ("window_ids", "tab_ids", "pane_ids", "queues", "rights"))
         return {
             "token": issued.secret,

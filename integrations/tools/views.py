@@ -1,12 +1,13 @@
 """Records as JSON: camelCase, times in milliseconds, unset fields left out, and short enough to read."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, TypeVar
 
 from orchestra.integrations.tools.definition import Reply, wire_name
 from orchestra.queue.explain import Explanation
+from orchestra.queue.receipt import Receipt, receipt_of
 from orchestra.queue.task import Task
 
 Item = TypeVar("Item")
@@ -17,6 +18,7 @@ _TASK_FIELDS = (
     *("id", "queue", "seq", "kind", "title", "state", "payload", "priority", "attempts", "max_attempts"),
     *("available_at", "created_at", "updated_at", "claimed_by", "fencing_token", "visibility_deadline"),
     *("result", "error", "dedupe_key", "goal_id", "depends_on", "key", "waiting", "commit", "branch", "head"),
+    "parent_id",
 )
 _BRIEF_FIELDS = ("id", "key", "state", "waiting", "claimed_by", "commit", "branch")
 _LONG_FIELDS = (
@@ -27,6 +29,11 @@ _LONG_FIELDS = (
     "feedback",
     "dependsOn",
     "run",
+    "prompt",
+    "approval",
+    "allow",
+    "denied",
+    "editedTests",
     "setup",
     "check",
     "env",
@@ -59,13 +66,24 @@ def task_view(task: Task, longest: int | None = None) -> Reply:
     return _clipped(view(task, _TASK_FIELDS), longest)
 
 
+def receipt_view(receipt: Receipt) -> Reply:
+    """An agent's cost is null if it is unknown, and never left out."""
+    return view(receipt) | ({"costUsd": receipt.cost_usd} if receipt.runs else {})
+
+
+def with_progress(shown: Iterable[Reply], reports: Mapping[str, str]) -> list[Reply]:
+    return [task | {"progress": reports[task["id"]]} if task["id"] in reports else task for task in shown]
+
+
 def task_detail(task: Task, max_chars: int) -> Reply:
-    """With its spec and history. To fit, long texts are cut, and then the oldest attempts left out."""
+    """With its spec, receipt and history. To fit, long texts are cut, then old attempts left out."""
 
     def detail(longest: int | None, attempts: int) -> Reply:
         history = [_clipped(view(one), longest) for one in task.history[len(task.history) - attempts :]]
         spec = {"spec": _clipped(view(task.spec), longest)} if task.spec else {}
-        return {**task_view(task, longest), **spec, "history": history}
+        is_finished = task.history and not task.state.is_live
+        receipt = {"receipt": _clipped(receipt_view(receipt_of(task)), longest)} if is_finished else {}
+        return {**task_view(task, longest), **spec, **receipt, "history": history}
 
     longest, attempts = max_chars, len(task.history)
     shown = detail(None, attempts)

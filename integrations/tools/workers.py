@@ -15,6 +15,7 @@ from orchestra.org.authority import Right
 from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.launch import NewPane, Opening
 from orchestra.workers.plans import worktree_defaults
+from orchestra.workers.runner.casting import CLAUDE_ACCOUNT, agent_named
 from orchestra.workers.staffing import runner_pane
 from orchestra.workspace.panes import open_panes as all_open_panes
 
@@ -24,6 +25,9 @@ def spawn_workers(
     call: Call,
     queue: str,
     command: Annotated[str | None, Field(description="A shell line. It gets $ORCHESTRA_TASK_PAYLOAD")] = None,
+    agent: Annotated[
+        str | None, Field(description="claude, codex or gemini. A payload is its prompt")
+    ] = None,
     count: Annotated[int, Field(ge=1, le=64)] = 1,
     layout: Literal["pane-per-worker", "single-pane"] = "pane-per-worker",
     isolation: Literal["none", "worktree"] = "none",
@@ -55,10 +59,14 @@ def spawn_workers(
     directory = (call.cwd / os.path.expanduser(cwd or (known.path if known else ""))).resolve()
     if isolation == "worktree" and not any(flag.startswith("--remote") for flag in worker_flags or ()):
         worktree_defaults(directory, base)
-    if accounts and layout == "single-pane" and count > 1:
+    if agent and command:
+        raise InvalidInput("spawn_workers takes an agent or a command, not both.")
+    variable = agent_named(agent, call.settings).account_variable if agent else CLAUDE_ACCOUNT
+    if accounts and not agent and layout == "single-pane" and count > 1:
         raise InvalidInput('Accounts are given out pane by pane. Use layout "pane-per-worker", or count 1.')
     values = {
         "base": base if isolation == "worktree" else None,
+        "agent": agent,
         "setup": setup,
         "check": check,
         "timeout": timeout_ms and f"{timeout_ms}ms",
@@ -72,10 +80,14 @@ def spawn_workers(
     look = NewPane(cwd=str(directory), color=color, subtitle=subtitle, env=env or {}, meta=meta or {})
     wanted = []
     for index in range(panes := 1 if layout == "single-pane" else count):
-        account = {"CLAUDE_CONFIG_DIR": accounts[index % len(accounts)]} if accounts else {}
+        # Each begins with another account, and its agent moves on to the next at a usage limit.
+        first = index % len(accounts) if accounts else 0
+        order = [*accounts[first:], *accounts[:first]] if accounts else []
+        account = {variable: order[0]} if order and variable else {}
+        flags = [*(f"--account={folder}" for folder in order), *arguments]
         number = index + 1 if panes > 1 else None
         wanted.append(
-            runner_pane(call.opener, queue, number, arguments, replace(look, env={**look.env, **account}))
+            runner_pane(call.opener, queue, number, flags, replace(look, env={**look.env, **account}))
         )
 
     def reply(opening: Opening) -> Reply:

@@ -37,13 +37,18 @@ def read_plan(source: Source) -> Plan:
 
 
 def build_tasks(
-    source: Source, plan: Plan, defaults: Defaults, place: Spec, outside: Collection[str] = ()
+    source: Source,
+    plan: Plan,
+    defaults: Defaults,
+    place: Spec,
+    heritage: Spec | None = None,
+    outside: Collection[str] = (),
 ) -> list[NewTask]:
     """The plan's tasks, each after its dependencies. `place` says where they run.
 
-    `after` may also name the keys of `outside`, which are not in the plan.
+    Subtasks have their parent's `heritage`, and their `after` may name the keys of `outside`.
     """
-    inherited = plan.spec().over(defaults.spec()).over(place)
+    inherited = plan.spec().over(heritage or Spec()).over(defaults.spec()).over(place)
     built = []
     for index in _in_order(source, plan.task, outside):
         task = plan.task[index]

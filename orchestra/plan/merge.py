@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import select, update
 
 from orchestra import events
-from orchestra.errors import Conflict, InvalidInput, did_you_mean
+from orchestra.errors import Conflict, Forbidden, InvalidInput, did_you_mean
 from orchestra.org.authority import ROOT
 from orchestra.queue import budgets, control, goals, graph, queries
 from orchestra.queue.budgets import Limit
@@ -29,7 +29,9 @@ class Draft:
     warnings: Sequence[str] = ()
     rerun: Collection[str] = ()
     fresh: bool = False
+    # The plan's own, and what its submitter gave in place of that.
     budget: Limit = field(default_factory=Limit)
+    given_budget: Limit = field(default_factory=Limit)
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,10 @@ def submit(tx: Transaction, draft: Draft, creator: Creator) -> Submission:
         goals.set_workers(tx, goal.id, goal.workers)
     if creator.subject in (None, ROOT, goal.creator):
         budgets.set_from_plan(tx, f"goal:{goal.id}", draft.budget)
+        if draft.given_budget:
+            budgets.amend(tx, f"goal:{goal.id}", draft.given_budget)
+    elif draft.given_budget:
+        raise Forbidden(f"Only a person or its submitter can change the budget of the goal {goal.id}.")
     retire(tx, changes.replaced, "Replaced by a rerun.")
     batch = [
         replace(new, goal=goal.id, depends_on=[changes.kept.get(str(key), key) for key in new.depends_on])
@@ -102,7 +108,7 @@ def submit(tx: Transaction, draft: Draft, creator: Creator) -> Submission:
     by_key = changes.kept | {task.key or "": task for task in enqueue(tx, goal.queue, batch, creator)}
     warnings = list(draft.warnings)
     planned = [by_key.pop(new.key or "") for new in draft.tasks]
-    if dropped := [key for key, task in by_key.items() if task.state.is_live]:
+    if dropped := [key for key, task in by_key.items() if task.state.is_live and not task.parent_id]:
         warnings.append(
             f"No longer in the plan, but still in the queue: {', '.join(dropped[:10])}. Cancel them."
         )

@@ -122,6 +122,14 @@ def set_limit(tx: Transaction, scope: str, limit: Limit, planned: str | None = N
     return {goal for _, goal in lifted if goal}
 
 
+def amend(tx: Transaction, scope: str, limit: Limit) -> set[str]:
+    """As `set_limit`, but a figure that is None stays as it is."""
+    tx.lock("spend")
+    now = get(tx, scope)
+    usd = now.limit_usd if limit.usd is None else limit.usd
+    return set_limit(tx, scope, Limit(usd, now.limit_tokens if limit.tokens is None else limit.tokens))
+
+
 def set_from_plan(tx: Transaction, scope: str, limit: Limit) -> None:
     """A plan's figures apply when they are new, so a limit that was raised since then stands."""
     planned = f"{limit.usd} {limit.tokens}"

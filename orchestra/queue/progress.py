@@ -24,6 +24,7 @@ class Progress:
     cursor: int
     # Those with an open question.
     asking: Sequence[Task] = ()
+    has_new_question: bool = False
 
     @property
     def counts(self) -> Counts:
@@ -54,7 +55,12 @@ def measure(tx: Transaction, tasks: Sequence[Task], after: int | None) -> Progre
     behind_others = {task.queue for task in live if task.waiting == Waiting.DEPENDENCIES}
     settled = not is_moving and not any(graph.can_go_on(tx, queue) for queue in behind_others)
     asked = {question.task_seq for question in questions.all_open(tx)}
-    return Progress(tasks, ended, settled, events.latest(tx), [task for task in live if task.seq in asked])
+    asking = [task for task in live if task.seq in asked]
+    is_new = any(
+        after is None or "asked" in [event.type for event in events.read(tx, after, task_id=task.id)]
+        for task in asking
+    )
+    return Progress(tasks, ended, settled, events.latest(tx), asking, is_new)
 
 
 def needs(tx: Transaction, progress: Progress) -> list[tuple[Task, Explanation]]:

@@ -151,6 +151,11 @@ class Task:
         return self.id[:8]
 
     @property
+    def parent_id(self) -> str | None:
+        """The task that added this one as a subtask."""
+        return self.creator[5:] if self.creator and self.creator.startswith("task:") else None
+
+    @property
     def name(self) -> str:
         """What a person would type to mean this task."""
         return self.key or self.id8

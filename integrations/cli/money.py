@@ -1,0 +1,44 @@
+"""Costs, budgets and receipts as text. What is unknown never reads as nothing."""
+
+import click
+
+from orchestra.integrations.cli import text
+from orchestra.integrations.cli.base import Reply
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+
+
+def cost(usd: float | None, runs: int, unpriced_runs: int) -> str:
+    if usd is None or (runs and runs == unpriced_runs):
+        return "cost unknown"
+    return dollars(usd) + (f" + {text.count(unpriced_runs, 'run')} of unknown cost" if unpriced_runs else "")
+
+
+def spend(budget: Reply) -> str:
+    used = cost(budget["usd"], budget["runs"], budget["unpricedRuns"])
+    used += f" (limit {dollars(budget['limitUsd'])})" if "limitUsd" in budget else ""
+    tokens = (
+        text.count(budget["tokens"], "token") if budget["tokens"] or not budget["runs"] else "tokens unknown"
+    )
+    tokens += f" (limit {budget['limitTokens']:,})" if "limitTokens" in budget else ""
+    return f"{used}, {tokens}, {text.count(budget['runs'], 'agent run')}"
+
+
+def receipt_cost(receipt: Reply) -> str:
+    return cost(receipt["costUsd"], receipt["runs"], receipt["unpricedRuns"]) if receipt["runs"] else ""
+
+
+def verification(receipt: Reply) -> str:
+    if receipt["state"] != "done":
+        return ""
+    return (
+        click.style("verified", fg="green") if receipt["verified"] else click.style("unverified", fg="yellow")
+    )
+
+
+def cautions(receipt: Reply) -> dict[str, str]:
+    """What a reviewer should look at."""
+    found = {"edited tests": receipt.get("editedTests"), "denied": receipt.get("denied")}
+    return {label: text.plain(", ".join(items), 200) for label, items in found.items() if items}

@@ -1,0 +1,25 @@
+"""What the tools that add tasks share: who pays for those, and what a task may add."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestra.integrations.tools.call import Call
+from orchestra.plan import subtasks
+from orchestra.queue.spec import Spec
+from orchestra.queue.task import Creator, NewTask
+from orchestra.store.engine import Transaction
+
+
+def creator_of(call: Call) -> Creator:
+    return replace(call.caller.as_creator, token_id=call.caller.token_id)
+
+
+def admitted(
+    call: Call, tx: Transaction, batch: Sequence[NewTask], defaults: Spec | None = None
+) -> Sequence[NewTask]:
+    """`defaults` are the repository's."""
+    if not call.caller.task_id:
+        return batch
+    parent = call.task(tx, None)
+    granted = subtasks.heritage(parent).over(defaults or Spec())
+    return subtasks.admit(tx, parent, batch, call.settings.limits.subtask_depth, granted)

@@ -1,0 +1,63 @@
+"""Sending a finished task back. It and its descendants are replaced, so no accepted commit changes."""
+
+from dataclasses import replace
+
+from sqlalchemy import select
+
+from orchestra import limits
+from orchestra.errors import Conflict, InvalidInput
+from orchestra.plan import merge
+from orchestra.queue import payers, queries
+from orchestra.queue.enqueue import enqueue
+from orchestra.queue.spec import Spec
+from orchestra.queue.task import Creator, NewTask, Task
+from orchestra.store.engine import Transaction
+from orchestra.store.schema import tasks
+from orchestra.store.sql import among, constant
+
+_CURRENT = select(tasks.c.seq, tasks.c.allowance).where(
+    among(tasks.c.seq, "seqs"), tasks.c.replaced == constant(0)
+)
+
+
+def redo(tx: Transaction, task: Task, feedback: str) -> list[Task]:
+    """The new tasks, that which was sent back first. An agent goes on from its earlier work."""
+    if not limits.check_text("The feedback", feedback, limits.ERROR_CHARACTERS).strip():
+        raise InvalidInput("The feedback is empty. Say what should be different.")
+    tx.lock("redo")
+    if task.state.is_live:
+        raise Conflict(f"Task {task.name} is {task.state}. Only a finished task can be sent back.")
+    allowances: dict[int, int] = dict(tx.rows(_CURRENT, seqs=list(merge.with_descendants(tx, [task.seq]))))
+    if task.seq not in allowances:
+        raise Conflict(f"Task {task.id8} has been replaced already. Send back the newer one.")
+    outdated = queries.by_seqs(tx, list(allowances))
+    merge.retire(tx, list(allowances), "Replaced by a redo.")
+    successors: dict[str, Task] = {}
+    for old in outdated:
+        spec = old.spec and replace(old.spec, redo_from=None)
+        parents = [successors.get(parent.id, parent) for parent in queries.parents(tx, old)]
+        new = NewTask(
+            old.payload,
+            title=old.title,
+            kind=old.kind,
+            priority=old.priority,
+            max_attempts=allowances[old.seq],
+            lease=old.lease,
+            depends_on=parents,
+            goal=old.goal_id,
+            key=old.key,
+            spec=_sent_back(queries.with_history(tx, old), feedback) if old.id == task.id else spec,
+        )
+        creator = Creator(old.creator, old.authority, payers=tuple(payers.inherited(tx, old.id)))
+        (successors[old.id],) = enqueue(tx, old.queue, [new], creator)
+    return list(successors.values())
+
+
+def _sent_back(task: Task, feedback: str) -> Spec:
+    spec = task.spec or Spec()
+    work = spec.redo_from
+    for attempt in task.history:
+        end = task.commit if task.commit and attempt.number == task.claims else attempt.saved_ref
+        if attempt.start_commit and end:
+            work = attempt.start_commit, end
+    return replace(spec, feedback="\n\n".join(filter(None, (spec.feedback, feedback))), redo_from=work)

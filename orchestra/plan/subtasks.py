@@ -1,0 +1,94 @@
+"""Tasks that a task adds. They lie within a depth limit, and may do no more than their parent may."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestra.errors import Forbidden
+from orchestra.org import notices
+from orchestra.queue import payers, queries
+from orchestra.queue.enqueue import enqueue
+from orchestra.queue.spec import Spec
+from orchestra.queue.task import Creator, NewTask, Task
+from orchestra.store.engine import Transaction
+
+_INHERITED = ("setup", "check", "copy", "env", "agent", "model", "allow", "permissions", "isolation", "base")
+_SHELL_SYNTAX = re.compile(r"[;&|<>`$()\n]")
+
+
+def heritage(parent: Task) -> Spec:
+    """The defaults that a task's subtasks have from it."""
+    given = parent.spec.given() if parent.spec else {}
+    return Spec(**{name: given[name] for name in _INHERITED if name in given})
+
+
+def admit(
+    tx: Transaction, parent: Task, batch: Sequence[NewTask], most_depth: int, granted: Spec
+) -> list[NewTask]:
+    """The batch, with the restrictions of its parent. `granted` is what the user gave that parent."""
+    if payers.depth(tx, parent.id) >= most_depth:
+        raise Forbidden(
+            f"Subtasks may go {most_depth} levels deep (limits.subtask_depth), and this would be one more. "
+            "Do the work yourself, or tell your manager."
+        )
+    is_agent = queries.with_history(tx, parent).history[-1].agent is not None
+    for new in batch if is_agent and granted.permissions != "full" else ():
+        if new.spec and (excess := _excess(new.spec, granted)):
+            raise Forbidden(
+                f"The subtask {new.key!r} has {excess}, which is more than its parent may do. "
+                "Give it a prompt, and leave the rest to be inherited."
+            )
+    if not (parent.spec and parent.spec.hide_github_token):
+        return list(batch)
+    return [replace(new, spec=replace(new.spec or Spec(), hide_github_token=True)) for new in batch]
+
+
+def _excess(spec: Spec, granted: Spec) -> str | None:
+    if spec.permissions == "full":
+        return "full permissions"
+    if spec.isolation == "none" and granted.isolation == "worktree":
+        return "no isolation"
+    if not (spec.env or {}).items() <= (granted.env or {}).items():
+        return "variables of its own"
+    if not set(spec.copy or ()) <= set(granted.copy or ()):
+        return "files of its own to copy"
+    lines = filter(None, (spec.run, spec.setup, spec.check, *(spec.allow or ())))
+    return next((f"the command {line!r}" for line in lines if not _may_run(line, granted)), None)
+
+
+def _may_run(line: str, granted: Spec) -> bool:
+    allowed = granted.allow or ()
+    if line in (granted.setup, granted.check, *allowed):
+        return True
+    return not _SHELL_SYNTAX.search(line) and any(line.startswith(f"{one} ") for one in allowed)
+
+
+def add_under(
+    tx: Transaction, parent: Task, batch: Sequence[NewTask], creator: Creator
+) -> tuple[list[Task], int]:
+    """Put tasks in their parent's goal and queue, as `parent.key`. Returns them, and how many are new.
+
+    They start from the code that their parent started from. A later attempt finds them again by key.
+    """
+    tx.lock(f"subtasks:{parent.id}")
+    siblings = (
+        queries.of_goal(tx, parent.goal_id) if parent.goal_id else notices.tasks_of(tx, creator.subject or "")
+    )
+    known = {task.key: task for task in siblings}
+    keys = {new.key: f"{parent.name}.{new.key}" for new in batch}
+
+    def dependency(key: str | Task) -> str | Task:
+        return known.get(keys[str(key)], keys[str(key)]) if key in keys else parent
+
+    added = [
+        replace(
+            new,
+            key=keys[new.key],
+            goal=parent.goal_id,
+            depends_on=[*map(dependency, new.depends_on)] or parent.depends_on,
+        )
+        for new in batch
+        if keys[new.key] not in known
+    ]
+    known |= {task.key: task for task in enqueue(tx, parent.queue, added, creator)}
+    return [known[key] for key in keys.values()], len(added)
