@@ -149,6 +149,7 @@ class AsyncOrchestra(_Twin[Orchestra]):
     why = _in_thread(Orchestra.why)
     cancel = _in_thread(Orchestra.cancel)
     retry = _in_thread(Orchestra.retry)
+    redo = _in_thread(Orchestra.redo)
     approve = _in_thread(Orchestra.approve)
     reject = _in_thread(Orchestra.reject)
     answer = _in_thread(Orchestra.answer)

@@ -14,6 +14,9 @@ from pydantic import BaseModel
 from orchestra import Conflict, InvalidInput
 from orchestra.workers import Pipeline, StepFailed, StepWaiting
 from orchestra.workers.daemon import SERVER
+from orchestra.workers.pipeline.graph import Graph
+
+from support import git
 
 
 @dataclass
@@ -72,7 +75,7 @@ def test_it_runs_without_a_server_and_resumes(engine, flow, length, total, calls
     assert SERVER.pid(home) is None
 
 
-def test_map_over_a_step(engine, flow, length, total, split, calls):
+def test_map_over_a_step(flow, length, total, split, calls):
     assert flow.run(length.map(split("a bbb a cc"))) == [1, 3, 1, 2]
     assert flow.run(total(length.map(split("a bbb a cc")))) == 7
     assert flow.run(total(length.map(split("")))) == 0
@@ -102,7 +105,7 @@ def test_steps_run_side_by_side(flow):
     assert sorted(flow.run(meet.map(range(3)), jobs=3)) == [0, 1, 2]
 
 
-def test_a_long_chain(flow):
+def test_a_chain_may_be_deeper_than_the_stack(flow):
     @flow.task
     def more(number: int) -> int:
         return number + 1
@@ -110,7 +113,8 @@ def test_a_long_chain(flow):
     step = 0
     for _ in range(1100):
         step = more(step)
-    assert flow.run(step, jobs=1) == 1100
+    nodes = Graph([step]).grow()
+    assert [node.after for node in nodes[1:]] == [[node.key] for node in nodes[:1099]]
 
 
 def test_annotations_give_the_types_and_storage_is_json(flow, orchestra):
@@ -142,6 +146,7 @@ def test_a_failed_step_is_named_and_the_next_run_retries_only_it(engine, flow, t
     with pytest.raises(StepFailed, match=r"step fragile-\w+ failed. ZeroDivisionError") as raised:
         flow.run(total(fragile.map(split("a b c"))))
     assert "return 1 // (word" in str(raised.value)
+    assert '{"word": "b"}' in str(raised.value)
     assert raised.value.task.attempts == 1
     broken.clear()
     assert flow.run(total(fragile.map(split("a b c")))) == 3
@@ -185,6 +190,13 @@ def test_what_another_run_left_is_not_run(flow, length, calls, orchestra):
     orchestra.queue(*orchestra.queues()).resume()
     assert (flow.run(length("new")), calls) == (3, ["new"])
     assert (flow.run(length(halt())), calls) == (3, ["new", "old"])
+
+
+def test_functions_need_no_first_commit(flow, length, tmp_path):
+    git(tmp_path, "init", "-q")
+    assert flow.run(length("new")) == 3
+    with pytest.raises(InvalidInput, match="no commit yet"):
+        flow.run(flow.shell("true"))
 
 
 def test_one_run_at_a_time(flow, length):

@@ -22,8 +22,8 @@ def read(text, name="tasks.md"):
         "• **a**: One\n\n---\n\n## Later\n+\t**b:** Two _(after a)_",
         "[ ] `a`: One\n[ ] b: Two\n    (after: A)",
         "1.a: One\n-b : Two (after: a)",
-        "- [X] old: Gone\n  - its detail\n- ~~older: Gone~~\n- a: One (after: old and older)\n- b: Two (after:a,)",
-        "```\n- no: code\n```\n<!--\n- no: comment\n-->\n> - no: quote\n\n- a: One\n-\n- b: Two (after: a)\n* * *",
+        "- [X] old: Gone\n  - so\n- ~~z: Gone~~\n- a: One (after: old and z)\n- b: Two (after:a,)",
+        "```\n- code\n```\n<!--\n- comment\n-->\n> - quote\n\n- a: One\n-\n- b: Two (after: a)\n* * *",
         "Title\n=====\n-\N{NO-BREAK SPACE}a: One\r- b:\r  Two (after: a)",
     ],
 )

@@ -9,6 +9,7 @@ from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
 
 _MOST_NAMED = 5
+_LONGEST_CALL = 300
 
 
 class Unfinished(OrchestraError):
@@ -42,6 +43,8 @@ def require_done(tx: Transaction, tasks: Sequence[Task]) -> None:
         first = queries.with_history(tx, failed[0])
         ending = "was cancelled" if first.state == State.CANCELLED else "failed"
         lines = [f"The step {first.name} {ending}. {first.error or ''}".strip()]
+        if first.payload:
+            lines.append(f"Its call: {first.payload[:_LONGEST_CALL]}")
         if any(attempt.log for attempt in first.history):
             lines.append(f"Its output: orchestra logs {first.id8}")
         if others := [task.name for task in failed[1:]]:

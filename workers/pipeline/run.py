@@ -17,9 +17,12 @@ from orchestra.plan import merge
 from orchestra.plan.build import MAX_ATTEMPTS
 from orchestra.plan.source import Source
 from orchestra.queue import control, queries
+from orchestra.queue.goals import Goal
+from orchestra.queue.roster import this_host
 from orchestra.queue.task import Creator, NewTask, State, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema import IS_LIVE, tasks
+from orchestra.workers.git import Repository
 from orchestra.workers.pipeline.graph import REFERENCE, Graph, Node
 from orchestra.workers.pipeline.outcome import is_rejected, require_done
 from orchestra.workers.pipeline.steps import Call, FanOut, Planned, Step
@@ -47,7 +50,7 @@ class Run:
         self._rerun = rerun
         self._graph = Graph([target])
         self._growing = threading.Lock()
-        self._draft = self._draft_of([_ANY_TASK])
+        self._draft = self._empty_draft()
         self._goal_id = ""
         self._warned: set[str] = set()
 
@@ -80,6 +83,29 @@ class Run:
                 # A step may have forked, and its child would go on holding the lock.
                 fcntl.flock(lock, fcntl.LOCK_UN)
 
+    def _empty_draft(self) -> merge.Draft:
+        repository = Repository.find(self._cwd)
+        if repository is None or repository.has("HEAD") or self._settings.table.get("base"):
+            return self._draft_of([_ANY_TASK])
+        # A plan needs a first commit, but functions do not, and a new project has none.
+        name, root = self._settings.table["name"], repository.root
+        goal = Goal(
+            id="",
+            name=name,
+            number=0,
+            queue=f"{name}-{hashlib.sha256(bytes(root)).hexdigest()[:6]}",
+            host=this_host(),
+            directory=str(root),
+            repository=None,
+            base_branch=None,
+            base_commit=None,
+            workers=0,
+            notes=None,
+            creator=None,
+            created_at=0,
+        )
+        return merge.Draft(goal, [])
+
     def _draft_of(self, planned: Sequence[Mapping[str, Any]]) -> merge.Draft:
         table = {**self._settings.table, "task": list(planned)}
         return draft_plan(Source(self._settings.name, table), self._cwd)
@@ -96,7 +122,7 @@ class Run:
         for node in nodes:
             if new := drafted.get(node.key):
                 # The branch may have moved since the run began.
-                spec = new.spec and replace(new.spec, base=self._draft.goal.base_commit)
+                spec = new.spec and replace(new.spec, base=self._draft.goal.base_commit or new.spec.base)
                 yield replace(new, depends_on=node.after, spec=spec)
             else:
                 attempts = None
