@@ -26,7 +26,7 @@ bench: $(BENCH)/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[postgres,test,lint]"
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[browser,postgres,test,lint]"
 	touch $@
 
 $(BENCH)/installed: pyproject.toml constraints.txt

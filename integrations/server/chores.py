@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from orchestra.integrations.tools.call import Services
 from orchestra.integrations.tools.schedules import tick_schedules
+from orchestra.integrations.tools.speech import speak_news
 from orchestra.org import notices
 from orchestra.workers import nudges, prompt_delivery, staffing
 
@@ -35,6 +36,7 @@ CHORES: list[Callable[[Services], None]] = [
     nudge_readers,
     deliver_prompts,
     tick_schedules,
+    speak_news,
 ]
 
 

@@ -1,0 +1,1 @@
+"""Browser surfaces: a pane whose process drives one Chromium page, and prints what is on it."""
