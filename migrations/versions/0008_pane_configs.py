@@ -1,4 +1,4 @@
-"""What panes say about themselves, and how they look."""
+"""How panes look in the page."""
 
 from alembic import op
 
@@ -10,9 +10,8 @@ down_revision = "0007"
 
 def upgrade() -> None:
     op.create_table(
-        "orchestra_pane_details",
+        "orchestra_pane_configs",
         text("site", primary_key=True),
-        text("kind", primary_key=True),
         text("pane_id", primary_key=True),
-        text("body"),
+        text("channels"),
     )
