@@ -8,7 +8,7 @@ import base64
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -17,8 +17,9 @@ from orchestra.home import Home
 from orchestra.workers.panes import raw, replay
 from orchestra.workers.panes.connections import Connection, HostGone, Pool, Stream
 from orchestra.workers.panes.folder import PaneFolder
+from orchestra.workers.panes.frames import Frame
 from orchestra.workers.panes.matching import Lookout, Pattern
-from orchestra.workers.panes.protocol import decode_screen
+from orchestra.workers.panes.protocol import decode_frame, decode_screen
 from orchestra.workers.panes.records import (
     GRACE_SECONDS,
     Change,
@@ -30,9 +31,11 @@ from orchestra.workers.panes.records import (
     ScreenRead,
     Waited,
 )
+from orchestra.workers.terminal.runs import Run, runs
 
 __all__ = [
     "Change",
+    "Frame",
     "Hit",
     "Launch",
     "PaneExited",
@@ -111,6 +114,24 @@ class PaneHost:
         if scrollback and (above := replay.scrollback(self._folder(pane_id), screen, scrollback, colour)):
             return replace(screen, text="\n".join([*above, screen.text]).rstrip("\n"))
         return screen
+
+    def read_frames(self, seen: Mapping[str, int]) -> dict[str, Frame]:
+        """What changed on each pane's screen since the frame with that stamp. 0 asks for every row."""
+        try:
+            held = self._pool.call("read_frames", seen=dict(seen))
+        except HostGone:
+            held = {}
+        frames = {
+            pane_id: decode_frame(held[pane_id])
+            if pane_id in held
+            else replay.last_frame(self._folder(pane_id), stamp)
+            for pane_id, stamp in seen.items()
+        }
+        return {pane_id: frame for pane_id, frame in frames.items() if frame}
+
+    def read_scrollback(self, pane_id: str, lines: int) -> list[list[Run]]:
+        """The rows above the screen, oldest first."""
+        return list(map(runs, replay.rows_above(self._folder(pane_id), self.read_screen(pane_id), lines)))
 
     def wait(
         self,

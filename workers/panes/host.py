@@ -21,7 +21,8 @@ TICK_SECONDS = 0.5
 # Shorter than the wait in `Daemon.stop`, after which the host itself is killed.
 CLOSING_GRACE_SECONDS = 10
 
-_CALLS = {"spawn", "processes", "read_screen", "watch", "write", "paste", "send_keys", "resize", "end"}
+_CALLS = {"processes", "read_screen", "read_frames", "watch"}
+_CALLS |= {"spawn", "write", "paste", "send_keys", "resize", "end"}
 _STREAMS = {"attach", "changes"}
 
 log = logging.getLogger(__name__)

@@ -13,6 +13,7 @@ import psutil
 from orchestra.workers.panes import tree
 from orchestra.workers.panes.folder import PaneFolder, Run
 from orchestra.workers.panes.followers import Viewer
+from orchestra.workers.panes.frames import Canvas, Frame
 from orchestra.workers.panes.output import OutputWriter
 from orchestra.workers.panes.ptys import Pty, check_size
 from orchestra.workers.panes.records import Change, Launch, PaneExited, PaneProcess, ScreenRead
@@ -44,6 +45,7 @@ class Pane:
         self._last_output = self._last_input = time.monotonic()
         self._announced_activity = self._activity()
         self._screen_reads: dict[bool, ScreenRead] = {}
+        self._canvas = Canvas()
         self._pauses = 0
         self._is_listening = False
         self._catching_up: asyncio.Task[None] | None = None
@@ -97,6 +99,9 @@ class Pane:
             return replace(screen, awaiting_input=True, password=True)
         return replace(screen, awaiting_input=True) if terminal.marked == "awaiting-input" else screen
 
+    async def read_frame(self, seen: int) -> Frame | None:
+        return self._canvas.since(seen, (await self.current_terminal()).screen)
+
     def type(self, data: bytes) -> None:
         self.pty.type(data)
         self._last_input = time.monotonic()
@@ -107,7 +112,7 @@ class Pane:
         terminal.screen.resize(cols, rows)
         self.pty.resize(cols, rows)
         self._run.cols, self._run.rows = cols, rows
-        self._screen_reads.clear()
+        self._forget_screen()
         for viewer in self._viewers:
             viewer.start_over()
         self._announce(Change(self.id, "output"))
@@ -200,13 +205,17 @@ class Pane:
         self._record(data)
         whole = self._terminal.receive(data)
         self._last_output = time.monotonic()
-        self._screen_reads.clear()
+        self._forget_screen()
         for viewer in self._viewers:
             viewer.show(whole)
         for news in self._watchers:
             news.set()
         self._announce(Change(self.id, "output"))
         self._announce_activity()
+
+    def _forget_screen(self) -> None:
+        self._screen_reads.clear()
+        self._canvas.is_stale = True
 
     def _record(self, data: bytes) -> None:
         """A full disk costs the record of this output, but neither the program nor its screen."""

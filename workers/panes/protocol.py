@@ -8,8 +8,10 @@ import json
 from typing import Any
 
 from orchestra.errors import OrchestraError, from_code
+from orchestra.workers.panes.frames import Frame
 from orchestra.workers.panes.records import ScreenRead
 from orchestra.workers.terminal.prompts import InputLine
+from orchestra.workers.terminal.runs import Run
 from orchestra.workers.terminal.screen import Caret, Modes
 
 VERSION = 1
@@ -40,3 +42,11 @@ def decode_screen(fields: dict[str, Any]) -> ScreenRead:
     fields["modes"] = Modes(**fields["modes"])
     fields["caret"] = Caret(**fields["caret"])
     return ScreenRead(**fields)
+
+
+def decode_frame(fields: dict[str, Any] | None) -> Frame | None:
+    if fields is None:
+        return None
+    fields["changed"] = [(index, list(map(Run._make, row))) for index, row in fields["changed"]]
+    fields["caret"] = fields["caret"] and tuple(fields["caret"])
+    return Frame(**fields)

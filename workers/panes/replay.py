@@ -1,13 +1,15 @@
 """Screens made again from a pane's folder: its scrollback, and what it showed when it exited."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestra.workers.panes.folder import PaneFolder, Run
+from orchestra.workers.panes.frames import NOTHING_SEEN, Canvas, Frame
 from orchestra.workers.panes.records import ScreenRead
 from orchestra.workers.terminal.paint import coloured, plain
 from orchestra.workers.terminal.prompts import find_prompt
-from orchestra.workers.terminal.screen import Screen, new_screen
+from orchestra.workers.terminal.screen import Row, Screen, new_screen
 from orchestra.workers.terminal.terminal import Terminal
 
 MAX_REPLAY_BYTES = 1024 * 1024
@@ -48,7 +50,21 @@ def last_repaint(folder: PaneFolder) -> bytes:
     return _last_terminal(folder, folder.run(), folder.output.end()).screen.repaint()
 
 
+def last_frame(folder: PaneFolder, seen: int) -> Frame | None:
+    """Its stamp is below any that a running pane gives, so a restart draws every row again."""
+    end = folder.output.end()
+    stamp = -1 - end
+    if seen == stamp or (run := folder.find_run()) is None:
+        return None
+    frame = Canvas().since(NOTHING_SEEN, _last_terminal(folder, run, end).screen)
+    return frame and replace(frame, stamp=stamp, caret=None)
+
+
 def scrollback(folder: PaneFolder, under: ScreenRead, lines: int, colour: bool) -> list[str]:
+    return list(map(coloured if colour else plain, rows_above(folder, under, lines)))
+
+
+def rows_above(folder: PaneFolder, under: ScreenRead, lines: int) -> Sequence[Row]:
     """The lines above a screen. Making them on demand costs far less than keeping them for every pane."""
     if not lines:
         return []
@@ -61,7 +77,7 @@ def scrollback(folder: PaneFolder, under: ScreenRead, lines: int, colour: bool) 
         screen = new_screen(under.cols, under.rows, history=lines)
         screen.feed(b"".join(_SCREEN_SWITCH.findall(output, 0, start)[-1:]) + output[start:])
         if start == 0 or len(screen.history()) == lines:
-            return list(map(coloured if colour else plain, screen.history()))
+            return screen.history()
         line_feeds *= 8
 
 

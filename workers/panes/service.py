@@ -16,6 +16,7 @@ from orchestra.home import Home
 from orchestra.workers.panes import protocol
 from orchestra.workers.panes.folder import PaneFolder
 from orchestra.workers.panes.followers import Subscriber
+from orchestra.workers.panes.frames import Frame
 from orchestra.workers.panes.pane import Pane
 from orchestra.workers.panes.ptys import Pty, find_program
 from orchestra.workers.panes.records import Change, Launch, PaneExited, PaneProcess, ScreenRead
@@ -54,6 +55,14 @@ class PaneService:
 
     async def read_screen(self, pane_id: str, colour: bool) -> ScreenRead:
         return await self._running(pane_id).read_screen(colour)
+
+    async def read_frames(self, seen: dict[str, int]) -> dict[str, Frame | None]:
+        """An entry for each of them that is running."""
+        frames = {}
+        for pane_id, stamp in seen.items():
+            with contextlib.suppress(PaneExited):
+                frames[pane_id] = await self._running(pane_id).read_frame(stamp)
+        return frames
 
     async def watch(self, pane_id: str, cursor: int, seconds: float) -> PaneProcess:
         pane = self._running(pane_id)

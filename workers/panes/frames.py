@@ -1,0 +1,57 @@
+"""A screen's changes, row by row.
+
+A reader says which stamp it saw last and gets the rows that changed since. Nothing is queued for it,
+so one that is slow only skips frames.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from orchestra.workers.terminal.runs import Run, runs
+from orchestra.workers.terminal.screen import Cell, Screen
+
+NOTHING_SEEN = 0
+
+
+@dataclass(frozen=True)
+class Frame:
+    stamp: int
+    cols: int
+    rows: int
+    # Its row and column, if it shows.
+    caret: tuple[int, int] | None
+    changed: list[tuple[int, list[Run]]]
+
+
+class _Drawn(NamedTuple):
+    cells: list[Cell]
+    runs: list[Run]
+    stamp: int
+
+
+class Canvas:
+    """One for a pane, however many read it."""
+
+    def __init__(self) -> None:
+        self.is_stale = True
+        self._rows: list[_Drawn] = []
+        self._stamp = NOTHING_SEEN
+
+    def since(self, seen: int, screen: Screen) -> Frame | None:
+        if self.is_stale:
+            self._draw(screen)
+        if seen == self._stamp:
+            return None
+        caret = screen.caret()
+        changed = [(index, row.runs) for index, row in enumerate(self._rows) if row.stamp > seen]
+        place = (caret.row, caret.column) if caret.visible else None
+        return Frame(self._stamp, len(self._rows[0].cells), len(self._rows), place, changed)
+
+    def _draw(self, screen: Screen) -> None:
+        # By the clock, so that stamps also rise from one run of a pane to the next.
+        self._stamp = max(time.monotonic_ns(), self._stamp + 1)
+        before, self._rows, self.is_stale = self._rows, [], False
+        for index, cells in enumerate(map(list, screen.rows())):
+            is_same = index < len(before) and before[index].cells == cells
+            self._rows.append(before[index] if is_same else _Drawn(cells, runs(cells), self._stamp))
