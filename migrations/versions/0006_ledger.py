@@ -10,16 +10,18 @@ down_revision = "0005"
 
 
 def upgrade() -> None:
-    for column in (*optional_texts("held_by", "payers"), number("retried_after", nullable=True)):
+    for column in optional_texts("held_by", "payers"):
         op.add_column("orchestra_tasks", column)
+    op.add_column("orchestra_tasks", number("retried_after", nullable=True))
     held = sa.text("hold IS NOT NULL OR held_by IS NOT NULL")
     op.create_index(
         "orchestra_tasks_held", "orchestra_tasks", ["queue", "seq"], sqlite_where=held, postgresql_where=held
     )
     texts = ("agent", "account", "model", "conversation_id", "passed_check", "denied", "edited_tests")
-    numbers = ("files", "insertions", "deletions", "tokens", "microdollars", "charged_on")
-    for column in (*optional_texts(*texts), *(number(name, nullable=True) for name in numbers)):
+    for column in optional_texts(*texts):
         op.add_column("orchestra_attempts", column)
+    for name in ("files", "insertions", "deletions", "tokens", "microdollars", "charged_on"):
+        op.add_column("orchestra_attempts", number(name, nullable=True))
     op.create_table(
         "orchestra_budgets",
         text("scope", primary_key=True),

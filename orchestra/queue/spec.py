@@ -75,7 +75,9 @@ class Spec:
     def from_json(cls, text: str) -> "Spec":
         # A later release may have added fields.
         known = {name: value for name, value in json.loads(text).items() if name in _FIELDS}
-        return cls(**known | {name: tuple(known[name]) for name in _LISTS if name in known})
+        for name in known.keys() & _LISTS:
+            known[name] = tuple(known[name])
+        return cls(**known)
 
 
 _FIELDS = tuple(field.name for field in fields(Spec))

@@ -1,7 +1,23 @@
+import contextlib
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from orchestra import Spec, config
+from orchestra.integrations.origin import Origin
+from orchestra.integrations.tools.call import Services
+from orchestra.integrations.tools.dispatch import invoke
+from orchestra.integrations.tools.views import as_json
+from orchestra.org import tokens
+from orchestra.org.authority import Caller
+from orchestra.queue import admission
+from orchestra.queue.accounts import Account
+from orchestra.queue.roster import this_host
+from orchestra.queue.task import Outcome
 from orchestra.workers import Worker
+from orchestra.workers.runner.job import Job, Usage, Verdict, settle
 
 
 class Bench:
@@ -19,6 +35,43 @@ class Bench:
 
     def drain(self, **options):
         self.worker(**options).run()
+
+    @contextlib.contextmanager
+    def working(self, **options):
+        worker = self.worker(**options)
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(worker.run)
+            try:
+                yield running
+            finally:
+                worker.stop()
+            running.result()
+
+    def claim(self, accounts=("",), queue="q", **offered):
+        """As a worker would for an agent, with no process."""
+        offer = admission.Offer([Account(this_host(), "stand-in", one) for one in accounts], **offered)
+        claimed = self.orchestra.database.write(admission.claim, queue, "w", None, lambda _: offer)
+        return claimed and Job(claimed[0], 30, 0, claimed[1])
+
+    def finish(self, job, outcome="done", usd=None, tokens=None, **more):
+        job.usage = Usage(usd, tokens)
+        return self.orchestra.database.write(settle, job, Verdict(Outcome(outcome), "Why.", **more), 0)
+
+    def token_of(self, task):
+        return tokens.for_attempt(self.orchestra.home.root_token(), self.orchestra.task(task), Caller())
+
+    def call(self, tool, /, *, token=None, at=None, bridge=None, **arguments):
+        origin = Origin(token or self.orchestra.home.root_token(), str(at or self.repo), dict(os.environ))
+        services = Services(self.orchestra)
+        return json.loads(as_json(invoke(services, origin, tool, arguments, bridge=bridge)))
+
+    def submit(self, *tasks, **plan):
+        reply = self.call(
+            "submit_plan", plan={"name": "goal", "agent": "stand-in", "task": list(tasks), **plan}
+        )
+        assert reply["ok"], reply
+        self.queue = self.orchestra.queue(reply["queue"])
+        return reply
 
     def set(self, key, value):
         config.set_value(self.orchestra.home, key, value)

@@ -33,7 +33,7 @@ class _MeteredReader(StreamReader):
     @property
     def usage(self) -> Usage:
         events = self._events
-        return Usage(events.cost_usd, events.tokens and events.tokens.total) if events else Usage()
+        return Usage(events.cost_usd, events.tokens.total if events.tokens else None) if events else Usage()
 
     @property
     def has_ended(self) -> bool:
@@ -56,7 +56,7 @@ class AgentRun:
     ) -> tuple[Ending, Report]:
         account = self.permit.account
         agent, entry = agent_named(account.agent, self.settings), self.settings.agents.get(account.agent)
-        model = self.spec.model or (entry and entry.model)
+        model = self.spec.model or (entry.model if entry else None)
         (scratch := folder / "agent").mkdir()
         (scratch / "prompt").write_bytes(prompt.encode(errors="replace"))
         request = Request(
