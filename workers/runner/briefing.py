@@ -21,7 +21,7 @@ _NOT_FAILURES = (
 
 
 def brief(
-    task: Task, parents: Sequence[Task], asked: Sequence[Question], folder: Path, **more: str
+    task: Task, parents: Sequence[Task], folder: Path, asked: Sequence[Question] = (), **more: str
 ) -> dict[str, str]:
     """Write the task's files into its folder, and return its variables."""
     payload = task.payload.encode()
@@ -36,6 +36,7 @@ def brief(
         "TASK_KEY": task.key or "",
         "TASK_TITLE": task.title,
         "QUEUE": task.queue,
+        "ATTEMPT": str(task.attempts),
         "FENCING_TOKEN": str(task.fencing_token),
         "RESULT_FILE": f"{folder}/result",
         **more,

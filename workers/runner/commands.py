@@ -179,8 +179,8 @@ class Commands:
         variables = brief(
             task,
             parents,
-            asked,
             folder.path,
+            asked,
             # Many of an agent's attempts spend none, so it gets the number that `show` gives.
             ATTEMPT=str(task.attempts if spec.prompt is None else task.claims),
             SLOT=str(self._berth.number),
