@@ -17,6 +17,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy tests/pipelines/typed_use.py
 	$(BIN)/lint-imports
 
 # A peer that cannot be installed is reported as skipped, and is tried again the next time.

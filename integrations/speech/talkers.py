@@ -9,6 +9,7 @@ from orchestra.store.engine import Transaction
 from orchestra.store.schema.speech import talkers
 from orchestra.workers.agents.conversations import read_transcript
 from orchestra.workers.launch import Launcher
+from orchestra.workspace import layouts
 from orchestra.workspace.chart import Chart
 from orchestra.workspace.panes import Pane
 
@@ -52,8 +53,7 @@ def speak_news(launcher: Launcher) -> None:
 def _has_focus(chart: Chart, pane: Pane) -> bool:
     tab = chart.tabs[pane.tab_id]
     members = [one.id for one in chart.open_panes if one.tab_id == tab.id]
-    focused = tab.arrangement.focused if tab.arrangement.focused in members else members[0]
-    return bool(tab.active) and pane.id == focused
+    return bool(tab.active) and pane.id == layouts.focused(members, tab.arrangement)
 
 
 def _take_replies(launcher: Launcher, pane: Pane, conversation_id: str, cursor: int) -> list[str]:

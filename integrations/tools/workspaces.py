@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from orchestra.errors import Conflict, InvalidInput
 from orchestra.home import write_private
@@ -22,7 +22,8 @@ from orchestra.workspace.places import Places
 from orchestra.workspace.spec import InvalidWorkspace, PaneSpec, TabSpec, Workspace, load, parse
 
 _SHAPES = Field(description="{panes}, {groups} as in open_tab, or {windows: [{title, groups}]}")
-Spec = Annotated[Any, _SHAPES]
+# Anything is taken, so that what is wrong with it can be said as hyperpanes says it.
+Spec = Annotated[Any, WithJsonSchema({"type": "object"}), _SHAPES]
 _SUFFIXES = (".json", ".hyperpanes")
 
 
