@@ -13,6 +13,7 @@ from orchestra.config.control import ControlSettings
 from orchestra.config.desktop import DesktopSettings
 from orchestra.config.github import GitHubSettings
 from orchestra.config.notify import NotifySettings
+from orchestra.config.terminals import TerminalSettings
 from orchestra.config.upkeep import UpkeepSettings
 from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.home import Home, write_private
@@ -20,7 +21,13 @@ from orchestra.validation import describe
 
 
 class Settings(
-    ControlSettings, AgentSettings, GitHubSettings, NotifySettings, DesktopSettings, UpkeepSettings
+    ControlSettings,
+    AgentSettings,
+    GitHubSettings,
+    NotifySettings,
+    DesktopSettings,
+    TerminalSettings,
+    UpkeepSettings,
 ):
     """Each area's keys are in a module beside this one."""
 
