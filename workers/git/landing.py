@@ -1,0 +1,200 @@
+"""Moving a branch of the user's forward: the one place that writes to their checkout."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from orchestra.errors import GitError, InvalidInput
+from orchestra.workers.git import merging
+from orchestra.workers.git.command import Git, printable
+from orchestra.workers.git.environment import with_identity
+from orchestra.workers.git.leftovers import GITLINK, Change, changes
+from orchestra.workers.git.repository import Repository
+
+LANDED_REF = "refs/orchestra/landed"
+_ABSENT = "000000"
+_UNDER_WAY = {"MERGE_HEAD": "a merge", "CHERRY_PICK_HEAD": "a cherry-pick", "REVERT_HEAD": "a revert"}
+# These detach HEAD, and put the branch back where they think it belongs when they end.
+_BORROWERS = {
+    "rebase-merge/head-name": "a rebase",
+    "rebase-apply/head-name": "a rebase",
+    "BISECT_START": "a bisection",
+}
+
+
+class Refused(GitError):
+    """The branch and its checkout are as they were."""
+
+    def __init__(self, code: str, message: str, paths: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.code, self.paths = code, tuple(paths)
+
+
+def listing(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def missing(git: Git, commits: Sequence[str]) -> set[str]:
+    found = git.run("cat-file", "--batch-check", stdin="".join(f"{commit}\n" for commit in commits))
+    return {line.split()[0] for line in found.splitlines() if line.endswith(" missing")}
+
+
+def beyond(git: Git, tip: str, commits: Sequence[str]) -> set[str]:
+    """The commits, and their ancestors, that the tip lacks."""
+    return set(git.run("rev-list", "--stdin", stdin="\n".join([*commits, f"^{tip}", ""])).split())
+
+
+def merge_all(tree: Path, messages: Mapping[str, str]) -> str:
+    """Merge each commit, under its message, into a scratch tree's HEAD. A conflict names the message."""
+    git = with_identity(Git(tree).with_settings("core.sparseCheckout=false"))
+    for commit, message in messages.items():
+        try:
+            git.run("merge", *merging.OPTIONS, "--message", message, commit)
+        except GitError as error:
+            if unmerged := git.records("ls-files", "-z", "--unmerged"):
+                paths = sorted({printable(record.partition("\t")[2]) for record in unmerged})
+                raise Clash(commit, paths) from error
+            raise
+    return git.line("rev-parse", "HEAD")
+
+
+class Clash(merging.MergeConflict):
+    def __init__(self, commit: str, paths: Sequence[str]) -> None:
+        super().__init__(f"Merging {commit[:12]} conflicts in {listing(paths)}.", paths)
+        self.commit = commit
+
+
+@dataclass(frozen=True)
+class Branch:
+    repository: Repository
+    name: str
+    # Where it was when we looked. None if it is yet to be made.
+    tip: str | None
+
+    @classmethod
+    def look_up(cls, repository: Repository, name: str) -> "Branch":
+        name = name.removeprefix("refs/heads/")
+        is_valid = repository.git.line("check-ref-format", "--normalize", f"refs/heads/{name}", ok=(0, 1))
+        if is_valid != f"refs/heads/{name}" or name == "HEAD" or name.startswith("-"):
+            raise InvalidInput(f"{name!r} cannot be the name of a branch. Give one such as main.")
+        return cls(repository, name, repository.ref(f"refs/heads/{name}"))
+
+    def require_clear_way(self, commit: str) -> None:
+        self._clear_way(commit)
+
+    def fast_forward(self, commit: str) -> Path | None:
+        """Returns the checkout that moved with it, if it has one."""
+        self.repository.keep(LANDED_REF, commit)
+        checkout, written = self._clear_way(commit)
+        if checkout is None:
+            update = ("update-ref", "--no-deref", "-m", "orchestra land", f"refs/heads/{self.name}")
+            with_identity(self.repository.git).run(*update, commit, self.tip or "")
+            return None
+        git = with_identity(Git(checkout, {"GIT_REFLOG_ACTION": "orchestra land"}))
+        git.feed("update-index", "--add", "-z", "--stdin", records=written)
+        # One git moves the files and the branch. In its own session, it finishes even if we are killed.
+        options = ("--no-squash", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
+        git.run("merge", "--quiet", "--ff-only", "--no-stat", *options, commit)
+        return checkout
+
+    def _clear_way(self, commit: str) -> tuple[Path | None, list[str]]:
+        """Its checkout, and the files there that already are what the commit has."""
+        checkout = self._checkout()
+        written, in_the_way = _compare(Git(checkout), self.tip, commit) if checkout and self.tip else ([], [])
+        if self.repository.ref(f"refs/heads/{self.name}") != self.tip:
+            raise Refused(
+                "branch-moved",
+                f"The branch {self.name} moved meanwhile, so what was checked is out of date. Land again.",
+            )
+        if in_the_way:
+            raise Refused(
+                "local-edits",
+                f"Local edits in {checkout} are in the way: {listing(in_the_way)}. "
+                "Commit, stash or move them, and land again.",
+                in_the_way,
+            )
+        return checkout, written
+
+    def _checkout(self) -> Path | None:
+        common = self.repository.common_dir
+        for admin in (common, *common.glob("worktrees/*")):
+            for name, what in _BORROWERS.items():
+                file = admin / name
+                held = os.fsdecode(file.read_bytes()).strip() if file.is_file() else ""
+                if held.removeprefix("refs/heads/") == self.name:
+                    raise _busy(f"The branch {self.name} is in the middle of {what}. Finish or abort it")
+        found = []
+        for entry in self.repository.git.run("worktree", "list", "--porcelain").split("\n\n"):
+            first, *lines = entry.split("\n")
+            if f"branch refs/heads/{self.name}" in lines and not any(x.startswith("prunable") for x in lines):
+                found.append(Path(first.removeprefix("worktree ")))
+        if len(found) > 1:
+            places = listing([str(path) for path in found])
+            raise _busy(f"The branch {self.name} is checked out in {places}. Switch all but one away")
+        if not found:
+            return None
+        # For a submodule, git lists the folder of its objects in place of its checkout.
+        checkout = self.repository.root if self.repository.current_branch() == self.name else found[0]
+        admin = Path(Git(checkout).line("rev-parse", "--absolute-git-dir"))
+        for name, what in _UNDER_WAY.items():
+            if (admin / name).exists():
+                raise _busy(f"{checkout} is in the middle of {what}. Finish or abort it")
+        if (admin / "index.lock").exists():
+            raise _busy(
+                f"A git is at work in {checkout}, or was killed. If none runs, delete {admin}/index.lock"
+            )
+        return checkout
+
+
+def _busy(problem: str) -> Refused:
+    return Refused("checkout-busy", f"{problem}, and land again.")
+
+
+def _compare(git: Git, old: str, new: str) -> tuple[list[str], list[str]]:
+    """Of the local edits that the change touches: those that equal it, and those that it would destroy.
+
+    A landing whose git was killed leaves the first kind.
+    """
+    changed = {change.path: change for change in changes(git, old, new)}
+    folders = {str(folder) for path in changed for folder in PurePosixPath(path).parents}
+    edits = {path.removesuffix("/"): state for state, path in git.status("--ignore-submodules=all")}
+    for path, change in changed.items():
+        # Git does not list ignored files, and they are the user's too.
+        is_new_file = change.old.startswith(_ABSENT) and not (git.directory / path).is_dir()
+        if is_new_file and os.path.lexists(git.directory / path):
+            edits.setdefault(path, "??")
+    staged = {change.path: change.new for change in _staged(git, old)}
+    written, in_the_way = [], []
+    for path, state in edits.items():
+        if wanted := changed.get(path):
+            if staged.get(path, wanted.new) != wanted.new or not _holds(git, path, wanted.new):
+                in_the_way.append(printable(path))
+            elif not wanted.new.startswith(_ABSENT):
+                written.append(path)
+        elif (path in folders and not (git.directory / path).is_dir()) or (
+            "D" not in state and any(_is_file(changed.get(str(up))) for up in PurePosixPath(path).parents)
+        ):
+            in_the_way.append(printable(path))
+    return written, sorted(in_the_way)
+
+
+def _is_file(change: Change | None) -> bool:
+    return change is not None and not change.new.startswith((_ABSENT, GITLINK))
+
+
+def _staged(git: Git, head: str) -> list[Change]:
+    records = git.records("diff-index", "--cached", "-z", "--raw", head, "--")
+    summaries = (summary.removeprefix(":").split() for summary in records[::2])
+    return [
+        Change(path, f"{words[0]} {words[2]}", f"{words[1]} {words[3]}")
+        for words, path in zip(summaries, records[1::2], strict=True)
+    ]
+
+
+def _holds(git: Git, path: str, entry: str) -> bool:
+    file = git.directory / path
+    if entry.startswith(_ABSENT):
+        return not os.path.lexists(file)
+    is_plain = entry.startswith("100") and file.is_file() and not file.is_symlink()
+    return is_plain and git.line("hash-object", "--", path) == entry.split()[1]

@@ -1,0 +1,133 @@
+"""Worktrees that belong to no task, for trying a merge, a setup or a check. They hold nothing to save."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+from orchestra.clock import format_duration
+from orchestra.errors import GitError, OrchestraError
+from orchestra.home import Home
+from orchestra.locks import try_flock
+from orchestra.queue.spec import Spec
+from orchestra.workers.environment import inherited
+from orchestra.workers.git import Repository, Worktree
+from orchestra.workers.runner.berth import Berth
+from orchestra.workers.runner.folder import AttemptFolder
+from orchestra.workers.runner.guardian import Ending, Guardian
+from orchestra.workers.runner.guardian.protocol import TIMEOUT
+from orchestra.workers.runner.logs import AttemptLog
+from orchestra.workers.runner.options import shell
+
+log = logging.getLogger("orchestra.scratch")
+
+Step = Literal["setup", "check"]
+
+DEFAULT_TIMEOUT = 3600.0
+# There is no lease to lose: the guardian ends the commands when this process ends.
+NO_LEASE = 365 * 24 * 3600.0
+_TAIL_BYTES = 3000
+
+
+class StepFailed(OrchestraError):
+    def __init__(self, step: Step, message: str, output: str) -> None:
+        super().__init__(message)
+        self.step, self.output = step, output
+
+
+@contextlib.contextmanager
+def scratch_tree(home: Home, repository: Repository, commit: str) -> Iterator[tuple[AttemptFolder, Worktree]]:
+    clear_abandoned(home)
+    folder = AttemptFolder.create(home.folder("scratch"), os.urandom(4).hex(), 1)
+    try:
+        folder.worktree = Worktree(repository, folder.path)
+        folder.worktree.create(commit, [])
+        yield folder, folder.worktree
+    finally:
+        _remove(folder)
+
+
+def clear_abandoned(home: Home) -> None:
+    """Remove the scratch trees of processes that were killed."""
+    for folder in AttemptFolder.all_in(home.folder("scratch")):
+        if folder.adopt():
+            _remove(folder)
+
+
+def _remove(folder: AttemptFolder) -> None:
+    try:
+        folder.remove()
+    except (GitError, OSError) as error:
+        log.warning("Cannot remove %s: %s", folder.path, error)
+    finally:
+        folder.let_go()
+
+
+class Trial:
+    """Runs setups and checks on a commit, as a task would. Nothing that they start outlives it."""
+
+    def __init__(self, tree: Worktree, guardian: Guardian, output: AttemptLog, env: dict[str, str]) -> None:
+        self.tree = tree
+        self._guardian, self._output, self._env = guardian, output, env
+
+    def run(self, step: Step, spec: Spec, variables: Mapping[str, str] | None = None) -> None:
+        """Run the spec's setup or check, if it has one."""
+        if not (line := spec.setup if step == "setup" else spec.check):
+            return
+        log.info("%s: %s", step, line)
+        self._output.write(f"{step}: {line}\n".encode(errors="replace"))
+        cwd, timeout = self.tree.path / (spec.cwd or ""), spec.timeout or DEFAULT_TIMEOUT
+        env = self.tree.environment({**self._env, **(spec.env or {}), **(variables or {}), "PWD": str(cwd)})
+        ending = self._guardian.run(
+            shell(line),
+            cwd=cwd,
+            env=env,
+            output=self._output.write,
+            timeout=timeout,
+            keep_children=step == "setup",
+        )
+        if problem := trouble(ending, timeout):
+            raise StepFailed(step, f"The {step} `{line}` {problem}.", self._output.tail(_TAIL_BYTES))
+
+
+@contextlib.contextmanager
+def trial(
+    home: Home, repository: Repository, commit: str, env: Mapping[str, str], log_path: Path
+) -> Iterator[Trial]:
+    with (
+        scratch_tree(home, repository, commit) as (folder, tree),
+        contextlib.closing(Berth(home)) as berth,
+        AttemptLog(log_path) as output,
+        Guardian() as guardian,
+    ):
+        processes = folder.open_processes_lock()
+        try:
+            try_flock(processes)
+            guardian.begin(NO_LEASE, processes)
+        finally:
+            os.close(processes)
+        variables = {
+            "ORCHESTRA_SLOT": str(berth.number),
+            "ORCHESTRA_PORT": str(berth.free_port()),
+            "ORCHESTRA_CACHE_DIR": str(berth.cache(str(repository.root))),
+            "ORCHESTRA_RUNNER": str(berth.summons),
+            "ORCHESTRA_WORKTREE": str(tree.path),
+            # Without a token, the code under test would call Orchestra as a person.
+            "ORCHESTRA_TOKEN": "none",
+        }
+        yield Trial(tree, guardian, output, inherited(env, home) | variables)
+
+
+def trouble(ending: Ending, timeout: float) -> str | None:
+    """What went wrong with a command, to follow its name in a sentence."""
+    if ending.stopped == TIMEOUT:
+        return f"did not finish in {format_duration(timeout)}"
+    if ending.stopped:
+        return f"was stopped ({ending.stopped})"
+    if ending.error or ending.exit_code is None:
+        return f"could not start: {ending.error}"
+    if ending.exit_code < 0:
+        return f"was killed by signal {-ending.exit_code}"
+    return f"exited with {ending.exit_code}" if ending.exit_code else None
