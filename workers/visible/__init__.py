@@ -1,0 +1,1 @@
+"""Panes where a person can see them: in tmux, in a window, as a picture."""

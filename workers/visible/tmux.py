@@ -1,0 +1,66 @@
+"""The person's own tmux."""
+
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestra.errors import OrchestraError
+from orchestra.workers.visible.whereabouts import Whereabouts
+
+_ANSWERS_WITHIN = 20
+
+
+class CannotShow(OrchestraError):
+    code = "cannot-show"
+
+
+@dataclass(frozen=True)
+class Tmux:
+    program: str
+    socket: str
+    env: Whereabouts
+
+    @classmethod
+    def find(cls, env: Whereabouts) -> "Tmux | None":
+        """None also if its server has ended since."""
+        socket, program = env.get("TMUX", "").rsplit(",", 2)[0], shutil.which("tmux", path=env.get("PATH"))
+        found = cls(program, socket, env) if socket and program else None
+        return found if found and found._try("list-sessions").returncode == 0 else None
+
+    def split(self, command: Sequence[str]) -> None:
+        """Beside the person's pane, or where that has no room, in a new window."""
+        own = self.env.get("TMUX_PANE")
+        is_there = own in self._run("list-panes", "-a", "-F", "#{pane_id}").split()
+        target = ["-t", own] if own and is_there else []
+        if self._try("split-window", "-h", "-d", *target, "--", *command).returncode:
+            session = self._run("display-message", "-p", *target, "#{session_id}")
+            self._run("new-window", "-d", "-t", f"{session}:", "--", *command)
+
+    def pane_of(self, pid: int) -> str | None:
+        lines = self._run("list-panes", "-a", "-F", "#{pane_pid} #{pane_id}").splitlines()
+        return dict(line.split() for line in lines).get(str(pid))
+
+    def focus(self, tmux_pane: str) -> None:
+        self._run("select-window", "-t", tmux_pane, ";", "select-pane", "-t", tmux_pane)
+
+    def _run(self, *arguments: str) -> str:
+        done = self._try(*arguments)
+        if done.returncode:
+            raise CannotShow(f"tmux {arguments[0]} failed: {done.stderr.strip()}")
+        return done.stdout.strip()
+
+    def _try(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        try:
+            return subprocess.run(
+                [self.program, "-S", self.socket, *arguments],
+                env=self.env,
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_ANSWERS_WITHIN,
+            )
+        except subprocess.TimeoutExpired:
+            raise CannotShow(f"The tmux server at {self.socket} does not answer.") from None
