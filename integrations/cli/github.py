@@ -111,7 +111,7 @@ def ingest(
             raise InvalidInput("--issues and --ci must name the same repository.")
         which = {"repo": next(iter(given.values()), None), "sources": list(given), "label": label}
         return _show(
-            client, client.call("github_ingest", **which, config=config, dryRun=dry_run, limit=WHOLE)
+            client, client.call("github_ingest", **which, config=config, dryRun=dry_run, maxChars=WHOLE)
         )
 
 
@@ -132,7 +132,7 @@ def ingest(
 def sync(
     client: Client, once: bool, every: float | None, retry: bool, dry_run: bool, **arguments: Any
 ) -> int:
-    """Update the issues, and open draft pull requests for finished tasks.
+    """Update issues, and open drafts for finished tasks.
 
     Example: orchestra github sync --once
     """
@@ -140,7 +140,7 @@ def sync(
         raise InvalidInput("Give --once or --watch, not both.")
     _leave_on_signals()
     with _here(client, dry_run):
-        arguments |= {"dryRun": dry_run, "limit": WHOLE}
+        arguments |= {"dryRun": dry_run, "maxChars": WHOLE}
         code = _show(client, client.call("github_sync", retry=retry, **arguments))
         news = _News(client)
         while every:
@@ -176,7 +176,10 @@ def watch(client: Client, once: bool, jobs: int, every: float, config: str | Non
             seen.extend(passes)
         if not (once and client.as_json):
             reply = {"ok": True, **passes_reply(passes, dry_run)}
-            _show(client, reply) if dry_run else news.show(reply)
+            if dry_run:
+                _show(client, reply)
+            else:
+                news.show(reply)
 
     _leave_on_signals()
     with _here(client, dry_run):
@@ -299,7 +302,7 @@ def _show(client: Client, reply: Reply) -> int:
 
 
 class _News:
-    """For a loop's log: a skip is said once, and a pass with nothing to say prints nothing."""
+    """For a loop's log: a skip or a wait is said once, and a pass with nothing to say prints nothing."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -312,10 +315,10 @@ class _News:
             _show(self._client, reply)
 
     def _is_news(self, repo: str, note: Reply) -> bool:
-        if "reason" not in note:
+        if note["action"] not in ("skip", "wait"):
             return True
-        skip = (repo, note.get("subject"), note["reason"])
-        is_new = skip not in self._said and note["reason"] != "already-queued"
+        skip = (repo, note.get("subject"), note.get("reason") or note["detail"])
+        is_new = skip not in self._said and note.get("reason") != "already-queued"
         self._said.add(skip)
         return is_new
 

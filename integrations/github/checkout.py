@@ -71,7 +71,7 @@ class Checkout(Repository):
 
 def place_of(url: str) -> tuple[str, str]:
     """The host and path of a remote in any of git's spellings, without a user or password."""
-    if "://" not in url and (short := re.fullmatch(r"([^/:]+):(.*)", url)):
+    if "://" not in url and (short := re.fullmatch(r"((?:[^/:\[]|\[[\da-f:]+\])+):(.*)", url)):
         url = f"ssh://{short[1]}/{short[2]}"
     parts = urlsplit(url)
     path = unquote(parts.path).casefold().strip("/").removesuffix(".git")

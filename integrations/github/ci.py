@@ -92,7 +92,7 @@ def _consider(site: Site, run: Run, known: list[Job], taken: int) -> bool:
         ),
         base=run.head_branch,
     )
-    source: dict[str, str | int] = {
+    source = {
         "kind": "github_ci",
         "runId": run.id,
         "workflowId": run.workflow_id,

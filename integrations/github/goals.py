@@ -2,11 +2,10 @@
 
 import hashlib
 import re
-import tempfile
 from pathlib import Path
 
 from orchestra.errors import Conflict, InvalidInput
-from orchestra.integrations.github import intake, jobs, passes, untrusted
+from orchestra.integrations.github import intake, jobs, passes, token, untrusted
 from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.jobs import Job, Kind
 from orchestra.integrations.github.publish import publish
@@ -15,8 +14,10 @@ from orchestra.queue import goals, names, queries
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import State, Task
 from orchestra.store.engine import Transaction
-from orchestra.workers.git import Worktree
-from orchestra.workers.git.merging import independent
+from orchestra.workers import scratch
+from orchestra.workers.git.command import Git
+from orchestra.workers.git.merging import independent, merge
+from orchestra.workers.landing.checks import checks_of, run_checks
 
 
 def open_pull(context: Context, name: str, repo: str | None = None) -> list[passes.Pass]:
@@ -79,9 +80,7 @@ def _job(site: Site, goal: Goal, tasks: list[Task], heads: list[str]) -> Job:
     if goal.base_branch and checkout.tip(f"refs/heads/{goal.base_branch}"):
         job = job.model_copy(update={"base": goal.base_branch})
     leaves = independent(checkout.git, [_take(checkout, goal, head) for head in heads])
-    if len(leaves) > 1:
-        receipts.insert(0, f"It merges {len(leaves)} lines of work. No check has run on the merge.")
-    commit = _merged(checkout, leaves)
+    commit = leaves[0] if len(leaves) == 1 else _checked_merge(site, checkout, tasks, leaves, digest)
     checkout.keep(f"refs/orchestra/github/{digest[:32]}", commit)
     job = job.model_copy(update={"commit": commit, "receipt": "\n".join(receipts)})
 
@@ -99,12 +98,16 @@ def _take(checkout: Checkout, goal: Goal, commit: str) -> str:
     return commit if checkout.has(commit) else checkout.fetch(goal.directory, commit)
 
 
-def _merged(checkout: Checkout, commits: list[str]) -> str:
-    if len(commits) == 1:
-        return commits[0]
-    with tempfile.TemporaryDirectory(prefix="orchestra-merge-") as folder:
-        worktree = Worktree(checkout, folder)
+def _checked_merge(site: Site, checkout: Checkout, tasks: list[Task], leaves: list[str], digest: str) -> str:
+    """No task has seen the combination, so it must pass their checks, as it must to land."""
+    home = site.context.config.home
+    with scratch.scratch_tree(home, checkout, leaves[0]) as (_, tree):
+        commit = merge(Git(tree.path), leaves[1:])
+    if checks := checks_of([task for task in tasks if task.head], intake.defaults(site).spec(), None):
+        log = home.folder("landings") / f"github-{digest[:12]}.log"
         try:
-            return worktree.create(commits[0], commits[1:])
-        finally:
-            worktree.remove()
+            with scratch.trial(home, checkout, commit, token.without_tokens(site.context.env), log) as trial:
+                run_checks(trial, checks)
+        except scratch.StepFailed as failed:
+            raise Conflict(f"{failed} It ran on the merge of the goal's tasks. Its log: {log}") from failed
+    return commit

@@ -42,7 +42,7 @@ def has_room(site: Site, subject: str, taken: int) -> bool:
     return False
 
 
-def admit(site: Site, job: Job, dedupe_key: str, source: Mapping[str, str | int]) -> None:
+def admit(site: Site, job: Job, dedupe_key: str, source: Mapping[str, object]) -> None:
     own = defaults(site)
     if site.dry_run:
         return site.note(job.subject, "queue", job.title)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orchestra.integrations.github import intake, trust, untrusted, wording
+from orchestra.integrations.github import intake, status, trust, untrusted, wording
 from orchestra.integrations.github.errors import Gone
 from orchestra.integrations.github.jobs import STATUSES, Job, Kind
 from orchestra.integrations.github.records import Event, Issue
@@ -13,10 +13,17 @@ _RELABEL = "A trusted person can apply the label again."
 
 def ingest(site: Site, label: str) -> None:
     known = {job.key: job for job in cancel_withdrawn(site)}
-    taken = 0
+    taken, held = 0, []
     for issue in site.api.labelled_issues(label):
         with site.attending(f"#{issue.number}"):
             taken += _consider(site, issue, label, known, taken)
+        # Whatever became of it, its note is the last.
+        note = site.notes[-1]
+        if note.action == "skip" and note.reason not in ("already-queued", "pull-request"):
+            why = ": ".join(filter(None, [note.reason, note.detail]))
+            held.append(status.Standing(note.subject, issue.title, "", "skipped", why))
+    if not site.dry_run:
+        site.database.write(status.note_held, site.key, held)
 
 
 def _consider(site: Site, issue: Issue, label: str, known: dict[str, Job], taken: int) -> bool:

@@ -9,18 +9,21 @@ from typing import Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from orchestra import config, limits
-from orchestra.errors import InvalidInput, OrchestraError
+from orchestra.config.agents import AgentEntry
+from orchestra.errors import OrchestraError
 from orchestra.integrations.github import intake, token, untrusted
 from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.jobs import Job, Verdict
 from orchestra.integrations.github.site import Site
+from orchestra.queue import budgets, payers, queries
+from orchestra.store.engine import Transaction
 from orchestra.workers import environment
 from orchestra.workers.agents.agent import Agent
-from orchestra.workers.agents.catalog import find_agent
+from orchestra.workers.agents.report import Report
 from orchestra.workers.agents.request import Request
-from orchestra.workers.agents.template import Template
 from orchestra.workers.git.command import printable
 from orchestra.workers.processes import end_processes, with_descendants
+from orchestra.workers.runner.casting import agent_named, default_agent
 
 SECONDS = 240
 PART_CHARACTERS = 120_000
@@ -63,7 +66,7 @@ def review(site: Site, checkout: Checkout, job: Job, old: str, new: str) -> Verd
                 f"That is part {number} of {len(parts)}. The others are reviewed apart, so do not block for "
                 f"what may be in them. All the changed files:\n{untrusted.fenced('files', paths)}"
             )
-        verdict = _once(site, f"review:{old}..{new}:{number}", part, "\n\n".join(prompt))
+        verdict = _once(site, job, f"review:{old}..{new}:{number}", part, "\n\n".join(prompt))
         if not verdict.approved:
             return verdict
         verdicts.append(verdict)
@@ -81,42 +84,52 @@ def _split(text: str) -> Iterator[str]:
     yield text
 
 
-def _once(site: Site, key: str, part: str, prompt: str) -> Verdict:
+def _once(site: Site, job: Job, key: str, part: str, prompt: str) -> Verdict:
     return Verdict.model_validate_json(
-        site.outbox.once(key, part, lambda: _ask(site, prompt).model_dump_json())
+        site.outbox.once(key, part, lambda: _ask(site, job, prompt).model_dump_json())
     )
 
 
-def _ask(site: Site, prompt: str) -> Verdict:
+def _ask(site: Site, job: Job, prompt: str) -> Verdict:
     home, pr = site.context.config.home, site.settings.pr
     settings = config.load(home)
-    name = pr.judge or site.settings.agent or intake.defaults(site).spec().agent or settings.agent
-    if name is None:
-        raise InvalidInput("No agent is named to review it. Set pr.judge or agent, or pr.review to false.")
-    entry = settings.agents.get(name)
-    templates = (
-        {name: Template(entry.command, entry.stream, entry.account_variable)}
-        if entry and entry.command
-        else {}
+    # Without a token of its own, it would call Orchestra as a person.
+    env = token.without_tokens(environment.inherited(site.context.env, home)) | {"ORCHESTRA_TOKEN": "none"}
+    name = (
+        pr.judge or site.settings.agent or intake.defaults(site).spec().agent or default_agent(settings, env)
     )
-    agent = find_agent(name, templates)
-    env = environment.inherited(site.context.env, home)
-    env = {variable: value for variable, value in env.items() if variable not in token.VARIABLES}
-    model = pr.judge_model or env.get("HP_REVIEW_MODEL") or (entry.model if entry else None)
-    *spares, last = [Path(folder) for folder in (entry.accounts if entry else ())] or [None]
-    for account in spares:
+    agent, entry = agent_named(name, settings), settings.agents.get(name, AgentEntry())
+    model = pr.judge_model or env.get("HP_REVIEW_MODEL") or entry.model
+    accounts: list[Path | None] = [*map(Path, entry.accounts)]
+    *spares, last = accounts or [None]
+
+    def ask(account: Path | None) -> Verdict:
         site.confirm(SECONDS)
+        report = _run(agent, prompt, env, model, account)
+        site.database.write(_charge, job, report)
+        return _verdict(agent, report)
+
+    for account in spares:
         try:
-            return _run(agent, prompt, env, model, account)
+            return ask(account)
         except Outage as outage:
-            site.note("judge", "wait", f"{outage} The next account takes over.")
-    site.confirm(SECONDS)
-    return _run(agent, prompt, env, model, last)
+            site.note(job.subject, "wait", f"{outage} The next account takes over.")
+    return ask(last)
+
+
+def _charge(tx: Transaction, job: Job, report: Report) -> None:
+    """A review is part of what its task's accepted run cost, and so counts against the same budgets."""
+    for task in queries.by_ids(tx, [job.task_id]):
+        run = queries.with_history(tx, task).history[-1]
+        # An unknown cost must stay unknown.
+        if run.cost_usd is not None and report.cost_usd:
+            total = run.cost_usd + report.cost_usd
+            budgets.charge(tx, task.seq, run.number, payers.of_task(tx, task), total, None)
 
 
 def _run(
     agent: Agent, prompt: str, env: Mapping[str, str], model: str | None, account: Path | None
-) -> Verdict:
+) -> Report:
     # In an empty folder, so that no file of the change can instruct it.
     with tempfile.TemporaryDirectory(prefix="orchestra-judge-") as folder:
         request = Request(Path(folder, "scratch"), Path(folder, "empty"), env, model, "none", account=account)
@@ -149,13 +162,13 @@ def _run(
     reader = agent.reader(model)
     reader.feed(output)
     reader.feed_stderr(complaint)
-    report = reader.report(process.returncode)
+    return reader.report(process.returncode)
+
+
+def _verdict(agent: Agent, report: Report) -> Verdict:
     if report.trouble:
         raise Outage(f"The judge {agent.name} failed ({report.trouble.kind}): {report.trouble.message}")
-    return _verdict(agent, report.final_message)
-
-
-def _verdict(agent: Agent, said: str) -> Verdict:
+    said = report.final_message
     try:
         answer = _Answer.model_validate_json(limits.storable(said[said.find("{") : said.rfind("}") + 1]))
     except ValidationError:

@@ -23,14 +23,6 @@ def register(tx: Transaction, repo: str, name: str) -> None:
         tx.insert(repos, {"repo": repo, "name": name})
 
 
-def find_repo(tx: Transaction, api_url: str, name: str) -> list[str]:
-    """What was stored under this name, without asking GitHub for its id."""
-    rows = tx.rows(select(repos.c.repo, repos.c.name))
-    return [
-        repo for repo, known in rows if known.casefold() == name.casefold() and repo.startswith(f"{api_url}#")
-    ]
-
-
 class Lease:
     def __init__(self, database: Database, repo: str) -> None:
         self._database, self._repo, self._holder = database, repo, uuid.uuid4().hex

@@ -16,6 +16,7 @@ from orchestra.home import Home, write_private
 from orchestra.integrations.github import settings
 from orchestra.integrations.github.checkout import Checkout
 from orchestra.plan.build import read_defaults
+from orchestra.workers.runner.casting import agent_named
 
 MAX_OPEN_PRS = 10
 DAILY_BUDGET_USD = 20
@@ -57,6 +58,8 @@ def opt_in(
             f"The remote is on {host}. Give --api-url: https://{host}/api/v3 for Enterprise Server, "
             f"or {PUBLIC_API}."
         )
+    if choices.agent:
+        agent_named(choices.agent, config.load(home))
     entry = _entry(name, checkout, replace(choices, base=choices.base or _default_branch(checkout)))
     target = settings.locate(home, env, cwd, named) or home.settings_file
     text = _with_entry(target, target == home.settings_file, name, entry)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from orchestra.config.github import check_label
 from orchestra.errors import OrchestraError
 from orchestra.integrations.github import ci, follow_ups, intake, issues, jobs, lease, outbox, quota
 from orchestra.integrations.github.errors import Halt
@@ -30,6 +31,8 @@ def ingest(
     context: Context, repo: str | None = None, sources: Sequence[str] = (), label: str | None = None
 ) -> list[Pass]:
     """`sources` narrows it to `issues`, to `ci`, or to both."""
+    if label is not None:
+        check_label(label)
 
     def work(site: Site) -> None:
         intake.apply_budget(site)
@@ -87,6 +90,6 @@ def _visit(context: Context, name: str, tokens: dict[str, str], work: Callable[[
             if not context.dry_run:
                 context.database.write(lease.register, repo, name)
             work(site)
-        except OrchestraError as error:
+        except (OrchestraError, OSError) as error:
             site.note("", "wait" if isinstance(error, Halt) else "error", str(error))
     return site.notes

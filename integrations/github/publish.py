@@ -60,11 +60,14 @@ def _publish(site: Site, job: Job) -> Job:
         # A review takes minutes.
         if why := issues.why_withdrawn(site, job):
             return intake.withdraw(site, job, why)
-    if site.outbox.once(f"push:{job.key}", commit, lambda: _push(site, checkout, job, commit)) != commit:
+    # Each time, since the branch may have been deleted while its pull request could not be opened.
+    if not site.outbox.once(
+        f"push:{job.key}", commit, lambda: _push(site, checkout, job, commit), again=True
+    ):
         return _end(site, job, Ending.BRANCH_MOVED)
     if is_follow_up:
         return _end(site, job, Ending.PUSHED)
-    body = wording.pull_body(job, f"{change.files} changed, +{change.insertions} -{change.deletions}")
+    body = wording.pull_body(job, f"{change.files} file(s), +{change.insertions} -{change.deletions}")
     opened = site.outbox.once(f"pull:{job.key}", job.branch, lambda: _open(site, job, body))
     if not opened:
         return _end(site, job, Ending.NO_COMMITS)

@@ -28,8 +28,13 @@ class Route(Enum):
     CHECK_RUNS = f"GET {_REPO}/commits/{{ref}}/check-runs"
     STATUSES = f"GET {_REPO}/commits/{{ref}}/status"
 
-    def __init__(self, line: str) -> None:
-        self.verb, self.path = line.split()
+    @property
+    def verb(self) -> str:
+        return self.value.split()[0]
+
+    @property
+    def path(self) -> str:
+        return self.value.split()[1]
 
 
 class Query(Enum):

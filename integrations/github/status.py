@@ -1,30 +1,44 @@
 """Where each issue stands, from the database alone."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+from sqlalchemy import select, update
 
 from orchestra.config.github import Repo
-from orchestra.integrations.github import jobs, lease
+from orchestra.integrations.github import jobs
 from orchestra.integrations.github.jobs import Job
 from orchestra.queue import queries
 from orchestra.queue.task import State
 from orchestra.store.engine import Transaction
+from orchestra.store.schema.github import repos
 
 
 @dataclass(frozen=True)
 class Standing:
     subject: str
     title: str
+    # Empty for an issue that was skipped.
     task_id: str
     status: str
     detail: str
 
 
+def note_held(tx: Transaction, repo: str, held: Sequence[Standing]) -> None:
+    tx.run(update(repos).where(repos.c.repo == repo).values(held=json.dumps(list(map(astuple, held)))))
+
+
 def standings(tx: Transaction, name: str, settings: Repo) -> list[Standing]:
-    """The newest job of each issue, run, pull request and goal, newest first."""
-    found = [job for repo in lease.find_repo(tx, settings.api_url, name) for job in jobs.of_repo(tx, repo)]
-    newest = {job.subject: job for job in found}.values()
-    current = (job.model_copy(update=jobs.progress(tx, job)) for job in reversed(newest))
-    return [Standing(job.subject, job.title, job.task_id, job.status, _detail(tx, job)) for job in current]
+    """The newest job of each issue, run, pull request and goal, and then the issues that were skipped."""
+    found = []
+    for repo, known_as, held in tx.rows(select(repos.c.repo, repos.c.name, repos.c.held)):
+        if known_as.casefold() == name.casefold() and repo.startswith(f"{settings.api_url}#"):
+            for job in {job.subject: job for job in jobs.of_repo(tx, repo)}.values():
+                job = job.model_copy(update=jobs.progress(tx, job))
+                found.append(Standing(job.subject, job.title, job.task_id, job.status, _detail(tx, job)))
+            found += [Standing(*one) for one in json.loads(held or "[]")]
+    return list({one.subject: one for one in found}.values())
 
 
 def _detail(tx: Transaction, job: Job) -> str:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from orchestra.errors import InvalidInput
 
 VARIABLES = ("GITHUB_TOKEN", "GH_TOKEN")
+_OF_ENTERPRISE = ("GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN")
 GH_SECONDS = 5
 
 
@@ -22,6 +23,10 @@ def find_token(env: Mapping[str, str], api_url: str) -> str:
             f"The token from {source or 'gh'} holds a space or a stray character. Copy it anew."
         )
     return token
+
+
+def without_tokens(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in (*VARIABLES, *_OF_ENTERPRISE)}
 
 
 def _ask_gh(env: Mapping[str, str], host: str) -> str:

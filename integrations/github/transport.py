@@ -94,7 +94,7 @@ class Transport:
 
     def write(self, route: Route, values: Values, body: Mapping[str, Any] | None = None) -> Any:
         self.before_write()
-        return _parse(self._send(route.verb, _path(route, values), body).text or "null")
+        return _parse(self._send(Route(route).verb, _path(route, values), body).text or "null")
 
     def ask(self, query: Query, variables: Values) -> Any:
         url = re.sub(r"/v3$", "", self._url) + "/graphql"

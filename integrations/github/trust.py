@@ -7,7 +7,7 @@ from orchestra.integrations.github.site import Site
 
 
 def is_trusted(site: Site, user: User | None) -> bool:
-    """A person needs write access, and a place in `trustedActors` if that lists anyone. A bot needs the place."""
+    """A person needs write access, and a place in `trustedActors` if that lists anyone. A bot: the place."""
     if user is None or user.login == "ghost":
         return False
     listed = {name.casefold() for name in site.settings.trusted_actors}
@@ -28,7 +28,7 @@ def labelling(events: Sequence[Event], label: str) -> Event | None:
 
 
 def is_untouched(site: Site, approval: Event, events: Sequence[Event], text: IssueText) -> bool:
-    """Whether everyone who changed the title or the body since is trusted. The same second counts as since."""
+    """Whether everyone who changed the title or the body since is trusted. The same second counts too."""
     since = approval.created_at
     editors = [one.actor for one in events if one.event == "renamed" and one.created_at >= since]
     if text.last_edited_at and text.last_edited_at >= since:

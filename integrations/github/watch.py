@@ -5,19 +5,25 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from orchestra import locks
-from orchestra.errors import OrchestraError
+from orchestra.config.github import Repo
+from orchestra.errors import InvalidInput, OrchestraError
 from orchestra.integrations.github import passes
+from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.passes import Pass
 from orchestra.integrations.github.site import Context, Note
-from orchestra.queue import graph
+from orchestra.queue import graph, queries
 from orchestra.queue.queue import Queue
+from orchestra.queue.task import State, Waiting
+from orchestra.store.engine import Transaction
 from orchestra.workers.runner.worker import Worker
 
 # Between syncs while workers run, so that a long task does not hold up the news of a short one.
 BUSY_SECONDS = 30.0
+LOOK_SECONDS = 1.0
 
 Show = Callable[[list[Pass]], None]
 
@@ -78,6 +84,14 @@ def _alone(context: Context) -> Iterator[bool]:
         os.close(descriptor)
 
 
+def _is_out_of_funds(tx: Transaction, queue: str) -> bool:
+    """Workers would wait for midnight, or for an account's reset, and a round of cron would last as long."""
+    if queries.page(tx, queue, State.CLAIMED, limit=1):
+        return False
+    waits = {task.waiting for task in queries.page(tx, queue, State.QUEUED)}
+    return bool(waits & {Waiting.BUDGET, Waiting.COOLDOWN}) and not waits & {None, Waiting.DELAY}
+
+
 class _Crew:
     """Workers for each queue that has work. They leave when it has none."""
 
@@ -91,28 +105,40 @@ class _Crew:
         return bool(self._running)
 
     def start(self) -> None:
-        context, config = self._context, self._context.config
+        config, database = self._context.config, self._context.database
+        queues: dict[str, dict[str, Repo]] = {}
         for name in config.read().repos:
-            repo = config.if_enabled(name)
-            if (
-                repo
-                and repo.queue not in self._running
-                and context.database.read(graph.can_go_on, repo.queue)
-            ):
-                try:
-                    queue = Queue(context.database, config.home, repo.queue)
-                    worker = Worker(queue, count=self._count, cwd=config.checkout(repo) or context.cwd)
-                except OrchestraError as error:
-                    self._show([Pass(name, [Note("workers", "error", str(error))])])
-                else:
-                    self._running[repo.queue] = worker, self._threads.submit(worker.run)
+            if repo := config.if_enabled(name):
+                queues.setdefault(repo.queue, {})[name] = repo
+        for queue, repos in queues.items():
+            if queue not in self._running and database.read(graph.can_go_on, queue):
+                with patiently(self._show):
+                    clones = [self._clone(name, repo) for name, repo in repos.items()]
+                    worker = Worker(Queue(database, config.home, queue), count=self._count, cwd=clones[0])
+                    self._running[queue] = worker, self._threads.submit(worker.run)
+
+    def _clone(self, name: str, repo: Repo) -> Path:
+        """A task that was queued without a clone runs in its worker's, which must then be the right one."""
+        context = self._context
+        if named := context.config.checkout(repo):
+            return named
+        with suppress(InvalidInput):
+            _, path = Checkout.at(context.cwd, repo.pr.remote, context.env).place()
+            if f"/{path}".endswith(f"/{name.casefold()}"):
+                return context.cwd
+        raise InvalidInput(f"The tasks of {name} need a clone to run in. Set its pr.checkout.")
 
     def wait(self, seconds: float) -> None:
         """Until a queue's workers leave, or the time is up."""
-        if not self._running:
+        deadline = time.monotonic() + seconds
+        runs = [run for _, run in self._running.values()]
+        if not runs:
             time.sleep(max(seconds, 0))
-            return
-        wait([run for _, run in self._running.values()], max(seconds, 0), FIRST_COMPLETED)
+        while runs and not wait(runs, LOOK_SECONDS, FIRST_COMPLETED).done and time.monotonic() < deadline:
+            for queue, (worker, _) in self._running.items():
+                with patiently(self._show):
+                    if self._context.database.read(_is_out_of_funds, queue):
+                        worker.stop()
         for queue, (_, run) in list(self._running.items()):
             if run.done():
                 del self._running[queue]

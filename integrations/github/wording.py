@@ -58,7 +58,7 @@ def status_comment(job: Job, settings: Repo) -> str:
     if job.ending == Ending.PUSHED:
         lines += _closing_warning(job)
     if is_issue and job.status in ("failed", "cancelled"):
-        lines.append(f"To try again, remove the label `{settings.label}` and apply it again.")
+        lines.append(f"To try again, remove the label `{job.label}` and apply it again.")
     return "\n\n".join([*lines, _marker(job, job.status)])
 
 

@@ -1,13 +1,16 @@
 """GitHub. PyGithub is slow to import, so nothing of it is imported before a call."""
 
+import json
+import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from orchestra.errors import Forbidden
 from orchestra.integrations.tools.call import Call
-from orchestra.integrations.tools.definition import Positive, Reply, tool
+from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Reply, tool
 from orchestra.org.authority import Right
 
 if TYPE_CHECKING:
@@ -16,7 +19,6 @@ if TYPE_CHECKING:
 
 Repo = Annotated[str | None, Field(description="owner/name; by default all that opted in")]
 ConfigFile = Annotated[str | None, Field(description="A github.json, in place of the settings")]
-Limit = Annotated[Positive, Field(description="Most notes for each repository")]
 
 
 def context_of(call: Call, config: str | None, dry_run: bool = False) -> "Context":
@@ -35,14 +37,20 @@ def _require_root(call: Call) -> None:
         raise Forbidden(f"{call.tool} is for the root caller, not for a pane, a task or a minted token.")
 
 
-def passes_reply(passes: Sequence["Pass"], dry_run: bool, limit: int | None = None) -> Reply:
+def passes_reply(passes: Sequence["Pass"], dry_run: bool, max_chars: float = math.inf) -> Reply:
+    """Where the notes do not all fit, errors are the last to go, and skips the first."""
+    notes = [
+        [{name: value for name, value in vars(note).items() if value} for note in one.notes] for one in passes
+    ]
+    room = max_chars - sum(len(one.repo) + 100 for one in passes)
+    kept = set()
+    for note in sorted(chain(*notes), key=lambda note: (note["action"] != "error", note["action"] == "skip")):
+        if (room := room - len(json.dumps(note)) - 2) >= 0:
+            kept.add(id(note))
     repos = []
-    for one in passes:
-        notes = list(one.notes)
-        if limit and len(notes) > limit:
-            notes.sort(key=lambda note: (note.action != "error", note.action == "skip"))
-        shown = [{name: value for name, value in vars(note).items() if value} for note in notes[:limit]]
-        more = {"omitted": len(notes) - len(shown), "hint": "Raise limit."} if len(shown) < len(notes) else {}
+    for one, whole in zip(passes, notes, strict=True):
+        shown = [note for note in whole if id(note) in kept]
+        more = {"omitted": len(whole) - len(shown), "hint": "Raise maxChars."} if shown != whole else {}
         repos.append({"repo": one.repo, "failed": one.has_failed, "notes": shown, **more})
     return {"dryRun": dry_run, "repos": repos}
 
@@ -55,13 +63,13 @@ def github_ingest(
     label: str | None = None,
     config: ConfigFile = None,
     dry_run: bool = False,
-    limit: Limit = 40,
+    max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """Queue tasks for labelled issues, failed CI and reviews of our PRs. Each skip has a reason. Safe to repeat."""
+    """Queue tasks for labelled issues, failed CI and reviews of our PRs. Safe to repeat."""
     context = context_of(call, config, dry_run)
     from orchestra.integrations.github import passes
 
-    return passes_reply(passes.ingest(context, repo, sources or (), label), dry_run, limit)
+    return passes_reply(passes.ingest(context, repo, sources or (), label), dry_run, max_chars)
 
 
 @tool("github", Right.SPAWN)
@@ -71,14 +79,14 @@ def github_sync(
     retry: Annotated[bool, Field(description="Try now what keeps failing")] = False,
     config: ConfigFile = None,
     dry_run: bool = False,
-    limit: Limit = 40,
+    max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
     """Update issues' status, and review, push and open draft PRs for finished tasks. A review takes
     minutes. Safe to repeat."""
     context = context_of(call, config, dry_run)
     from orchestra.integrations.github import passes
 
-    return passes_reply(passes.sync(context, repo, retry), dry_run, limit)
+    return passes_reply(passes.sync(context, repo, retry), dry_run, max_chars)
 
 
 @tool(None, Right.SPAWN)
@@ -140,6 +148,8 @@ def github_init(
     choices = Choices(repo, remote, api_url, base, label, agent, check)
     done = opt_in(call.home, call.cwd, call.env, config, choices, dry_run)
     warning = (
-        {} if done.has_agent else {"warning": "No agent is named. Set `agent` there, or in orchestra.toml."}
+        {}
+        if done.has_agent
+        else {"warning": "No agent is named, so the first on PATH runs. Set `agent` there."}
     )
     return {"dryRun": dry_run, "repo": done.repo, "file": str(done.path), "settings": done.entry, **warning}

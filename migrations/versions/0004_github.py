@@ -32,6 +32,7 @@ def upgrade() -> None:
         *optional_texts("holder", "host"),
         number("pid", nullable=True),
         number("expires_at", nullable=True),
+        text("held", nullable=True),
     )
     op.create_table(
         "orchestra_github_replies",

@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from orchestra import limits
 from orchestra.config.section import Section
+from orchestra.errors import InvalidInput
 
 PUBLIC_API = "https://api.github.com"
 
@@ -37,9 +38,9 @@ def _api_url(url: str) -> str:
     return url.rstrip("/")
 
 
-def _label(label: str) -> str:
+def check_label(label: str) -> str:
     if "," in label or not 0 < len(label) <= 50:
-        raise ValueError("a label has 1 to 50 characters, and no comma: GitHub would read it as two.")
+        raise InvalidInput("A label has 1 to 50 characters, and no comma: GitHub would read it as two.")
     return label
 
 
@@ -100,7 +101,9 @@ class Repo(_EitherCase):
     enabled: bool = True
     queue: Name = Field(description="Where its tasks go.")
     base: Name = Field(default="main", description="The branch that issues are worked from.")
-    label: Annotated[str, AfterValidator(_label)] = Field(default="agent-ready", description="Starts a task.")
+    label: Annotated[str, AfterValidator(check_label)] = Field(
+        default="agent-ready", description="Starts a task."
+    )
     limit: int = Field(default=20, ge=1, description="The most new tasks from one source in one pass.")
     trusted_actors: tuple[str, ...] = Field(default=(), description="If any are listed, only they count.")
     api_url: Annotated[str, AfterValidator(_api_url)] = PUBLIC_API

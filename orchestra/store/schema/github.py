@@ -38,6 +38,8 @@ repos = Table(
     text_column("host", nullable=True),
     number_column("pid", nullable=True),
     number_column("expires_at", nullable=True),
+    # The labelled issues that the last ingest did not queue, and why.
+    text_column("held", nullable=True),
 )
 
 # Replies with their ETags, by a digest of the token and the URL.
