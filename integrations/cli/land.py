@@ -43,7 +43,10 @@ def land(
     check: str | None,
     dry_run: bool,
 ) -> int:
-    """Merge a goal's commits, check them together, and then fast-forward the branch."""
+    """Merge a goal's commits, check them together, and then fast-forward the branch.
+
+    Example: orchestra land export --skip docs
+    """
     client.stay_local()
     if not client.as_json:
         show_steps()
