@@ -66,7 +66,10 @@ def change_of(task: Task, number: int | None, cwd: Path) -> Change | None:
 
 def combined_change(done: Sequence[Task], cwd: Path) -> Change | None:
     """All that some done tasks changed, if one of them holds the code of all the others."""
-    needed = {parent for task in done if task.head for parent in task.depends_on}
+    needed: set[str] = set()
+    # Code also passes through a task that has none, such as an approval.
+    for task in sorted(done, key=lambda task: -task.seq):
+        needed.update(task.depends_on if task.head or task.id in needed else ())
     leaves = [task for task in done if task.head and task.id not in needed]
     if len(leaves) != 1 or not (last := leaves[0]).head or not (last.spec and last.spec.base):
         return None

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from sqlalchemy import delete, select
 
 from orchestra import events
-from orchestra.queue.task import Outcome
+from orchestra.queue import holds
+from orchestra.queue.task import Outcome, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.ledger import cooldowns
 from orchestra.store.sql import NOW
@@ -51,6 +52,13 @@ _COOLING = select(cooldowns).where(cooldowns.c.until > NOW).order_by(cooldowns.c
 def cooling(tx: Transaction) -> list[Cooldown]:
     """The first to end comes first."""
     return [Cooldown(Account(*row[:3]), row[3], row[4] / 1000) for row in tx.rows(_COOLING)]
+
+
+def forget_cooldowns(tx: Transaction) -> None:
+    """An account that is still at its limit cools again at its next run."""
+    tx.lock("cooldowns")
+    tx.run(delete(cooldowns))
+    holds.lift(tx, Waiting.COOLDOWN.value)
 
 
 def choose(tx: Transaction, accounts: Sequence[Account]) -> Account | Cooldown:

@@ -7,15 +7,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import func, null, select, update
+from sqlalchemy import func, null, select
 
-from orchestra import events
-from orchestra.queue import accounts, budgets, graph, history, leases, payers, queries
+from orchestra.queue import accounts, budgets, graph, history, holds, leases, payers, queries
 from orchestra.queue.accounts import Account, Cooldown
 from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema import IS_HELD, IS_READY, IS_TIMED, attempts, state_is, tasks
-from orchestra.store.sql import NOW, Transition, constant, number, text
+from orchestra.store.sql import NOW, constant, number, text
 
 # In one transaction, so that other writers get their turn.
 _MOST_SET_ASIDE = 200
@@ -64,21 +63,7 @@ _SET_ASIDE_EARLIER = (
     .with_for_update(skip_locked=True, of=tasks)
 )
 _IS_PAUSED = select(~_IS_OPEN)
-_THIS = (tasks.c.seq == number("seq")) & state_is("queued")
-_CLAIM = leases.claiming(_THIS, hold=null(), held_by=null())
-_SET_ASIDE = Transition(
-    update(tasks)
-    .where(_THIS)
-    .values(
-        hold=text("needs"),
-        held_by=text("cause"),
-        due_at=number("until"),
-        available_at=func.coalesce(number("until"), tasks.c.available_at),
-        updated_at=NOW,
-    ),
-    ("seq",),
-    events.record("held", text("detail")),
-)
+_CLAIM = leases.claiming((tasks.c.seq == number("seq")) & state_is("queued"), hold=null(), held_by=null())
 _AGENTS_RUNNING = select(func.count()).where(
     IS_TIMED,
     state_is("claimed"),
@@ -120,7 +105,7 @@ def claim(
             return take(task, None)
         if isinstance(verdict := _judge(tx, task, offer), Permit):
             return take(task, verdict) if _has_room(tx, offer) else None
-        _set_aside(tx, task, verdict)
+        holds.set_aside(tx, task, verdict.held_by, verdict.until_ms)
     else:
         return None
     # Another worker set these aside, and this one may have other accounts or another token.
@@ -148,12 +133,3 @@ def _has_room(tx: Transaction, offer: Offer) -> bool:
     host = offer.accounts[0].host
     tx.lock(f"agents:{host}")
     return bool(tx.value(_AGENTS_RUNNING, machine=host) < offer.max_agents)
-
-
-def _set_aside(tx: Transaction, task: Task, wait: _Wait) -> None:
-    needs = None if wait.until_ms else Waiting.BUDGET.value
-    detail = Waiting.COOLDOWN if wait.held_by == Waiting.COOLDOWN else Waiting.BUDGET
-    tx.change(
-        _SET_ASIDE, seq=task.seq, needs=needs, cause=wait.held_by, until=wait.until_ms, detail=detail.value
-    )
-    tx.notify(graph.topic(task.queue))

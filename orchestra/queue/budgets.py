@@ -8,15 +8,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import delete, null, select, update
+from sqlalchemy import delete, select, update
 
 from orchestra import events
 from orchestra.errors import InvalidInput
-from orchestra.queue import graph
+from orchestra.queue import holds
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import IS_HELD, attempts, state_is, tasks
+from orchestra.store.schema import attempts
 from orchestra.store.schema.ledger import budgets, spend
-from orchestra.store.sql import NOW, among, constant, number, text
+from orchestra.store.sql import among, constant, number, text
 
 DAY = "day"
 DAY_MS = 86_400_000
@@ -98,12 +98,6 @@ def limited_scopes(tx: Transaction) -> list[str]:
 
 
 _PLANNED = select(budgets.c.planned).where(budgets.c.scope == text("named"))
-_LIFT = (
-    update(tasks)
-    .where(IS_HELD, tasks.c.held_by == text("named"), state_is("queued"))
-    .values(hold=null(), held_by=null(), due_at=null(), available_at=NOW, updated_at=NOW)
-    .returning(tasks.c.queue, tasks.c.goal)
-)
 
 
 def set_limit(tx: Transaction, scope: str, limit: Limit, planned: str | None = None) -> set[str]:
@@ -116,10 +110,7 @@ def set_limit(tx: Transaction, scope: str, limit: Limit, planned: str | None = N
     kind, _, name = scope.partition(":")
     about = {kind: name} if kind in ("queue", "goal") else {}
     events.log(tx, "budgeted", detail=f"{scope}: {describe_limit(limit)}", **about)
-    lifted = [] if get(tx, scope).is_spent else tx.rows(_LIFT, named=scope)
-    for queue in {queue for queue, _ in lifted}:
-        tx.notify(graph.topic(queue))
-    return {goal for _, goal in lifted if goal}
+    return set() if get(tx, scope).is_spent else holds.lift(tx, scope)
 
 
 def amend(tx: Transaction, scope: str, limit: Limit) -> set[str]:

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, delete, func, null, select, update
 
 from orchestra import events, limits
 from orchestra.errors import Conflict
-from orchestra.queue import graph, history, queries
+from orchestra.queue import accounts, graph, history, queries
 from orchestra.queue.leases import end_attempt
 from orchestra.queue.task import Outcome, State, Task, Waiting
 from orchestra.store.engine import Transaction
@@ -93,7 +93,13 @@ _KEY_HOLDER = select(tasks.c.id).where(
 
 
 def retry(tx: Transaction, task: Task, feedback: str | None = None) -> Task:
-    """Queue a failed, dead or cancelled task again with new attempts. Its dependents revive with it."""
+    """Queue a failed, dead or cancelled task again with new attempts. Its dependents revive with it.
+
+    For one that waits out a cool-down, the accounts are tried again now.
+    """
+    if task.waiting == Waiting.COOLDOWN and not feedback:
+        accounts.forget_cooldowns(tx)
+        return queries.get(tx, task.id)
     tx.lock("purge", shared=True)
     if task.state.has_failed and (
         holder := tx.value(_KEY_HOLDER, queue_name=task.queue, wanted=task.dedupe_key)

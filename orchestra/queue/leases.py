@@ -319,7 +319,10 @@ def excuse(
         state, delay = State.FAILED, 0
         error = f"{outcome}, {times} times: {error}" if times > 1 else error
     else:
-        state, delay = State.QUEUED, backoff_ms(times) if delay_ms is None else delay_ms
+        # An outage can last, so its pauses grow to ten minutes.
+        is_outage = outcome == Outcome.NO_NETWORK
+        pause = backoff_ms(2 * times - 1, 10 * MAX_BACKOFF_MS) if is_outage else backoff_ms(times)
+        state, delay = State.QUEUED, pause if delay_ms is None else delay_ms
     _end_one(tx, _EXCUSE, lease, outcome, error, next_state=state.value, delay=delay)
     return state
 
@@ -342,9 +345,9 @@ def abandon(tx: Transaction, lease: Lease) -> None:
         _end(tx, _EXPIRE, [lease], Outcome.EXPIRED, "Its worker died.")
 
 
-def backoff_ms(failures: int) -> int:
+def backoff_ms(failures: int, longest: int = MAX_BACKOFF_MS) -> int:
     """Doubles from a second up to a minute. The jitter keeps tasks that failed together from returning so."""
-    return round(min(1000 << min(max(failures, 1) - 1, 16), MAX_BACKOFF_MS) * random.uniform(0.75, 1.0))
+    return round(min(1000 << min(max(failures, 1) - 1, 16), longest) * random.uniform(0.75, 1.0))
 
 
 def stale(tx: Transaction, leases: Sequence[Lease]) -> StaleLease:

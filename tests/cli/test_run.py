@@ -85,8 +85,8 @@ def test_ctrl_c_saves_and_the_same_command_resumes(run, orchestra, home):
     shown = output_of(run.start())
     run.assert_done(["released", "done"])
     branch = orchestra.task("last").branch
-    assert f"last   done  1 file +2 -0  {branch}" in shown
-    assert f"git merge {branch}" in shown
+    assert f"last done 1 file +2 -0 unverified {branch}" in " ".join(shown.split())
+    assert "orchestra land plan.1" in shown
     assert "\x1b" not in shown
     assert not any(home.folder("recipes").iterdir())
 

@@ -25,6 +25,7 @@ class Bench:
 
     def __init__(self, orchestra, repo, name="q"):
         self.orchestra, self.repo, self.queue = orchestra, repo, orchestra.queue(name)
+        self.services = Services(orchestra)
 
     def add(self, script, *, attempts=3, after=(), goal=None, **spec):
         spec = Spec(**{"prompt": f"Do it. [[agent: {script}]]", "agent": "stand-in", **spec})
@@ -62,8 +63,7 @@ class Bench:
 
     def call(self, tool, /, *, token=None, at=None, bridge=None, **arguments):
         origin = Origin(token or self.orchestra.home.root_token(), str(at or self.repo), dict(os.environ))
-        services = Services(self.orchestra)
-        return json.loads(as_json(invoke(services, origin, tool, arguments, bridge=bridge)))
+        return json.loads(as_json(invoke(self.services, origin, tool, arguments, bridge=bridge)))
 
     def submit(self, *tasks, **plan):
         reply = self.call(
@@ -86,4 +86,6 @@ class Bench:
 
 @pytest.fixture
 def bench(orchestra, repo):
-    return Bench(orchestra, repo)
+    bench = Bench(orchestra, repo)
+    with contextlib.closing(bench.services):
+        yield bench

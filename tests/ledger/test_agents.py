@@ -34,8 +34,20 @@ def test_a_prompt_runs_in_a_worktree_and_leaves_a_receipt(engine, bench, orchest
     assert git(repo, "status", "--porcelain") == ""
 
 
+def test_a_goals_diff_reaches_through_an_approval(bench, orchestra):
+    bench.submit(
+        {"key": "a", "run": "touch a"},
+        {"key": "gate", "approval": "Go?", "after": "a"},
+        {"key": "b", "run": "touch b", "after": "gate"},
+    )
+    bench.drain()
+    orchestra.approve("gate")
+    bench.drain()
+    assert bench.call("read_task_diff", goalId="goal")["commit"] == orchestra.task("b").commit
+
+
 def test_a_retry_goes_on_from_the_saved_work_with_a_whole_brief(bench, orchestra, repo, tmp_path):
-    script = f"append log line; on-attempt 2 usage-limit 0.01; on-attempt 3 save-prompt {tmp_path}/brief"
+    script = f"append log line; on-attempt 2 usage-limit 3600; on-attempt 3 save-prompt {tmp_path}/brief"
     check = "test ! -f log || test $(wc -l < log) = 3 || { echo too few$((1+1)); exit 1; }"
     plan = {"name": "goal", "agent": "stand-in"}
     plan["task"] = [
@@ -135,10 +147,10 @@ def test_a_run_is_charged_as_it_goes_and_stopped_at_its_tokens(bench, orchestra,
     bench.set("agents.mine", {"command": ["sh", str(tmp_path / "agent.sh")], "stream": "claude"})
     task = bench.add("", agent="mine", budget_tokens=1000)
     with bench.working() as running:
-        wait_until(lambda: orchestra.budget("day").tokens == 600)
+        wait_until(lambda: orchestra.budget(f"task:{task.id}").tokens == 600)
         (tmp_path / "go").touch()
         running.result(60)
     assert (bench.outcomes(task), bench.standing(task)) == (["budget"], ("budget", 0))
     assert orchestra.task(task).history[0].saved_ref
-    spent = orchestra.budget("day")
+    spent = orchestra.budget(f"task:{task.id}")
     assert (spent.tokens, spent.unpriced_runs) == (1200, 1)

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 import pytest
+from runner.harness import Runner
 
 from orchestra import Orchestra, Spec
 from orchestra.queue import leases
 from orchestra.queue.ceilings import CEILINGS
 from orchestra.workers.runner.findings import Finding
 
-from support import git
+from support import git, wait_until
 
 
 @pytest.mark.parametrize(
@@ -91,7 +92,7 @@ def test_every_free_ending_has_a_ceiling_that_a_retry_resets(engine, clock, benc
             while job := bench.claim():
                 runs += 1
                 bench.finish(job, outcome)
-                clock.advance(301)
+                clock.advance(601)
             assert (runs, bench.standing(task)) == (ceiling, ("failed", 0)), outcome
             orchestra.retry(task)
         orchestra.cancel(task)
@@ -124,6 +125,9 @@ def test_a_usage_limit_holds_every_task_until_its_reset_across_restarts(engine, 
         assert bench.finish(bench.claim("c")) == "done"
         clock.advance(3601)
         assert bench.claim("ab").permit.account.folder == "b"
+        assert not bench.claim("a")
+        orchestra.retry(next(task for task in bench.queue.tasks() if task.waiting == "cooldown"))
+        assert bench.claim("a")
 
 
 def test_the_settings_accounts_are_used_in_order(bench, orchestra):
@@ -131,3 +135,26 @@ def test_the_settings_accounts_are_used_in_order(bench, orchestra):
     tasks = [bench.add("on-account first usage-limit 3600; write a a") for _ in range(2)]
     bench.drain()
     assert sorted(map(bench.outcomes, tasks)) == [["done"], ["usage-limit", "done"]]
+
+
+def test_a_killed_worker_costs_no_attempt_and_loses_neither_work_nor_spend(bench, orchestra, repo, tmp_path):
+    task = bench.add(
+        f"append a line; on-attempt 1 write {tmp_path}/began x; on-attempt 1 sleep 600", attempts=1
+    )
+    with Runner(tmp_path / "runner.log", "--queue=q", cwd=repo) as runner:
+        try:
+            wait_until(lambda: (tmp_path / "began").exists() and orchestra.budget(f"task:{task.id}").runs)
+        finally:
+            runner.kill()
+    bench.drain()
+    assert (bench.outcomes(task), bench.standing(task)) == (["expired", "done"], ("done", 1))
+    receipt = orchestra.receipt(task)
+    assert git(repo, "show", f"{receipt.commit}:a") == "line\nline"
+    assert (receipt.runs, receipt.cost_usd, receipt.unpriced_runs) == (2, 0.01, 1)
+
+
+def test_spawned_workers_share_their_accounts(bench, orchestra):
+    task = bench.queue.enqueue("[[agent: on-account a usage-limit 3600; write a a]]")
+    bench.call("spawn_workers", queue="q", agent="stand-in", isolation="worktree", accounts=["a", "b"])
+    wait_until(lambda: orchestra.task(task).state == "done")
+    assert bench.outcomes(task) == ["usage-limit", "done"]

@@ -24,7 +24,7 @@ gc.point_branch = lambda *_: os.kill(os.getpid(), 9)
 FROZEN_IN_FIRST_CLAIM = """
 import os, signal
 from orchestra.queue import leases
-leases.claim = lambda *_: os.kill(os.getpid(), signal.SIGSTOP) or signal.pause()
+leases.claim_if_plain = lambda *_: os.kill(os.getpid(), signal.SIGSTOP) or signal.pause()
 """
 
 

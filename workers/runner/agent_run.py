@@ -12,6 +12,7 @@ from orchestra.queue import budgets
 from orchestra.queue.admission import Permit
 from orchestra.queue.spec import Spec
 from orchestra.store.database import Database
+from orchestra.workers.agents.agent import KnownAgent
 from orchestra.workers.agents.report import Report, Trouble, TroubleKind
 from orchestra.workers.agents.request import McpServer, Request
 from orchestra.workers.agents.stream import StreamReader
@@ -93,9 +94,14 @@ class AgentRun:
         if ending.exit_code is not None:
             self._meter(reader.usage)
         report = reader.report(ending.exit_code)
+        trouble = report.trouble
         if self._halted_by and ending.stopped in (None, _HALTED):
-            return ending._replace(stopped=None), replace(report, trouble=self._halted_by)
-        return ending, report
+            ending, trouble = ending._replace(stopped=None), self._halted_by
+        if trouble and trouble.kind == TroubleKind.NO_LOGIN and isinstance(agent, KnownAgent):
+            trouble = replace(
+                trouble, message=f"{account} is not logged in. {agent.login_fix}\n{trouble.message}"
+            )
+        return ending, replace(report, trouble=trouble)
 
     def _follow(self, reader: _MeteredReader, lines: Iterable[str]) -> None:
         self._show(lines)

@@ -118,7 +118,7 @@ class Slot:
             no_command = Verdict(Outcome.RELEASED, "Its worker had no command.")
             self._persist(lambda tx: settle(tx, job, no_command, None))
             raise InvalidInput(
-                f"Task {task.name} names nothing to run. Give the worker --agent, or a command after `--`."
+                f"Task {task.name} names nothing to run. Give the worker a command after `--`, or --agent."
             )
         log.info("%s started %s (attempt %d of %d)", self._name, task.name, task.attempts, task.max_attempts)
         return self._open_commands().run(job)

@@ -1,0 +1,14 @@
+from orchestra.queue import graph
+
+
+def test_an_ack_elsewhere_cannot_come_between_the_parts_of_can_go_on(orchestra):
+    parent = orchestra.queue("other").enqueue()
+    orchestra.queue("q").enqueue(depends_on=[parent])
+    statements = []
+
+    def ask(tx):
+        rows = tx.rows
+        tx.rows = lambda statement, **values: statements.append(statement) or rows(statement, **values)
+        return graph.can_go_on(tx, "q")
+
+    assert orchestra.database.read(ask) and len(statements) == 1
