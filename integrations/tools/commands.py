@@ -61,7 +61,7 @@ def run_command(
     except Refused as refusal:
         return {"ok": False, "refused": True, "reason": str(refusal)}
     progress = _wait(call, started, wait_ms)
-    if progress.interaction and call.database.write(records.hand_over, started):
+    if progress.interaction is not None and call.database.write(records.hand_over, started):
         env, read_only = environment_of(call), is_watch_only(call)
         shown = show_unasked(call.home, pane, env, read_only=read_only, needs_person=True)
     reply = _view(call, progress, shown, max_chars)
@@ -141,7 +141,7 @@ def report_commands(services: Services) -> None:
         progress = running.look(services.launcher, command)
         if progress.command.state != "running":
             database.write(records.report_end, progress.command)
-        elif progress.interaction and database.write(records.hand_over, command):
+        elif progress.interaction is not None and database.write(records.hand_over, command):
             _hand_over(services, progress)
 
 

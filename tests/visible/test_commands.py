@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -57,8 +58,10 @@ def test_commands_share_one_shell_and_give_true_results(agent, program, shell, t
         reply = agent.run(command)
         assert outcome(reply) == ("completed", code, output), command[:50]
         assert reply["paneId"] == first["paneId"]
-    unclosed = agent.run("echo 'unclosed")
-    assert unclosed["exitCode"] in (1, 2) and "_orchestra" not in unclosed["output"]
+    for broken in ("echo 'unclosed", "if then", "echo $(echo"):
+        reply = agent.run(broken)
+        assert reply["exitCode"] in (1, 2) and "_orchestra" not in reply["output"]
+        assert outcome(agent.run("echo $kept")) == ("completed", 0, "yes")
     assert agent.run("no-such-program")["exitCode"] == 127
 
     press(agent, first, b"touch half-typed; ")
@@ -97,6 +100,7 @@ def test_a_slow_command_is_left_alone_and_reported_once(agent, engine, orchestra
 def test_a_shell_that_is_gone_is_made_again(agent):
     left = agent.run("echo bye; exit 9")
     assert (left["exitCode"], left["output"].split()[0]) == (9, "bye")
+    assert agent.run("set -e; (exit 4); echo never")["exitCode"] == 4
     slow = agent.run("sleep 600", waitMs=0)
     agent("close_pane", paneId=slow["paneId"])
     assert outcome(finish(agent, slow))[:2] == ("error", None)
@@ -104,6 +108,24 @@ def test_a_shell_that_is_gone_is_made_again(agent):
     assert again["output"] == "back"
     assert len({one["paneId"] for one in (left, slow, again, other)}) == 4
     assert [pane["label"] for pane in agent("list_panes")["panes"]] == ["boss-shell", "other-shell"]
+
+
+def test_an_end_is_reported_after_its_pane_was_deleted(agent):
+    slow = agent.run("touch begun; sleep 600", waitMs=0)
+    wait_until(Path("begun").exists)
+    agent.services.launcher.host.forget(slow["paneId"])
+    (message,) = mail(agent)
+    assert "closed or restarted" in message
+
+
+def test_simultaneous_commands_get_one_shell_and_one_runs(agent):
+    def attempt(_):
+        return agent.attempt("run_command", command="sleep 600", waitMs=0, confirm=True)
+
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(attempt, range(4)))
+    assert sorted(reply.get("code") or reply["state"] for reply in replies) == ["busy"] * 3 + ["running"]
+    assert len(agent("list_panes")["panes"]) == 1
 
 
 def test_huge_output_gives_its_end_and_a_file(agent):

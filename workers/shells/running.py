@@ -1,12 +1,10 @@
 """Starting a command in a pane's shell, and finding out how it does. Nothing here ever interrupts one."""
 
-import contextlib
 import fcntl
 import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestra.errors import Conflict
@@ -90,7 +88,8 @@ def _new_shell(opener: Opener, label: str) -> NewPane:
 
 def start(launcher: Launcher, typist: Typist, pane: Pane, text: str, wait_ms: int) -> Command:
     keyboard, database, host = Keyboard(launcher, typist, pane), launcher.database, launcher.host
-    with _turn(launcher, pane):
+    with open(launcher.home.run_file("commanding"), "w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
         pid, dialect = _idle_shell(launcher, pane)
         screen, now = host.read_screen(pane.id), database.read(lambda tx: tx.now())
         command_id, subject = f"cmd-{secrets.token_hex(5)}", typist.caller.subject
@@ -110,13 +109,6 @@ def start(launcher: Launcher, typist: Typist, pane: Pane, text: str, wait_ms: in
     for old in database.write(records.remove_old, launcher.site):
         Script(launcher.home, old).delete()
     return command
-
-
-@contextlib.contextmanager
-def _turn(launcher: Launcher, pane: Pane) -> Iterator[None]:
-    with open(launcher.home.folder("panes", pane.id) / "commanding", "w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        yield
 
 
 def _idle_shell(launcher: Launcher, pane: Pane) -> tuple[int, str]:

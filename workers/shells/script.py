@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 from shlex import quote
 
+from orchestra.errors import NotFound
 from orchestra.home import Home, write_private
 from orchestra.workers.panes.client import PaneHost, ScreenRead
 from orchestra.workers.terminal.escapes import strip_escapes
@@ -20,6 +21,7 @@ _AT_PROMPT = {
     "sh": "case ${PS1-} in *_orchestra_end*) ;; *) _orchestra_prompt=${PS1-}; unset PS1; "
     "PS1='$(_orchestra_end)'$_orchestra_prompt;; esac",
 }
+# A syntax error inside `eval` can corrupt the memory of bash 5.2, so another bash parses the command first.
 _SCRIPT = r"""{{ : >|{started}
 _orchestra_end() {{
     set -- $?
@@ -33,8 +35,12 @@ _orchestra_end() {{
 {at_prompt}
 printf '\033[{typed_rows}A\r\033[J\033[1m$ %s\033[0m\n\033]133;C;{id}\007' {shown} >/dev/tty
 }} 2>/dev/null
-{evaluate} {command}; {{ _orchestra_end; }} 2>/dev/null
+if [ -z "${{BASH_VERSION-}}" ] || "$BASH" -O extglob -n <{text}
+then {evaluate} {command}
+else (exit 2)
+fi; {{ _orchestra_end; }} 2>/dev/null
 """
+_LOST = "[Earlier output is no longer kept.]\n"
 _LONGEST_SHOWN = 2000
 # More than a pane keeps.
 _ALL = 16 * 1024 * 1024
@@ -46,6 +52,7 @@ class Script:
         self._id = command_id
         self._folder = home.path / "commands" / command_id
         self._started, self._status = self._folder / "started", self._folder / "status"
+        self._text = self._folder / "command"
         self.output_file = self._folder / "output.txt"
 
     def write(self, command: str, dialect: str, screen: ScreenRead) -> str:
@@ -60,6 +67,7 @@ class Script:
             id=self._id,
             started=quote(str(self._started)),
             status=quote(str(self._status)),
+            text=quote(str(self._text)),
             at_prompt=_AT_PROMPT[dialect],
             typed_rows=(screen.caret.column + len(line) - 1) // screen.cols + 1,
             shown=quote(shown),
@@ -68,11 +76,11 @@ class Script:
             command=quote(command),
         )
         write_private(path, script)
-        write_private(self._folder / "shown", shown)
+        write_private(self._text, command)
         return line
 
     def summary(self) -> str:
-        return " ".join(_read(self._folder / "shown").split())[:200]
+        return " ".join(_read(self._text).split())[:200]
 
     def has_started(self) -> bool:
         return self._started.exists()
@@ -95,8 +103,11 @@ class Script:
 
     def whole_output(self, host: PaneHost, pane_id: str, cursor: int) -> tuple[str, bool]:
         """And whether the pane's record has come as far as the command's end."""
-        raw = host.read_raw(pane_id, cursor, limit=_ALL)
-        lost = "[Earlier output is no longer kept.]\n" * raw.truncated
+        try:
+            raw = host.read_raw(pane_id, cursor, limit=_ALL)
+        except NotFound:
+            return _LOST, True
+        lost = _LOST * raw.truncated
         return lost + self._between_marks(raw.text, raw.truncated), self._end_in(raw.text) >= 0
 
     def saved_output(self) -> str:

@@ -44,7 +44,7 @@ class Fonts:
     def __init__(self, chosen: Sequence[str] = ()) -> None:
         self._chosen = [_load_chosen(path) for path in chosen]
         family = next((names for names in _FAMILIES if names[0] in installed()), ())
-        faces = self._chosen[:1] or [_load(name, SIZE) for name in family]
+        faces: Sequence[Font | None] = self._chosen[:1] or [_load(name, SIZE) for name in family]
         own = ImageFont.load_default(SIZE)
         assert isinstance(own, Font), "Pillow was built without FreeType"
         self.main = next(filter(None, faces), own)
