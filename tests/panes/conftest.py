@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from orchestra.workers import daemon
 from orchestra.workers.panes.client import Launch, PaneHost
 
 
@@ -11,6 +12,15 @@ def host(home):
         yield host
     log = home.run_file("pane-host.log")
     assert not log.exists() or "Traceback" not in log.read_text()
+
+
+@pytest.fixture(params=["pyte", "ghostty"])
+def each_engine(request, home, monkeypatch):
+    """Other tests get the default engine."""
+    if request.param == "ghostty":
+        pytest.importorskip("pyghostty")
+    monkeypatch.setenv("ORCHESTRA_SCREEN", request.param)
+    monkeypatch.setattr(daemon, "_KEPT_VARIABLES", (*daemon._KEPT_VARIABLES, "ORCHESTRA_SCREEN"))
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ LONG = 60_000
 
 
 @pytest.mark.parametrize("then", ["read line", "exit"])
-def test_the_screen_its_colours_and_its_scrollback(host, start, then):
+def test_the_screen_its_colours_and_its_scrollback(each_engine, host, start, then):
     script = rf"printf '\033]2;build\007'; seq 5000; printf '\033[31mred\033[0m'; {then}"
     process = start(script, ready=None if then == "exit" else "red", rows=3)
     screen = host.read_screen("p")
@@ -39,12 +39,12 @@ def test_a_password_prompt_is_known_by_its_silent_terminal(host, start):
     assert "secret" not in host.read_raw("p").text
 
 
-def test_a_query_is_answered_with_nobody_looking(host, start):
+def test_a_query_is_answered_with_nobody_looking(each_engine, host, start):
     start(r"stty raw -echo; seq 3000; printf '\033[5;7H\033[6n'; head -c 6 | tr '\033' E")
     assert host.read_raw("p").text.endswith("E[5;7R")
 
 
-def test_a_resize_reaches_the_program_and_the_screen(host, start):
+def test_a_resize_reaches_the_program_and_the_screen(each_engine, host, start):
     start("echo ready; read line; stty size", ready="ready")
     assert host.read_screen("p").cols == 80
     host.resize("p", 50, 10)
@@ -133,7 +133,7 @@ def test_search_covers_screens_scrollback_and_wrapped_lines(host, start):
     assert host.search(["a"], r"^E\w+", regex=True, ignore_case=False) == [Hit("a", -5, "Error one")]
 
 
-def test_vim_can_be_driven(host, start, tmp_path):
+def test_vim_can_be_driven(each_engine, host, start, tmp_path):
     if not shutil.which("vim"):
         pytest.skip("vim is not installed")
     start("vim -u NONE -N -n -i NONE note", ready="note")

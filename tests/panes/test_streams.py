@@ -15,7 +15,7 @@ def shown_by(output, cols=80, rows=24):
     return "\n".join(map(plain, terminal.screen.rows())).rstrip("\n")
 
 
-def test_a_viewer_gets_a_repaint_and_then_live_output(host, start):
+def test_a_viewer_gets_a_repaint_and_then_live_output(each_engine, host, start):
     # It attaches under the alternate screen, and in the middle of a sequence.
     script = r"stty -echo; printf 'main\033[?1049h\033[Hready\033[?10'; read line; printf '49l back\033[6n'"
     start(script, ready="ready")

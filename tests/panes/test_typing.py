@@ -8,7 +8,7 @@ def finish(host):
     assert host.wait("p", timeout_ms=60_000).reason == "exited"
 
 
-def test_keys_and_pastes_follow_the_modes_that_the_program_set(host, start, tmp_path):
+def test_keys_and_pastes_follow_the_modes_that_the_program_set(each_engine, host, start, tmp_path):
     expected = b"\x1bOA\x1b[200~a\rb\x1b[201~"
     start(rf"stty raw -echo; printf '\033[?1;2004hready'; head -c {len(expected)} >typed", ready="ready")
     with pytest.raises(InvalidInput, match="'nope'"):

@@ -15,6 +15,8 @@ from orchestra.workers.terminal.screen import new_screen
 
 from support import wait_until
 
+pytestmark = pytest.mark.usefixtures("screen_engine")
+
 COLS, ROWS = 40, 12
 SEEDS = range(40)
 PENS = ["0", "1", "2", "22", "4", "7", "31", "44", "39;49", "92", "38;5;120", "48;2;1;2;3", "38:5:200"]

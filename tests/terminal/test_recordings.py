@@ -36,13 +36,13 @@ def lines_of(text):
 
 @pytest.mark.parametrize("piece_size", [7, 4096])
 @pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.stem)
-def test_the_screen_is_right_wherever_the_output_is_cut(recording, piece_size):
+def test_the_screen_is_right_wherever_the_output_is_cut(recording, piece_size, screen_engine):
     shown = "\n".join(map(plain, play(recording, piece_size).rows()))
     assert lines_of(shown) == lines_of(recording.with_suffix(".txt").read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.stem)
-def test_a_repaint_gives_the_same_cells(recording):
+def test_a_repaint_gives_the_same_cells(recording, screen_engine):
     screen = play(recording)
     copy = new_screen(*SIZES[recording.parent.name])
     copy.feed(screen.repaint())
@@ -50,7 +50,7 @@ def test_a_repaint_gives_the_same_cells(recording):
 
 
 @pytest.mark.parametrize("recording", sorted(DATA.glob("agents/*.bin")), ids=lambda path: path.stem)
-def test_an_agent_is_seen_to_work_wait_or_ask(recording):
+def test_an_agent_is_seen_to_work_wait_or_ask(recording, screen_engine):
     agent, state = recording.stem.split("-", 1)
     prompt = find_prompt(play(recording).rows())
     asks = state not in ("busy", "idle", "done")

@@ -7,6 +7,8 @@ from orchestra.workers.terminal.paint import coloured, plain
 from orchestra.workers.terminal.screen import Caret, Modes, new_screen
 from orchestra.workers.terminal.style import BOLD, FAINT, PLAIN, UNDERLINE, Style
 
+pytestmark = pytest.mark.usefixtures("screen_engine")
+
 
 def screen_after(output, cols=10, rows=4, history=0):
     screen = new_screen(cols, rows, history)

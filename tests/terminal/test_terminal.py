@@ -32,7 +32,7 @@ def catch_up(terminal):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_feeding_lazily_ends_in_the_same_state(seed):
+def test_feeding_lazily_ends_in_the_same_state(seed, screen_engine):
     rng = random.Random(seed)
     weights = [60] * len(PLAIN_PIECES) + [3] * len(PENS) + [0.2] * len(RARE_PIECES)
     output = "".join(rng.choices(PLAIN_PIECES + PENS + RARE_PIECES, weights, k=1500)).encode()
@@ -62,7 +62,7 @@ def test_lines_that_scroll_away_never_reach_the_screen(monkeypatch):
 @pytest.mark.parametrize(
     "query", [b"\x1b[6n", b"\x1b[c", b"\x1b[>c", b"\x1b[>q", b"\x1b[?2026$p", b"\x1b]10;?\x1b\\", b"\x1b[18t"]
 )
-def test_a_query_cannot_wait_even_if_it_comes_byte_by_byte(query):
+def test_a_query_cannot_wait_even_if_it_comes_byte_by_byte(query, screen_engine):
     terminal = Terminal(20, 5)
     terminal.receive(b"\x1b[Htext")
     assert not terminal.is_due()
@@ -73,7 +73,7 @@ def test_a_query_cannot_wait_even_if_it_comes_byte_by_byte(query):
     assert without_queries(seen) in (b"", b"\x1b\\")
 
 
-def test_an_endless_string_is_not_kept():
+def test_an_endless_string_is_not_kept(screen_engine):
     terminal = Terminal(20, 5)
     terminal.receive(b"a\x1bPq")
     for _ in range(40):

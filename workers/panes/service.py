@@ -22,6 +22,7 @@ from orchestra.workers.panes.ptys import Pty, find_program
 from orchestra.workers.panes.records import Change, Launch, PaneExited, PaneProcess, ScreenRead
 from orchestra.workers.panes.tree import end_trees
 from orchestra.workers.terminal.keys import encode_keys, encode_paste
+from orchestra.workers.terminal.screen import chosen_engine
 
 _NOTICE_SECONDS = 0.05
 
@@ -41,6 +42,7 @@ class PaneService:
 
     async def spawn(self, launches: list[dict[str, Any]]) -> list[PaneProcess]:
         wanted = [Launch(**fields) for fields in launches]
+        chosen_engine()  # A wrong setting is refused before any program starts.
         async with self._spawning:
             self._check(wanted)
             panes = await self._open(wanted)

@@ -4,12 +4,13 @@ import re
 
 # As in DEC's parser, any ESC ends a string, so the `ESC \` that should do so is a sequence of its own.
 _STRING = r"[^\x07\x18\x1a\x1b]*+"
-_SEQUENCE = (
-    r"\x1b(?:\[(?P<parameters>[ -?]*+)(?P<command>[@-~])?"
+AFTER_ESCAPE = (
+    r"(?:\[(?P<parameters>[ -?]*+)(?P<command>[@-~])?"
     rf"|\](?P<osc>{_STRING})\x07?"
     rf"|[PX^_k]{_STRING}\x07?"
     r"|(?P<escape>[ -/]*+[0-~]?))"
 )
+_SEQUENCE = rf"\x1b{AFTER_ESCAPE}"
 _CONTROLS = r"\x00-\x1f\x7f-\x9f"
 
 # Matches at every position. `lastgroup` says what it found, and is None for a string that means nothing.

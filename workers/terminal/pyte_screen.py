@@ -83,6 +83,8 @@ _COLOUR_ANSWERS = {"10;?": "\x1b]10;rgb:e5e5/e5e5/e5e5\x1b\\", "11;?": "\x1b]11;
 
 
 class PyteScreen:
+    piece_bytes = 512
+
     def __init__(self, cols: int, rows: int, history: int) -> None:
         self._screen = MendedScreen(cols, rows, history)
         self._repeatable = ""
@@ -112,6 +114,9 @@ class PyteScreen:
 
     def rows(self) -> Sequence[Row]:
         return self._screen.grid.rows
+
+    def height(self) -> int:
+        return self._screen.lines
 
     def history(self) -> Sequence[Row]:
         return self._screen.history

@@ -1,9 +1,12 @@
 """What a terminal shows, and what an engine must do to provide it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
+from orchestra.errors import InvalidInput
 from orchestra.workers.terminal.style import PLAIN, Style
 
 
@@ -37,6 +40,9 @@ class Caret:
 class Screen(Protocol):
     """A terminal emulator. No bytes may make it raise."""
 
+    # How much it can be fed without keeping others waiting.
+    piece_bytes: int
+
     def feed(self, data: bytes) -> bytes:
         """Take output that is cut between sequences (see `Joiner`), and answer any queries in it."""
 
@@ -44,6 +50,8 @@ class Screen(Protocol):
 
     def rows(self) -> Sequence[Row]:
         """The visible cells, valid until the next change."""
+
+    def height(self) -> int: ...
 
     def history(self) -> Sequence[Row]:
         """The rows that scrolled off the top, oldest first, as many as it was made to keep."""
@@ -59,8 +67,24 @@ class Screen(Protocol):
         """Output that brings a terminal of the same size into this state."""
 
 
+def chosen_engine() -> str:
+    chosen = os.environ.get("ORCHESTRA_SCREEN", "")
+    if chosen not in ("", "pyte", "ghostty"):
+        raise InvalidInput(f"ORCHESTRA_SCREEN is {chosen!r}. Set it to pyte or ghostty, or unset it.")
+    if chosen != "pyte" and find_spec("pyghostty"):
+        return "ghostty"
+    if chosen == "ghostty":
+        raise InvalidInput("ORCHESTRA_SCREEN=ghostty needs `pip install 'orchestra-agents[fast]'`.")
+    return "pyte"
+
+
 def new_screen(cols: int, rows: int, history: int = 0) -> Screen:
+    """One that keeps history is always pyte's."""
     # Imported late, so that those who only want the types above do not load an engine.
+    if not history and chosen_engine() == "ghostty":
+        from orchestra.workers.terminal.ghostty_screen import GhosttyScreen
+
+        return GhosttyScreen(cols, rows)
     from orchestra.workers.terminal.pyte_screen import PyteScreen
 
     return PyteScreen(cols, rows, history)

@@ -11,7 +11,6 @@ MAX_BACKLOG = 1024 * 1024
 # Redraws cannot be skipped, so whoever reads next would have to wait for them all.
 MAX_REDRAW_BACKLOG = 128 * 1024
 MAX_TITLE = 256
-_PIECE_BYTES = 512
 _TURN_SECONDS = 0.002
 
 _SGR = re.compile(rb"\x1b\[[0-9;:]*m")
@@ -72,7 +71,7 @@ class Terminal:
 
     def _next_piece(self) -> bytes:
         """The start of the backlog, cut between sequences so that skipping can follow it."""
-        size = _PIECE_BYTES
+        size = self.screen.piece_bytes
         while size < len(self.backlog):
             piece = bytes(self.backlog[:size])
             if end := whole_sequences(piece):
@@ -90,7 +89,7 @@ class Terminal:
         """Drop plain lines that have two screens of lines after them: to reach the bottom, then to scroll."""
         lasting = _first_lasting(self.backlog, self._unchecked)
         end = len(self.backlog) if lasting is None else lasting
-        for _ in range(2 * len(self.screen.rows())):
+        for _ in range(2 * self.screen.height()):
             end = self.backlog.rfind(b"\n", 0, end)
             if end < 0:
                 return

@@ -1,0 +1,136 @@
+"""The `Screen` in which libghostty draws.
+
+A fault in native code would end every pane, so it is given only text and a short list of well-formed
+sequences, which is nearly all of any output. The rest stays with pyte: modes, margins, queries, saved
+cursors, the alternate screen, resizing, and any screen with combining marks, on whose widths the two differ.
+"""
+
+import re
+from collections.abc import Sequence
+
+from pyte import modes
+
+from orchestra.workers.terminal.escapes import AFTER_ESCAPE
+from orchestra.workers.terminal.ghostty import Ghostty, draws_alike
+from orchestra.workers.terminal.grid import pen_for
+from orchestra.workers.terminal.pyte_screen import PyteScreen
+from orchestra.workers.terminal.screen import Caret, Row
+from orchestra.workers.terminal.style import sgr
+
+_BYTE = r"(?:1[0-9][0-9]|2[0-4][0-9]|25[0-5]|[0-9][0-9]?)"
+_PEN = rf"(?:[34]8;(?:5|2;{_BYTE};{_BYTE});{_BYTE}|(?![345]8)(?:[1-9][0-9]{{0,2}}+|0?[0-9])?)"
+# A count of 0 means 1, but not to libghostty.
+_COUNT = r"(?:[1-9][0-9]{0,2}+)?+"
+_DRAWING = (
+    rf"\[(?:0?m|[0-2]?[JK]|{_COUNT}(?:[@-ILMPSTXZ`abdf]|;{_COUNT}[Hf])|{_PEN}(?:;{_PEN}){{0,5}}m)|[DEM]|\(B"
+)
+_OTHER = re.compile(rf"\x1b(?!{_DRAWING}){AFTER_ESCAPE}")
+# Those of the others for which pyte needs more than the cursor and the pen.
+_NEEDS_CELLS = re.compile(r"\x1b(?:[cH]|#8|\[(?:.*[@JKLMPSTXbg]|.*!p|\?.*(?:47|1049).*[hl]))")
+_NEEDS_NOTHING = re.compile(r"\x1b(?:[]PX^_k]|\[\?(?:25|2026|2004)[hl])")
+_UNCOMMON = re.compile(r"[^\x00-\x0d\x0f-~─-▟]")
+_DRAWING_MODES = {modes.IRM: "4", modes.LNM: "20", modes.DECAWM: "?7"}
+
+
+class GhosttyScreen(PyteScreen):
+    piece_bytes = 4096
+
+    def __init__(self, cols: int, rows: int) -> None:
+        super().__init__(cols, rows, history=0)
+        # None while pyte has drawn last.
+        self._ghostty: Ghostty | None = None
+        self._has_cursor = self._has_cells = True
+
+    def feed(self, data: bytes) -> bytes:
+        output, answers, done = data.decode(errors="replace"), b"", 0
+        if _is_ordinary(output) and (ghostty := self._ghostty or self._hand_over()):
+            for other in _OTHER.finditer(output):
+                self._draw(ghostty, output[done : other.start()])
+                done = other.start()
+                if _NEEDS_CELLS.fullmatch(other[0]):
+                    break
+                answers += self._apply(ghostty, other[0])
+                done = other.end()
+                if self._is_in_rare_mode():
+                    break
+            else:
+                self._draw(ghostty, output[done:])
+                return answers
+        # Moving the cells takes a millisecond, so pyte keeps them for all the rest.
+        self._take_over()
+        return answers + super().feed(output[done:].encode())
+
+    def resize(self, cols: int, rows: int) -> None:
+        self._take_over()
+        super().resize(cols, rows)
+
+    def rows(self) -> Sequence[Row]:
+        self._fetch_cells()
+        return super().rows()
+
+    def caret(self) -> Caret:
+        self._fetch_cursor()
+        return super().caret()
+
+    def repaint(self) -> bytes:
+        self._fetch_cursor()
+        self._fetch_cells()
+        return super().repaint()
+
+    def _draw(self, ghostty: Ghostty, output: str) -> None:
+        if output:
+            ghostty.write(output)
+            self._has_cursor = self._has_cells = False
+
+    def _apply(self, ghostty: Ghostty, sequence: str) -> bytes:
+        """Let pyte act on a sequence that changes no cell, and tell libghostty what came of it."""
+        if _NEEDS_NOTHING.match(sequence):
+            return super().feed(sequence.encode())
+        self._fetch_cursor()
+        before = self._settings()
+        answer = super().feed(sequence.encode())
+        ghostty.write("".join(setting for setting in self._settings() if setting not in before))
+        return answer
+
+    def _settings(self) -> list[str]:
+        """Sequences that set all that drawing depends on. Each can be sent without the others."""
+        screen = self._screen
+        cursor, (top, bottom) = screen.cursor, screen.margins
+        return [
+            f"\x1b[{top + 1};{bottom + 1}r\x1b[{cursor.y + 1};{cursor.x + 1}H",
+            sgr(screen.pen.style),
+            *(f"\x1b[{name}{'h' if mode in screen.mode else 'l'}" for mode, name in _DRAWING_MODES.items()),
+        ]
+
+    def _is_in_rare_mode(self) -> bool:
+        """libghostty's line drawing blanks other scripts, and in origin mode some moves change the row."""
+        screen = self._screen
+        return screen.g0_charset != "B" or bool(screen.charset) or modes.DECOM in screen.mode
+
+    def _hand_over(self) -> Ghostty | None:
+        if not self._is_in_rare_mode() and _is_ordinary(repaint := self.repaint().decode()):
+            self._ghostty = Ghostty(self._screen.columns, self._screen.lines)
+            self._ghostty.write(repaint)
+        return self._ghostty
+
+    def _take_over(self) -> None:
+        self._fetch_cursor()
+        self._fetch_cells()
+        self._ghostty = None
+
+    def _fetch_cursor(self) -> None:
+        if self._ghostty and not self._has_cursor:
+            self._screen.cursor.x, self._screen.cursor.y = self._ghostty.cursor()
+            self._screen.pen = pen_for(self._ghostty.pen())
+            self._has_cursor = True
+
+    def _fetch_cells(self) -> None:
+        if self._ghostty and not self._has_cells:
+            self._screen.grid.rows = self._ghostty.rows()
+            self._has_cells = True
+
+
+def _is_ordinary(output: str) -> bool:
+    if output.isascii():
+        return "\x0e" not in output and "\x7f" not in output
+    return all(map(draws_alike, set(_UNCOMMON.findall(output))))
