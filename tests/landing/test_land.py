@@ -9,6 +9,7 @@ from orchestra.org import tokens
 from orchestra.org.authority import Caller
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import State
+from orchestra.workers import Worker
 from orchestra.workers.landing.choice import choose
 
 from support import cli, git, is_running, wait_until
@@ -190,3 +191,12 @@ def test_a_task_cannot_land(call, orchestra, home):
     (claim,) = queue.claim("w")
     token = tokens.for_attempt(home.root_token(), claim.task, Caller())
     assert call("land_goal", token=token, goalId="g")["code"] == "forbidden"
+
+
+def test_the_check_gets_no_github_token_that_a_task_was_denied(call, orchestra, repo, monkeypatch):
+    monkeypatch.setenv("GH_TOKEN", "made-up")
+    spec = Spec(run="touch a", check='test -z "$GH_TOKEN"', hide_github_token=True, isolation="worktree")
+    orchestra.queue("q").enqueue(spec=replace(spec, directory=str(repo)), goal="label")
+    Worker(orchestra.queue("q")).run()
+    assert "--into" in call("land_goal", goalId="label")["error"]
+    assert call("land_goal", goalId="label", into="main")["verified"]

@@ -28,6 +28,8 @@ from orchestra.workers.runner.gc import point_branch
 
 log = logging.getLogger("orchestra.landing")
 
+_GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -147,8 +149,11 @@ def _check(home: Home, repository: Repository, request: Request, landing: Landin
     if not (checks := checks_of(tasks, read_defaults(repository.root).spec(), request.check)):
         return
     landing.log = home.folder("landings") / f"{_digest(repository)}.log"
+    # The check runs every task's code, so it gets no token that one of them was denied.
+    hidden = _GITHUB_TOKENS if any(task.spec and task.spec.hide_github_token for task in tasks) else ()
+    env = {name: value for name, value in request.env.items() if name not in hidden}
     try:
-        with scratch.trial(home, repository, commit, request.env, landing.log) as trial:
+        with scratch.trial(home, repository, commit, env, landing.log) as trial:
             run_checks(trial, checks)
     except scratch.StepFailed as failed:
         landing.output = failed.output
@@ -166,8 +171,8 @@ def _repository(request: Request) -> Repository:
     identity = goal.repository if goal else next((task.repository for task in tasks if task.commit), None)
     if identity is None:
         raise InvalidInput(f"The goal {request.name} made no commits in a git repository, so nothing lands.")
-    places = [goal.directory] if goal else {task.history[-1].checkout for task in tasks if task.commit}
-    for place in (*filter(None, places), request.cwd):
+    checkouts = dict.fromkeys(task.history[-1].checkout or "" for task in tasks if task.commit)
+    for place in filter(None, [*([goal.directory] if goal else checkouts), str(request.cwd)]):
         repository = Repository.find(place) if Path(place).is_dir() else None
         if repository and repository.has(identity):
             return repository
