@@ -28,7 +28,7 @@ from orchestra.workers.runner.gc import point_branch
 
 log = logging.getLogger("orchestra.landing")
 
-_GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
+_GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN")
 
 
 @dataclass(frozen=True)
