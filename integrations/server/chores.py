@@ -4,8 +4,11 @@ import logging
 from collections.abc import Callable
 
 from orchestra.integrations.tools.call import Services
+from orchestra.integrations.tools.commands import report_commands
+from orchestra.integrations.tools.notifications import notify_people
 from orchestra.integrations.tools.schedules import tick_schedules
 from orchestra.integrations.tools.speech import speak_news
+from orchestra.integrations.tools.upkeep import keep_tidy
 from orchestra.org import notices
 from orchestra.workers import nudges, prompt_delivery, staffing
 
@@ -37,6 +40,9 @@ CHORES: list[Callable[[Services], None]] = [
     deliver_prompts,
     tick_schedules,
     speak_news,
+    report_commands,
+    notify_people,
+    keep_tidy,
 ]
 
 
