@@ -7,17 +7,14 @@ from collections.abc import AsyncIterator, Iterator
 import anyio
 import uvicorn
 from starlette.applications import Starlette
-from starlette.routing import BaseRoute, Route
+from starlette.routing import Route
 
 from orchestra.config.control import Http
 from orchestra.integrations.mcp import endpoint
 from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.guard import Guard
 from orchestra.integrations.tools.call import Services
-
-# What `http.page` serves. The guard covers these, and each checks its own token.
-# A handler finds `services` and `bells` in `request.app.state`.
-PAGE_ROUTES: list[BaseRoute] = []
+from orchestra.integrations.web.routes import PAGE_ROUTES
 
 
 class _Uvicorn(uvicorn.Server):

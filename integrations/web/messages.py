@@ -1,0 +1,39 @@
+"""What the page sends over its socket, each as one JSON object."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
+from orchestra.workspace.spec import MOST_PANES, Part
+
+
+class Ask(Part):
+    """Call a tool. The answer is `{type: "reply", id, reply}`."""
+
+    type: Literal["call"]
+    id: int
+    tool: str
+    arguments: dict[str, Any]
+
+
+class Watch(Part):
+    """The panes on show. Their changed rows come as `{type: "frames", frames}`."""
+
+    type: Literal["watch"]
+    pane_ids: Annotated[list[str], Field(max_length=MOST_PANES)]
+
+
+class Drawn(Part):
+    """The last frames are on the screen, so the next may come."""
+
+    type: Literal["drawn"]
+
+
+class Input(Part):
+    type: Literal["text", "key", "paste", "handBack"]
+    pane_id: str
+    data: str = ""
+
+
+Message = Ask | Watch | Drawn | Input
+MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])

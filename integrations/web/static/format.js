@@ -1,0 +1,21 @@
+// Numbers and times as a person reads them.
+
+export const number = (value) => value.toLocaleString("en");
+export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const dollars = (value) => value.toLocaleString("en", { style: "currency", currency: "USD" });
+export const total = (counts) => Object.values(counts).reduce((sum, count) => sum + count, 0);
+export const nameOf = (task) => task.key ?? (task.id ?? task.taskId).slice(0, 8);
+
+export function duration(ms) {
+  const seconds = Math.max(Math.round(ms / 1000), 0);
+  if (seconds < 60) return `${seconds} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min`;
+  return seconds < 86400 ? `${Math.floor(seconds / 3600)} h` : plural(Math.floor(seconds / 86400), "day");
+}
+
+export function ago(at) {
+  return Date.now() - at < 60000 ? "just now" : `${duration(Date.now() - at)} ago`;
+}
+
+/** Agents choose colours freely, and only a real one may reach a style. */
+export const colour = (value) => (value && CSS.supports("color", value) ? value : null);

@@ -1,0 +1,27 @@
+import { toast } from "./dialogs.js";
+import { render } from "./dom.js";
+import { onShortcut } from "./shortcuts.js";
+import { connect, on, signIn } from "./socket.js";
+import { redraw, start } from "./store.js";
+import { watchShown } from "./terminal/screens.js";
+import { shell } from "./views/shell.js";
+
+async function arrive() {
+  const link = location.hash.match(/^#link=(.+)/)?.[1];
+  if (link) {
+    history.replaceState(null, "", "#/work");
+    await signIn(link).catch((error) => toast(`Cannot sign in: ${error.message}`, true));
+  }
+  connect();
+  redraw();
+}
+
+document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+addEventListener("hashchange", arrive);
+addEventListener("keydown", onShortcut);
+on("problem", ({ error }) => toast(error, true));
+start(() => {
+  render(document.getElementById("app"), shell());
+  watchShown();
+});
+arrive();

@@ -1,0 +1,52 @@
+// The keyboard of one pane: a hidden field, so that dead keys, input methods and phones work.
+
+import { toast } from "../dialogs.js";
+import { send } from "../socket.js";
+
+const NAMED = /^(Enter|Escape|Tab|Backspace|Delete|Insert|Home|End|Page(Up|Down)|Arrow\w+|F([1-9]|1[0-2]))$/;
+const IS_MAC = navigator.platform.startsWith("Mac");
+
+export function keyboardFor(paneId, { onType, onLeave }) {
+  const field = document.createElement("textarea");
+  Object.assign(field, { className: "keyboard", tabIndex: -1, spellcheck: false, autocapitalize: "off" });
+  field.ariaLabel = "Type into the pane. Control and ] leaves it.";
+  const type = (kind, data) => {
+    onType();
+    if (!send({ type: kind, paneId, data })) toast("The server is not connected, so that was not typed.", true);
+  };
+  const flush = (event) => {
+    if (event.isComposing || !field.value) return;
+    type("text", field.value.replaceAll("\n", "\r"));
+    field.value = "";
+  };
+  field.addEventListener("input", flush);
+  field.addEventListener("compositionend", flush);
+  field.onpaste = (event) => {
+    event.preventDefault();
+    type("paste", event.clipboardData.getData("text/plain"));
+  };
+  field.onkeydown = (event) => {
+    const name = keyName(event);
+    if (!name) return;
+    event.preventDefault();
+    if (name === "ctrl+]") onLeave();
+    else type("key", name);
+  };
+  return field;
+}
+
+/** The pane host's name for a key, unless it is text or the browser's own. */
+function keyName(event) {
+  const { key, ctrlKey, altKey, shiftKey } = event;
+  if (event.isComposing || event.metaKey) return null;
+  const held = `${ctrlKey ? "ctrl+" : ""}${altKey ? "alt+" : ""}`;
+  if (NAMED.test(key)) {
+    if (shiftKey && key === "Insert") return null;
+    return `${held}${shiftKey ? "shift+" : ""}${key.replace("Arrow", "").toLowerCase()}`;
+  }
+  // AltGr, and Option on a Mac, make characters.
+  if (!held || key.length > 1 || event.getModifierState("AltGraph") || (IS_MAC && !ctrlKey)) return null;
+  const isBrowsers = shiftKey && /[a-z]/i.test(key) || (!IS_MAC && key === "v");
+  if (ctrlKey && (isBrowsers || !/[a-z@[\]\\^_/ ]/i.test(key))) return null;
+  return held + (key === " " ? "space" : key);
+}

@@ -1,0 +1,78 @@
+// One goal: its graph, its bill, its changes, and landing it.
+
+import { ask, toast } from "../dialogs.js";
+import { h } from "../dom.js";
+import { ago, nameOf, number, plural, total } from "../format.js";
+import { href } from "../route.js";
+import { call } from "../socket.js";
+import { act, query, redraw } from "../store.js";
+import { diffOf } from "./diff.js";
+import { graph } from "./graph.js";
+import { badge, button, countsBar, countsText, loaded, page, section } from "./parts.js";
+import { budgetRow } from "./spend.js";
+
+const landing = new Set();
+
+export const goalName = (goal) => (goal.number > 1 ? `${goal.name} #${goal.number}` : goal.name);
+
+export function goalState({ counts, paused }) {
+  if (paused) return ["Paused", "quiet"];
+  if (counts.claimed) return ["Running", "running"];
+  if (counts.failed + counts.dead) return ["Failed", "failed"];
+  if (counts.queued) return ["Waiting", "quiet"];
+  return counts.cancelled ? ["Cancelled", "quiet"] : ["Done", "done"];
+}
+
+export function goalView({ id }) {
+  return loaded(query("get_goal_graph", { goalId: id }), (goal) => {
+    const { counts, paused, tasks } = goal;
+    const below = [badge(goalState(goal)), goal.baseBranch && h("span", null, `from ${goal.baseBranch}`), goal.createdAt && h("span", null, `submitted ${ago(goal.createdAt)}`)];
+    const actions = [
+      h("a.button", { href: href("tasks", { goalId: goal.id }) }, "List tasks"),
+      (paused || counts.queued > 0) && button(paused ? "Resume" : "Pause", () => act("pause_queue", { queue: goal.id, paused: !paused })),
+      counts.done > 0 && goal.repository &&
+        h("button.button", { key: "land", class: counts.done === total(counts) && "primary", disabled: landing.has(goal.id), onclick: () => land(goal) }, landing.has(goal.id) ? "Landing…" : "Land"),
+    ];
+    return page(goalName(goal), { above: h("a", { href: href("work") }, "Goals"), below, actions },
+      h(".halves", null,
+        h(".card.list", null,
+          h(".stack", null,
+            h(".line", null, h("strong.grow", null, "Progress"), h("span.amount", null, number(counts.done), h("small", null, ` of ${number(total(counts))}`))),
+            countsBar(counts),
+            h("small", null, countsText(counts)))),
+        h(".card.list", null, budgetRow(goal.bill, "Spend"))),
+      section("Graph",
+        tasks.length > 0 && graph(tasks),
+        tasks.length < total(counts) &&
+          h("p.hint", null, `These are ${tasks.length} of its ${number(total(counts))} tasks: first those that need you, run or are ready.`)),
+      counts.done > 0 && goal.repository && tasks.length === total(counts) && section("Changes", diffOf({ goalId: goal.id }, counts.done)));
+  });
+}
+
+async function land(goal) {
+  const left = total(goal.counts) - goal.counts.done;
+  const given = await ask({
+    title: `Land ${goalName(goal)}`,
+    body: `This merges ${plural(goal.counts.done, "done task")}, runs their checks on the result, and only then moves the branch.${left ? ` ${number(left)} more ${left === 1 ? "is" : "are"} not done.` : ""}`,
+    fields: [{ name: "into", label: "Branch", value: goal.baseBranch, required: true }],
+    confirm: "Land",
+  });
+  if (!given) return;
+  redraw(landing.add(goal.id));
+  let reply;
+  do reply = await call("land_goal", { goalId: goal.id, ...given });
+  while (reply.state === "running");
+  redraw(landing.delete(goal.id));
+  if (reply.state === "up-to-date" && !reply.notLanded.length) toast(`${reply.branch} has all of it already.`);
+  else ask({ title: reply.ok ? `Landed on ${reply.branch}` : "Nothing landed", body: report(reply), confirm: "Close", cancel: null });
+}
+
+function report({ ok, error, output, tasks, verified, commit, notLanded = [], warnings = [] }) {
+  const checks = verified ? "The checks passed." : "No check was run.";
+  return [
+    h("p", null, ok ? `${plural(tasks.length, "task")} landed${commit ? `, as ${commit.slice(0, 8)}` : ""}. ${checks}` : error),
+    notLanded.map((task) => h("p", null, `Left out ${nameOf(task)}: ${task.reason}`)),
+    warnings.map((warning) => h("p", null, warning)),
+    !ok && output && h("pre.text", null, output),
+  ];
+}

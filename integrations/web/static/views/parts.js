@@ -1,0 +1,89 @@
+// The small pieces that several views share.
+
+import { h } from "../dom.js";
+import { number, total } from "../format.js";
+import { icon } from "../icons.js";
+
+const STATES = {
+  queued: ["Ready", "ready"],
+  claimed: ["Running", "running"],
+  done: ["Done", "done"],
+  failed: ["Failed", "failed"],
+  dead: ["Dead", "failed"],
+  cancelled: ["Cancelled", "quiet"],
+};
+const WAITS = {
+  approval: ["Approval", "attention"],
+  question: ["Question", "attention"],
+  budget: ["Over budget", "attention"],
+  "dependency-failed": ["Blocked", "quiet"],
+  dependencies: ["Waiting", "quiet"],
+  delay: ["Delayed", "quiet"],
+  paused: ["Paused", "quiet"],
+  cooldown: ["Cooling down", "quiet"],
+};
+const ACTIVITIES = {
+  busy: ["Working", "running"],
+  "awaiting-input": ["Waiting for input", "attention"],
+  done: ["Done", "done"],
+  error: ["Error", "failed"],
+  exited: ["Exited", "quiet"],
+};
+export const COUNTED = { done: "done", claimed: "running", queued: "queued", failed: "failed", dead: "dead", cancelled: "cancelled" };
+
+/** Each gives a word and a tone. */
+export const stateOf = (task) => WAITS[task.waiting] ?? STATES[task.state];
+export const activityOf = (pane) =>
+  pane.exitCode ? [`Exited ${pane.exitCode}`, "failed"] : (ACTIVITIES[pane.activity] ?? ["Idle", "quiet"]);
+
+export const badge = ([word, tone]) => h("span.badge", { "data-tone": tone }, word);
+export const dot = ([word, tone]) => h("span.dot", { "data-tone": tone, role: "img", "aria-label": word, title: word });
+export const button = (label, onclick, kind) => h("button.button", { onclick, class: kind }, label);
+export const command = (line) => h("code.command", null, line);
+
+export function countsText(counts) {
+  return Object.entries(COUNTED)
+    .filter(([state]) => counts[state])
+    .map(([state, word]) => `${number(counts[state])} ${word}`)
+    .join(" · ");
+}
+
+export function countsBar(counts) {
+  const part = (state) =>
+    counts[state] > 0 &&
+    h("span", { key: state, "data-tone": state === "queued" ? "track" : STATES[state][1], vars: { share: counts[state] / total(counts) * 1000 } });
+  return h(".bar", { "aria-hidden": true }, ["done", "claimed", "failed", "dead", "cancelled", "queued"].map(part));
+}
+
+export function meter(fraction, tone, label) {
+  const percent = Math.round(Math.min(fraction, 1) * 100);
+  const props = { role: "progressbar", "aria-label": label, "aria-valuenow": percent };
+  return h(".meter", { ...props, "data-tone": tone, vars: { filled: `${percent}%` } });
+}
+
+export function empty(iconName, title, ...advice) {
+  return h(".empty", null, icon(iconName), h("h3", null, title), advice);
+}
+
+export function section(title, ...content) {
+  return h("section.section", { key: title, "aria-label": title }, h("h2", null, title), content);
+}
+
+export function page(title, { above, below, actions }, ...content) {
+  return h(".page", null,
+    h("header.page-head", null,
+      h(".page-title", null, above && h(".crumbs", null, above), h("h1", null, title), below && h(".subline", null, below)),
+      h(".actions", null, actions)),
+    content);
+}
+
+/** Draws a reply, or says why there is none. */
+export function loaded(reply, draw) {
+  if (!reply) return h("p.loading", null, "Loading…");
+  return reply.ok ? draw(reply) : h("p.notice", { "data-tone": "quiet" }, reply.error);
+}
+
+/** Rows are `[name, value]`, and those without a value are left out. */
+export function facts(...rows) {
+  return h("dl.facts", null, rows.map(([name, value]) => value && [h("dt", null, name), h("dd", null, value)]));
+}
