@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestra import config, limits
-from orchestra.errors import OrchestraError, StoreUnavailable
+from orchestra.errors import OrchestraError
 from orchestra.queue import base_checks, goals, queries
 from orchestra.queue.task import Outcome
 from orchestra.workers.git import Worktree
@@ -104,7 +104,7 @@ class AgentAttempt(CommandAttempt):
         if (
             is_unchanged
             and self.spec.expect_change
-            and not self.database.read(queries.has_subtasks, self.job.task)
+            and not self._patiently(lambda: self.database.read(queries.has_subtasks, self.job.task))
         ):
             said = self._final_message[:_QUOTED_OUTPUT]
             raise Ended(Verdict(Outcome.NO_CHANGE, f"The agent changed nothing. It said: {said}"))
@@ -135,18 +135,16 @@ class AgentAttempt(CommandAttempt):
             return None
         key = [worktree.start, check, spec.setup, spec.cwd, spec.copy, sorted((spec.env or {}).items())]
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()
-        if known := self.database.read(base_checks.recall, digest):
+        if known := self._patiently(lambda: self.database.read(base_checks.recall, digest)):
             return Finding.from_json(known)
         self.output.say(f"Trying the check on {worktree.start[:12]}, without this task's work.")
         try:
             found = self._try_base(self.folder.base_worktree(worktree), worktree.start, check)
-        except StoreUnavailable:
-            raise
         except (OrchestraError, OSError) as error:
             self.output.say(f"The check cannot be tried there: {error}")
             return None
         if found:
-            self.database.write(base_checks.remember, digest, found.to_json())
+            self._patiently(lambda: self.database.write(base_checks.remember, digest, found.to_json()))
         return found
 
     def _try_base(self, base: Worktree, commit: str, check: str) -> Finding | None:

@@ -1,10 +1,12 @@
 """One attempt at a command task: prepare, setup, command, commit, check."""
 
+import logging
 import signal
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from orchestra.errors import OrchestraError, StoreUnavailable
 from orchestra.queue import questions
@@ -18,11 +20,14 @@ from orchestra.workers.runner.briefing import read_result
 from orchestra.workers.runner.code import AttemptCode
 from orchestra.workers.runner.folder import AttemptFolder
 from orchestra.workers.runner.guardian import Guardian
-from orchestra.workers.runner.guardian.protocol import Ending
+from orchestra.workers.runner.guardian.protocol import LEASE_LOST, Ending
 from orchestra.workers.runner.guardian.streams import Sink
 from orchestra.workers.runner.job import Job, Verdict, verdict_on_stop
 from orchestra.workers.runner.options import CommandOptions, shell
 from orchestra.workers.runner.output import Output
+
+T = TypeVar("T")
+log = logging.getLogger("orchestra.worker")
 
 PUT_BACK = 75
 _MOST_TESTS_NAMED = 50
@@ -109,8 +114,19 @@ class CommandAttempt:
         self._judge("command", ending)
 
     def _end_if_asking(self) -> None:
-        if asked := self.database.read(questions.unheard, self.job.task):
+        if asked := self._patiently(lambda: self.database.read(questions.unheard, self.job.task)):
             raise Ended(Verdict(Outcome.QUESTION, f"It asked: {asked.question}"))
+
+    def _patiently(self, ask: Callable[[], T]) -> T:
+        """Once the work is done, a database that is away for less than the lease must not undo it."""
+        while True:
+            try:
+                return ask()
+            except StoreUnavailable as error:
+                if self.job.stopped or time.monotonic() > self.job.deadline:
+                    raise Ended(verdict_on_stop(self.job.stopped or LEASE_LOST)) from error
+                log.warning("%s will try again: %s", self.job.task.name, error)
+                time.sleep(1)
 
     def _result(self) -> str:
         return read_result(self.folder.path)
