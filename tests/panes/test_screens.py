@@ -1,4 +1,5 @@
 import os
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -142,3 +143,13 @@ def test_vim_can_be_driven(each_engine, host, start, tmp_path):
     host.write("p", b":wq\r")
     assert host.wait("p", timeout_ms=LONG).reason == "exited"
     assert (tmp_path / "note").read_text() == "abc\n"
+
+
+def test_random_bytes_do_not_end_the_host(each_engine, host, start, tmp_path):
+    rng = random.Random(0)
+    pieces = [b"\x1b[", b"\x1b[?", b"\x1b", b";", "日".encode(), *(bytes([byte]) for byte in range(127))]
+    noise = b"".join(rng.choices(pieces, [9, 3, 3, 5, 9, *[1] * 14, 0, *[1] * 112], k=30_000))
+    (tmp_path / "noise").write_bytes(noise + rng.randbytes(10_000))
+    start(r"stty -echo; cat noise; printf '\033cwell'; sleep 600", ready="well")
+    wait_until(lambda: host.read_screen("p").text == "well")
+    assert host.look("p")[1]

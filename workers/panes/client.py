@@ -106,14 +106,19 @@ class PaneHost:
 
     def read_screen(self, pane_id: str, scrollback: int = 0, colour: bool = False) -> ScreenRead:
         """The screen without trailing blanks, under up to `scrollback` lines. `colour` adds SGR sequences."""
+        return self.look(pane_id, scrollback, colour)[0]
+
+    def look(self, pane_id: str, scrollback: int = 0, colour: bool = False) -> tuple[ScreenRead, bool]:
+        """The screen, and whether the pane is running, for one question to the host."""
         _at_least(0, scrollback=scrollback)
         try:
             screen = decode_screen(self._pool.call("read_screen", pane_id=pane_id, colour=colour))
+            is_running = True
         except (HostGone, PaneExited):
-            screen = replay.last_screen(self._folder(pane_id), colour)
+            screen, is_running = replay.last_screen(self._folder(pane_id), colour), False
         if scrollback and (above := replay.scrollback(self._folder(pane_id), screen, scrollback, colour)):
-            return replace(screen, text="\n".join([*above, screen.text]).rstrip("\n"))
-        return screen
+            screen = replace(screen, text="\n".join([*above, screen.text]).rstrip("\n"))
+        return screen, is_running
 
     def read_frames(self, seen: Mapping[str, int]) -> dict[str, Frame]:
         """What changed on each pane's screen since the frame with that stamp. 0 asks for every row."""

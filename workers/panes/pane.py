@@ -196,7 +196,7 @@ class Pane:
             self.pty.discard_input()
             return
         self._receive(data)
-        if self._terminal.is_due():
+        if self._terminal.is_due() and self._advance():
             self._catch_up_soon()
 
     def _receive(self, data: bytes) -> None:

@@ -82,7 +82,8 @@ def rows_above(folder: PaneFolder, under: ScreenRead, lines: int) -> Sequence[Ro
 
 
 def _last_terminal(folder: PaneFolder, run: Run, end: int) -> Terminal:
-    terminal = Terminal(run.cols, run.rows)
+    # If this output has crashed the host, it must not crash its readers too.
+    terminal = Terminal(run.cols, run.rows, native=False)
     terminal.receive(run.last_screen.encode() if run.last_screen else _recent_output(folder, run, end))
     while terminal.backlog:
         terminal.advance()

@@ -34,6 +34,8 @@ _find_place = union_fn(
 @lru_cache(maxsize=8192)
 def draws_alike(character: str) -> bool:
     """Whether it takes cells of its own here, and as many as on a `Grid`."""
+    if "\ud800" <= character <= "\udfff":  # Stands for a byte that is not UTF-8.
+        return False
     return bool(0 < width_of(character) == lib.ghostty_unicode_codepoint_width(ord(character)))
 
 
@@ -44,7 +46,7 @@ class Ghostty:
         option = lib.GHOSTTY_TERMINAL_OPT_SCROLLBACK_MAX_BYTES
         check(lib.ghostty_terminal_set(self._handle, option, ffi.new("size_t*", 0)), "Dropping scrollback")
 
-    def write(self, output: str) -> None:
+    def write(self, output: bytes) -> None:
         self._terminal.feed(output)
 
     def cursor(self) -> tuple[int, int]:
@@ -52,6 +54,9 @@ class Ghostty:
         x, y = self._terminal.cursor
         is_full = self._terminal.get("cursor_pending_wrap", "bool")
         return (self._terminal.get("cols") if is_full else x), y
+
+    def shows_cursor(self) -> bool:
+        return bool(self._terminal.get("cursor_visible", "bool"))
 
     def pen(self) -> Style:
         pen = ffi.new("GhosttyStyle*", [_STYLE_SIZE])
@@ -157,3 +162,14 @@ def _colour(found: Any) -> Colour:
     if found.tag == lib.GHOSTTY_STYLE_COLOR_RGB:
         return found.value.rgb.r, found.value.rgb.g, found.value.rgb.b
     return found.value.palette if found.tag == lib.GHOSTTY_STYLE_COLOR_PALETTE else None
+
+
+def _warm_up() -> None:
+    """cffi takes 10 ms over each type's first use. That should not hold up panes that are running."""
+    ghostty = Ghostty(2, 1)
+    ghostty.cursor()
+    ghostty.pen()
+    ghostty.rows()
+
+
+_warm_up()

@@ -24,16 +24,22 @@ _COUNT = r"(?:[1-9][0-9]{0,2}+)?+"
 _DRAWING = (
     rf"\[(?:0?m|[0-2]?[JK]|{_COUNT}(?:[@-ILMPSTXZ`abdf]|;{_COUNT}[Hf])|{_PEN}(?:;{_PEN}){{0,5}}m)|[DEM]|\(B"
 )
-_OTHER = re.compile(rf"\x1b(?!{_DRAWING}){AFTER_ESCAPE}")
+# The commonest of them, spelt without the repeats that make a regex three times slower.
+_USUAL = (
+    r"\[(?:0m|K|m|[01];[349][0-7]m|[34]8;5;(?:1[0-9]|[0-9]|)[0-9]m|[1-9](?:[0-9]|)(?:[Hm]|;[1-9](?:[0-9]|)H))"
+)
+_AROUND_FRAMES = r"\[\?(?:25|2026)[hl]"
+_OTHER = re.compile(rf"\x1b(?!{_USUAL}|{_DRAWING}|{_AROUND_FRAMES}){AFTER_ESCAPE}".encode())
 # Those of the others for which pyte needs more than the cursor and the pen.
-_NEEDS_CELLS = re.compile(r"\x1b(?:[cH]|#8|\[(?:.*[@JKLMPSTXbg]|.*!p|\?.*(?:47|1049).*[hl]))")
-_NEEDS_NOTHING = re.compile(r"\x1b(?:[]PX^_k]|\[\?(?:25|2026|2004)[hl])")
-_UNCOMMON = re.compile(r"[^\x00-\x0d\x0f-~─-▟]")
-_DRAWING_MODES = {modes.IRM: "4", modes.LNM: "20", modes.DECAWM: "?7"}
+_NEEDS_CELLS = re.compile(rb"\x1b(?:[cH]|#8|\[(?:.*[@JKLMPSTXbg]|.*!p|\?.*(?:47|1049).*[hl]))")
+_STRING = re.compile(rb"\x1b[]PX^_k]")
+# ASCII, but for shift-out and delete.
+_ORDINARY_BYTES = bytes({*range(0x7F)} - {0x0E})
+_SHARED_MODES = {modes.IRM: "4", modes.LNM: "20", modes.DECAWM: "?7", modes.DECTCEM: "?25"}
 
 
 class GhosttyScreen(PyteScreen):
-    piece_bytes = 4096
+    piece_bytes = 8192
 
     def __init__(self, cols: int, rows: int) -> None:
         super().__init__(cols, rows, history=0)
@@ -42,10 +48,10 @@ class GhosttyScreen(PyteScreen):
         self._has_cursor = self._has_cells = True
 
     def feed(self, data: bytes) -> bytes:
-        output, answers, done = data.decode(errors="replace"), b"", 0
-        if _is_ordinary(output) and (ghostty := self._ghostty or self._hand_over()):
-            for other in _OTHER.finditer(output):
-                self._draw(ghostty, output[done : other.start()])
+        answers, done = b"", 0
+        if _is_ordinary(data) and (ghostty := self._ghostty or self._hand_over()):
+            for other in _OTHER.finditer(data):
+                self._draw(ghostty, data[done : other.start()])
                 done = other.start()
                 if _NEEDS_CELLS.fullmatch(other[0]):
                     break
@@ -54,11 +60,11 @@ class GhosttyScreen(PyteScreen):
                 if self._is_in_rare_mode():
                     break
             else:
-                self._draw(ghostty, output[done:])
+                self._draw(ghostty, data[done:])
                 return answers
         # Moving the cells takes a millisecond, so pyte keeps them for all the rest.
         self._take_over()
-        return answers + super().feed(output[done:].encode())
+        return answers + super().feed(data[done:])
 
     def resize(self, cols: int, rows: int) -> None:
         self._take_over()
@@ -77,19 +83,19 @@ class GhosttyScreen(PyteScreen):
         self._fetch_cells()
         return super().repaint()
 
-    def _draw(self, ghostty: Ghostty, output: str) -> None:
+    def _draw(self, ghostty: Ghostty, output: bytes) -> None:
         if output:
             ghostty.write(output)
             self._has_cursor = self._has_cells = False
 
-    def _apply(self, ghostty: Ghostty, sequence: str) -> bytes:
+    def _apply(self, ghostty: Ghostty, sequence: bytes) -> bytes:
         """Let pyte act on a sequence that changes no cell, and tell libghostty what came of it."""
-        if _NEEDS_NOTHING.match(sequence):
-            return super().feed(sequence.encode())
+        if _STRING.match(sequence):
+            return super().feed(sequence)
         self._fetch_cursor()
         before = self._settings()
-        answer = super().feed(sequence.encode())
-        ghostty.write("".join(setting for setting in self._settings() if setting not in before))
+        answer = super().feed(sequence)
+        ghostty.write("".join(setting for setting in self._settings() if setting not in before).encode())
         return answer
 
     def _settings(self) -> list[str]:
@@ -99,7 +105,7 @@ class GhosttyScreen(PyteScreen):
         return [
             f"\x1b[{top + 1};{bottom + 1}r\x1b[{cursor.y + 1};{cursor.x + 1}H",
             sgr(screen.pen.style),
-            *(f"\x1b[{name}{'h' if mode in screen.mode else 'l'}" for mode, name in _DRAWING_MODES.items()),
+            *(f"\x1b[{name}{'h' if mode in screen.mode else 'l'}" for mode, name in _SHARED_MODES.items()),
         ]
 
     def _is_in_rare_mode(self) -> bool:
@@ -108,7 +114,7 @@ class GhosttyScreen(PyteScreen):
         return screen.g0_charset != "B" or bool(screen.charset) or modes.DECOM in screen.mode
 
     def _hand_over(self) -> Ghostty | None:
-        if not self._is_in_rare_mode() and _is_ordinary(repaint := self.repaint().decode()):
+        if not self._is_in_rare_mode() and _is_ordinary(repaint := self.repaint()):
             self._ghostty = Ghostty(self._screen.columns, self._screen.lines)
             self._ghostty.write(repaint)
         return self._ghostty
@@ -122,6 +128,8 @@ class GhosttyScreen(PyteScreen):
         if self._ghostty and not self._has_cursor:
             self._screen.cursor.x, self._screen.cursor.y = self._ghostty.cursor()
             self._screen.pen = pen_for(self._ghostty.pen())
+            shown = self._screen.mode.add if self._ghostty.shows_cursor() else self._screen.mode.discard
+            shown(modes.DECTCEM)
             self._has_cursor = True
 
     def _fetch_cells(self) -> None:
@@ -130,7 +138,6 @@ class GhosttyScreen(PyteScreen):
             self._has_cells = True
 
 
-def _is_ordinary(output: str) -> bool:
-    if output.isascii():
-        return "\x0e" not in output and "\x7f" not in output
-    return all(map(draws_alike, set(_UNCOMMON.findall(output))))
+def _is_ordinary(output: bytes) -> bool:
+    characters = set(output.translate(None, _ORDINARY_BYTES).decode(errors="surrogateescape"))
+    return all(map(draws_alike, characters))

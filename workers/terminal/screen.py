@@ -78,10 +78,10 @@ def chosen_engine() -> str:
     return "pyte"
 
 
-def new_screen(cols: int, rows: int, history: int = 0) -> Screen:
-    """One that keeps history is always pyte's."""
+def new_screen(cols: int, rows: int, history: int = 0, *, native: bool = True) -> Screen:
+    """Without `native`, or with a history, it is pyte's whatever was chosen."""
     # Imported late, so that those who only want the types above do not load an engine.
-    if not history and chosen_engine() == "ghostty":
+    if native and not history and chosen_engine() == "ghostty":
         from orchestra.workers.terminal.ghostty_screen import GhosttyScreen
 
         return GhosttyScreen(cols, rows)

@@ -11,6 +11,8 @@ MAX_BACKLOG = 1024 * 1024
 # Redraws cannot be skipped, so whoever reads next would have to wait for them all.
 MAX_REDRAW_BACKLOG = 128 * 1024
 MAX_TITLE = 256
+# A larger redraw is taken to hold a query: it has to be drawn anyway, and searching it is slow.
+_SEARCHED_BYTES = 2048
 _TURN_SECONDS = 0.002
 
 _SGR = re.compile(rb"\x1b\[[0-9;:]*m")
@@ -29,13 +31,13 @@ def without_queries(output: bytes) -> bytes:
 class Terminal:
     """`title` and `marked` are always current. `screen` is, once `advance` has left no `backlog`."""
 
-    def __init__(self, cols: int, rows: int) -> None:
-        self.screen = new_screen(cols, rows)
+    def __init__(self, cols: int, rows: int, *, native: bool = True) -> None:
+        self.screen = new_screen(cols, rows, native=native)
         self.title = ""
         self.marked: Activity | None = None
         self.backlog = bytearray()
         self._joiner = Joiner()
-        self._has_query = False
+        self._may_ask = False
         # How much of the backlog's start may hold lasting sequences. The rest is known to have none.
         self._unchecked = 0
 
@@ -45,14 +47,14 @@ class Terminal:
         self.backlog += whole
         if _first_lasting(whole, len(whole)) is not None:
             self._unchecked = len(self.backlog)
-            self._has_query = self._has_query or bool(_QUERY.search(whole))
+            self._may_ask = self._may_ask or len(whole) > _SEARCHED_BYTES or bool(_QUERY.search(whole))
             for osc in _OSC.findall(whole):
                 self._note(osc.decode(errors="replace"))
         return whole
 
     def is_due(self) -> bool:
         """Whether the backlog cannot wait: it is large, or the program is waiting for an answer."""
-        return self._has_query or len(self.backlog) > MAX_BACKLOG or self._unchecked > MAX_REDRAW_BACKLOG
+        return self._may_ask or len(self.backlog) > MAX_BACKLOG or self._unchecked > MAX_REDRAW_BACKLOG
 
     def advance(self) -> bytes:
         """Work on the backlog for a moment. Gives the answers to the queries that it came to."""
@@ -66,7 +68,7 @@ class Terminal:
             self._drop(len(piece))
             if time.monotonic() > deadline:
                 break
-        self._has_query = self._has_query and bool(self.backlog)
+        self._may_ask = self._may_ask and bool(self.backlog)
         return answers
 
     def _next_piece(self) -> bytes:
