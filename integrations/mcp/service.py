@@ -65,6 +65,8 @@ class Service(Server[Any]):
             on_unsubscribe_resource=self._unsubscribe,
             on_subscriptions_listen=self._listen,
         )
+        # The SDK's own only makes tracing spans, which nothing here exports.
+        self.middleware.clear()
         self._connect = connect
         self._bells = bells
         self._jobs = jobs

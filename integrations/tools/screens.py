@@ -1,6 +1,7 @@
 """Reading panes."""
 
 import time
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -24,7 +25,7 @@ from orchestra.org.authority import Right
 from orchestra.queue import roster
 from orchestra.queue.task import State
 from orchestra.store.engine import Transaction
-from orchestra.workers.agents.screen import read_state, with_box
+from orchestra.workers.agents.screen import AgentState, read_state, with_box
 from orchestra.workers.panes.client import ScreenRead
 from orchestra.workspace.panes import Pane
 
@@ -56,13 +57,18 @@ def read_pane(
     if wait_for_idle:
         settled = host.wait(pane.id, idle_ms=settle_ms, since=since, timeout_ms=timeout_ms).matched
         about |= {"waited": True, "settled": settled, "timedOut": not settled}
-    about |= views.view(host.processes([pane.id])[pane.id], ("status", "exit_code"))
+    if mode == "screen":
+        screen, is_running = host.look(pane.id, scrollback, color)
+        about |= {"status": "running"} if is_running else _status(call, pane)
+        return with_screen({**about, "mode": mode}, "output", screen, tail, max_chars)
+    about |= _status(call, pane)
     if mode == "transcript":
         return about | transcript_view(call, pane, messages, since, max_chars)
-    if mode == "screen":
-        screen = host.read_screen(pane.id, scrollback, color)
-        return with_screen({**about, "mode": mode}, "output", screen, tail, max_chars)
     return views.fit_text(lambda limit: about | _raw(call, pane, since, tail, strip, limit), max_chars)
+
+
+def _status(call: Call, pane: Pane) -> Reply:
+    return views.view(call.launcher.host.processes([pane.id])[pane.id], ("status", "exit_code"))
 
 
 def _raw(call: Call, pane: Pane, since: int | None, tail: int | None, strip: bool, limit: int) -> Reply:
@@ -78,7 +84,7 @@ def _raw(call: Call, pane: Pane, since: int | None, tail: int | None, strip: boo
 def with_screen(reply: Reply, field: str, screen: ScreenRead, tail: int | None, max_chars: int) -> Reply:
     """Add the screen's text as `field`, keeping its end if it does not all fit."""
     text = "\n".join(screen.text.split("\n")[-tail:]) if tail else screen.text
-    agent, screen = read_state(screen), with_box(screen)
+    agent, screen = _interpret(screen)
     facts = {
         **({"agent": views.view(agent)} if agent else {}),
         "cursor": screen.cursor,
@@ -91,6 +97,12 @@ def with_screen(reply: Reply, field: str, screen: ScreenRead, tail: int | None, 
         return {**reply, field: text[-limit:], **facts, **more}
 
     return views.fit_text(shown, max_chars)
+
+
+@lru_cache(maxsize=16)
+def _interpret(screen: ScreenRead) -> tuple[AgentState | None, ScreenRead]:
+    """Whoever polls a pane mostly finds the screen unchanged."""
+    return read_state(screen), with_box(screen)
 
 
 @tool("panes", Right.READ)
