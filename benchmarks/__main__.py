@@ -19,6 +19,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "postgres": postgres.rows,
     "runner": runner.rows,
     "flood": panes.flood,
+    "redraw": panes.redraw,
     "screen": panes.screen,
     "idle": panes.idle,
     "relay": relay.rows,

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.client import RELAY, session, stopping_daemons
-from benchmarks.measure import cpu_percent, medians, require_program, timed, wait_until
+from benchmarks.measure import cpu_percent, medians, require_modules, require_program, timed, wait_until
 from benchmarks.table import Row, bounded, compared
 from orchestra.workers.daemon import PANE_HOST
 from orchestra.workers.panes.client import Launch, PaneHost
@@ -23,6 +23,13 @@ LOG_LINES = {
     "plain": "2025-01-01 12:00:00 INFO compiled module {0} of the project in 12 ms, with no warnings\n",
     "coloured": "\x1b[2m12:00:00\x1b[0m \x1b[1;32mINFO\x1b[0m compiled \x1b[36mmodule {0}\x1b[0m in 12 ms\n",
 }
+# What a full-screen program prints for one frame: it places, colours and erases every row.
+FRAME = "\x1b[?25l{}\x1b[?25h".format(
+    "".join(
+        f"\x1b[{row}H\x1b[1;3{row % 8}m{{0:>8}}\x1b[0m │ {'some text' * 9}\x1b[38;5;{row}m{row}%\x1b[0m\x1b[K"
+        for row in range(1, LINES + 1)
+    )
+)
 END = "THE-END"
 FLOOD = f"read go < go; cat log; echo {END}; : > printed; exec sleep 600"
 FULL_SCREEN = f"seq -f '%g {'of some text ' * 5}' 100; echo {END}; exec sleep 600"
@@ -36,6 +43,13 @@ def flood() -> Iterator[Row]:
     for kind, line in LOG_LINES.items():
         [rate], [peer] = medians(partial(_flood, _our_pane, line), partial(_flood, _tmux_pane, line))
         yield compared(f"A flood of {kind} log lines", " MB/s", rate, "tmux", peer, at_least=1.5)
+
+
+def redraw() -> Iterator[Row]:
+    require_program("tmux")
+    require_modules("pyghostty")
+    [rate], [peer] = medians(partial(_flood, _our_pane, FRAME), partial(_flood, _tmux_pane, FRAME))
+    yield compared("Full redraws, with the extra `fast`", " MB/s", rate, "tmux", peer, at_least=1.5)
 
 
 def screen() -> Iterator[Row]:
@@ -87,7 +101,7 @@ def _tmux_pane(script: str) -> Iterator[Callable[[], str]]:
 
 def _flood(pane: Pane, line: str) -> float:
     """Until the screen shows the last line, so that output which is parsed late still counts."""
-    size = Path("log").write_text("".join(map(line.format, range(FLOOD_BYTES // len(line)))))
+    size = Path("log").write_bytes("".join(map(line.format, range(FLOOD_BYTES // len(line)))).encode())
     os.mkfifo("go")
     with pane(FLOOD) as read, timed() as watch:
         Path("go").write_text("\n")
