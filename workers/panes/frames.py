@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from orchestra.workers.terminal.paint import plain
 from orchestra.workers.terminal.runs import Run, runs
 from orchestra.workers.terminal.screen import Cell, Screen
 
@@ -26,6 +27,7 @@ class Frame:
 
 class _Drawn(NamedTuple):
     cells: list[Cell]
+    text: str
     runs: list[Run]
     stamp: int
 
@@ -52,6 +54,12 @@ class Canvas:
         # By the clock, so that stamps also rise from one run of a pane to the next.
         self._stamp = max(time.monotonic_ns(), self._stamp + 1)
         before, self._rows, self.is_stale = self._rows, [], False
+        # When a screen scrolls, every row changes and few are new.
+        known = {row.text: row for row in before}
         for index, cells in enumerate(map(list, screen.rows())):
-            is_same = index < len(before) and before[index].cells == cells
-            self._rows.append(before[index] if is_same else _Drawn(cells, runs(cells), self._stamp))
+            if index < len(before) and before[index].cells == cells:
+                self._rows.append(before[index])
+                continue
+            moved = known.get(text := plain(cells))
+            drawn = moved.runs if moved and moved.cells == cells else runs(cells)
+            self._rows.append(_Drawn(cells, text, drawn, self._stamp))
