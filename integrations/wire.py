@@ -8,6 +8,7 @@ import json
 import re
 import socket
 
+from orchestra import limits
 from orchestra.errors import DaemonError, from_code
 from orchestra.home import Home
 from orchestra.integrations.origin import Origin
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 PROTOCOL = 1
-LONGEST_LINE = 256 * 1024 * 1024
 
 
 class _Outdated(DaemonError):
@@ -58,7 +58,10 @@ class Wire:
             raise
 
     def ask(self, message: "dict[str, Any]") -> "dict[str, Any]":
-        self.send(json.dumps(message).encode() + b"\n")
+        request = json.dumps(message).encode() + b"\n"
+        if len(request) > limits.FRAME_BYTES:
+            raise limits.frame_too_long(limits.FRAME_BYTES)
+        self.send(request)
         if line := self.receive():
             return dict(json.loads(line))
         raise DaemonError("The server went away. The call may have taken effect: look before you repeat it.")

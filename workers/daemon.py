@@ -13,6 +13,8 @@ from orchestra.home import Home
 
 START_SECONDS = 60
 STOP_SECONDS = 15
+# A log is begun anew at this size, and one older is kept as NAME.log.1.
+LOG_BYTES = 5 * 1024 * 1024
 _KEPT_VARIABLES = ("HOME", "PATH", "LANG", "LC_ALL", "LC_CTYPE", "USER", "LOGNAME", "TZ", "PYTHONPATH")
 
 
@@ -30,6 +32,14 @@ def _summon(runner: str, name: str) -> bool:
     os.write(fifo, name.encode())
     os.close(fifo)
     return True
+
+
+def _rotate(log: "os.PathLike[str]") -> None:
+    try:
+        if os.stat(log).st_size >= LOG_BYTES:
+            os.replace(log, f"{log}.1")
+    except FileNotFoundError:
+        return
 
 
 class Daemon:
@@ -96,6 +106,7 @@ class Daemon:
 
         kept = {k: v for k, v in os.environ.items() if k in _KEPT_VARIABLES or k.startswith("PG")}
         log_path = home.run_file(f"{self.name}.log")
+        _rotate(log_path)
         with open(log_path, "ab") as log:
             try:
                 # Its stdout closes once it listens. Anything written there is why it cannot.
@@ -129,6 +140,9 @@ class Post:
         name = daemon.name
         self._address = home.socket_path(f"{name}.sock")
         self._lock_path = home.run_file(f"{name}.lock")
+        self._log_path = log = home.run_file(f"{name}.log")
+        # One that was started by hand writes to its terminal.
+        self._has_log = log.exists() and os.path.samestat(os.fstat(2), log.stat())
         self._lock = locks.open_lock(self._lock_path)
         # A predecessor that is shutting down has closed its socket, but still holds the lock.
         deadline = time.monotonic() + STOP_SECONDS
@@ -158,8 +172,26 @@ class Post:
             os.unlink(self._address)
 
     def is_abandoned(self) -> bool:
-        """True once the home was deleted. Nobody can reach or stop the daemon then, so it should end."""
-        return os.fstat(self._lock).st_nlink == 0 or not self._lock_path.exists()
+        """True once the home was deleted. Nobody can reach or stop the daemon then, so it should end.
+
+        A daemon asks every second or so, which is also when its log is rotated.
+        """
+        if os.fstat(self._lock).st_nlink == 0 or not self._lock_path.exists():
+            return True
+        if self._has_log:
+            self._rotate_log()
+        return False
+
+    def _rotate_log(self) -> None:
+        """By descriptor, so that tracebacks and libraries' own output move along with `logging`."""
+        try:
+            _rotate(self._log_path)
+            log = os.open(self._log_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        except OSError:  # On a full disk the old file serves on, and the next look tries again.
+            return
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.close(log)
 
 
 SERVER = Daemon("server", "orchestra.integrations.server")

@@ -13,14 +13,17 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import psutil
+from sqlalchemy import func, select
 
-from orchestra import compat
-from orchestra.errors import InvalidInput, NotFound
+from orchestra import compat, limits
+from orchestra.errors import Conflict, InvalidInput, NotFound
 from orchestra.home import Home, write_private
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, outside_scope
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
+from orchestra.store.schema.workspace import panes as stored_panes
+from orchestra.store.sql import text
 from orchestra.workers.agents.conversations import Conversation
 from orchestra.workers.daemon import SERVER
 from orchestra.workers.environment import inherited
@@ -37,6 +40,9 @@ RUNNER_GRACE_MS = 60_000
 _TERMINAL = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
 # These describe the opener's terminal, not the new one.
 _OUTER_TERMINAL = ("TMUX", "TMUX_PANE", "STY", "COLUMNS", "LINES", "TERM_PROGRAM")
+_OPEN_PANES = select(func.count()).where(
+    stored_panes.c.site == text("site_name"), stored_panes.c.closed_at.is_(None)
+)
 
 
 @dataclass(frozen=True)
@@ -102,8 +108,10 @@ class Launcher:
         return self.store_in(tx, opener, wanted, tab)
 
     def store_in(self, tx: Transaction, opener: Opener, wanted: Sequence[NewPane], tab: tabs.Tab) -> Opening:
+        _check_room(tx, self.site, len(wanted))
         opening = Opening(tab, [], [])
         for position, new in enumerate(wanted, panes.next_position(tx, self.site)):
+            _check_sizes(new)
             pane_id = f"pane-{secrets.token_hex(4)}"
             handed = self._handed_token(tx, new)
             # With a handed token it has what that shares with its opener, and ends when that is revoked.
@@ -198,8 +206,11 @@ class Launcher:
         self.end(closing)
         for pane in closing:
             self.database.write(panes.close, pane)
-            self._recipe(pane.id).unlink(missing_ok=True)
-            self.agents.forget(pane.id)
+            self.forget_launch(pane.id)
+
+    def forget_launch(self, pane_id: str) -> None:
+        self._recipe(pane_id).unlink(missing_ok=True)
+        self.agents.forget(pane_id)
 
     def _end(self, pane: Pane) -> None:
         if pane.queue and (process := self.host.processes([pane.id])[pane.id]).status == "running":
@@ -236,6 +247,25 @@ class Launcher:
         launch = Launch(pane_id, argv, str(cwd), env)
         _check_can_start(launch)
         return launch
+
+
+def _check_room(tx: Transaction, site: str, count: int) -> None:
+    already = tx.value(_OPEN_PANES, site_name=site)
+    if already + count > limits.PANES:
+        raise Conflict(
+            f"{already} panes are open, and {count} more would pass the limit of {limits.PANES}. "
+            "Close some: those that have exited count too."
+        )
+
+
+def _check_sizes(new: NewPane) -> None:
+    for word in (new.command or "", *new.args):
+        limits.check_text("A pane's command", word, limits.COMMAND_BYTES)
+    for name, value in new.env.items():
+        limits.check_text(f"The variable {name[:100]!r}", f"{name}={value}", limits.COMMAND_BYTES)
+    limits.encode("A pane's command with its env", json.dumps([new.args, dict(new.env)]), limits.LAUNCH_BYTES)
+    for name in ("subtitle", "color", "cwd", "shell"):
+        limits.check_text(f"A pane's {name}", getattr(new, name) or "", limits.TITLE_BYTES)
 
 
 def _check_can_start(launch: Launch) -> None:

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 
+from orchestra import limits
 from orchestra.errors import DaemonError, OrchestraError
 from orchestra.home import Home
 from orchestra.integrations import origin
@@ -27,6 +28,7 @@ _LOST = (
 )
 # After its input ends, as in `echo ... | orchestra mcp`.
 _LAST_REPLIES_SECONDS = 5
+_SKIPPED_AT_ONCE = 1024 * 1024
 _RESUME_SECONDS = 0.5
 _LONGEST_RESUME_SECONDS = 30
 
@@ -45,8 +47,13 @@ class Relay:
 
     def run(self) -> None:
         self._connected()
-        for line in sys.stdin.buffer:
-            if line.strip():
+        while line := sys.stdin.buffer.readline(limits.FRAME_BYTES + 1):
+            if len(line) > limits.FRAME_BYTES:
+                # Its id could be anywhere in it, so the error has none, as for a line that is not JSON.
+                self._fail(None, str(limits.frame_too_long(limits.FRAME_BYTES)))
+                while line and not line.endswith(b"\n"):
+                    line = sys.stdin.buffer.readline(_SKIPPED_AT_ONCE)
+            elif line.strip():
                 self._forward(line.rstrip(b"\r\n") + b"\n")
         with self._changed:
             self._changed.wait_for(lambda: len(self._pending) == len(self._listens()), _LAST_REPLIES_SECONDS)
@@ -140,7 +147,7 @@ class Relay:
                     print(f"orchestra mcp: {error}", file=sys.stderr)
                     pause = min(2 * pause, _LONGEST_RESUME_SECONDS)
 
-    def _fail(self, request_id: str | int, message: str) -> None:
+    def _fail(self, request_id: str | int | None, message: str) -> None:
         reply = {"jsonrpc": "2.0", "id": request_id, "error": {"code": _SERVER_ERROR, "message": message}}
         self._write(json.dumps(reply).encode() + b"\n")
 

@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 from anyio.abc import SocketListener, SocketStream
 
-from orchestra import events
+from orchestra import events, limits
 from orchestra.errors import DaemonError, OrchestraError
 from orchestra.integrations.origin import Origin
 from orchestra.integrations.server import chores
@@ -24,22 +24,28 @@ from orchestra.integrations.tools.identity import Bridge
 from orchestra.integrations.wire import PROTOCOL
 from orchestra.version import __version__
 from orchestra.workers.daemon import Post
+from orchestra.workers.panes.ptys import allow_many_ptys
 
 log = logging.getLogger("orchestra.server")
 
 # Each call that waits holds a thread.
 MOST_CALLS = 1000
+# A connection that says nothing must not keep its place.
+GREETING_SECONDS = 60
 
 
 async def serve(services: Services, post: Post) -> None:
     anyio.to_thread.current_default_thread_limiter().total_tokens = MOST_CALLS
+    # Or descriptors would run out before the limit of connections refuses one.
+    allow_many_ptys()
     bells = Bells(services)
+    clients: set[SocketStream] = set()
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with (
             await SocketListener.from_socket(post.listen()) as listener,
             anyio.create_task_group() as jobs,
         ):
-            jobs.start_soon(listener.serve, partial(_serve_client, services, bells))
+            jobs.start_soon(listener.serve, partial(_serve_client, services, bells, clients))
             jobs.start_soon(follow_settings, services, bells)
             jobs.start_soon(_do_chores, services, post, jobs.cancel_scope)
             await anext(signals)
@@ -55,17 +61,32 @@ async def _do_chores(services: Services, post: Post, server: anyio.CancelScope) 
     server.cancel()
 
 
-async def _serve_client(services: Services, bells: Bells, stream: SocketStream) -> None:
+async def _serve_client(
+    services: Services, bells: Bells, clients: set[SocketStream], stream: SocketStream
+) -> None:
     """Whatever one client does, the others are served on."""
     async with stream:
         lines = Lines(stream)
         try:
-            if line := await anext(lines, None):
+            if len(clients) >= limits.CONNECTIONS:
+                raise DaemonError(
+                    f"The server has reached its limit of {limits.CONNECTIONS} connections. "
+                    "End some agents or MCP clients."
+                )
+            clients.add(stream)
+            line = None
+            with anyio.move_on_after(GREETING_SECONDS):
+                line = await lines.read(limits.GREETING_BYTES)
+            if line:
                 await _greet(services, bells, lines, json.loads(line))
+            if lines.refusal:
+                raise lines.refusal
         except OrchestraError as error:
             await lines.send(failure(error) | _about())
         except Exception:
             log.exception("A connection failed")
+        finally:
+            clients.discard(stream)
 
 
 async def _greet(services: Services, bells: Bells, lines: Lines, greeting: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ import json
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -12,13 +12,13 @@ import anyio
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from orchestra.errors import OrchestraError
+from orchestra import limits
+from orchestra.errors import Conflict, InvalidInput, OrchestraError
 from orchestra.integrations.origin import Origin
 from orchestra.integrations.tools.call import Call, Services
 from orchestra.integrations.tools.definition import Reply, Tool
 from orchestra.integrations.tools.dispatch import failure, invoke, offered, reader
 from orchestra.integrations.tools.identity import Bridge
-from orchestra.integrations.wire import LONGEST_LINE
 
 log = logging.getLogger("orchestra.server")
 
@@ -31,6 +31,8 @@ class Lines:
     """A socket as lines of text, with the methods that the MCP SDK asks of a file."""
 
     def __init__(self, stream: ByteStream) -> None:
+        # Set if the lines ended because one was too long.
+        self.refusal: InvalidInput | None = None
         self._stream = stream
         self._buffered = BufferedByteReceiveStream(stream)
         self._writing = anyio.Lock(fast_acquire=True)
@@ -39,10 +41,18 @@ class Lines:
         return self
 
     async def __anext__(self) -> str:
+        if (line := await self.read(limits.FRAME_BYTES)) is None:
+            raise StopAsyncIteration
+        return line
+
+    async def read(self, limit: int) -> str | None:
         try:
-            return (await self._buffered.receive_until(b"\n", LONGEST_LINE)).decode(errors="replace")
+            return (await self._buffered.receive_until(b"\n", limit)).decode(errors="replace")
+        except anyio.DelimiterNotFound:
+            self.refusal = limits.frame_too_long(limit)
+            return None
         except _GONE:
-            raise StopAsyncIteration from None
+            return None
 
     async def write(self, text: str) -> None:
         """A client that has gone shows as the end of the lines."""
@@ -65,10 +75,18 @@ class Connection:
     origin: Origin
     # None for a command of the CLI.
     bridge: Bridge | None = None
+    _under_way: set[threading.Event] = field(default_factory=set, init=False, compare=False)
 
     async def invoke(self, name: str, arguments: Mapping[str, Any]) -> Reply:
         """Tools block, so each runs in a thread. One whose caller has gone is told to stop waiting."""
-        abandoned = threading.Event()
+        if len(self._under_way) >= limits.CALLS_A_CONNECTION:
+            return failure(
+                Conflict(
+                    f"This connection has reached the limit of {limits.CALLS_A_CONNECTION} calls at once. "
+                    "Wait for one to end."
+                )
+            )
+        self._under_way.add(abandoned := threading.Event())
         try:
             call = partial(invoke, self.services, self.origin, name, arguments, abandoned, self.bridge)
             return await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
@@ -78,6 +96,7 @@ class Connection:
             return failure(OrchestraError(f"{name} crashed ({type(error).__name__}). See {where}."))
         finally:
             abandoned.set()
+            self._under_way.remove(abandoned)
 
     async def look(self, read: Callable[[Call], T]) -> T:
         """Read something as this caller, who is identified anew."""

@@ -1,0 +1,3 @@
+from callers import person, services
+
+__all__ = ["person", "services"]
