@@ -1,0 +1,279 @@
+import os
+import socket
+import threading
+import time
+from contextlib import closing
+
+import pytest
+from sqlalchemy import select
+
+from orchestra import NewTask, config, events
+from orchestra.integrations.github import jobs
+from orchestra.integrations.tools import upkeep
+from orchestra.org import inbox, notices
+from orchestra.queue import roster
+from orchestra.store.schema.org import tokens
+from orchestra.upkeep import rows
+from orchestra.workers import Worker
+from orchestra.workers.daemon import PANE_HOST
+from orchestra.workers.runner.berth import Berth
+from orchestra.workspace.chart import Chart
+
+from support import git, wait_until
+
+DAY = 86400
+
+
+@pytest.fixture
+def tidy(person):
+    def tidy(**arguments):
+        reply = person("apply_retention", **arguments)
+        assert reply["problems"] == []
+        return reply["removed"]
+
+    return tidy
+
+
+def backdate(*paths, days=100):
+    for path in paths:
+        os.utime(path, (time.time() - days * DAY,) * 2)
+
+
+def seqs(orchestra):
+    return [event.seq for event in orchestra.events()]
+
+
+def test_old_events_go_in_batches_and_their_numbers_never_come_again(engine, clock, orchestra, tidy):
+    queue = orchestra.queue("q")
+    queue.enqueue_many([NewTask("")] * (rows.BATCH + 9))
+    (claim,) = queue.claim("w")
+    claim.ack()
+    clock.advance(29 * DAY)
+    assert tidy() == {}
+    last = seqs(orchestra)[-1]
+    assert orchestra.database.write(rows.drop_events, 3, []) == 2
+    clock.advance(2 * DAY)
+    assert tidy() == {"events": rows.BATCH + 8}
+    assert seqs(orchestra) == [last]
+    assert queue.claim("w")[0].fencing_token > claim.fencing_token
+    assert seqs(orchestra) == [last, last + 1]
+
+
+def test_events_wait_for_a_lasting_reader_until_it_has_stalled(engine, clock, orchestra, tidy):
+    queue = orchestra.queue("q")
+    queue.enqueue("read")
+    orchestra.database.write(events.advance, notices.READER)
+    queue.enqueue_many([NewTask("unread")] * 2)
+    clock.advance(45 * DAY)
+    queue.enqueue_many([NewTask("later")] * 2)
+    everything = seqs(orchestra)
+    clock.advance(40 * DAY)
+    tidy()
+    assert seqs(orchestra) == everything[1:]
+    clock.advance(10 * DAY)
+    tidy()
+    assert seqs(orchestra) == everything[3:]
+
+
+def test_a_github_job_still_learns_how_its_purged_task_ended(engine, clock, orchestra, tidy):
+    queue = orchestra.queue("q")
+    job = jobs.Job(key="k", kind="issue", title="", brief="", base="main", task_id=queue.enqueue("").id)
+    orchestra.database.write(jobs.add, "repo", job)
+    queue.claim("w")[0].ack()
+    queue.purge()
+    queue.enqueue("")
+    clock.advance(100 * DAY)
+    assert tidy() == {"events": 1}
+    assert orchestra.database.read(jobs.progress, job)["state"] == "done"
+
+
+def test_read_mail_and_replies_go_and_unread_mail_stays(engine, clock, orchestra, person, tidy, home):
+    database = orchestra.database
+    first, _ = (database.write(inbox.send, "a", "a", ["b"], body)[0] for body in ("read", "unread"))
+    made = person("enqueue_task", queue="q", payload="", requestId="r")["id"]
+    config.set_value(home, "keep.requests", "forever")
+    clock.advance(20 * DAY)
+    database.write(inbox.ack, "b", first)
+    assert tidy() == {}
+    config.set_value(home, "keep.requests", "21d")
+    assert person("enqueue_task", queue="q", payload="", requestId="r")["id"] == made
+    clock.advance(8 * DAY)
+    assert tidy() == {"messages": 1, "requests": 1}
+    assert [message.body for message in database.read(inbox.newest, 9)] == ["unread"]
+    assert person("enqueue_task", queue="q", payload="", requestId="r")["id"] != made
+
+
+def test_lost_workers_go_but_not_one_that_only_slept(engine, clock, orchestra, tidy):
+    def join(name, host):
+        orchestra.database.write(
+            roster.join, roster.WorkerEntry(name, name, "q", 1, host, os.getpid(), None), 1
+        )
+
+    join("lost", "elsewhere")
+    join("asleep", roster.this_host())
+    clock.advance(DAY / 2)
+    join("lately", "elsewhere")
+    clock.advance(DAY * 0.6)
+    assert tidy() == {"workers": 1}
+    assert {entry.id for entry in orchestra.database.read(roster.entries)} == {"asleep", "lately"}
+
+
+def test_ended_tokens_go_and_none_that_they_issued_comes_back(engine, clock, orchestra, person, tidy):
+    def mint(minter, **more):
+        reply = minter("mint_token", queues=["q"], **more)
+        return reply["tokenId"], person.holding(reply["token"])
+
+    top_id, top = mint(person)
+    author_id, author = mint(top)
+    _, idle = mint(top)
+    mint(person, ttlMs=1000)
+    live_id, live = mint(person)
+    author("enqueue_task", queue="q", payload="")
+    person("revoke_token", tokenId=top_id)
+    assert tidy() == {}
+    clock.advance(8 * DAY)
+    assert tidy() == {"tokens": 2}
+    assert set(orchestra.database.read(lambda tx: tx.values(select(tokens.c.id)))) == {
+        top_id,
+        author_id,
+        live_id,
+    }
+    assert [one.denied("whoami") for one in (top, author, idle, live)] == [True, True, True, False]
+    assert live.cli.denied("apply_retention")
+
+
+def test_panes_are_closed_and_then_erased_but_the_organisation_holds(
+    engine, clock, orchestra, person, tidy, home
+):
+    boss = person.hire()
+    middle = boss.hire()
+    leaf = middle.hire()
+    done, fresh = person.open("echo bye"), person.open("true")
+    for pane in (done, fresh):
+        wait_until(lambda: person("read_pane", paneId=pane)["status"] == "exited")  # noqa: B023
+    person("close_pane", paneId=middle.pane_id)
+    backdate(*home.path.glob(f"panes/{done}/*"), *home.path.glob(f"panes/{boss.pane_id}/*"))
+    assert tidy() == {"exitedPanes": 1}
+    assert "bye" in person("read_pane", paneId=done)["output"]
+    clock.advance(8 * DAY)
+    assert tidy() == {"closedPanes": 2, "tokens": 1}
+    staying = {boss.pane_id, leaf.pane_id, fresh}
+    assert {path.stem for path in home.path.glob("panes/*")} == staying
+    assert {path.stem for path in home.path.glob("recipes/*")} == staying
+    assert person.attempt("read_pane", paneId=done)["code"] == "not-found"
+    lineage = orchestra.database.read(
+        lambda tx: Chart(tx, person.services.site).lineage(f"pane:{leaf.pane_id}")
+    )
+    assert f"pane:{boss.pane_id}" in lineage
+    assert leaf("whoami")
+
+
+def test_a_pane_that_went_down_with_its_host_gets_its_full_time(person, tidy, home):
+    pane = person.open()
+    os.kill(PANE_HOST.pid(home), 9)
+    wait_until(lambda: not PANE_HOST.pid(home))
+    person.services.launcher.host.end(pane)
+    backdate(*home.path.glob(f"panes/{pane}/*"))
+    assert tidy() == {}
+    backdate(*home.path.glob(f"panes/{pane}/*"))
+    assert tidy() == {"exitedPanes": 1}
+
+
+def test_old_logs_go_unless_their_task_is_live(orchestra, tidy, home):
+    live = orchestra.queue("q").enqueue("").id8
+    names = [f"{live}-1.log", "0-1.log", "0-1.log.tail", "1-1.log", "1-1.log.tail", "2-1.log"]
+    logs = [home.folder("logs") / name for name in names]
+    for log in logs:
+        log.touch()
+    backdate(*logs[:4])
+    assert tidy() == {"logs": 1}
+    assert [log.exists() for log in logs] == [True, False, False, True, True, True]
+
+
+def test_unused_caches_and_dead_ends_go_and_live_ones_stay(orchestra, tidy, home):
+    with closing(Berth(home)) as held, socket.socket(socket.AF_UNIX) as live, orchestra.database.watch():
+        with closing(Berth(home)) as left, socket.socket(socket.AF_UNIX) as dead:
+            caches = held.cache("a"), left.cache("a"), left.cache("b")
+            dead.bind(home.socket_path("dead.sock"))
+        live.bind(home.socket_path("live.sock"))
+        live.listen()
+        for cache in caches:
+            (cache / "read-only").mkdir()
+            (cache / "read-only/file").touch()
+            (cache / "read-only").chmod(0o500)
+        bells = home.path / "orchestra.db-bells"
+        os.mkfifo(bells / "dead")
+        assert tidy() == {}
+        backdate(*home.path.glob("slots/**/*"), *home.path.glob("run/*/*"), *bells.iterdir())
+        (caches[2] / "read-only/file").touch()
+        assert tidy() == {"caches": 1, "sockets": 3}
+        assert [cache.exists() for cache in caches] == [True, False, True]
+        assert [path.name for path in home.path.glob("run/*/*.sock")] == ["live.sock"]
+        assert (held.summons.exists(), len(list(bells.iterdir()))) == (True, 1)
+
+
+def test_refs_go_only_once_landed_or_when_asked(engine, clock, orchestra, repo, tidy, person):
+    queue = orchestra.queue("q")
+    made = {name: queue.enqueue(name, max_attempts=1) for name in ("landed", "unlanded", "needed", "failed")}
+    script = 'echo > "$ORCHESTRA_TASK_PAYLOAD"; test "$ORCHESTRA_TASK_PAYLOAD" != failed'
+    Worker(queue, ["sh", "-c", script], worktree=True, cwd=repo).run()
+    queue.enqueue("dependent", depends_on=[made["needed"].id])
+    for name in ("landed", "needed"):
+        git(repo, "merge", "-q", "--no-edit", orchestra.task(made[name]).branch)
+
+    def with_refs():
+        refs = git(repo, "for-each-ref", "refs/orchestra/")
+        return [name for name, task in made.items() if f"/{task.id8}/" in refs]
+
+    clock.advance(13 * DAY)
+    assert tidy(unlanded=True) == {}
+    clock.advance(2 * DAY)
+    assert tidy() == {"refs": 1}
+    assert with_refs() == ["unlanded", "needed", "failed"]
+    assert orchestra.task(made["failed"]).history[0].saved_ref
+    assert (
+        "for a person"
+        in person.minted(rights=["read", "write"]).cli.attempt("apply_retention", unlanded=True)["error"]
+    )
+    assert tidy(unlanded=True) == {"refs": 2}
+    assert with_refs() == ["needed"]
+    assert orchestra.task(made["failed"]).history[0].saved_ref is None
+
+
+def test_the_refs_of_purged_tasks_go_by_the_same_rule(clock, repo, person, tidy):
+    landed = git(repo, "rev-parse", "HEAD")
+    unlanded = git(repo, "commit-tree", "-m", "Work", "-p", "HEAD", "HEAD^{tree}")
+    staying = {
+        "orchestra/0000000b/1/saved": unlanded,
+        "heads/worker/q/0000000b": unlanded,
+        "orchestra/landed": landed,
+    }
+    for name, commit in (staying | {"orchestra/0000000a/1/head": landed}).items():
+        git(repo, "update-ref", f"refs/{name}", commit)
+    person.origin = person.origin._replace(cwd=str(repo))
+    clock.now = time.time()
+    assert tidy() == {}
+    clock.advance(15 * DAY)
+    assert tidy() == {"refs": 1}
+    assert set(git(repo, "for-each-ref", "--format=%(refname:lstrip=1)").split()) == {*staying, "heads/main"}
+
+
+def test_a_kind_that_fails_is_reported_and_the_others_go_on(person, home):
+    (home.folder("logs") / "folder.log").mkdir()
+    os.mkfifo(fifo := home.folder("slots", "1") / "summons")
+    backdate(home.path / "logs/folder.log", fifo)
+    reply = person("apply_retention")
+    assert (reply["removed"], len(reply["problems"])) == ({"sockets": 1}, 1)
+    assert "folder.log" in reply["problems"][0]
+
+
+def test_the_chore_makes_one_pass_and_then_waits(services, home, monkeypatch):
+    def old_log_outlasts_the_chore():
+        (log := home.folder("logs") / "0-1.log").touch()
+        backdate(log)
+        upkeep.keep_tidy(services)
+        wait_until(lambda: "retention" not in [thread.name for thread in threading.enumerate()])
+        return log.exists()
+
+    monkeypatch.setattr(upkeep, "FIRST_PASS_SECONDS", 0)
+    assert [old_log_outlasts_the_chore() for _ in range(2)] == [False, True]

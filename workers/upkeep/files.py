@@ -1,0 +1,87 @@
+"""Logs, slots' caches, and the sockets and FIFOs of dead processes. Each function yields what it deletes."""
+
+import errno
+import os
+import socket
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sqlalchemy import select
+
+from orchestra.home import Home
+from orchestra.locks import try_flock
+from orchestra.store.database import Database
+from orchestra.store.schema import IS_LIVE, tasks
+from orchestra.workers.git import admin
+from orchestra.workers.runner.logs import remove_log
+
+# A socket that a crash left tells relays to start the server again, and a new FIFO is not open yet.
+STALE_SECONDS = 86400
+_LIVE = select(tasks.c.id).where(IS_LIVE)
+
+
+def is_older(path: str | Path, seconds: float) -> bool:
+    """What is not there counts as old."""
+    try:
+        return os.lstat(path).st_mtime < time.time() - seconds
+    except FileNotFoundError:
+        return True
+
+
+def drop_logs(database: Database, home: Home, age: float) -> Iterator[Path]:
+    old = [log for log in home.path.glob("logs/*.log") if is_older(log, age) and is_older(f"{log}.tail", age)]
+    live = {task_id[:8] for task_id in database.read(lambda tx: tx.values(_LIVE))} if old else ()
+    for log in old:
+        if log.name[:8] not in live:
+            remove_log(log)
+            yield log
+
+
+def drop_caches(home: Home, age: float) -> Iterator[Path]:
+    """Only of slots that no worker holds."""
+    for slot in home.path.glob("slots/*/"):
+        unused = [cache for cache in slot.glob("cache-*") if _is_untouched(cache, age)]
+        if unused:
+            _set_aside(slot, unused)
+        for cache in slot.glob("old-*"):
+            admin.delete(cache)
+            yield cache
+
+
+def _is_untouched(folder: Path, age: float) -> bool:
+    inside = (os.path.join(top, name) for top, _, names in os.walk(folder) for name in (".", *names))
+    return all(is_older(path, age) for path in inside)
+
+
+def _set_aside(slot: Path, caches: list[Path]) -> None:
+    """In one step each, so that no build meets half a cache."""
+    lock = os.open(slot, os.O_RDONLY)
+    try:
+        for cache in caches if try_flock(lock) else ():
+            cache.rename(slot / f"old-{os.urandom(6).hex()}")
+    finally:
+        os.close(lock)
+
+
+def drop_dead_ends(home: Home) -> Iterator[Path]:
+    """Sockets that nobody listens on, and FIFOs that nobody reads."""
+    bells = () if "://" in home.database else Path(f"{home.database}-bells").glob("*")
+    for path in (*home.run_file("any").parent.glob("*.sock"), *home.path.glob("slots/*/summons"), *bells):
+        # Its age is looked at again, since a new process may have taken its name meanwhile.
+        if is_older(path, STALE_SECONDS) and _is_dead(home, path) and is_older(path, STALE_SECONDS):
+            path.unlink(missing_ok=True)
+            yield path
+
+
+def _is_dead(home: Home, path: Path) -> bool:
+    try:
+        if path.is_fifo():
+            os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK))
+        elif path.is_socket():
+            with socket.socket(socket.AF_UNIX) as probe:
+                probe.setblocking(False)
+                probe.connect(home.socket_path(path.name))
+    except OSError as error:
+        return error.errno in (errno.ENXIO, errno.ECONNREFUSED)
+    return False

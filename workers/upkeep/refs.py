@@ -1,0 +1,104 @@
+"""Our refs in users' repositories. Unless asked, only those go whose work a branch of the user's contains."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import null, select, union, update
+
+from orchestra.queue import graph, queries
+from orchestra.queue.roster import this_host
+from orchestra.queue.task import State
+from orchestra.store.database import Database
+from orchestra.store.engine import Transaction
+from orchestra.store.schema import IS_LIVE, attempts, goals, tasks
+from orchestra.store.sql import among, text
+from orchestra.upkeep.rows import BATCH
+from orchestra.workers.git import Repository
+from orchestra.workers.git.command import Git
+from orchestra.workers.git.durability import OUR_REFS
+
+_AGING = re.compile(rf"{OUR_REFS}(?:([0-9a-f]{{8}})/[0-9]+/(?:head|saved)|fetched/[0-9a-f]+)")
+_PLACES = union(
+    select(attempts.c.checkout).where(attempts.c.host == text("machine"), attempts.c.checkout.is_not(None)),
+    select(goals.c.directory).where(goals.c.host == text("machine"), goals.c.repository.is_not(None)),
+)
+_NEEDED = select(tasks.c.id).where(
+    IS_LIVE | tasks.c.seq.in_(select(graph.ancestors(select(tasks.c.seq).where(IS_LIVE).correlate(None))))
+)
+_UNSAVE = (
+    update(attempts)
+    .where(among(attempts.c.task, "seqs"), among(attempts.c.saved_ref, "refs"))
+    .values(saved_ref=null())
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Ref:
+    name: str
+    commit: str
+    committed_at: int
+    # Of its task. A commit that was fetched by its id has none.
+    id8: str | None
+
+
+def places(tx: Transaction) -> list[Path]:
+    """Where tasks have run on this machine."""
+    return [Path(place) for place in tx.values(_PLACES, machine=this_host())]
+
+
+def drop(
+    database: Database, repository: Repository, age: float, awaited: Collection[str], unlanded: bool
+) -> Iterator[str]:
+    git = repository.git
+    listed = git.run("for-each-ref", "--format=%(refname) %(objectname) %(committerdate:unix)", OUR_REFS)
+    found = [
+        _Ref(name, commit, int(date or 0), match[1])
+        for name, commit, date in (line.split(" ") for line in listed.split("\n")[:-1])
+        if (match := _AGING.fullmatch(name))
+    ]
+    spared = {task_id[:8] for task_id in awaited}
+    for start in range(0, len(found), BATCH):
+        old = database.read(_aged, found[start : start + BATCH], age, spared, unlanded)
+        if old and not unlanded:
+            lacking = _not_on_a_branch(git, old)
+            old = [ref for ref in old if ref.commit not in lacking]
+        if old:
+            # The row first, so that no history names a ref which is gone.
+            database.write(_unsave, [ref.name for ref in old])
+            git.run("update-ref", "--no-deref", "--stdin", stdin="".join(map(_deletion, old)))
+            yield from (ref.name for ref in old)
+
+
+def _aged(tx: Transaction, refs: list[_Ref], age: float, spared: set[str], unlanded: bool) -> list[_Ref]:
+    """A failed task may be retried from its saved work, so it keeps its refs unless the user asks."""
+    spared = spared | {task_id[:8] for task_id in tx.values(_NEEDED)}
+    cutoff = tx.now() / 1000 - age
+
+    def has_aged(ref: _Ref) -> bool:
+        task = queries.by_id8(tx, ref.id8) if ref.id8 else None
+        if task is None:
+            return ref.committed_at < cutoff
+        return task.updated_at < cutoff and (unlanded or task.state == State.DONE)
+
+    return [ref for ref in refs if ref.id8 not in spared and has_aged(ref)]
+
+
+def _not_on_a_branch(git: Git, refs: list[_Ref]) -> set[str]:
+    """The branches under worker/ are ours, and say nothing about what the user has taken."""
+    heads = git.run("for-each-ref", "--format=%(refname) %(objectname)", "refs/heads/").split("\n")[:-1]
+    theirs = [f"^{line.split(' ')[1]}" for line in heads if not line.startswith("refs/heads/worker/")]
+    revisions = "".join(f"{one}\n" for one in (*(ref.commit for ref in refs), *theirs))
+    return set(
+        git.with_variables(GIT_NO_REPLACE_OBJECTS="1").run("rev-list", "--stdin", stdin=revisions).split()
+    )
+
+
+def _unsave(tx: Transaction, names: list[str]) -> None:
+    seqs = [task.seq for name in names if (task := queries.by_id8(tx, name.split("/")[2]))]
+    tx.run(_UNSAVE, seqs=seqs, refs=names)
+
+
+def _deletion(ref: _Ref) -> str:
+    return f"delete {ref.name} {ref.commit}\n"
