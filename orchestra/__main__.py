@@ -1,5 +1,6 @@
 """The `orchestra` command."""
 
+import gc
 import sys
 
 _RELAY_FLAGS = {"--db": "database", "--tools": "tools", "--as": "name"}
@@ -14,8 +15,12 @@ def main() -> None:
 
         sys.exit(relay.main(read_only="--read-only" in sys.argv, channel="--channel" in sys.argv, **options))
 
+    # What is imported lives to the end, so the collector need not look at it, now or at the exit.
+    gc.disable()
     from orchestra.integrations.cli.main import cli
 
+    gc.freeze()
+    gc.enable()
     cli(prog_name="orchestra")
 
 
