@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from orchestra.aio import AsyncClaim, AsyncOrchestra, AsyncQueue
     from orchestra.core import Orchestra
     from orchestra.events import Event
+    from orchestra.queue.budgets import Budget
     from orchestra.queue.queue import Claim, Queue
+    from orchestra.queue.receipt import Receipt
     from orchestra.queue.spec import Spec
     from orchestra.queue.task import Attempt, Counts, NewTask, State, Task
 else:
@@ -29,7 +31,9 @@ else:
             "aio": "AsyncClaim AsyncOrchestra AsyncQueue",
             "core": "Orchestra",
             "events": "Event",
+            "queue.budgets": "Budget",
             "queue.queue": "Claim Queue",
+            "queue.receipt": "Receipt",
             "queue.spec": "Spec",
             "queue.task": "Attempt Counts NewTask State Task",
         },
@@ -40,6 +44,7 @@ __all__ = [
     "AsyncOrchestra",
     "AsyncQueue",
     "Attempt",
+    "Budget",
     "Claim",
     "Conflict",
     "Counts",
@@ -51,6 +56,7 @@ __all__ = [
     "Orchestra",
     "OrchestraError",
     "Queue",
+    "Receipt",
     "Spec",
     "StaleLease",
     "State",

@@ -65,6 +65,17 @@ class Orchestra:
         """The tasks of a goal."""
         return self.database.read(lambda tx: queries.of_goal(tx, names.require_goal(tx, name)))
 
+    def pause(self, goal: str) -> None:
+        """Stop new claims of a goal's tasks. Running attempts go on."""
+        self.database.write(lambda tx: control.set_paused(tx, _group(tx, goal), True))
+
+    def resume(self, goal: str) -> None:
+        self.database.write(lambda tx: control.set_paused(tx, _group(tx, goal), False))
+
+    def purge(self, goal: str) -> int:
+        """Delete a goal's finished tasks that no unfinished one needs, and say how many."""
+        return self.database.write(lambda tx: control.purge(tx, _group(tx, goal)))
+
     def why(self, task: str | Task) -> Explanation:
         return self.database.read(lambda tx: explain(tx, _find(tx, task)))
 
@@ -106,6 +117,10 @@ class Orchestra:
     def events(self, after: int = 0, limit: int = 1000) -> list[events.Event]:
         """Oldest first. Passing the last `seq` seen as `after` never skips one."""
         return self.database.read(events.read, after, limit)
+
+
+def _group(tx: Transaction, goal: str) -> control.Group:
+    return control.Group("goal", names.require_goal(tx, goal))
 
 
 def _find(tx: Transaction, task: str | Task) -> Task:

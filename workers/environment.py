@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from orchestra import compat
 from orchestra.home import Home
 
+GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN")
 # These say who a process is, so its children get their own or none.
 _NAMES = (
     *("TOKEN", "PANE_ID", "RUNNER", "TASK_ID", "TASK_KEY", "TASK_TITLE", "TASK_PAYLOAD", "PAYLOAD_FILE"),

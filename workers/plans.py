@@ -51,20 +51,8 @@ def draft_plan(
         raise source.error(
             f"the name is over the limit of {LONGEST_NAME} characters. Shorten it.", None, "name"
         )
-    goal = Goal(
-        id="",
-        name=name,
-        number=0,
-        queue=f"{name}-{(identity or hashlib.sha256(os.fsencode(root)).hexdigest())[:6]}",
-        host=this_host(),
-        directory=str(root),
-        repository=identity,
-        base_branch=branch,
-        base_commit=base,
-        workers=workers,
-        notes=notes,
-        creator=None,
-        created_at=0,
+    goal = replace(
+        draft_goal(name, root, identity), base_branch=branch, base_commit=base, workers=workers, notes=notes
     )
     is_isolated = any(task.spec and task.spec.isolation == "worktree" for task in tasks)
     warnings = (
@@ -72,7 +60,28 @@ def draft_plan(
         if repository and is_isolated and not parent
         else []
     )
-    return Draft(goal, tasks, warnings, budget=plan.budget or defaults.budget)
+    return Draft(
+        goal, tasks, warnings, budget=plan.budget or defaults.budget, ticked_after=source.ticked_after
+    )
+
+
+def draft_goal(name: str, root: Path, repository: str | None = None) -> Goal:
+    """A goal with no base and no workers. `repository` is the identity of the one at `root`."""
+    return Goal(
+        id="",
+        name=name,
+        number=0,
+        queue=f"{name}-{(repository or hashlib.sha256(os.fsencode(root)).hexdigest())[:6]}",
+        host=this_host(),
+        directory=str(root),
+        repository=repository,
+        base_branch=None,
+        base_commit=None,
+        workers=0,
+        notes=None,
+        creator=None,
+        created_at=0,
+    )
 
 
 def _uncommitted_warning(repository: Repository, plan_file: Path) -> list[str]:

@@ -78,6 +78,7 @@ def worker(
     Example: orchestra worker -q build -n 4 --worktree -- sh -c 'make "$ORCHESTRA_TASK_PAYLOAD"'
     """
     from orchestra.org import tokens
+    from orchestra.workers.notify import notifying
     from orchestra.workers.runner.worker import STOP_SIGNALS, Worker
 
     services = client.services
@@ -100,7 +101,8 @@ def worker(
         # The worker passes the signal on once it has stopped. Being told to stop is no failure.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: sys.exit(0))
-    runner.run()
+    with notifying(services.orchestra.database, services.orchestra.home):
+        runner.run()
     time.sleep(linger or 0)
 
 

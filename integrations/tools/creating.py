@@ -1,17 +1,12 @@
-"""What the tools that add tasks share: who pays for those, and what a task may add."""
+"""What the tools that add tasks share: what a task may add."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from orchestra.integrations.tools.call import Call
 from orchestra.plan import subtasks
 from orchestra.queue.spec import Spec
-from orchestra.queue.task import Creator, NewTask
+from orchestra.queue.task import NewTask
 from orchestra.store.engine import Transaction
-
-
-def creator_of(call: Call) -> Creator:
-    return replace(call.caller.as_creator, token_id=call.caller.token_id)
 
 
 def admitted(

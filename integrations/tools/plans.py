@@ -12,7 +12,7 @@ from orchestra import events, limits
 from orchestra.errors import InvalidInput, NotFound
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
-from orchestra.integrations.tools.creating import admitted, creator_of
+from orchestra.integrations.tools.creating import admitted
 from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Reply, RequestId, tool
 from orchestra.org.authority import Right
 from orchestra.plan import merge, subtasks
@@ -24,10 +24,9 @@ from orchestra.queue.goals import Goal
 from orchestra.queue.task import NewTask, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers import staffing
-from orchestra.workers.agents.template import FORMATS
 from orchestra.workers.git import Repository
+from orchestra.workers.plan_agents import check_agents
 from orchestra.workers.plans import draft_plan
-from orchestra.workers.runner.casting import agent_named, default_agent
 from orchestra.workers.runner.folder import attempts_root
 
 _PATH_BYTES = 4096
@@ -65,7 +64,7 @@ def submit_plan(
         directory = _checkout_of(call, own, directory)
     draft = draft_plan(source, directory, workers=workers, notes=notes, parent=parent)
     draft = replace(draft, rerun=rerun or (), fresh=fresh, given_budget=Limit(budget_usd))
-    draft = replace(draft, warnings=[*draft.warnings, *_check_agents(call, draft)])
+    draft = replace(draft, warnings=[*draft.warnings, *check_agents(draft, call.settings, call.env)])
     defaults = read_defaults(Path(draft.goal.directory)).spec() if own else None
     call.queue(parent.queue if parent else draft.goal.queue)
     if dry_run:
@@ -74,7 +73,7 @@ def submit_plan(
     def submit(tx: Transaction) -> Reply:
         batch = admitted(call, tx, draft.tasks, defaults)
         if parent:
-            tasks, added = subtasks.add_under(tx, parent, batch, creator_of(call))
+            tasks, added = subtasks.add_under(tx, parent, batch, call.caller.as_creator)
             shown = views.task_list(tasks, max_chars, brief_if_need_be=True)
             about = {"goalId": parent.goal_id, "queue": parent.queue, "added": added}
             return {
@@ -84,7 +83,7 @@ def submit_plan(
                 "cursor": events.latest(tx),
                 **_more(shown, tasks),
             }
-        done = merge.submit(tx, replace(draft, tasks=batch), creator_of(call))
+        done = merge.submit(tx, replace(draft, tasks=batch), call.caller.as_creator)
         about = {"goalId": done.goal.id, "queue": done.goal.queue, "added": done.added, **_base(draft)}
         room = max_chars - views.size([about, done.warnings]) - workers * _PANE_ID_CHARACTERS
         shown = views.task_list(done.tasks, room, brief_if_need_be=True)
@@ -120,23 +119,6 @@ def _checkout_of(call: Call, task: Task, directory: Path) -> Path:
         return Path(task.spec.directory)
     repository = Repository.find(directory)
     return repository.common_dir.parent if repository else directory
-
-
-def _check_agents(call: Call, draft: merge.Draft) -> list[str]:
-    """Refuses an unknown agent, and warns of one that no budget in dollars can stop."""
-    specs = [new.spec for new in draft.tasks if new.spec and new.spec.prompt]
-    if not specs:
-        return []
-    usual = default_agent(call.settings, call.env)
-    agents = [agent_named(name, call.settings) for name in sorted({spec.agent or usual for spec in specs})]
-    limits_usd = (draft.budget.usd, draft.given_budget.usd, *(spec.budget_usd for spec in specs))
-    if all(usd is None for usd in limits_usd):
-        return []
-    return [
-        f"The agent {agent.name} reports no cost, so a budget in dollars leaves it out. Set budget_tokens."
-        for agent in agents
-        if agent.events is not FORMATS["claude"]
-    ]
 
 
 def _base(draft: merge.Draft) -> Reply:

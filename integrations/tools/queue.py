@@ -7,7 +7,7 @@ from pydantic import Field
 from orchestra.errors import Forbidden, NotFound
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
-from orchestra.integrations.tools.creating import admitted, creator_of
+from orchestra.integrations.tools.creating import admitted
 from orchestra.integrations.tools.definition import (
     REPLY_CHARACTERS,
     MaxChars,
@@ -79,7 +79,7 @@ def enqueue_task(
             depends_on=[call.task(tx, name or "?") for name in depends_on or ()],
             goal=goal_id,
         )
-        (task,) = enqueue(tx, call.queue(queue), admitted(call, tx, [new]), creator_of(call))
+        (task,) = enqueue(tx, call.queue(queue), admitted(call, tx, [new]), call.caller.as_creator)
         return {"id": task.id, "seq": task.seq, **({"deduplicated": True} if task.deduplicated else {})}
 
     return call.once(request_id, add)

@@ -27,6 +27,7 @@ from orchestra.schedules.timing import choose_timing
 from orchestra.store.engine import Transaction
 from orchestra.workers import schedules
 from orchestra.workers.daemon import SERVER
+from orchestra.workers.plan_agents import check_agents
 
 _PATH_BYTES = 4096
 _LONGEST_TEXT = 1000
@@ -96,9 +97,11 @@ def _with_plan(call: Call, schedule: Schedule, plan: str, cwd: str | None, worke
     directory = (call.cwd / os.path.expanduser(limits.check_text("cwd", cwd or "", _PATH_BYTES))).resolve()
     path = directory / os.path.expanduser(plan)
     limits.check_text("The plan's path", str(path), _PATH_BYTES)
+    draft = schedules.draft_of(path, directory, workers)
+    check_agents(draft, call.settings, call.env)
     return replace(
         schedule,
-        queue=schedules.draft_of(path, directory, workers).goal.queue,
+        queue=draft.goal.queue,
         plan=str(path),
         directory=str(directory),
         site=call.services.site,

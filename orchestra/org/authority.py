@@ -136,7 +136,8 @@ class Caller:
 
     @property
     def as_creator(self) -> Creator:
-        return Creator(self.subject, self.authority.to_json() if self.authority.scopes else None)
+        authority = self.authority.to_json() if self.authority.scopes else None
+        return Creator(self.subject, authority, token_id=self.token_id)
 
     def reaches_pane(self, place: Place) -> bool:
         return place.pane_id == self.pane_id or self.effective.reaches_pane(place)

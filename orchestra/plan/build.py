@@ -10,7 +10,7 @@ from orchestra import limits
 from orchestra.errors import did_you_mean
 from orchestra.plan.model import Defaults, Plan, PlanTask
 from orchestra.plan.source import Source
-from orchestra.queue.spec import KINDS, Spec
+from orchestra.queue.spec import KINDS, NO_TTY_FOR_AGENTS, Spec
 from orchestra.queue.task import NewTask
 
 DEFAULTS_FILE = "orchestra.toml"
@@ -64,6 +64,8 @@ def build_tasks(
             )
         if spec.isolation == "worktree" and not spec.repository:
             raise source.error('isolation "worktree" needs a git repository. Run the plan in one.', index)
+        if spec.prompt and task.tty:
+            raise source.error(NO_TTY_FOR_AGENTS, index, "tty")
         layers = (task, plan, defaults)
         built.append(
             NewTask(
@@ -73,7 +75,7 @@ def build_tasks(
                 priority=next((one.priority for one in layers if one.priority is not None), 0),
                 max_attempts=next((one.max_attempts for one in layers if one.max_attempts), MAX_ATTEMPTS),
                 depends_on=task.after,
-                spec=spec.for_agent() if spec.prompt else spec,
+                spec=replace(spec.for_agent(), tty=None) if spec.prompt else spec,
             )
         )
     return built

@@ -41,6 +41,8 @@ class MarkdownPlan:
     table: dict[str, Any]
     # The line of each task, by its index, and of each setting, by its name.
     lines: dict[int | str, int]
+    # By a task's key, its dependencies that are ticked off. The table leaves them out.
+    ticked_after: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass
@@ -166,7 +168,10 @@ def _read_tasks(items: list[_Item], plan: MarkdownPlan) -> None:
                 item.line,
                 f"line {earlier} has the key {key!r} too. Begin each with its own, as `login: ...`.",
             )
-        keys = [found for name in after for found in _dependency(item, name, by_name)]
+        parents = [_dependency(item, name, by_name) for name in after]
+        keys = [parent for parent, is_done in parents if not is_done]
+        if ticked := [parent for parent, is_done in parents if is_done]:
+            plan.ticked_after[key] = ticked
         title = prompt.partition("\n")[0][:_TITLE_CHARACTERS]
         plan.table["task"].append({"key": key, "title": title, "prompt": prompt, "after": keys})
         plan.lines[index] = item.line
@@ -199,8 +204,8 @@ def _without_after(item: _Item, text: str, known: set[str]) -> tuple[str, list[s
     return prompt, after
 
 
-def _dependency(item: _Item, name: str, by_name: dict[str, list[tuple[_Item, str]]]) -> list[str]:
-    """Its key, or nothing if it is ticked off. An unknown name is passed on, to be reported with a hint."""
+def _dependency(item: _Item, name: str, by_name: dict[str, list[tuple[_Item, str]]]) -> tuple[str, bool]:
+    """Its key, and whether it is ticked off. An unknown name is passed on, to be reported with a hint."""
     found = by_name.get(name.casefold(), [])
     found = [one for one in found if one[1] == name] or found
     if len(found) > 1:
@@ -208,7 +213,7 @@ def _dependency(item: _Item, name: str, by_name: dict[str, list[tuple[_Item, str
         raise _Mistake(
             item.line, f"'after: {name}' could mean line {lines}. Give that task a key, and use it."
         )
-    return [key for one, key in found if not one.is_done] if found else [name]
+    return (found[0][1], found[0][0].is_done) if found else (name, False)
 
 
 def _derived_key(prompt: str) -> str:

@@ -1,7 +1,7 @@
 """Putting a plan's tasks into its goal: old keys are reused, new ones added, reruns replaced."""
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -32,6 +32,8 @@ class Draft:
     # The plan's own, and what its submitter gave in place of that.
     budget: Limit = field(default_factory=Limit)
     given_budget: Limit = field(default_factory=Limit)
+    # By a task's key, its dependencies that a Markdown plan has ticked off.
+    ticked_after: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,9 @@ def compare(tx: Transaction, draft: Draft) -> Changes:
     kept = {key: task for key, task in earlier.items() if task.seq not in outdated}
     keys_by_id = {task.id: key for key, task in earlier.items()}
     allowances: dict[int, int] = dict(tx.rows(_ALLOWANCES, goal_id=goal.id))
+    for key in draft.ticked_after.keys() & planned.keys():
+        ticked = _still_needed(draft.ticked_after[key], kept, kept.get(key))
+        planned[key] = replace(planned[key], depends_on=[*planned[key].depends_on, *ticked])
     changed = [
         key
         for key, task in kept.items()
@@ -161,6 +166,17 @@ def _begin_goal(tx: Transaction, wanted: Goal, creator: Creator) -> Goal:
     goals.add(tx, goal)
     events.log(tx, "submitted", queue=goal.queue, goal=goal.id)
     return goal
+
+
+def _still_needed(ticked: Sequence[str], kept: Mapping[str, Task], dependent: Task | None) -> list[str]:
+    """A ticked task that the goal has still passes on its commit. Nothing waits for one that failed."""
+    return [
+        key
+        for key in ticked
+        if key in kept
+        and not kept[key].state.has_failed
+        and (dependent is None or kept[key].id in dependent.depends_on)
+    ]
 
 
 def _differs(new: NewTask, task: Task, allowance: int, keys_by_id: dict[str, str]) -> bool:

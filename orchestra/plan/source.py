@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -26,6 +26,7 @@ class Source:
     text: str = ""
     # In Markdown, the line of each task by its index, and of each setting by its name.
     lines: Mapping[int | str, int] | None = None
+    ticked_after: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def from_text(cls, text: str, name: str) -> Self:
@@ -39,7 +40,7 @@ class Source:
                 if is_meant_as_data or text.lstrip().startswith("{") or not markdown.has_list(text):
                     raise
         plan = markdown.parse(text, name)
-        return cls(name, plan.table, text, plan.lines)
+        return cls(name, plan.table, text, plan.lines, plan.ticked_after)
 
     @classmethod
     def from_file(cls, path: Path, name: str | None = None) -> Self:

@@ -121,11 +121,11 @@ class Queue:
         count = int(limits.check_integer("count", count, least=1))
         lease_ms = None if lease is None else to_ms("lease", lease, positive=True)
         deadline = time.monotonic() + to_ms("wait", wait) / 1000
-        tasks = self.database.write(leases.claim, self.name, worker, count, lease_ms)
+        tasks = self.database.write_eagerly(leases.claim, self.name, worker, count, lease_ms)
         if not tasks and wait:
             with self.database.watch(graph.topic(self.name)) as watch:
                 while not give_up():
-                    tasks = self.database.write(leases.claim, self.name, worker, count, lease_ms)
+                    tasks = self.database.write_eagerly(leases.claim, self.name, worker, count, lease_ms)
                     remaining = deadline - time.monotonic()
                     if tasks or remaining <= 0:
                         break

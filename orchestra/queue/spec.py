@@ -88,6 +88,7 @@ _CHOICES = {
 }
 _LISTS = {"copy": "globs", "allow": "commands", "redo_from": "commits"}
 KINDS = ("run", "prompt", "approval")
+NO_TTY_FOR_AGENTS = "An agent runs headless, so it takes no tty. Remove that, or run it as a command."
 
 
 def check_spec(spec: Spec) -> Spec:
@@ -96,6 +97,8 @@ def check_spec(spec: Spec) -> Spec:
         raise InvalidInput(f"spec must be a Spec, not {type(spec).__name__}: Spec(run='make').")
     if len(kinds := [name for name in KINDS if getattr(spec, name) is not None]) > 1:
         raise InvalidInput(f"A spec has one of run, prompt and approval, not {' and '.join(kinds)}.")
+    if spec.tty and spec.prompt:
+        raise InvalidInput(NO_TTY_FOR_AGENTS)
     for name, value in spec.given().items():
         if name in ("run", "setup", "check"):
             limits.check_text(f"The spec's {name}", value, limits.COMMAND_BYTES)

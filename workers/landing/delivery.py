@@ -19,6 +19,7 @@ from orchestra.plan.build import read_defaults
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import Task
 from orchestra.workers import scratch
+from orchestra.workers.environment import GITHUB_TOKENS
 from orchestra.workers.git import Diffstat, Repository
 from orchestra.workers.git.landing import Branch, Clash, Refused, beyond, listing, merge_all, missing
 from orchestra.workers.git.merging import independent
@@ -27,8 +28,6 @@ from orchestra.workers.landing.choice import Choice
 from orchestra.workers.runner.gc import point_branch
 
 log = logging.getLogger("orchestra.landing")
-
-_GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN")
 
 
 @dataclass(frozen=True)
@@ -150,7 +149,7 @@ def _check(home: Home, repository: Repository, request: Request, landing: Landin
         return
     landing.log = home.folder("landings") / f"{_digest(repository)}.log"
     # The check runs every task's code, so it gets no token that one of them was denied.
-    hidden = _GITHUB_TOKENS if any(task.spec and task.spec.hide_github_token for task in tasks) else ()
+    hidden = GITHUB_TOKENS if any(task.spec and task.spec.hide_github_token for task in tasks) else ()
     env = {name: value for name, value in request.env.items() if name not in hidden}
     try:
         with scratch.trial(home, repository, commit, env, landing.log) as trial:

@@ -87,7 +87,7 @@ class Pipeline:
         draft = draft_plan(source, Path(directory).resolve())
         flow = cls(draft.goal.name, directory=directory)
         top = {name: value for name, value in source.table.items() if name not in ("task", "tasks")}
-        flow._settings = Source(source.name, {**top, "name": flow.name})
+        flow._settings = Source(source.name, {**top, "name": flow.name}, ticked_after=source.ticked_after)
         written = dict(zip((task.key for task in source.validate(Plan).task), source.tasks, strict=True))
         steps: dict[str | None, Step[str]] = {}
         for new in draft.tasks:

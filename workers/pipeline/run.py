@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import logging
+import os
 import threading
 from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,14 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from orchestra import config
 from orchestra.core import Orchestra
 from orchestra.errors import Conflict, InvalidInput, OrchestraError, did_you_mean
 from orchestra.plan import merge
 from orchestra.plan.build import MAX_ATTEMPTS
 from orchestra.plan.source import Source
 from orchestra.queue import control, queries
-from orchestra.queue.goals import Goal
-from orchestra.queue.roster import this_host
 from orchestra.queue.task import Creator, NewTask, State, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema import IS_LIVE, tasks
@@ -26,7 +26,8 @@ from orchestra.workers.git import Repository
 from orchestra.workers.pipeline.graph import REFERENCE, Graph, Node
 from orchestra.workers.pipeline.outcome import is_rejected, require_done
 from orchestra.workers.pipeline.steps import Call, FanOut, Planned, Step
-from orchestra.workers.plans import draft_plan
+from orchestra.workers.plan_agents import check_agents
+from orchestra.workers.plans import draft_goal, draft_plan
 from orchestra.workers.runner.functions import GiveUp
 from orchestra.workers.runner.options import WorkerOptions
 from orchestra.workers.runner.worker import Worker
@@ -88,35 +89,20 @@ class Run:
         if repository is None or repository.has("HEAD") or self._settings.table.get("base"):
             return self._draft_of([_ANY_TASK])
         # A plan needs a first commit, but functions do not, and a new project has none.
-        name, root = self._settings.table["name"], repository.root
-        goal = Goal(
-            id="",
-            name=name,
-            number=0,
-            queue=f"{name}-{hashlib.sha256(bytes(root)).hexdigest()[:6]}",
-            host=this_host(),
-            directory=str(root),
-            repository=None,
-            base_branch=None,
-            base_commit=None,
-            workers=0,
-            notes=None,
-            creator=None,
-            created_at=0,
-        )
-        return merge.Draft(goal, [])
+        return merge.Draft(draft_goal(self._settings.table["name"], repository.root), [])
 
     def _draft_of(self, planned: Sequence[Mapping[str, Any]]) -> merge.Draft:
         table = {**self._settings.table, "task": list(planned)}
-        return draft_plan(Source(self._settings.name, table), self._cwd)
+        return draft_plan(replace(self._settings, table=table), self._cwd)
 
     def _new_tasks(self, nodes: Sequence[Node]) -> Iterator[NewTask]:
         planned = [{**one.step.fields, "key": one.key} for one in nodes if isinstance(one.step, Planned)]
         drafted = {}
         if planned:
             draft = self._draft_of(planned)
+            warnings = {*draft.warnings, *check_agents(draft, config.load(self._orchestra.home), os.environ)}
             drafted = {new.key: new for new in draft.tasks}
-            for warning in set(draft.warnings) - self._warned:
+            for warning in warnings - self._warned:
                 self._warned.add(warning)
                 log.warning("%s", warning)
         for node in nodes:

@@ -18,7 +18,7 @@ from orchestra.queue import history, queries, questions
 from orchestra.queue.queue import Queue
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Outcome, Task
-from orchestra.workers.environment import inherited
+from orchestra.workers.environment import GITHUB_TOKENS, inherited
 from orchestra.workers.runner import gc
 from orchestra.workers.runner.attempt import CommandAttempt
 from orchestra.workers.runner.berth import Berth
@@ -36,7 +36,6 @@ log = logging.getLogger("orchestra.worker")
 _SIGNAL_SKEW = 1.0
 # A worker that was told to stop waits for this push.
 _SHARE_SECONDS = 30.0
-_GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN")
 
 
 class Commands:
@@ -191,5 +190,5 @@ class Commands:
             **({"WORKTREE": str(folder.path / "tree")} if spec.isolation == "worktree" else {}),
         )
         env = {**self._inherited, **(spec.env or {}), **variables}
-        hidden = _GITHUB_TOKENS if spec.hide_github_token else ()
+        hidden = GITHUB_TOKENS if spec.hide_github_token else ()
         return {name: value for name, value in env.items() if name not in hidden}

@@ -8,7 +8,7 @@ from typing import BinaryIO, TypedDict, get_args
 from orchestra import limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput, did_you_mean
-from orchestra.queue.spec import OnRetry, Permissions, Spec, check_spec
+from orchestra.queue.spec import NO_TTY_FOR_AGENTS, OnRetry, Permissions, Spec, check_spec
 
 MAX_SLOTS = 256
 
@@ -96,6 +96,8 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
         raise InvalidInput(f"The worker's directory {cwd} does not exist.")
     if command and options.get("agent"):
         raise InvalidInput("A worker has an agent or a command, not both.")
+    if options.get("tty") and options.get("agent"):
+        raise InvalidInput(NO_TTY_FOR_AGENTS)
     copy, log_dir = options.get("copy"), options.get("log_dir")
     defaults = Spec(
         setup=options.get("setup"),
