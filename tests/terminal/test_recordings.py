@@ -50,7 +50,7 @@ def test_a_repaint_gives_the_same_cells(recording, screen_engine):
 
 
 @pytest.mark.parametrize("recording", sorted(DATA.glob("agents/*.bin")), ids=lambda path: path.stem)
-def test_an_agent_is_seen_to_work_wait_or_ask(recording, screen_engine):
+def test_an_agent_is_seen_to_work_wait_or_ask(recording):
     agent, state = recording.stem.split("-", 1)
     prompt = find_prompt(play(recording).rows())
     asks = state not in ("busy", "idle", "done")
