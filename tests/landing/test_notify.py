@@ -9,7 +9,7 @@ from orchestra.queue import approvals, budgets, holds, questions
 from orchestra.queue.spec import Spec
 from orchestra.workers import notify
 
-from support import is_running, wait_until
+from support import cli, is_running, wait_until
 
 
 def fail(queue, why):
@@ -93,3 +93,10 @@ def test_a_command_that_hangs_is_ended_and_logged(orchestra, home, tmp_path):
     last = orchestra.database.read(events.read)[-1]
     assert last.type == "notify-failed" and "did not finish" in last.detail
     assert not any(is_running(int(pid)) for file in tmp_path.glob("pid") for pid in file.read_text().split())
+
+
+def test_a_worker_notifies_without_a_server(orchestra, home, tmp_path):
+    switch_on(home, f'echo "$ORCHESTRA_EVENT_KIND" >> "{tmp_path}/heard"')
+    orchestra.queue("q").enqueue(max_attempts=1)
+    cli("worker", "--queue=q", "--", "false", cwd=tmp_path)
+    assert (tmp_path / "heard").read_text() == "failed\n"

@@ -154,3 +154,13 @@ def test_a_run_is_charged_as_it_goes_and_stopped_at_its_tokens(bench, orchestra,
     assert orchestra.task(task).history[0].saved_ref
     spent = orchestra.budget(f"task:{task.id}")
     assert (spent.tokens, spent.unpriced_runs) == (1200, 1)
+
+
+def test_a_tty_is_for_commands_only(bench, orchestra):
+    refused = bench.call("submit_plan", plan={"task": [{"key": "a", "prompt": "Do", "tty": True}]})
+    assert "takes no tty" in refused["error"]
+    for mistake in (lambda: bench.add("", tty=True), lambda: bench.worker(agent="stand-in", tty=True)):
+        with pytest.raises(InvalidInput, match="takes no tty"):
+            mistake()
+    bench.submit({"key": "a", "prompt": "Do"}, {"key": "b", "run": "true"}, tty=True)
+    assert [task.spec.tty for task in orchestra.goal("goal")] == [None, True]

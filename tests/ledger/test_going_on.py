@@ -1,4 +1,5 @@
 from orchestra.queue import graph
+from orchestra.workers.runner.folder import AttemptFolder
 
 
 def test_an_ack_elsewhere_cannot_come_between_the_parts_of_can_go_on(orchestra):
@@ -12,3 +13,9 @@ def test_an_ack_elsewhere_cannot_come_between_the_parts_of_can_go_on(orchestra):
         return graph.can_go_on(tx, "q")
 
     assert orchestra.database.read(ask) and len(statements) == 1
+
+
+def test_gc_clears_the_scratch_tree_of_a_killed_landing(bench, home):
+    folder = AttemptFolder.create(home.folder("scratch"), "0123abcd", 1)
+    folder.let_go()
+    assert bench.call("collect_garbage")["ok"] and not folder.path.exists()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestra import Conflict
+from orchestra import Conflict, InvalidInput
 from orchestra.testing import StandIn
 from orchestra.workers import Pipeline, StepFailed, StepWaiting
 
@@ -110,3 +110,10 @@ def test_the_example_passes_its_test_and_the_plugin_hides_every_agent(tmp_path, 
     assert "2 passed" in done.stdout, done.stdout + done.stderr
     assert not (tmp_path / "spent").exists()
     assert not Path(home.database).exists()
+
+
+def test_an_unknown_agent_is_refused_before_anything_is_stored(repo, orchestra):
+    flow = Pipeline("typo", directory=repo)
+    with pytest.raises(InvalidInput, match="Did you mean 'claude'"):
+        flow.run(flow.agent("Do", agent="Claude"))
+    assert not orchestra.queues()

@@ -96,3 +96,34 @@ def test_racing_submissions_make_one_goal(orchestra, home, repo):
     with ThreadPoolExecutor(4) as pool:
         replies = list(pool.map(lambda _: invoke(services, caller, "submit_plan", arguments), range(4)))
     assert sorted(reply["added"] for reply in replies) == [0, 0, 0, 3]
+
+
+def test_a_ticked_task_that_the_goal_has_stays_a_dependency(submit, orchestra):
+    plan = "- [{}] api: One\n- ui: Two (after: api)\n"
+    first = ids(submit(plan.format(" "), "t.md"))
+    orchestra.queue(orchestra.task("api").queue).claim("w")[0].ack()
+    assert ids(submit(plan.format("x") + "- docs: Three (after: api)", "t.md"))["ui"] == first["ui"]
+    assert ids(submit(plan.format("x"), "t.md", rerun=["ui"]))["ui"] != first["ui"]
+    assert [list(orchestra.task(key).depends_on) for key in ("ui", "docs")] == [[first["api"]]] * 2
+
+
+def test_nothing_waits_for_a_ticked_task_that_failed(submit, orchestra):
+    plan = "- [{}] api: One\n- ui: Two (after: api)\n"
+    submit(plan.format(" "), "t.md")
+    orchestra.cancel("api")
+    assert "--rerun ui" in submit(plan.format("x"), "t.md")["error"]
+    submit(plan.format("x"), "t.md", rerun=["ui"])
+    assert orchestra.task("ui").waiting is None
+    orchestra.retry("api")
+    assert submit(plan.format("x"), "t.md")["added"] == 0
+
+
+def test_the_library_pauses_and_purges_a_goal(submit, orchestra):
+    queue = orchestra.queue(submit(task("a"))["queue"])
+    orchestra.pause("plan")
+    assert not queue.claim("w")
+    orchestra.resume("plan")
+    queue.claim("w")[0].ack()
+    other = queue.enqueue()
+    orchestra.cancel(other)
+    assert (orchestra.purge("plan"), [one.id for one in queue.tasks()]) == (1, [other.id])

@@ -16,6 +16,7 @@ from orchestra.integrations.tools.dispatch import invoke
 from orchestra.integrations.tools.schedules import tick_schedules
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, Scope
+from orchestra.queue import payers
 from orchestra.workers import schedules, staffing
 from orchestra.workers.daemon import SERVER
 
@@ -193,3 +194,16 @@ def test_from_the_command_line_a_plan_gets_workers_with_its_creators_environment
     assert "every 1s" in cli("schedule", "list").stdout
     assert cli_json("schedule", "remove", "job")["ok"]
     cli("server", "stop", "--all")
+
+
+def test_a_plan_with_an_unknown_agent_is_not_scheduled(add_plan, repo):
+    (repo / "t.md").write_text("---\nagent: Claude\n---\n- Do")
+    assert "Did you mean 'claude'" in add_plan(plan="t.md")["error"]
+
+
+def test_its_creators_token_pays_for_a_schedule(clock, orchestra, call, tick):
+    minted = call("mint_token", budgetUsd=1)
+    call("add_schedule", minted["token"], **MINUTELY)
+    tick()
+    (task,) = orchestra.queue("q").tasks()
+    assert f"token:{minted['tokenId']}" in orchestra.database.read(payers.of_task, task)
