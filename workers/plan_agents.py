@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from orchestra.config import Settings
 from orchestra.plan.merge import Draft
-from orchestra.workers.agents.template import FORMATS
 from orchestra.workers.runner.casting import agent_named, default_agent
 
 
@@ -21,5 +20,5 @@ def check_agents(draft: Draft, settings: Settings, env: Mapping[str, str]) -> li
     return [
         f"The agent {agent.name} reports no cost, so a budget in dollars leaves it out. Set budget_tokens."
         for agent in agents
-        if agent.events is not FORMATS["claude"]
+        if not agent.reports_cost
     ]

@@ -14,10 +14,14 @@ import psutil
 
 
 def end_processes(
-    find: Callable[[], Iterable[psutil.Process]], grace: float, first_signal: int = signal.SIGTERM
+    find: Callable[[], Iterable[psutil.Process]],
+    grace: float,
+    first_signal: int = signal.SIGTERM,
+    interrupt: int | None = None,
 ) -> list[psutil.Process]:
     """Signal what `find` gives, kill what is left after `grace` seconds, and block until nothing lives.
 
+    The process whose pid is `interrupt` gets SIGINT as its first signal.
     Nothing is reaped: a zombie counts as gone. Returns the processes that we have no right to signal.
     """
     deadline = time.monotonic() + grace
@@ -27,8 +31,9 @@ def end_processes(
     while living := [p for p in dict.fromkeys([*living, *find()]) if _lives(p) and p not in out_of_reach]:
         in_grace = time.monotonic() < deadline
         for process in living:
+            polite = signal.SIGINT if process.pid == interrupt else first_signal
             try:
-                process.send_signal(first_signal if in_grace else signal.SIGKILL)
+                process.send_signal(polite if in_grace else signal.SIGKILL)
                 process.resume()
             except psutil.NoSuchProcess:
                 continue

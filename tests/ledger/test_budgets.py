@@ -1,7 +1,12 @@
 import pytest
 
-from orchestra import InvalidInput, NewTask, Spec
+from orchestra import Budget, InvalidInput, NewTask, Receipt, Spec
 from orchestra.queue import budgets, graph
+from orchestra.workers.agents.catalog import find_agent
+from orchestra.workers.agents.request import Request
+from orchestra.workers.agents.template import Template
+
+from support import wait_until
 
 
 def prompts(*keys):
@@ -122,3 +127,21 @@ def test_bad_budgets_and_agents_are_refused_and_unpriced_agents_named(bench, orc
         True,
         None,
     )
+
+
+def test_a_run_that_is_stopped_counts_what_it_had_spent(bench, orchestra, tmp_path):
+    task = bench.add(f"cost 0.7; write {tmp_path}/began x; sleep 600", budget_usd=0.7)
+    with bench.working():
+        wait_until((tmp_path / "began").exists)
+    assert (bench.outcomes(task), orchestra.receipt(task).cost_usd) == (["released"], 0.7)
+    assert not bench.claim() and bench.standing(task) == ("budget", 0)
+
+
+def test_the_last_of_a_budget_does_not_round_to_nothing(tmp_path):
+    agent = find_agent("own", {"own": Template(["own", "{dollars}"])})
+    assert agent.invocation(Request(tmp_path, tmp_path, {}, dollars=0.00001)).argv[-1] == "0.0001"
+
+
+def test_the_library_names_its_records(bench, orchestra):
+    assert isinstance(orchestra.budget("day"), Budget)
+    assert isinstance(orchestra.receipt(bench.add("")), Receipt)

@@ -40,6 +40,10 @@ class Agent:
     events: type[Events] | None
     account_variable: str | None
 
+    @property
+    def reports_cost(self) -> bool:
+        return bool(self.events and self.events.has_cost)
+
     def invocation(self, request: Request) -> Invocation:
         raise NotImplementedError
 

@@ -27,6 +27,8 @@ _ERRORS = {
 
 
 class ClaudeEvents(Events):
+    has_cost = True
+
     def __init__(self) -> None:
         super().__init__()
         self._error = ""
@@ -167,8 +169,8 @@ class Claude(KnownAgent):
         if not request.interactive:
             argv += ["--print", "--output-format=stream-json", "--verbose"]
             env |= {name: value for name, value in _PATIENCE.items() if name not in request.env}
-            if request.dollars is not None:
-                argv.append(f"--max-budget-usd={max(request.dollars, 0.0001):.4f}")
+            if request.dollars_text:
+                argv.append(f"--max-budget-usd={request.dollars_text}")
         # In a file, since the option for them would split a rule at its commas.
         rules = {"allow": [f"mcp__{request.server.name}"] if request.server else []}
         if request.permissions == "edit":

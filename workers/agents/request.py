@@ -40,6 +40,11 @@ class Request:
     interactive: bool = False  # Start its terminal interface, where the prompt is typed.
 
     @property
+    def dollars_text(self) -> str | None:
+        """For a command line. What little is left must not round to 0, which could read as no limit."""
+        return None if self.dollars is None else f"{max(self.dollars, 0.0001):.4f}"
+
+    @property
     def commands(self) -> list[str]:
         """What it may run under `edit`. Agents judge each part of `a && b` alone, so these are split too."""
         lines = ["git", *self.allow, self.check or ""]

@@ -22,6 +22,8 @@ WITHOUT_TOOLS = Trouble(TroubleKind.CRASH, "Orchestra's MCP server did not start
 class Events:
     """What one run's events have said so far. Each stream format is a subclass."""
 
+    has_cost = False
+
     def __init__(self) -> None:
         self.conversation_id = ""
         self.model = ""

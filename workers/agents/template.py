@@ -56,7 +56,7 @@ class TemplateAgent(Agent):
             "cwd": request.cwd,
             "scratch": request.scratch,
             "permissions": request.permissions,
-            "dollars": None if request.dollars is None else f"{request.dollars:.4f}",
+            "dollars": request.dollars_text,
             "account": request.account and request.account.expanduser(),
             "mcp_config": servers if request.server else None,
         }

@@ -89,6 +89,8 @@ class AgentRun:
             output=lambda data: self._follow(reader, reader.feed(data)),
             errors=lambda data: self._show(reader.feed_stderr(data)),
             timeout=self.spec.timeout,
+            # At SIGTERM, Claude Code would leave without saying what it has spent.
+            stop_by_sigint=agent.reports_cost,
         )
         self._show(reader.flush())
         if ending.exit_code is not None:

@@ -61,10 +61,16 @@ class Turn:
             result = ended.result
         except (OSError, ValueError) as error:
             result = _Ended(f"The stand-in agent cannot follow its script: {error}").result
+        except KeyboardInterrupt:
+            self._report(_Ended("It was interrupted.", "error_during_execution").result)
+            raise
+        self._report(result)
+        return not result["is_error"]
+
+    def _report(self, result: Event) -> None:
         usage = {self._options.model: {"inputTokens": _INPUT_TOKENS, "outputTokens": _OUTPUT_TOKENS}}
         bill = {"total_cost_usd": self._cost, "modelUsage": {} if self._cost == 0 else usage}
         self._emit({"type": "result", **result, **bill, "permission_denials": self._denials})
-        return not result["is_error"]
 
     def _follow(self, words: list[str], prompt: str) -> None:
         match words:

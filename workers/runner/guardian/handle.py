@@ -93,13 +93,17 @@ class Guardian:
         tty: bool = False,
         errors: Sink | None = None,
         keep_children: bool = False,
+        stop_by_sigint: bool = False,
     ) -> Ending:
         """Run a command to its end, and then end what it left running.
 
         With `keep_children` that lives until the attempt is stopped or finished, and what it writes during
         later commands still goes to this `output`. With `tty`, the terminal is also the default stdin.
+        With `stop_by_sigint`, the command itself is told to end by SIGINT, in place of SIGTERM.
         """
-        run = Run(list(argv), str(Path(cwd).absolute()), dict(env), timeout, tty, keep_children)
+        run = Run(
+            list(argv), str(Path(cwd).absolute()), dict(env), timeout, tty, keep_children, stop_by_sigint
+        )
         with self._conversation:
             if self._stopped is not None:
                 return Ending(stopped=self._stopped)

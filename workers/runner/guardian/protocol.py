@@ -38,6 +38,7 @@ class Run(NamedTuple):
     timeout: float | None
     tty: bool
     keep_children: bool
+    stop_by_sigint: bool = False
 
 
 class Finish(NamedTuple):

@@ -31,6 +31,7 @@ class Tree:
     def __init__(self, adopts_orphans: bool) -> None:
         self._adopts_orphans = adopts_orphans
         self._command: subprocess.Popen[bytes] | None = None
+        self._stop_by_sigint = False
         self._sessions: list[Session] = []
         self._kept: set[Process] = set()
         self._kept_sessions: set[int] = set()
@@ -49,7 +50,7 @@ class Tree:
                 self._kept_sessions.add(os.getsid(process.pid))
         if run.keep_children:
             run = run._replace(env=run.env | {KEPT_BY: str(os.getpid())})
-        self._command = spawn(run, descriptors)
+        self._command, self._stop_by_sigint = spawn(run, descriptors), run.stop_by_sigint
         if not self._adopts_orphans:
             from orchestra.workers.processes import Session
 
@@ -88,7 +89,8 @@ class Tree:
     def _end(self, find: Callable[[], list[Process]], grace: float) -> bool:
         from orchestra.workers.processes import end_processes
 
-        out_of_reach = end_processes(find, grace)
+        interrupt = self._command.pid if self._command and self._stop_by_sigint else None
+        out_of_reach = end_processes(find, grace, interrupt=interrupt)
         self.reap()
         for process in out_of_reach:
             print(f"orchestra: no right to end process {process.pid}, which a task started.", file=sys.stderr)
