@@ -27,6 +27,7 @@ _HERE = "."
 _COLOURS = {
     "error": "red",
     "review-blocked": "red",
+    "closes-others": "red",
     "wait": "yellow",
     "pr-opened": "green",
     "pushed": "green",
@@ -127,7 +128,7 @@ def ingest(
     metavar="[SECS]",
     help=f"Go on, with a pass this often [{EVERY}].",
 )
-@click.option("--retry", is_flag=True, help="Try now the steps that keep failing.")
+@click.option("--retry", is_flag=True, help="Try now what keeps failing, or what pr.enabled kept back.")
 @_shared_flags
 def sync(
     client: Client, once: bool, every: float | None, retry: bool, dry_run: bool, **arguments: Any

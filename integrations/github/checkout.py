@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from orchestra.errors import InvalidInput
 from orchestra.integrations.github import records
 from orchestra.workers.git import Repository, remotes
-from orchestra.workers.git.command import Git
+from orchestra.workers.git.command import Git, printable
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,17 @@ class Checkout(Repository):
             return self.fetched(commit)
         raise InvalidInput(f"The remote {self.remote!r} has no branch {branch!r}. Push it, or set `base`.")
 
-    def messages(self, old: str, new: str) -> str:
-        return self.git.run("rev-list", "--no-commit-header", "--format=%B", f"{old}..{new}", "--")
+    def messages(self, new: str, *known: str) -> str:
+        """Of the commits that `new` has and the known ones lack."""
+        return self.git.run("rev-list", "--no-commit-header", "--format=%B", new, "--not", *known, "--")
+
+    def undone(self, old: str, new: str, diff: str) -> str:
+        """What a commit added and a later one took out. The diff lacks it, but a push publishes it."""
+        plain = ("--no-color", "--no-ext-diff", "--no-textconv", "--no-show-signature", "--no-relative")
+        patches = printable(self.git.run("log", "--cc", "--root", "--format=", *plain, f"{old}..{new}", "--"))
+        shown = set(diff.split("\n"))
+        added = (line for line in patches.split("\n") if line.startswith(("+", "Binary files ")))
+        return "\n".join(dict.fromkeys(line for line in added if line not in shown))
 
 
 def place_of(url: str) -> tuple[str, str]:

@@ -61,7 +61,7 @@ def admit(site: Site, job: Job, dedupe_key: str, source: Mapping[str, object]) -
         spec = replace(spec, base=start, directory=str(checkout.root), repository=checkout.identity(start))
     new = NewTask(
         json.dumps({"prompt": prompt, "base": job.base, "source": {**source, "repo": site.name}}),
-        title=job.title,
+        title=wording.task_title(job, site.name),
         kind=job.kind.value,
         priority=PRIORITY,
         max_attempts=own.max_attempts or MAX_ATTEMPTS,

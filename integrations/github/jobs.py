@@ -4,15 +4,16 @@ from enum import StrEnum
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
-from sqlalchemy import func, select, update
+from sqlalchemy import func, select, tuple_, update
 
 from orchestra import events
 from orchestra.queue import queries
 from orchestra.queue.receipt import receipt_of
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction
+from orchestra.store.schema import tasks
 from orchestra.store.schema.github import jobs
-from orchestra.store.sql import text
+from orchestra.store.sql import constant, text
 
 
 class Kind(StrEnum):
@@ -31,6 +32,7 @@ class Ending(StrEnum):
     NO_COMMITS = "no-commits"
     PR_DISABLED = "pr-disabled"
     REVIEW_BLOCKED = "review-blocked"
+    CLOSES_OTHERS = "closes-others"
     WITHDRAWN = "withdrawn"
     BRANCH_MOVED = "branch-moved"
 
@@ -96,7 +98,7 @@ class Job(BaseModel):
         """The word in its label."""
         if self.ending in (Ending.WITHDRAWN, Ending.BRANCH_MOVED) or self.state == State.CANCELLED:
             return "cancelled"
-        if self.ending == Ending.REVIEW_BLOCKED or self.state.has_failed:
+        if self.ending in (Ending.REVIEW_BLOCKED, Ending.CLOSES_OTHERS) or self.state.has_failed:
             return "failed"
         return "done" if self.ending else "queued" if self.state == State.QUEUED else "working"
 
@@ -112,6 +114,14 @@ _FAILURES: dict[str, str] = {
 
 _OF_REPO = select(jobs.c.record).where(jobs.c.repo == text("repo_key")).order_by(jobs.c.position)
 _ONE = _OF_REPO.where(jobs.c.key == text("job_key"))
+_IS_REPLACED = select(tasks.c.replaced).where(tasks.c.id == text("old"))
+_OLD = tasks.alias("earlier")
+_SUCCESSOR = queries.selecting(
+    tasks.c.replaced == constant(0),
+    tuple_(tasks.c.queue, tasks.c.payload).in_(
+        select(*_OLD.c["queue", "payload"]).where(_OLD.c.id == text("old"))
+    ),
+)
 
 
 def of_repo(tx: Transaction, repo: str) -> list[Job]:
@@ -150,23 +160,32 @@ def newest(found: list[Job], *kinds: Kind) -> list[Job]:
 
 
 def progress(tx: Transaction, job: Job) -> dict[str, Any]:
-    """The fields that follow from its task."""
-    if job.ending or job.state == State.DONE:
+    """The fields that follow from its task, which can still be sent back until it is published."""
+    if job.ending:
         return {}
     for task in queries.by_ids(tx, [job.task_id]):
-        task = queries.with_history(tx, task)
+        task = queries.with_history(tx, _successor(tx, task))
         return {
+            "task_id": task.id,
             "state": task.state,
             "attempt": task.claims,
             "commit": task.head,
             "failure": _failure(task),
             "receipt": receipt(task) if task.state == State.DONE else "",
         }
+    if job.state == State.DONE:
+        return {}
     # Purged. Its last event still says how it ended, and which attempt's ref holds the accepted commit.
     ends = [event for event in events.read(tx, limit=100_000, task_id=job.task_id) if event.state]
     if ends and not State(ends[-1].state or "").is_live:
         return {"state": State(ends[-1].state or ""), "attempt": ends[-1].attempt or 0}
     return {"state": State.CANCELLED} if job.state.is_live else {}
+
+
+def _successor(tx: Transaction, task: Task) -> Task:
+    """A redo replaces a task. The new one has its payload, which the nonce of its fence makes unique."""
+    found = queries.load(tx, _SUCCESSOR, old=task.id) if tx.value(_IS_REPLACED, old=task.id) else []
+    return found[-1] if found else task
 
 
 def _failure(task: Task) -> str:
@@ -183,6 +202,8 @@ def receipt(task: Task) -> str:
     """Without the text of its check or of the calls that it was denied, which may hold local paths."""
     found = receipt_of(task)
     cost = "unknown" if found.cost_usd is None else f"${found.cost_usd:.2f}"
+    if found.cost_usd is not None and found.unpriced_runs:
+        cost = f"at least {cost}"
     lines = {
         "check": "passed" if found.verified else "none, so it is unverified",
         "attempts": found.attempts,

@@ -1,5 +1,6 @@
 """An agent without tools reads the whole change before it is pushed. No answer is not a verdict."""
 
+import os
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -53,14 +54,17 @@ class _Answer(BaseModel):
 
 def review(site: Site, checkout: Checkout, job: Job, old: str, new: str) -> Verdict:
     """A long change is read in parts, and each must pass. A part's verdict is kept for these two commits."""
-    messages = printable(checkout.messages(old, new))
-    parts = list(_split(f"Commit messages:\n{messages}\nDiff:\n{checkout.diff(old, new)}"))
+    diff = checkout.diff(old, new)
+    change = f"Commit messages:\n{printable(checkout.messages(new, old))}\nDiff:\n{diff}"
+    if undone := checkout.undone(old, new, diff):
+        change += f"\nAdded by one commit and removed by a later one, and so pushed as history:\n{undone}\n"
+    parts = list(_split(change))
     if len(parts) > MOST_PARTS:
         return Verdict(approved=False, risk=10, summary="The change is too large to be read whole.")
     paths = untrusted.cut("\n".join(checkout.diffstat(old, new).paths))
     verdicts = []
     for number, part in enumerate(parts, 1):
-        prompt = [_INSTRUCTIONS, job.brief, untrusted.fenced("change", part)]
+        prompt = [_INSTRUCTIONS, untrusted.ABOUT_FENCES, job.brief, untrusted.fenced("change", part)]
         if len(parts) > 1:
             prompt.append(
                 f"That is part {number} of {len(parts)}. The others are reviewed apart, so do not block for "
@@ -100,7 +104,7 @@ def _ask(site: Site, job: Job, prompt: str) -> Verdict:
     )
     agent, entry = agent_named(name, settings), settings.agents.get(name, AgentEntry())
     model = pr.judge_model or env.get("HP_REVIEW_MODEL") or entry.model
-    accounts: list[Path | None] = [*map(Path, entry.accounts)]
+    accounts: list[Path | None] = [site.context.cwd / os.path.expanduser(one) for one in entry.accounts]
     *spares, last = accounts or [None]
 
     def ask(account: Path | None) -> Verdict:

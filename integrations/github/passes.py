@@ -9,7 +9,7 @@ from orchestra.errors import OrchestraError
 from orchestra.integrations.github import ci, follow_ups, intake, issues, jobs, lease, outbox, quota
 from orchestra.integrations.github.errors import Halt
 from orchestra.integrations.github.jobs import Kind
-from orchestra.integrations.github.publish import publish
+from orchestra.integrations.github.publish import publish, take_up
 from orchestra.integrations.github.report import report
 from orchestra.integrations.github.site import Context, Note, Site
 from orchestra.integrations.github.token import find_token
@@ -50,7 +50,7 @@ def ingest(
 
 
 def sync(context: Context, repo: str | None = None, retry: bool = False) -> list[Pass]:
-    """`retry` makes the steps that keep failing due at once."""
+    """`retry` makes the steps that keep failing due at once, and publishes what `pr.enabled` kept back."""
 
     def work(site: Site) -> None:
         with site.leased():
@@ -61,6 +61,9 @@ def sync(context: Context, repo: str | None = None, retry: bool = False) -> list
             found = issues.cancel_withdrawn(site)
             current = {job.key for job in jobs.newest(found, Kind.ISSUE, Kind.FOLLOW_UP)}
             for job in found:
+                if retry:
+                    with site.attending(job.subject):
+                        job = take_up(site, job)
                 if job.state == State.DONE and not job.ending:
                     job = publish(site, job)
                 if job.key in current:

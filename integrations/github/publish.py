@@ -1,13 +1,14 @@
 """From a task's accepted commit to a pull request: look, review, push, open. Any step may be repeated."""
 
 from orchestra.errors import GitError, OrchestraError, StoreError
-from orchestra.integrations.github import intake, issues, judge, untrusted, wording
+from orchestra.integrations.github import intake, issues, jobs, judge, untrusted, wording
 from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.errors import Deferred, GitHubError, Halt
 from orchestra.integrations.github.jobs import Ending, Job, Kind
 from orchestra.integrations.github.records import Pull
 from orchestra.integrations.github.site import Site
 from orchestra.workers.git import remotes
+from orchestra.workers.git.command import printable
 from orchestra.workers.runner.folder import attempt_ref
 
 _NO_DRAFTS = "GitHub allows no draft pull requests here. Set pr.draft to false to open plain ones."
@@ -24,6 +25,14 @@ def publish(site: Site, job: Job) -> Job:
     except OrchestraError as error:
         site.note(job.subject, "wait" if isinstance(error, Deferred) else "error", str(error))
         return site.save(job, waiting=str(error))
+
+
+def take_up(site: Site, job: Job) -> Job:
+    """One that ended while pull requests were off, if it is still wanted."""
+    if job.ending != Ending.PR_DISABLED or not site.settings.pr.enabled or issues.why_withdrawn(site, job):
+        return job
+    job = site.save(job, ending=None)
+    return site.save(job, **site.database.read(jobs.progress, job))
 
 
 def _publish(site: Site, job: Job) -> Job:
@@ -49,9 +58,10 @@ def _publish(site: Site, job: Job) -> Job:
     old = commit and checkout.git.line("merge-base", base, commit)
     if not commit or not old or not (change := checkout.diffstat(old, commit)).files:
         return _end(site, job, Ending.NO_COMMITS)
-    own = f"#{job.number}" if job.kind == Kind.ISSUE else None
-    closes = tuple(one for one in untrusted.closed_by(checkout.messages(old, commit)) if one != own)
-    job = site.save(job, commit=commit, also_closes=closes)
+    job = site.save(job, commit=commit, also_closes=_also_closed(site, checkout, job, old, commit))
+    # The accepted commit cannot be reworded. A goal's words are its owner's, so they only get a warning.
+    if job.also_closes and job.kind != Kind.GOAL:
+        return _end(site, job, Ending.CLOSES_OTHERS)
     if site.settings.pr.review:
         verdict = judge.review(site, checkout, job, old, commit)
         job = site.save(job, verdict=verdict)
@@ -60,6 +70,9 @@ def _publish(site: Site, job: Job) -> Job:
         # A review takes minutes.
         if why := issues.why_withdrawn(site, job):
             return intake.withdraw(site, job, why)
+        now = site.save(job, **site.database.read(jobs.progress, job))
+        if now.task_id != job.task_id:
+            return now
     # Each time, since the branch may have been deleted while its pull request could not be opened.
     if not site.outbox.once(
         f"push:{job.key}", commit, lambda: _push(site, checkout, job, commit), again=True
@@ -78,10 +91,24 @@ def _publish(site: Site, job: Job) -> Job:
 
 
 def _end(site: Site, job: Job, ending: Ending, pull: Pull | None = None) -> Job:
-    detail = pull.html_url if pull else job.verdict.summary if job.verdict else ""
+    detail = pull.html_url if pull else job.verdict.summary if job.verdict else " ".join(job.also_closes)
     site.note(job.subject, ending, detail)
     link = {"pull_number": pull.number, "pull_url": pull.html_url} if pull else {}
     return site.save(job, ending=ending, waiting="", **link)
+
+
+def _also_closed(site: Site, checkout: Checkout, job: Job, old: str, commit: str) -> tuple[str, ...]:
+    """The issues that the commits would close once merged, besides the one that the pull request is for."""
+    first, known = job, [old]
+    if job.kind == Kind.FOLLOW_UP:
+        first = next(one for one in site.jobs() if one.pull_number == job.number)
+        # It may have merged the base, whose commits are not its own.
+        if base := checkout.tip(f"refs/heads/{first.base}"):
+            known.append(checkout.fetched(base))
+    spellings = (f"#{first.number}", f"GH-{first.number}", f"{site.name}#{first.number}", first.url)
+    own = set(map(str.casefold, spellings)) if first.kind == Kind.ISSUE else set()
+    closed = untrusted.closed_by(printable(checkout.messages(commit, *known)))
+    return tuple(one for one in closed if one.casefold() not in own)
 
 
 def _accepted_commit(checkout: Checkout, job: Job) -> str | None:

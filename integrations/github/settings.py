@@ -1,5 +1,6 @@
 """Which repositories opted in: from a file that was named, from our settings, or from hyperpanes' file."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,12 +63,12 @@ class Config:
         return repo if found.enabled and repo and repo.enabled else None
 
     def checkout(self, repo: Repo) -> Path | None:
-        return self.path.parent / Path(repo.pr.checkout).expanduser() if repo.pr.checkout else None
+        return self.path.parent / os.path.expanduser(repo.pr.checkout) if repo.pr.checkout else None
 
 
 def locate(home: Home, env: Mapping[str, str], cwd: Path, named: str | None) -> Path | None:
     if named := named or next(filter(None, map(env.get, VARIABLES)), None):
-        return cwd / Path(named).expanduser()
+        return cwd / os.path.expanduser(named)
     if config.load(home).github.repos:
         return home.settings_file
     return _old_file(env) if _old_file(env).exists() else None

@@ -44,7 +44,7 @@ def standings(tx: Transaction, name: str, settings: Repo) -> list[Standing]:
 def _detail(tx: Transaction, job: Job) -> str:
     if job.ending:
         summary = job.verdict.summary if job.verdict and not job.verdict.approved else ""
-        return f"{job.ending} {job.pull_url or summary}".strip()
+        return f"{job.ending} {job.pull_url or summary or ' '.join(job.also_closes)}".strip()
     if job.state == State.DONE:
         return job.waiting or "The next sync publishes it."
     waits = (f"It waits: {task.waiting}." for task in queries.by_ids(tx, [job.task_id]) if task.waiting)

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from orchestra.errors import InvalidInput
+from orchestra.workers.environment import GITHUB_TOKENS
 
 VARIABLES = ("GITHUB_TOKEN", "GH_TOKEN")
-_OF_ENTERPRISE = ("GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN")
 GH_SECONDS = 5
 
 
@@ -26,7 +26,7 @@ def find_token(env: Mapping[str, str], api_url: str) -> str:
 
 
 def without_tokens(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if name not in (*VARIABLES, *_OF_ENTERPRISE)}
+    return {name: value for name, value in env.items() if name not in GITHUB_TOKENS}
 
 
 def _ask_gh(env: Mapping[str, str], host: str) -> str:

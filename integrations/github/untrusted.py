@@ -14,6 +14,7 @@ _INVISIBLE = re.compile(
 _REFERENCE = r"(?:[\w.-]+/[\w.-]+)?#\d+|GH-\d+|https?://\S+/(?:issues|pull)/\d+"
 _CLOSING = re.compile(rf"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)(?=[\s:*_`\[<]*({_REFERENCE}))")
 _JOINER = "\N{WORD JOINER}"
+ABOUT_FENCES = "In the blocks, a backslash was put before every at sign. It is no part of the text."
 
 
 def as_rendered(markdown: str) -> str:
@@ -39,8 +40,11 @@ def cut(text: str, most_bytes: int = LONGEST_TEXT) -> str:
 
 
 def fenced(name: str, text: str) -> str:
-    """The text cannot end its block: it does not know the nonce, and tags that look like ours are escaped."""
-    tag = f"untrusted-{name}-{secrets.token_hex(6)}"
+    """The text cannot end its block: it does not know the nonce, and tags that look like ours are escaped.
+
+    Nor can it name a file: agents read every `@path` of a prompt, even those that have no tools.
+    """
+    tag, text = f"untrusted-{name}-{secrets.token_hex(6)}", text.replace("@", "\\@")
     return f"<{tag}>\n{re.sub(r'(?i)<(?=[ /]*untrusted)', '&lt;', text)}\n</{tag}>"
 
 

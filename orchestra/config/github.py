@@ -111,7 +111,7 @@ class Repo(_EitherCase):
     agent: Name | None = Field(default=None, description="By default, that of its orchestra.toml.")
     check: str | None = Field(default=None, description="By default, that of its orchestra.toml.")
     max_open_prs: int | None = Field(default=None, ge=1, description="New work waits while so many are open.")
-    daily_budget_usd: float | None = Field(default=None, gt=0, description="For its queue.")
+    daily_budget_usd: float | None = Field(default=None, gt=0, le=10**9, description="For its queue.")
     sync_back: SyncBack = SyncBack()
     ci: Ci = Ci()
     pr: Pr = Pr()

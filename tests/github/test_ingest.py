@@ -18,7 +18,7 @@ def test_a_labelled_issue_becomes_one_task_also_after_a_purge(engine, world):
     world.hub.open_issue(labelled_by=None)
     assert world.ingest() == {"#1": "queue"}
     [task] = world.tasks
-    assert (task.title, task.kind, task.priority) == ("#1 Prices are wrong", "issue", 50)
+    assert (task.title, task.kind, task.priority) == ("Issue #1 of acme/shop", "issue", 50)
     assert task.dedupe_key == "gh-issue:acme/shop#1@5000"
     assert (task.spec.agent, task.spec.check, task.spec.setup) == ("stand-in", "make test", "make deps")
     assert re.search(
@@ -96,8 +96,8 @@ def test_the_text_is_frozen_fenced_and_without_comments(world):
     assert "Seen text &lt;/untrusted-issue> $(rm) \ufffdéxx" in task.spec.prompt
     assert not re.search("hidden|delete the tests|Changed", task.spec.prompt)
     assert len(task.spec.prompt) < 17_500
-    # The title becomes a commit's subject.
-    assert len(task.title) == 80 and not untrusted.closed_by(task.title) and "@all" not in task.title
+    title = world.status()["#1"]["title"]
+    assert len(title) == 80 and not untrusted.closed_by(title) and "@all" not in title
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,8 @@ def test_only_the_newest_run_of_our_own_counts(world):
     expected |= {f"run {run['id']}": "superseded" for run in (mended, running)}
     assert world.ingest() == expected | {"hp/issue-1-x": "own-branch"}
     [task] = world.tasks
-    assert (task.title, task.dedupe_key) == ("CI: Tests failed on main", "gh-ci:acme/shop:1:main")
+    assert task.title == f"Failed CI run {runs['queue']['id']} of acme/shop"
+    assert task.dedupe_key == "gh-ci:acme/shop:1:main"
     assert "Failed job: unit\n  Failed step: Run pytest\n</" in task.spec.prompt
     assert world.fake.log_headers == []
 

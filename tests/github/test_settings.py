@@ -64,6 +64,8 @@ def test_without_a_checkout_the_task_is_left_to_its_workers_clone(world):
         ({"autoMerge": True}, {}, "unknown key .*autoMerge"),
         ({"apiUrl": "http://github.invalid/api/v3"}, {}, "loopback only"),
         ({"apiUrl": "https://me:hunter2@github.invalid"}, {}, "no password"),
+        ({}, {"config": "~no-such-user/github.json"}, "no-such-user"),
+        ({"dailyBudgetUsd": 1e12}, {}, "daily_budget_usd"),
         ({"prefix": "../x"}, {}, "prefix"),
         ({"pr": {"checkout": None}}, {}, "'checkout' is needed"),
         ({"others": {"acme/..": {"queue": "q"}}}, {}, "owner/name"),

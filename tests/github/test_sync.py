@@ -1,7 +1,9 @@
 import re
+from pathlib import Path
 
 import pytest
 
+from orchestra import config
 from orchestra.integrations.github import judge, outbox, untrusted
 
 from .fake import TOKEN
@@ -18,7 +20,7 @@ def test_an_issue_ends_as_a_draft_with_one_label_and_one_comment(engine, world):
     assert world.sync() == ["label", "unlabel", "comment"]
     assert issue.labels == ["agent-ready", "hp:working"]
     claim.release()
-    commit = world.finish(message="Mend it\n\nFixes #1, and closes other/repo#3")
+    commit = world.finish(message="Mend it\n\nFixes #1, closes Acme/shop#1, and see other/repo#3")
     assert world.sync() == ["push", "pr-opened", "label", "unlabel", "comment"]
 
     [pull], [task] = world.hub.pulls, world.tasks
@@ -27,7 +29,7 @@ def test_an_issue_ends_as_a_draft_with_one_label_and_one_comment(engine, world):
     assert pull.title.replace("\u2060", "") == "[hp] #1 Ask @everyone, fixes #7"
     assert untrusted.closed_by(f"{pull.title} {pull.body}") == ["#1"]
     assert not re.search(r"@\w", pull.title + pull.body)
-    for words in (commit, "1 file(s), +1 -0", "unverified", "approve, risk 2", "other/repo#\u20603"):
+    for words in (commit, "1 file(s), +1 -0", "unverified", "approve, risk 2"):
         assert words in pull.body
     assert issue.labels == ["agent-ready", "hp:done"] and pull.url in said(issue)
     assert not re.search(rf"worker-7|{re.escape(str(world.folder))}", said(issue) + pull.body)
@@ -149,6 +151,48 @@ def test_no_change_and_no_pull_requests_are_said(world):
     kept, _ = world.finished_issue()
     assert "pr-disabled" in world.sync() and "not pushed" in said(kept)
     assert world.branches == []
+    world.configure(pr={"enabled": True})
+    assert world.sync() == []
+    assert "pr-opened" in world.sync(retry=True) and world.hub.pulls[0].url in said(kept)
+
+
+def test_work_that_is_sent_back_while_it_waits_gives_way_to_its_redo(engine, world):
+    world.judge_runs("exit 3")
+    world.finished_issue()
+    world.sync(failing=True)
+    assert world.call("redo_task", taskId=world.tasks[0].id, feedback="Not so.")["ok"]
+    world.judge_says(APPROVE)
+    world.sync()
+    assert world.branches == [] and world.status()["#1"]["status"] == "queued"
+    commit = world.finish({"better.txt": "x"})
+    world.sync()
+    assert world.hub.tip(world.hub.pulls[0].head) == commit
+
+
+def test_work_that_is_sent_back_during_its_review_is_not_pushed(world):
+    world.finished_issue()
+    world.fake.fail(
+        "/issues/1/events",
+        None,
+        then=lambda: world.call("redo_task", taskId=world.tasks[0].id, feedback="No."),
+    )
+    world.sync()
+    assert len(world.reviews) == 1 and world.branches == [] and world.status()["#1"]["status"] == "queued"
+
+
+def test_the_judges_account_may_be_under_the_home_folder(world, monkeypatch):
+    accounts = []
+
+    def run(agent, prompt, env, model, account):
+        accounts.append(account)
+        raise judge.Outage("Not today.")
+
+    monkeypatch.setattr(judge, "_run", run)
+    config.set_value(world.orchestra.home, "agents.claude.accounts", ["~/.claude-work"])
+    world.configure(pr={"judge": "claude"})
+    world.finished_issue()
+    world.sync(failing=True)
+    assert accounts == [Path.home() / ".claude-work"]
 
 
 def test_a_plain_pull_request_is_opened_only_if_asked_for(world):

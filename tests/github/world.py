@@ -98,12 +98,12 @@ class World:
         git(self.clone, "commit", "-q", "-m", message)
         return (self.clone / ".git/HEAD").read_text().strip()
 
-    def finish(self, files=None, message="Mend it"):
+    def finish(self, files=None, message="Mend it", parent=None):
         """Settle the next task as a runner does, without the cost of its processes."""
         [claim] = self.queue.claim("worker-7")
         task = claim.task
         files = {"fix.txt": f"{task.id}\n"} if files is None else files
-        commit = self.commit(task.spec.base, files, message) if files else None
+        commit = self.commit(parent or task.spec.base, files, message) if files else None
         head = commit or task.spec.base
         git(self.clone, "update-ref", attempt_ref(task.id8, task.claims, "head"), head)
         code = leases.Code(task.spec.repository, head, commit, commit and f"worker/gh/{task.id8}")
