@@ -46,6 +46,10 @@ class Unauthenticated(Forbidden):
     code = "unauthenticated"
 
 
+class SandboxUnavailable(OrchestraError):
+    code = "sandbox-unavailable"
+
+
 class StoreError(OrchestraError):
     code = "store"
 

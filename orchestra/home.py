@@ -6,9 +6,11 @@ import sys
 import zlib
 from pathlib import Path
 
-from orchestra.errors import InvalidInput, OrchestraError
+from orchestra.errors import Forbidden, InvalidInput, OrchestraError
 
 MAX_SOCKET_PATH = 100
+# The home as a sandboxed task sees it: a socket that leads to the server, and no state.
+SANDBOX_HOME = Path("/run/orchestra-sandbox")
 
 
 class Home:
@@ -26,6 +28,10 @@ class Home:
         inherited = None if path else os.environ.get("ORCHESTRA_CONFIG")
         self.settings_file = Path(inherited or settings / "config.toml")
 
+    @property
+    def is_sandboxed(self) -> bool:
+        return self.path == SANDBOX_HOME
+
     def environment(self) -> dict[str, str]:
         """The variables by which a child process finds this same home."""
         return {
@@ -36,6 +42,8 @@ class Home:
 
     def folder(self, *names: str) -> Path:
         """A folder in the home, made on first use. The home itself is owner-only."""
+        if self.is_sandboxed:
+            raise Forbidden("Orchestra's files are out of a sandbox's reach. Use `orchestra call`, or MCP.")
         folder = self.path.joinpath(*names)
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -55,7 +63,7 @@ class Home:
 
     def socket_path(self, name: str) -> str:
         """The address of a socket in the home, through a short symlink if the home's path is too long."""
-        path = self.run_file(name)
+        path = self.path / name if self.is_sandboxed else self.run_file(name)
         if len(os.fsencode(path)) <= MAX_SOCKET_PATH:
             return str(path)
         return str(_short_link(path.parent) / name)

@@ -23,6 +23,7 @@ from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.git import Repository
 from orchestra.workers.git.command import Git
 from orchestra.workers.runner.casting import agent_named, default_agent
+from orchestra.workers.sandbox import bwrap
 
 OLDEST_GIT = (2, 34)
 _STEPS: tuple[scratch.Step, ...] = ("setup", "check")
@@ -151,12 +152,26 @@ def _agents(place: Place) -> Iterator[Finding]:
                 yield Finding(called, "ok", f"{health.version or health.path}, {login}")
 
 
+def _sandbox(place: Place) -> Iterator[Finding]:
+    """Being without one is a failure only where the repository asks for it."""
+    try:
+        is_wanted = _defaults(place).is_sandboxed
+    except OrchestraError:  # The repository's own check reports it.
+        is_wanted = False
+    if problem := bwrap.problem():
+        fix = "Until then, a task that asks for a sandbox does not run."
+        yield Finding("sandbox", "failed" if is_wanted else "warning", problem, fix)
+    else:
+        use = f"{DEFAULTS_FILE} turns it on" if is_wanted else "turn it on with `sandbox = true` or --sandbox"
+        yield Finding("sandbox", "ok", f"It works: {use}")
+
+
 def _worktree(place: Place) -> Iterator[Finding]:
     if (repository := Repository.find(place.cwd)) is None:
         return
     spec, commit = _defaults(place), repository.resolve("HEAD")
     log = place.home.folder() / "doctor.log"
-    with scratch.trial(place.home, repository, commit, place.env, log) as trial:
+    with scratch.trial(place.home, repository, commit, place.env, log, spec) as trial:
         yield Finding("worktree", "ok", f"Made one at {commit[:8]}")
         if spec.copy:
             trial.tree.copy(spec.copy)
@@ -201,5 +216,6 @@ CHECKS = [
     Check("daemons", _daemons, "Point ORCHESTRA_HOME at a folder of your own."),
     Check("agents", _agents, f"Mend `agent` in {DEFAULTS_FILE}, or the settings.", needs=("settings",)),
     Check("repository", _repository, "Mend that, and run `orchestra doctor` again.", needs=("git",)),
+    Check("sandbox", _sandbox, "Install bubblewrap."),
     Check("worktree", _worktree, "Mend that: each task needs a worktree.", needs=("repository",)),
 ]

@@ -20,7 +20,13 @@ LONGEST_NAME = 200
 
 
 def draft_plan(
-    source: Source, cwd: Path, *, workers: int = 0, notes: str | None = None, parent: Task | None = None
+    source: Source,
+    cwd: Path,
+    *,
+    workers: int = 0,
+    notes: str | None = None,
+    parent: Task | None = None,
+    sandbox: bool = False,
 ) -> Draft:
     """Check a plan and pin its base. Nothing is stored yet. With a `parent`, they are its subtasks."""
     plan = read_plan(source)
@@ -40,7 +46,11 @@ def draft_plan(
     elif plan.base:
         raise source.error(f"'base' needs a git repository, and {cwd} is not in one.", None, "base")
     place = Spec(
-        isolation="worktree" if repository else "none", directory=str(root), repository=identity, base=base
+        isolation="worktree" if repository else "none",
+        directory=str(root),
+        repository=identity,
+        base=base,
+        sandbox=sandbox or None,
     )
     if parent:
         tasks = build_tasks(source, plan, defaults, place, heritage(parent), [parent.name])

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,12 +14,15 @@ from orchestra.locks import try_flock
 from orchestra.queue.spec import Spec
 from orchestra.workers.environment import inherited
 from orchestra.workers.git import Repository, Worktree
+from orchestra.workers.git.clone import Clone
 from orchestra.workers.runner.berth import Berth
 from orchestra.workers.runner.folder import AttemptFolder
 from orchestra.workers.runner.guardian import Ending, Guardian
 from orchestra.workers.runner.guardian.protocol import TIMEOUT
 from orchestra.workers.runner.logs import AttemptLog
 from orchestra.workers.runner.options import shell
+from orchestra.workers.sandbox import bwrap
+from orchestra.workers.sandbox.box import Sandbox
 
 log = logging.getLogger("orchestra.scratch")
 
@@ -29,6 +32,8 @@ DEFAULT_TIMEOUT = 3600.0
 # There is no lease to lose: the guardian ends the commands when this process ends.
 NO_LEASE = 365 * 24 * 3600.0
 _TAIL_BYTES = 3000
+_PLAIN = Spec()
+_PLACE = ("ORCHESTRA_SLOT", "ORCHESTRA_PORT", "ORCHESTRA_WORKTREE", "ORCHESTRA_TOKEN")
 
 
 class StepFailed(OrchestraError):
@@ -38,11 +43,13 @@ class StepFailed(OrchestraError):
 
 
 @contextlib.contextmanager
-def scratch_tree(home: Home, repository: Repository, commit: str) -> Iterator[tuple[AttemptFolder, Worktree]]:
+def scratch_tree(
+    home: Home, repository: Repository, commit: str, kind: type[Worktree] = Worktree
+) -> Iterator[tuple[AttemptFolder, Worktree]]:
     clear_abandoned(home)
     folder = AttemptFolder.create(home.folder("scratch"), os.urandom(4).hex(), 1)
     try:
-        folder.worktree = Worktree(repository, folder.path)
+        folder.worktree = kind(repository, folder.path)
         folder.worktree.create(commit, [])
         yield folder, folder.worktree
     finally:
@@ -68,8 +75,16 @@ def _remove(folder: AttemptFolder) -> None:
 class Trial:
     """Runs setups and checks on a commit, as a task would. Nothing that they start outlives it."""
 
-    def __init__(self, tree: Worktree, guardian: Guardian, output: AttemptLog, env: dict[str, str]) -> None:
+    def __init__(
+        self,
+        tree: Worktree,
+        guardian: Guardian,
+        output: AttemptLog,
+        env: dict[str, str],
+        sandbox: Sandbox | None,
+    ) -> None:
         self.tree = tree
+        self._sandbox = sandbox
         self._guardian, self._output, self._env = guardian, output, env
 
     def run(self, step: Step, spec: Spec, variables: Mapping[str, str] | None = None) -> None:
@@ -79,9 +94,19 @@ class Trial:
         log.info("%s: %s", step, line)
         self._output.write(f"{step}: {line}\n".encode(errors="replace"))
         cwd, timeout = self.tree.path / (spec.cwd or ""), spec.timeout or DEFAULT_TIMEOUT
-        env = self.tree.environment({**self._env, **(spec.env or {}), **(variables or {}), "PWD": str(cwd)})
+        own = {**(spec.env or {}), **(variables or {}), "PWD": str(cwd)}
+        argv: Sequence[str] = shell(line)
+        env: Mapping[str, str]
+        if self._sandbox:
+            own = {name: self._env[name] for name in _PLACE} | own
+            argv, cwd, env = self._sandbox.enter(
+                argv, cwd, self._sandbox.environment(self._env, own), self.tree
+            )
+        else:
+            assert not spec.is_sandboxed, "Give `trial` this spec."
+            env = self.tree.environment({**self._env, **own})
         ending = self._guardian.run(
-            shell(line),
+            argv,
             cwd=cwd,
             env=env,
             output=self._output.write,
@@ -94,10 +119,18 @@ class Trial:
 
 @contextlib.contextmanager
 def trial(
-    home: Home, repository: Repository, commit: str, env: Mapping[str, str], log_path: Path
+    home: Home,
+    repository: Repository,
+    commit: str,
+    env: Mapping[str, str],
+    log_path: Path,
+    like: Spec = _PLAIN,
 ) -> Iterator[Trial]:
+    """It has a sandbox if `like` asks for one."""
+    if like.is_sandboxed:
+        bwrap.require()
     with (
-        scratch_tree(home, repository, commit) as (folder, tree),
+        scratch_tree(home, repository, commit, Clone if like.is_sandboxed else Worktree) as (folder, tree),
         contextlib.closing(Berth(home)) as berth,
         AttemptLog(log_path) as output,
         Guardian() as guardian,
@@ -117,7 +150,8 @@ def trial(
             # Without a token, the code under test would call Orchestra as a person.
             "ORCHESTRA_TOKEN": "none",
         }
-        yield Trial(tree, guardian, output, inherited(env, home) | variables)
+        sandbox = Sandbox(home, folder.path, network=like.network is not False) if like.is_sandboxed else None
+        yield Trial(tree, guardian, output, inherited(env, home) | variables, sandbox)
 
 
 def trouble(ending: Ending, timeout: float) -> str | None:

@@ -46,7 +46,7 @@ class Client:
 
     def stay_local(self) -> None:
         """For a command that runs long, and must not end because the server restarts."""
-        self._is_local = True
+        self._is_local = not self.home.is_sandboxed
 
     def try_call(self, tool: str, arguments: Reply) -> Reply:
         if wire := self._wire():

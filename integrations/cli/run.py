@@ -20,6 +20,7 @@ _MOST_LISTED = 50
     "-j", "--jobs", type=click.IntRange(1, 64), default=_JOBS, show_default=True, help="How many workers."
 )
 @click.option("--budget", type=click.FloatRange(0), metavar="USD", help="The most that its agents may spend.")
+@click.option("--sandbox", is_flag=True, help="Confine each task to its own files (Linux).")
 @click.option("--detach", is_flag=True, help="Start the workers, and do not wait.")
 @click.option("--dry-run", is_flag=True, help="Check the plan and show it. Nothing is enqueued.")
 @click.option("--rerun", multiple=True, metavar="KEY", help="Replace this task and its descendants.")
@@ -29,6 +30,7 @@ def run(
     plan: str,
     jobs: int,
     budget: float | None,
+    sandbox: bool,
     detach: bool,
     dry_run: bool,
     rerun: tuple[str, ...],
@@ -48,6 +50,7 @@ def run(
             path=plan,
             workers=jobs,
             budgetUsd=budget,
+            sandbox=sandbox,
             rerun=list(rerun),
             fresh=fresh,
             dryRun=dry_run,
@@ -61,12 +64,13 @@ def run(
             _preview if dry_run else lambda r: f"{_opening(r)}\nFollow it with: orchestra status --watch",
         )
         return 0
-    return follow_to_end(client, submitted, _again(plan, jobs), bool(interrupted))
+    return follow_to_end(client, submitted, _again(plan, jobs, sandbox), bool(interrupted))
 
 
-def _again(plan: str, jobs: int) -> str:
+def _again(plan: str, jobs: int, sandbox: bool) -> str:
     """The command that goes on with this goal: without --fresh and --rerun, which would begin anew."""
-    return shlex.join(["orchestra", "run", plan, *(["-j", str(jobs)] if jobs != _JOBS else [])])
+    flags = ["-j", str(jobs)] * (jobs != _JOBS) + ["--sandbox"] * sandbox
+    return shlex.join(["orchestra", "run", plan, *flags])
 
 
 @contextmanager

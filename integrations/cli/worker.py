@@ -23,6 +23,8 @@ _FLAGS = [
     click.option("--permissions", type=click.Choice(["edit", "full"]), help="The agent's. [default: edit]"),
     click.option("--account", "accounts", multiple=True, metavar="DIR", help="The agent's, in order of use."),
     click.option("--worktree", is_flag=True, help="Give each task a git worktree, and commit its changes."),
+    click.option("--sandbox", is_flag=True, help="Confine each task to a worktree and a scratch home."),
+    click.option("--no-network", is_flag=True, help="A sandbox, without a network."),
     click.option("--base", metavar="REF", help="Where worktrees start. [default: the current branch]"),
     click.option("--setup", metavar="CMD", help="Runs first. What it leaves is never committed."),
     click.option("--check", metavar="CMD", help="Must pass for a task to be done."),
@@ -68,6 +70,7 @@ def worker(
     argv: tuple[str, ...],
     nack_delay: int | None,
     linger: int | None,
+    no_network: bool,
     **options: Any,
 ) -> None:
     """Run a queue's tasks here, until nothing more can become ready without a person.
@@ -94,6 +97,7 @@ def worker(
             tokens.authenticate, services.root_token, client.origin.token
         ),
         retry_delay=None if nack_delay is None else nack_delay / 1000,
+        network=not no_network,
         echo=sys.stdout.buffer,
         **{name: value for name, value in options.items() if value is not None},
     )
@@ -115,6 +119,7 @@ def spawn(client: Client, queue: str, argv: tuple[str, ...], single_pane: bool, 
     Example: orchestra spawn -q build -n 4 --worktree -- ./build.sh
     """
     shared = {name: options.pop(name) for name in ("count", "agent", "base", "setup", "check", "stream")}
+    shared |= {"sandbox": options.pop("sandbox"), "network": not options.pop("no_network")}
     named = {
         "isolation": "worktree" if options.pop("worktree") else "none",
         "accounts": list(options.pop("accounts")) or None,

@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestra.errors import NotFound, OrchestraError, StoreError, Unauthenticated, did_you_mean
 from orchestra.integrations.origin import Origin
+from orchestra.integrations.tools import sandboxed
 from orchestra.integrations.tools.call import Call, Services
 from orchestra.integrations.tools.definition import REPLY_CHARACTERS, TOOLS, Reply, Tool
 from orchestra.integrations.tools.identity import READ_ONLY, Bridge, Disabled, identify
@@ -49,10 +50,11 @@ def invoke(
     try:
         tool = find_tool(name)
         caller = identify(services, origin, bridge)
+        sandboxed.require(caller, name, arguments)
         if bridge and not bridge.serves(tool, caller):
             raise _not_served(tool)
         caller.require(tool.right, name)
-        call = Call(services, name, caller, Path(origin.cwd), origin.env, abandoned or threading.Event())
+        call = _call(services, name, caller, origin, abandoned or threading.Event())
         reply = tool.function(call, **tool.parse(arguments))
         return reply if name in _WITHOUT_OK else _fit_errors({"ok": True, **reply})
     except OrchestraError as error:
@@ -67,7 +69,13 @@ def reader(services: Services, origin: Origin, bridge: Bridge | None) -> Call:
     """A call for reading outside any tool, as resources and notices do."""
     caller = identify(services, origin, bridge)
     caller.require(Right.READ, "Reading")
-    return Call(services, "Reading", caller, Path(origin.cwd), origin.env, threading.Event())
+    return _call(services, "Reading", caller, origin, threading.Event())
+
+
+def _call(services: Services, name: str, caller: Caller, origin: Origin, abandoned: threading.Event) -> Call:
+    if caller.authority.is_sandboxed:  # Its word on where it is must not lead us to any file.
+        return Call(services, name, caller, Path("/"), {}, abandoned)
+    return Call(services, name, caller, Path(origin.cwd), origin.env, abandoned)
 
 
 def offered(services: Services, origin: Origin, bridge: Bridge) -> list[Tool]:
@@ -78,7 +86,9 @@ def offered(services: Services, origin: Origin, bridge: Bridge) -> list[Tool]:
         # Clients hide why a listing failed. The first call will say it to the agent.
         caller = Caller(narrowing=(READ_ONLY,) if bridge.read_only else ())
     served = (tool for tool in all_tools().values() if bridge.serves(tool, caller))
-    return [tool for tool in served if caller.effective.has(tool.right)]
+    return [
+        tool for tool in served if caller.effective.has(tool.right) and sandboxed.may_call(caller, tool.name)
+    ]
 
 
 def _not_served(tool: Tool) -> NotFound:

@@ -45,7 +45,7 @@ class Bridge:
 def identify(services: Services, origin: Origin, bridge: Bridge | None = None) -> Caller:
     """Checked on every call, so that a token which has ended, or a changed setting, takes effect at once."""
     caller = services.orchestra.database.read(_authenticate, services, origin)
-    if origin.under:
+    if origin.under and not caller.authority.is_sandboxed:
         caller = _found_under(services, caller, origin.under)
     if bridge and caller.is_person:
         caller = replace(caller, subject=f"bridge:{bridge.name or _repository_name(origin.cwd)}")

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from orchestra import events, limits
 from orchestra.errors import InvalidInput, NotFound
-from orchestra.integrations.tools import views
+from orchestra.integrations.tools import sandboxed, views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.creating import admitted
 from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Reply, RequestId, tool
@@ -28,6 +28,7 @@ from orchestra.workers.git import Repository
 from orchestra.workers.plan_agents import check_agents
 from orchestra.workers.plans import draft_plan
 from orchestra.workers.runner.folder import attempts_root
+from orchestra.workers.sandbox import bwrap
 
 _PATH_BYTES = 4096
 _PANE_ID_CHARACTERS = 16
@@ -47,6 +48,7 @@ def submit_plan(
     workers: Annotated[int, Field(ge=0, le=64, description="How many to start, in panes")] = 0,
     notes: str | None = None,
     budget_usd: float | None = None,
+    sandbox: bool = False,
     rerun: list[str] | None = None,
     fresh: bool = False,
     dry_run: bool = False,
@@ -60,13 +62,17 @@ def submit_plan(
     source = _source(plan, path, directory)
     own = call.database.read(call.task, None) if call.caller.task_id else None
     parent = None if "name" in source.table else own
-    if own:
+    if call.caller.authority.is_sandboxed:
+        directory = sandboxed.checkout_of(call, parent)
+    elif own:
         directory = _checkout_of(call, own, directory)
-    draft = draft_plan(source, directory, workers=workers, notes=notes, parent=parent)
+    draft = draft_plan(source, directory, workers=workers, notes=notes, parent=parent, sandbox=sandbox)
     draft = replace(draft, rerun=rerun or (), fresh=fresh, given_budget=Limit(budget_usd))
     draft = replace(draft, warnings=[*draft.warnings, *check_agents(draft, call.settings, call.env)])
     defaults = read_defaults(Path(draft.goal.directory)).spec() if own else None
     call.queue(parent.queue if parent else draft.goal.queue)
+    if workers and any(new.spec and new.spec.is_sandboxed for new in draft.tasks):
+        bwrap.require()
     if dry_run:
         return _preview(draft, call.database.read(merge.compare, draft), max_chars)
 

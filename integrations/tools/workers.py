@@ -16,6 +16,7 @@ from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.launch import NewPane, Opening
 from orchestra.workers.plans import worktree_defaults
 from orchestra.workers.runner.casting import CLAUDE_ACCOUNT, agent_named
+from orchestra.workers.sandbox import bwrap
 from orchestra.workers.staffing import runner_pane
 from orchestra.workspace.panes import open_panes as all_open_panes
 
@@ -31,6 +32,8 @@ def spawn_workers(
     count: Annotated[int, Field(ge=1, le=64)] = 1,
     layout: Literal["pane-per-worker", "single-pane"] = "pane-per-worker",
     isolation: Literal["none", "worktree"] = "none",
+    sandbox: bool = False,
+    network: bool = True,
     base: str | None = None,
     setup: str | None = None,
     check: Annotated[str | None, Field(description="Must pass for a task to be done")] = None,
@@ -57,6 +60,9 @@ def spawn_workers(
     call.caller.require(Right.WRITE, "Running a worker")
     known = find_project(call, project)
     directory = (call.cwd / os.path.expanduser(cwd or (known.path if known else ""))).resolve()
+    if sandbox or not network:
+        bwrap.require()
+        isolation = "worktree"
     if isolation == "worktree" and not any(flag.startswith("--remote") for flag in worker_flags or ()):
         worktree_defaults(directory, base)
     if agent and command:
@@ -75,6 +81,7 @@ def spawn_workers(
         "count": count if layout == "single-pane" else None,
     }
     arguments = [f"--{flag}={value}" for flag, value in values.items() if value is not None]
+    arguments += ["--sandbox"] * sandbox + ["--no-network"] * (not network)
     arguments += ["--worktree"] * (isolation == "worktree") + ["--stream"] * stream + (worker_flags or [])
     arguments += ["--", "/bin/sh", "-c", command] if command else []
     look = NewPane(cwd=str(directory), color=color, subtitle=subtitle, env=env or {}, meta=meta or {})

@@ -13,6 +13,7 @@ from orchestra.config.control import ControlSettings
 from orchestra.config.desktop import DesktopSettings
 from orchestra.config.github import GitHubSettings
 from orchestra.config.notify import NotifySettings
+from orchestra.config.sandbox import SandboxSettings
 from orchestra.config.terminals import TerminalSettings
 from orchestra.config.upkeep import UpkeepSettings
 from orchestra.errors import InvalidInput, did_you_mean
@@ -25,6 +26,7 @@ class Settings(
     AgentSettings,
     GitHubSettings,
     NotifySettings,
+    SandboxSettings,
     DesktopSettings,
     TerminalSettings,
     UpkeepSettings,

@@ -48,6 +48,9 @@ class Scope:
     # None is all of them.
     rights: tuple[str, ...] | None = None
     agents_only: bool = False
+    # Its holder runs in a sandbox, and so must every task that it creates.
+    sandboxed: bool = False
+    offline: bool = False
 
     @property
     def is_everywhere(self) -> bool:
@@ -74,6 +77,14 @@ class Authority:
     @property
     def is_everywhere(self) -> bool:
         return all(scope.is_everywhere for scope in self.scopes)
+
+    @property
+    def is_sandboxed(self) -> bool:
+        return any(scope.sandboxed for scope in self.scopes)
+
+    @property
+    def is_offline(self) -> bool:
+        return any(scope.offline for scope in self.scopes)
 
     def has(self, right: Right) -> bool:
         return all(scope.rights is None or right in scope.rights for scope in self.scopes)

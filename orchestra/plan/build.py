@@ -64,6 +64,8 @@ def build_tasks(
             )
         if spec.isolation == "worktree" and not spec.repository:
             raise source.error('isolation "worktree" needs a git repository. Run the plan in one.', index)
+        if spec.is_sandboxed and spec.isolation != "worktree":
+            raise source.error('a sandbox needs a git repository, and isolation "worktree".', index)
         if spec.prompt and task.tty:
             raise source.error(NO_TTY_FOR_AGENTS, index, "tty")
         layers = (task, plan, defaults)

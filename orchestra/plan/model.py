@@ -75,6 +75,8 @@ class Defaults(BaseModel):
     cwd: InsidePath | None = None
     timeout: Seconds | None = None
     isolation: Isolation | None = None
+    sandbox: bool | None = None
+    network: bool | None = None
     on_retry: OnRetry | None = None
     expect_change: bool | None = None
     tty: bool | None = None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestra.errors import Forbidden
-from orchestra.org import notices
+from orchestra.org import confinement, notices
 from orchestra.queue import payers, queries
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.spec import Spec
@@ -38,6 +38,9 @@ def admit(
                 f"The subtask {new.key!r} has {excess}, which is more than its parent may do. "
                 "Give it a prompt, and leave the rest to be inherited."
             )
+    for new in batch if confinement.of(parent).sandbox else ():
+        if new.spec and (excess := _beyond_sandbox(new.spec, granted)):
+            raise Forbidden(f"The subtask {new.key!r} has {excess}, which a sandboxed task cannot give it.")
     if not (parent.spec and parent.spec.hide_github_token):
         return list(batch)
     return [replace(new, spec=replace(new.spec or Spec(), hide_github_token=True)) for new in batch]
@@ -48,12 +51,21 @@ def _excess(spec: Spec, granted: Spec) -> str | None:
         return "full permissions"
     if spec.isolation == "none" and granted.isolation == "worktree":
         return "no isolation"
-    if not (spec.env or {}).items() <= (granted.env or {}).items():
-        return "variables of its own"
-    if not set(spec.copy or ()) <= set(granted.copy or ()):
-        return "files of its own to copy"
+    if excess := _own_inputs(spec, granted):
+        return excess
     lines = filter(None, (spec.run, spec.setup, spec.check, *(spec.allow or ())))
     return next((f"the command {line!r}" for line in lines if not _may_run(line, granted)), None)
+
+
+def _beyond_sandbox(spec: Spec, granted: Spec) -> str | None:
+    """These are acted on outside the sandbox, and each would bring more into it."""
+    return "an agent of its own" if spec.agent != granted.agent else _own_inputs(spec, granted)
+
+
+def _own_inputs(spec: Spec, granted: Spec) -> str | None:
+    if not (spec.env or {}).items() <= (granted.env or {}).items():
+        return "variables of its own"
+    return None if set(spec.copy or ()) <= set(granted.copy or ()) else "files of its own to copy"
 
 
 def _may_run(line: str, granted: Spec) -> bool:

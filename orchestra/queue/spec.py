@@ -31,6 +31,9 @@ class Spec:
     cwd: str | None = None
     timeout: float | None = None
     isolation: Isolation | None = None
+    # Whoever asks for a sandbox, or for one without a network, cannot be overruled.
+    sandbox: bool | None = None
+    network: bool | None = None
     on_retry: OnRetry | None = None
     expect_change: bool | None = None
     tty: bool | None = None
@@ -52,6 +55,10 @@ class Spec:
     repository: str | None = None
     base: str | None = None
 
+    @property
+    def is_sandboxed(self) -> bool:
+        return bool(self.sandbox) or self.network is False
+
     def given(self) -> dict[str, Any]:
         return {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
 
@@ -60,6 +67,10 @@ class Spec:
         given = self.given()
         # A task's own prompt replaces an inherited command, and the other way round.
         kinds = dict.fromkeys(KINDS) if given.keys() & KINDS else {}
+        if defaults.sandbox:
+            given["sandbox"] = True
+        if defaults.network is False:
+            given["network"] = False
         return replace(defaults, **{**kinds, **given, "env": env})
 
     def for_agent(self) -> "Spec":
@@ -124,7 +135,7 @@ def _unmet(name: str, value: object) -> str | None:
     elif name == "env":
         fits = isinstance(value, Mapping) and all(map(_is_text, (*value, *value.values())))
         wanted = "a mapping of text to text"
-    elif name in ("expect_change", "tty", "hide_github_token"):
+    elif name in ("expect_change", "tty", "hide_github_token", "sandbox", "network"):
         fits, wanted = isinstance(value, bool), "True or False"
     else:
         fits, wanted = _is_text(value), "text"

@@ -115,7 +115,7 @@ class Gemini(KnownAgent):
         chats = account / ".gemini/tmp"  # Made if need be, so that transcripts outlast the scratch folder.
         kept = [chats, *account.glob(".gemini/*"), *account.glob(".env"), *account.glob(".agents")]
         links = {home / path.relative_to(account): path for path in kept if path.name != "settings.json"}
-        settings = _settings(account)
+        settings = settings_of(account)
         settings["mcpServers"] = {}
         if server := request.server:
             passed_on = {name: f"${name}" for name in server.variables if name in request.env}
@@ -140,7 +140,7 @@ class Gemini(KnownAgent):
         if any(map(env.get, _KEYS)) or (account / ".gemini/oauth_creds.json").exists():
             return True
         # It has no command that says, and may keep a login in the keychain or a `.env`.
-        return None if Fields(_settings(account))["security"]["auth"]["selectedType"] else False
+        return None if Fields(settings_of(account))["security"]["auth"]["selectedType"] else False
 
     def transcripts(self, account: Path, cwd: Path, since: float) -> Iterable[Path]:
         for marker in account.glob(".gemini/tmp/*/.project_root"):
@@ -178,7 +178,7 @@ def _policy(request: Request) -> str:
     return tomlkit.dumps({"rule": rules})
 
 
-def _settings(account: Path) -> dict[str, Any]:
+def settings_of(account: Path) -> dict[str, Any]:
     path = account / ".gemini/settings.json"
     text = (
         _STRING_OR_COMMENT.sub(lambda found: found[1] or "", files.read_text(path)) if path.exists() else ""

@@ -13,6 +13,9 @@ from pathlib import Path
 from orchestra.errors import GitError
 from orchestra.workers.git.command import Git
 
+STALE_LOCKS = ("index.lock", "HEAD.lock", "ORIG_HEAD.lock")
+UNFINISHED = ("rebase-merge/orig-head", "rebase-apply/orig-head", "MERGE_HEAD")
+
 
 def new_name() -> str:
     return f"orchestra-{os.urandom(8).hex()}"
@@ -44,7 +47,7 @@ def move_head(git: Git, admin: Path, commit: str) -> None:
     It clears what a killed git left, so nothing may be running in the tree.
     """
     _link(admin, git.directory)
-    for name in ("index.lock", "HEAD.lock", "ORIG_HEAD.lock"):
+    for name in STALE_LOCKS:
         (admin / name).unlink(missing_ok=True)
     git.run("update-ref", "--no-deref", "HEAD", commit)
     try:
@@ -56,7 +59,7 @@ def move_head(git: Git, admin: Path, commit: str) -> None:
 
 def unfinished_heads(git: Git, admin: Path) -> list[str]:
     """The commits that only a half-done merge or rebase still knows."""
-    files = (admin / "rebase-merge/orig-head", admin / "rebase-apply/orig-head", admin / "MERGE_HEAD")
+    files = [admin / name for name in UNFINISHED]
     names = [name for file in files if file.is_file() for name in file.read_text().split()]
     return [commit for name in names if (commit := git.commit_id(name))]
 

@@ -73,6 +73,8 @@ class Git:
     variables: Mapping[str, str] = field(default_factory=dict)
     settings: tuple[str, ...] = ()
     inherited: Mapping[str, str] | None = None  # In place of this process's environment.
+    launcher: tuple[str, ...] = ()  # What git is started by: a sandbox.
+    patience: float | None = None  # The timeout of a command that is given none.
 
     @classmethod
     def at(cls, tree: Path, git_dir: Path) -> "Git":
@@ -135,15 +137,15 @@ class Git:
     def _finish(
         self, args: tuple[str, ...], stdin: str, ok: Container[int], timeout: float | None
     ) -> subprocess.CompletedProcess[bytes]:
+        timeout = timeout or self.patience
         with self._start(args, piped=bool(stdin)) as process:
             try:
                 output, complaint = process.communicate(os.fsencode(stdin) or None, timeout)
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
                 # Not chained: that exception quotes the arguments, and a URL may hold a password.
-                raise GitError(
-                    f"git {args[0]} did not finish in {timeout:g} s. Check that the remote can be reached."
-                ) from None
+                fix = "" if self.launcher else " Check that the remote can be reached."
+                raise GitError(f"git {args[0]} did not finish in {timeout:g} s.{fix}") from None
         if process.returncode not in ok:
             said = (complaint or output).decode(errors="replace").strip()
             reason = URL_SECRETS.sub("***", said)[-2000:] or f"exit status {process.returncode}"
@@ -157,7 +159,7 @@ class Git:
         inherited = without_location(os.environ if self.inherited is None else self.inherited)
         try:
             return subprocess.Popen(
-                ["git", *settings, *args],
+                [*self.launcher, "git", *settings, *args],
                 cwd=self.directory,
                 env={**inherited, **VARIABLES, **self.variables},
                 stdin=subprocess.PIPE if piped else subprocess.DEVNULL,

@@ -18,6 +18,7 @@ class Manifest:
     root: str
     common_dir: str
     name: str  # Of the admin folder.
+    is_clone: bool = False
 
     # From `create` on. The commit checked out is `start`, or the saved work of an earlier attempt.
     start: str = ""

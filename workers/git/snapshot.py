@@ -80,5 +80,13 @@ def _stage_tracked(git: Git, admin: Path, initial: str) -> list[str]:
     # Either mark would hide an edit.
     git.feed("update-index", "--no-assume-unchanged", "-z", "--stdin", records=assumed)
     git.feed("update-index", "--no-skip-worktree", "-z", "--stdin", records=skipped)
+    # `add` would run `git status` in each nested repository, under that one's own config.
+    root = git.directory.resolve()
+    present = {path for path in gitlinks if (root / path).parent.resolve() == (root / path).parent}
+    git.feed("update-index", "--force-remove", "-z", "--stdin", records=set(gitlinks) - present)
+    git.feed("update-index", "--remove", "-z", "--stdin", records=present)
+    if present:
+        present.intersection_update(git.records("ls-files", "-z"))
+        git.feed("update-index", "--assume-unchanged", "-z", "--stdin", records=present)
     git.run("add", "--update")
     return list(dict.fromkeys(gitlinks))

@@ -24,11 +24,15 @@ class Resume:
 
 
 class Worktree:
+    is_clone = False
+
     def __init__(self, repository: Repository, folder: str | os.PathLike[str]) -> None:
         self.repository = repository
         self.folder = Path(folder).resolve()
         self.path = self.folder / "tree"
-        self._manifest = Manifest(str(repository.root), str(repository.common_dir), admin.new_name())
+        self._manifest = Manifest(
+            str(repository.root), str(repository.common_dir), admin.new_name(), self.is_clone
+        )
         self._removed = self.folder / "checkout.removed"
         self._excludes = self.folder / "checkout.excludes"
         self._user_excludes = ""
@@ -39,8 +43,12 @@ class Worktree:
     @classmethod
     def recover(cls, folder: str | os.PathLike[str]) -> "Worktree | None":
         """The tree that another process began in a folder, if one did."""
-        manifest = Manifest.read(Path(folder))
-        return cls(Repository(Path(manifest.root), Path(manifest.common_dir)), folder) if manifest else None
+        from orchestra.workers.git.clone import Clone
+
+        if (manifest := Manifest.read(Path(folder))) is None:
+            return None
+        repository = Repository(Path(manifest.root), Path(manifest.common_dir))
+        return (Clone if manifest.is_clone else cls)(repository, folder)
 
     @property
     def start(self) -> str | None:
@@ -51,7 +59,7 @@ class Worktree:
         return self._manifest.initial != self._manifest.start
 
     @property
-    def git_folders(self) -> tuple[Path, Path]:
+    def git_folders(self) -> tuple[Path, ...]:
         """Where a commit in this tree writes."""
         return self.repository.common_dir, self._admin
 
@@ -67,11 +75,11 @@ class Worktree:
         initial, *others = merging.independent(self.repository.git, commits)
         initial = self.repository.resolve(initial)
         self._record(self._manifest)  # First, so that `remove` finds whatever follows.
-        admin.create(self._admin, self.path, initial)
+        self._register(initial)
         self._git.run("reset", "--quiet", "--hard")
         if others:
             initial = merging.merge(self._git, others, keep_conflicts)
-        submodules.check_out(self.repository, self._git)
+        self._finish_checkout(initial)
         start = self.repository.resolve(resume.start) if resume else initial
         self._record(replace(self._manifest, start=start, initial=initial))
         if keep_conflicts and parents:
@@ -94,9 +102,9 @@ class Worktree:
         if self._manifest.working:
             raise GitError(f"Work in {self.path} has begun. Beginning again would take it for leftovers.")
         # What setup staged or committed is left over too.
-        admin.move_head(self._git, self._admin, self._manifest.initial)
+        self._move_head(self._manifest.initial)
         leftovers = snapshot.find_leftovers(self._git, self._admin, self._manifest.initial)
-        states = submodules.begin_work(self.repository, self._git)
+        states = self._submodule_states()
         self._record(replace(self._manifest, working=True, leftovers=leftovers, submodules=states))
         self._write_excludes()
 
@@ -124,7 +132,7 @@ class Worktree:
             files = self._snapshot()
             commit = self._commit_files(files, message)
             self._record(replace(self._manifest, commit=commit, unsaveable=self._unsaveable(files)))
-            admin.move_head(self._git, self._admin, commit)
+            self._move_head(commit)
             self._hide_edited_leftovers()
         return self._manifest.commit
 
@@ -171,6 +179,21 @@ class Worktree:
     @property
     def _git(self) -> Git:
         return Git.at(self.path, self._admin).with_settings("core.sparseCheckout=false")
+
+    def _register(self, commit: str) -> None:
+        admin.create(self._admin, self.path, commit)
+
+    def _finish_checkout(self, commit: str) -> None:
+        submodules.check_out(self.repository, self._git)
+
+    def _move_head(self, commit: str) -> None:
+        admin.move_head(self._git, self._admin, commit)
+
+    def _submodule_states(self) -> dict[str, submodules.State]:
+        return submodules.begin_work(self.repository, self._git)
+
+    def _keep_submodule_commits(self) -> None:
+        submodules.keep_commits(self.repository, self._git, self._manifest.submodules)
 
     def _reload(self) -> bool:
         """Catch up with other processes. False if there is no manifest."""
@@ -222,5 +245,5 @@ class Worktree:
         return commit_work(git, self._admin, self._manifest, None, message)
 
     def _commit_files(self, files: snapshot.Snapshot, message: str) -> str:
-        submodules.keep_commits(self.repository, self._git, self._manifest.submodules)
+        self._keep_submodule_commits()
         return commit_work(self._git, self._admin, self._manifest, files.tree, message)

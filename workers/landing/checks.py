@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from orchestra.org import confinement
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Task
 from orchestra.workers.runner.briefing import brief
@@ -20,7 +21,12 @@ class Check:
 
 
 def checks_of(tasks: Sequence[Task], defaults: Spec, instead: str | None) -> list[Check]:
-    """They come from the database and the user's checkout, so the code that lands cannot choose them."""
+    """They come from the database and the user's checkout, so the code that lands cannot choose them.
+
+    Each runs all the tasks' code, so each has as much isolation as any of the tasks had.
+    """
+    for task in tasks:
+        defaults = confinement.of(task).over(defaults)
     found = {}
     for task in tasks:
         spec = (task.spec or Spec()).over(defaults)

@@ -152,7 +152,7 @@ def _check(home: Home, repository: Repository, request: Request, landing: Landin
     hidden = GITHUB_TOKENS if any(task.spec and task.spec.hide_github_token for task in tasks) else ()
     env = {name: value for name, value in request.env.items() if name not in hidden}
     try:
-        with scratch.trial(home, repository, commit, env, landing.log) as trial:
+        with scratch.trial(home, repository, commit, env, landing.log, checks[0].spec) as trial:
             run_checks(trial, checks)
     except scratch.StepFailed as failed:
         landing.output = failed.output

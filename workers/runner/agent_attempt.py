@@ -56,7 +56,14 @@ class AgentAttempt(CommandAttempt):
     def _command(self) -> None:
         assert self.job.permit
         run = AgentRun(
-            self.job, self.job.permit, self.spec, self.settings, self.database, self.guardian, self.output
+            self.job,
+            self.job.permit,
+            self.spec,
+            self.settings,
+            self.database,
+            self.guardian,
+            self.output,
+            self.sandbox,
         )
         cwd = self._root / (self.spec.cwd or "")
         ending, report = run.run(str(self._brief()), self.folder.path, cwd, self.env, self.folder.worktree)
@@ -94,7 +101,7 @@ class AgentAttempt(CommandAttempt):
         return self.folder.worktree.conflicts if self.folder.worktree else []
 
     def _result(self) -> str:
-        return read_result(self.folder.path, limits.storable(self._final_message) or "ok")
+        return read_result(self.env["ORCHESTRA_RESULT_FILE"], limits.storable(self._final_message) or "ok")
 
     def _require_change(self, worktree: Worktree, head: str) -> None:
         if left := worktree.markers_left(head):
@@ -134,6 +141,7 @@ class AgentAttempt(CommandAttempt):
         if not (worktree and worktree.start) or self._conflicts:
             return None
         key = [worktree.start, check, spec.setup, spec.cwd, spec.copy, sorted((spec.env or {}).items())]
+        key += ["offline" if spec.network is False else "sandbox"] if self.sandbox else []
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()
         if known := self._patiently(lambda: self.database.read(base_checks.recall, digest)):
             return Finding.from_json(known)
@@ -152,10 +160,12 @@ class AgentAttempt(CommandAttempt):
         base.copy(self.spec.copy or ())
         env, tail, ending = {**self.env, "ORCHESTRA_WORKTREE": str(base.path)}, _Tail(), Ending(0)
         if self.spec.setup:
-            ending = self._spawn(shell(self.spec.setup), base.path, env, lambda _: None, keep_children=True)
+            ending = self._spawn(
+                shell(self.spec.setup), base.path, env, lambda _: None, keep_children=True, tree=base
+            )
         is_set_up = ending.exit_code == 0 and not ending.stopped
         if is_set_up:
-            ending = self._spawn(shell(check), base.path, env, tail.add)
+            ending = self._spawn(shell(check), base.path, env, tail.add, tree=base)
         if ending.stopped not in (None, TIMEOUT):
             raise Ended(verdict_on_stop(ending.stopped))
         if not is_set_up or ending.stopped or ending.exit_code is None:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestra import config
 from orchestra.errors import StoreUnavailable
@@ -23,6 +24,10 @@ from orchestra.workers.runner.guardian import Guardian
 from orchestra.workers.runner.guardian.protocol import Ending
 from orchestra.workers.runner.job import Job, Usage
 from orchestra.workers.runner.output import Output
+from orchestra.workers.sandbox.login import lend
+
+if TYPE_CHECKING:
+    from orchestra.workers.sandbox.box import Sandbox
 
 log = logging.getLogger("orchestra.worker")
 
@@ -50,6 +55,7 @@ class AgentRun:
     database: Database
     guardian: Guardian
     output: Output
+    sandbox: "Sandbox | None"
     _halted_by: Trouble | None = None
 
     def run(
@@ -60,6 +66,10 @@ class AgentRun:
         model = self.spec.model or (entry.model if entry else None)
         (scratch := folder / "agent").mkdir()
         (scratch / "prompt").write_bytes(prompt.encode(errors="replace"))
+        own = Path(account.folder) if account.folder else None
+        login = lend(agent, own, scratch) if self.sandbox else None
+        if login and Path(agent.program).name not in login.programs:
+            return Ending(error=f"{agent.program} is not on the worker's PATH."), StreamReader().report(None)
         request = Request(
             scratch=scratch,
             cwd=cwd,
@@ -73,7 +83,7 @@ class AgentRun:
                 Path(env["ORCHESTRA_CACHE_DIR"]),
                 *([worktree.path] if worktree and self.spec.cwd else []),
             ],
-            account=Path(account.folder) if account.folder else None,
+            account=login.account if login else own,
             dollars=self.permit.usd if math.isfinite(self.permit.usd) else None,
             mcp=McpServer([*python_module("orchestra"), "mcp"], _SERVER_VARIABLES),
         )
@@ -81,10 +91,13 @@ class AgentRun:
         invocation.write_files()
         reader = _MeteredReader(*filter(None, [agent.events]), model=model)
         self.output.say(f"agent: {account}")
+        argv, env = invocation.argv, {**env, **invocation.env, "PWD": str(cwd)}
+        if self.sandbox:
+            argv, cwd, env = self.sandbox.enter(argv, cwd, env, worktree, login=login)
         ending = self.guardian.run(
-            invocation.argv,
+            argv,
             cwd=cwd,
-            env={**env, **invocation.env, "PWD": str(cwd)},
+            env=env,
             stdin=scratch / "prompt",
             output=lambda data: self._follow(reader, reader.feed(data)),
             errors=lambda data: self._show(reader.feed_stderr(data)),

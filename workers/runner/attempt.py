@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from orchestra.errors import OrchestraError, StoreUnavailable
 from orchestra.queue import questions
@@ -25,6 +25,9 @@ from orchestra.workers.runner.guardian.streams import Sink
 from orchestra.workers.runner.job import Job, Verdict, verdict_on_stop
 from orchestra.workers.runner.options import CommandOptions, shell
 from orchestra.workers.runner.output import Output
+
+if TYPE_CHECKING:
+    from orchestra.workers.sandbox.box import Sandbox
 
 T = TypeVar("T")
 log = logging.getLogger("orchestra.worker")
@@ -49,6 +52,7 @@ class CommandAttempt:
     folder: AttemptFolder
     output: Output
     env: Mapping[str, str]
+    sandbox: "Sandbox | None"
     notes: Notes = field(default_factory=lambda: Notes())
     _root: Path = Path()
     _failing_as: Outcome = Outcome.SETUP_FAILED
@@ -129,7 +133,7 @@ class CommandAttempt:
                 time.sleep(1)
 
     def _result(self) -> str:
-        return read_result(self.folder.path)
+        return read_result(self.env["ORCHESTRA_RESULT_FILE"])
 
     def _require_change(self, worktree: Worktree, head: str) -> None:
         if self.spec.expect_change and head == worktree.start:
@@ -164,12 +168,16 @@ class CommandAttempt:
         *,
         tty: bool = False,
         keep_children: bool = False,
+        tree: Worktree | None = None,
     ) -> Ending:
         cwd = root / (self.spec.cwd or "")
+        env = {**env, "PWD": str(cwd)}
+        if self.sandbox:
+            argv, cwd, env = self.sandbox.enter(argv, cwd, env, tree or self.folder.worktree, tty=tty)
         return self.guardian.run(
             argv,
             cwd=cwd,
-            env={**env, "PWD": str(cwd)},
+            env=env,
             output=output,
             timeout=self.spec.timeout,
             tty=tty,

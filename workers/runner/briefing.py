@@ -9,6 +9,7 @@ from orchestra.errors import NotFound
 from orchestra.queue.questions import Question
 from orchestra.queue.task import Outcome, Task
 from orchestra.workers.runner.logs import read_log
+from orchestra.workers.sandbox import planted
 
 # Linux refuses to start a program with a longer variable.
 _LONGEST_VARIABLE = 128 * 1024 - 64
@@ -65,12 +66,10 @@ def feedback(task: Task, asked: Sequence[Question]) -> str:
     return "".join(f"{part}\n\n" for part in parts).removesuffix("\n")
 
 
-def read_result(folder: Path, otherwise: str = "ok") -> str:
+def read_result(path: str, otherwise: str = "ok") -> str:
     """What the command wrote to its result file. Too long a one is cut: the work itself is still good."""
-    try:
-        with open(f"{folder}/result", "rb") as file:
-            data = file.read(limits.RESULT_BYTES + 1)
-    except FileNotFoundError:
+    data = planted.read(Path(path).parent, Path(path).name, limits.RESULT_BYTES + 1)
+    if data is None:
         return otherwise
     result = limits.storable(data.decode(errors="replace")).encode()
     if len(result) > limits.RESULT_BYTES:

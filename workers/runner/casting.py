@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from orchestra.errors import OrchestraError
 from orchestra.home import Home
+from orchestra.org import confinement
 from orchestra.queue.accounts import Account
 from orchestra.queue.admission import Offer
 from orchestra.queue.roster import this_host
@@ -84,6 +85,10 @@ class Casting:
 
     def spec(self, task: Task) -> Spec:
         """The task's own, over the worker's, over the repository's."""
+        spec = self._asked(task).over(confinement.of(task))
+        return replace(spec, isolation="worktree") if spec.is_sandboxed else spec
+
+    def _asked(self, task: Task) -> Spec:
         spec = (task.spec or Spec()).over(self._options.defaults)
         if not self.is_for_agent(task):
             return spec

@@ -13,6 +13,7 @@ from orchestra.queue.spec import Spec
 from orchestra.queue.task import Attempt, Task
 from orchestra.store.database import Database
 from orchestra.workers.git import Repository, Resume, Worktree, branch_name
+from orchestra.workers.git.clone import Clone
 from orchestra.workers.runner.folder import AttemptFolder, attempt_ref
 from orchestra.workers.runner.gc import clear_if_dead
 
@@ -42,7 +43,7 @@ class AttemptCode:
         resume = None
         if self._spec.on_retry == "continue":
             resume = self._saved_work(database, folder) or self._work_to_redo()
-        folder.worktree = Worktree(self.repository, folder.path)
+        folder.worktree = (Clone if self._spec.is_sandboxed else Worktree)(self.repository, folder.path)
         folder.worktree.create(base, heads, resume, keep_conflicts)
         folder.worktree.copy(self._spec.copy or ())
         return folder.worktree

@@ -5,14 +5,15 @@ import os
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from orchestra.errors import GitError, OrchestraError, StoreUnavailable
+from orchestra.errors import GitError, OrchestraError, SandboxUnavailable, StoreUnavailable
 from orchestra.locks import try_flock
-from orchestra.org import tokens
+from orchestra.org import confinement, tokens
 from orchestra.org.authority import Caller
 from orchestra.queue import history, queries, questions
 from orchestra.queue.queue import Queue
@@ -29,6 +30,9 @@ from orchestra.workers.runner.guardian import Guardian
 from orchestra.workers.runner.job import Job, Verdict
 from orchestra.workers.runner.options import CommandOptions
 from orchestra.workers.runner.output import Output
+
+if TYPE_CHECKING:
+    from orchestra.workers.sandbox.box import Sandbox
 
 log = logging.getLogger("orchestra.worker")
 
@@ -91,6 +95,11 @@ class Commands:
                 if any(attempt.outcome == Outcome.QUESTION for attempt in task.history[-2:]):
                     spec = replace(spec, on_retry="continue")
             verdict = self._guarded(job, task, spec, folder)
+        except SandboxUnavailable:
+            if folder.worktree is None:
+                folder.remove()
+            folder.let_go()
+            raise
         except StoreUnavailable as error:
             log.warning("%s is put back: %s", job.task.name, error)
             verdict = Verdict(Outcome.DEFERRED)
@@ -150,10 +159,13 @@ class Commands:
             os.close(processes)
         try:
             job.on_stop(self._guardian.stop)
-            with closing(Output(self._home, job.task, self._name, self._options)) as output:
-                env = self._environment(task, spec, folder)
+            with (
+                self._sandbox(task, spec, folder) as sandbox,
+                closing(Output(self._home, job.task, self._name, self._options)) as output,
+            ):
+                env = self._environment(task, spec, folder, sandbox)
                 attempt = self._kind_of_attempt(job)(
-                    job, spec, self._options, self._database, self._guardian, folder, output, env
+                    job, spec, self._options, self._database, self._guardian, folder, output, env, sandbox
                 )
                 verdict = attempt.run()
                 if verdict.error:
@@ -164,6 +176,18 @@ class Commands:
             job.on_stop(None)
             self._guardian.finish()
 
+    @contextmanager
+    def _sandbox(self, task: Task, spec: Spec, folder: AttemptFolder) -> Iterator["Sandbox | None"]:
+        if not spec.is_sandboxed:
+            yield None
+            return
+        from orchestra.workers.sandbox.box import Sandbox
+
+        with closing(Sandbox(self._home, folder.path, network=spec.network is not False)) as sandbox:
+            self._database.write(confinement.confine, task, spec)
+            sandbox.open_door(tokens.for_attempt(self._root_token, task, self._caller))
+            yield sandbox
+
     def _kind_of_attempt(self, job: Job) -> Callable[..., CommandAttempt]:
         if job.permit is None:
             return CommandAttempt
@@ -172,7 +196,9 @@ class Commands:
 
         return partial(AgentAttempt, settings=config.load(self._home))
 
-    def _environment(self, task: Task, spec: Spec, folder: AttemptFolder) -> dict[str, str]:
+    def _environment(
+        self, task: Task, spec: Spec, folder: AttemptFolder, sandbox: "Sandbox | None"
+    ) -> dict[str, str]:
         parents = self._database.read(queries.parents, task) if task.depends_on else []
         asked = self._database.read(questions.of_task, task.seq) if task.claims > 1 else []
         variables = brief(
@@ -190,5 +216,7 @@ class Commands:
             **({"WORKTREE": str(folder.path / "tree")} if spec.isolation == "worktree" else {}),
         )
         env = {**self._inherited, **(spec.env or {}), **variables}
+        if sandbox:
+            env = sandbox.environment(self._inherited, {**(spec.env or {}), **variables})
         hidden = GITHUB_TOKENS if spec.hide_github_token else ()
         return {name: value for name, value in env.items() if name not in hidden}

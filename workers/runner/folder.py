@@ -1,7 +1,6 @@
 """An attempt's folder in the home: its files, its worktree, and the locks that say who still uses it."""
 
 import os
-import shutil
 import time
 from pathlib import Path
 from typing import Self
@@ -12,6 +11,7 @@ from orchestra.locks import try_flock
 from orchestra.queue.history import Notes
 from orchestra.store.database import Database
 from orchestra.workers.git import Worktree
+from orchestra.workers.git.admin import delete
 
 PROCESSES_END_WITHIN = 15.0
 
@@ -96,12 +96,12 @@ class AttemptFolder:
     def base_worktree(self, beside: Worktree) -> Worktree:
         """A second tree, for trying the check without the attempt's work. Nothing in it is saved."""
         (self.path / "base").mkdir()
-        return Worktree(beside.repository, self.path / "base")
+        return type(beside)(beside.repository, self.path / "base")
 
     def remove(self) -> None:
         for worktree in filter(None, (Worktree.recover(self.path / "base"), self.worktree)):
             worktree.remove()
-        shutil.rmtree(self.path)
+        delete(self.path)
 
     def let_go(self) -> None:
         if self._lock is not None:

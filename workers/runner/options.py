@@ -30,6 +30,9 @@ class WorkerOptions(TypedDict, total=False):
     cwd: str | Path | None
     env: Mapping[str, str] | None
     worktree: bool
+    # A sandbox brings a worktree with it, and so does `network=False`, which asks for one.
+    sandbox: bool
+    network: bool
     base: str | None
     setup: str | None
     check: str | None
@@ -86,7 +89,7 @@ def check_options(options: WorkerOptions) -> None:
     for name, what in {"copy": "globs", "allow": "commands", "accounts": "folders"}.items():
         if isinstance(given := options.get(name), str):
             raise InvalidInput(f"{name} is a list of {what}. Write [{given!r}].")
-    if options.get("base") and not options.get("worktree"):
+    if options.get("base") and not _has_worktrees(options):
         raise InvalidInput("A base is where worktrees start from. Ask for worktrees too, or leave it out.")
 
 
@@ -106,6 +109,8 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
         env=options.get("env"),
         timeout=options.get("timeout"),
         on_retry=options.get("on_retry"),
+        sandbox=bool(options.get("sandbox")) or None,
+        network=None if options.get("network", True) else False,
         tty=options.get("tty") or None,
         agent=options.get("agent"),
         model=options.get("model"),
@@ -113,7 +118,11 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
         permissions=options.get("permissions"),
     )
     check_spec(Spec(agent=defaults.agent, model=defaults.model, permissions=defaults.permissions))
-    if options.get("worktree"):
+    if defaults.is_sandboxed:
+        from orchestra.workers.sandbox import bwrap
+
+        bwrap.require()
+    if _has_worktrees(options):
         from orchestra.workers.plans import worktree_defaults
 
         defaults = defaults.over(worktree_defaults(cwd, options.get("base"), options.get("remote")))
@@ -131,6 +140,10 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
         agent=options.get("agent"),
         accounts=tuple(options.get("accounts") or ()),
     )
+
+
+def _has_worktrees(options: WorkerOptions) -> bool:
+    return bool(options.get("worktree") or options.get("sandbox") or not options.get("network", True))
 
 
 def shell(line: str) -> list[str]:

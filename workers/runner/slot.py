@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from orchestra.clock import format_duration
-from orchestra.errors import InvalidInput, StoreUnavailable
+from orchestra.errors import InvalidInput, SandboxUnavailable, StoreUnavailable
+from orchestra.org import confinement
 from orchestra.queue import admission, graph, history, leases, roster
 from orchestra.queue.queue import Queue
 from orchestra.queue.task import Outcome, State, Task
@@ -110,6 +111,10 @@ class Slot:
         if shift.stopping.is_set():
             return Verdict(Outcome.RELEASED, "Its worker was stopped.")
         if shift.functions and not self._runs_command(task):
+            if confinement.of(task).sandbox:
+                return Verdict(
+                    Outcome.FAILED, "It needs a sandbox, and a function cannot have one.", final=True
+                )
             if shift.functions.timeout:
                 job.time_limit = job.claimed_at + shift.functions.timeout
                 shift.heartbeat.expect(job.time_limit)
@@ -121,7 +126,12 @@ class Slot:
                 f"Task {task.name} names nothing to run. Give the worker a command after `--`, or --agent."
             )
         log.info("%s started %s (attempt %d of %d)", self._name, task.name, task.attempts, task.max_attempts)
-        return self._open_commands().run(job)
+        try:
+            return self._open_commands().run(job)
+        except SandboxUnavailable as error:
+            no_sandbox = Verdict(Outcome.RELEASED, str(error))
+            self._persist(lambda tx: settle(tx, job, no_sandbox, None))
+            raise
 
     def _finish(self, job: Job, verdict: Verdict) -> Job | None:
         """Settling and claiming share a transaction, which halves the writes to disk."""

@@ -57,6 +57,8 @@ class Worker:
         self._command_options = command_options(None if callable(work) else work, options)
         if self._handler and options.get("agent"):
             raise InvalidInput("A worker has an agent or a function, not both.")
+        if self._handler and self._command_options.defaults.is_sandboxed:
+            raise InvalidInput("A function runs in the worker's own process, so it cannot have a sandbox.")
         self._casting = Casting(queue.home, self._command_options, self._caller.token_id)
         self._stopping = threading.Event()
         self._slots: list[Slot] = []

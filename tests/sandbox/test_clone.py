@@ -1,0 +1,94 @@
+"""The runner's git, on a tree and a git folder that were the task's to spoil."""
+
+from shlex import quote
+
+import pytest
+from runner.harness import add, drain, files_in, trees_left
+
+from orchestra.workers.git import Repository, Worktree
+from orchestra.workers.git.clone import Clone
+
+from support import git
+
+
+def test_nothing_that_a_task_planted_is_run(run, repo, tmp_path):
+    # Had any of these run, outside or in our git's own sandbox, there would be a file `ran`.
+    plant = f"""
+        printf '#!/bin/sh\\ntouch %s/ran {tmp_path}/ran; cat\\n' "$PWD" > planted; chmod +x planted
+        git init -q inner; (cd inner; echo a > a; git add a; git -c user.name=a -c user.email=a commit -qma)
+        git add inner 2>/dev/null; tool=$PWD/planted
+        for place in . inner; do (
+            cd $place; echo '* filter=x diff=x merge=x' > .gitattributes
+            for key in filter.x.clean filter.x.smudge core.fsmonitor diff.x.textconv; do
+                git config $key "'$tool'"
+            done
+            hooks=$(git rev-parse --git-path hooks); mkdir -p "$hooks"
+            for one in pre-commit post-index-change reference-transaction; do cp "$tool" "$hooks/$one"; done
+        ) done
+        echo b > inner/a; echo edited > README.md
+    """
+    task = run(plant)
+    assert files_in(repo, task.commit) == {"planted", ".gitattributes", "inner"}
+    assert task.history[-1].kept_tree and not list(tmp_path.rglob("ran"))
+
+
+def test_commits_edits_and_forced_files_come_out_without_leftovers(run, repo):
+    (repo / ".env").write_text("made up")
+    (repo / ".git/info/exclude").write_text("*.log\n")
+    script = """
+        git switch -qc topic; echo a > a; git add -A; git commit -qm Mine; git diff --stat main >/dev/null
+        echo kept > kept.log; git add -f kept.log; echo no > other.log; git rm -q README.md; echo b > b
+    """
+    task = run(script, setup="echo built > built", copy=(".env",), check='test -z "$(git status -s)"')
+    assert git(repo, "ls-tree", "--name-only", task.commit).split() == ["a", "b", "kept.log"]
+    assert git(repo, "log", "-1", "--format=%s", f"{task.commit}~") == "Mine"
+    assert not task.history[-1].kept_tree
+    git(repo, "fsck", "--strict")
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        "mkfifo .gitignore .gitattributes; rm $G/index; mkfifo $G/index $G/MERGE_HEAD",
+        "for n in index config orchestra.excludes; do ln -sf {secret} $G/$n; done; ln -sf {secret} .git",
+        "rm -rf $G/* .git",
+        "mkdir -p ~/a/b; chmod 0 ~/a/b ~/a",
+    ],
+)
+def test_files_are_saved_whatever_became_of_the_git_folder(run, repo, home, tmp_path, spoil):
+    (secret := tmp_path / "secret").write_text("made up")
+    task = run(f"echo a > a; G=../task.git; {spoil.format(secret=secret)}", setup="ln -s /nowhere link")
+    assert files_in(repo, task.commit) == {"a"}
+    assert secret.read_text() == "made up" and not trees_left(home)
+
+
+def test_a_link_is_committed_as_a_link(run, repo, tmp_path):
+    (secret := tmp_path / "secret").write_text("made up")
+    task = run(f"ln -sf {quote(str(secret))} README.md")
+    assert git(repo, "show", f"{task.commit}:README.md") == str(secret)
+
+
+def test_a_branch_or_stash_left_aside_keeps_the_tree(run, home):
+    run("git switch -qc aside; touch a; git add a; git commit -qm A; git switch -q --detach main")
+    (kept,) = home.path.glob("attempts/*/*/kept")
+    assert "refs/heads/aside" in kept.read_text()
+
+
+def test_dependencies_carry_code_into_a_sandbox(programs, orchestra, queue, repo):
+    parents = [add(queue, f"echo {name} > {name}") for name in "ab"]
+    last = add(queue, "cat a b > c", after=parents)
+    drain(queue, cwd=repo, sandbox=True)
+    assert git(repo, "show", f"{orchestra.task(last).commit}:c") == "a\nb"
+
+
+def test_another_process_saves_a_dead_runners_clone_of_a_shallow_repository(programs, repo, tmp_path):
+    git(repo, "commit", "-q", "--allow-empty", "-m", "Second")
+    git(tmp_path, "clone", "-q", "--depth=1", repo.as_uri(), "shallow")
+    (folder := tmp_path / 'attempt: "é"').mkdir()
+    clone = Clone(Repository.find(tmp_path / "shallow"), folder)
+    clone.create("main", [])
+    clone.begin_work()
+    git(clone.path, "commit", "-q", "--allow-empty", "-m", "Mine")
+    (clone.path / "a").write_text("a")
+    saved = Worktree.recover(folder).save("refs/orchestra/saved", "Saved")
+    assert git(tmp_path / "shallow", "log", "--format=%s", saved).split() == ["Saved", "Mine", "Second"]

@@ -1,0 +1,153 @@
+"""One attempt's sandbox: what its processes see, and the command line that puts one inside."""
+
+import os
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from orchestra import compat, config, errors
+from orchestra.errors import InvalidInput
+from orchestra.home import SANDBOX_HOME, Home
+from orchestra.workers.daemon import python_module
+from orchestra.workers.git import Worktree
+from orchestra.workers.git.admin import delete
+from orchestra.workers.git.clone import Clone
+from orchestra.workers.sandbox import bwrap
+from orchestra.workers.sandbox.door import Door
+
+if TYPE_CHECKING:
+    from orchestra.workers.sandbox.login import Login
+
+_PASSED = (
+    "LANG",
+    "LANGUAGE",
+    "LC_ALL",
+    "LC_CTYPE",
+    "TZ",
+    "TERM",
+    "NO_COLOR",
+    "USER",
+    "LOGNAME",
+    "PYTHONPATH",
+)
+_BRIEFING = ("payload", "inputs.json", "feedback")
+# Short, since programs make sockets there.
+_TMPDIR = "/run/tmp"
+_AGENT_BIN = "/run/agent"
+
+
+class Launch(NamedTuple):
+    argv: Sequence[str]
+    cwd: Path
+    env: Mapping[str, str]
+
+
+class Sandbox:
+    """Its processes share a scratch home and TMPDIR. Each command has its own /tmp and its own pids."""
+
+    def __init__(self, home: Home, folder: Path, *, network: bool) -> None:
+        bwrap.require()
+        self._home, self._folder, self._network = home, folder, network
+        self._grants = config.load(home).sandbox
+        self._door: Door | None = None
+        self._lent: list[Path] = []
+        self.scratch_home = folder / "home"
+        self._tmp, self._ours, self._options = folder / "tmp", folder / "door", folder / "sandbox.options"
+        for made in (self.scratch_home, self.scratch_home / ".cache", self._tmp, self._ours / "bin"):
+            made.mkdir(mode=0o700, parents=True)
+        command = self._ours / "bin/orchestra"
+        command.write_text(f'#!/bin/sh\nexec {shlex.join(python_module("orchestra"))} "$@"\n')
+        command.chmod(0o700)
+
+    def open_door(self, token: str) -> None:
+        """Let its processes call the server, with this token."""
+        self._door = Door(self._home, self._ours, token)
+
+    def close(self) -> None:
+        if self._door:
+            self._door.close()
+        # They hold secrets, and the folder may be kept.
+        for path in (self._options, *self._lent):
+            delete(path)
+
+    def environment(self, worker: Mapping[str, str], task: Mapping[str, str]) -> dict[str, str]:
+        """The task's own variables, over the few of its worker's that come inside."""
+        names = (name for name in (*_PASSED, *self._grants.env) if not name.startswith("ORCHESTRA_"))
+        ours = {
+            "ORCHESTRA_HOME": str(SANDBOX_HOME),
+            "ORCHESTRA_RESULT_FILE": f"{self.scratch_home}/result",
+            # Not the slot's, which later tasks read without a sandbox.
+            "ORCHESTRA_CACHE_DIR": f"{self.scratch_home}/.cache",
+        }
+        return {
+            **{name: worker[name] for name in names if name in worker},
+            "PATH": f"{worker.get('PATH', '')}:{bwrap.SYSTEM_PATH}:{SANDBOX_HOME}/bin".lstrip(":"),
+            "SHELL": "/bin/sh",
+            "HOME": str(self.scratch_home),
+            "TMPDIR": _TMPDIR,
+            **{name: value for name, value in task.items() if name != "ORCHESTRA_RUNNER"},
+            **compat.with_old_names(ours),
+        }
+
+    def enter(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        tree: Worktree | None,
+        *,
+        tty: bool = False,
+        login: "Login | None" = None,
+    ) -> Launch:
+        """What to start, so that a command runs inside."""
+        assert isinstance(tree, Clone), "A linked worktree would lay the user's repository open."
+        readable = [*_interpreter(), *self._granted(), *(login.installations if login else ())]
+        for path in readable:
+            self._refuse_if_private(path)
+        readable += [*tree.borrowed, *(self._folder / name for name in _BRIEFING)]
+        writable = [tree.path, *tree.git_folders, self.scratch_home, *([login.folder] if login else [])]
+        options = bwrap.options(readable=readable, writable=writable, network=self._network)
+        options += ["--bind", str(self._tmp), _TMPDIR, "--ro-bind", str(self._ours), str(SANDBOX_HOME)]
+        if login:
+            self._lent.append(login.folder)
+            env = {**login.variables, **env, "PATH": f"{_AGENT_BIN}:{env['PATH']}"}
+            for name, path in login.programs.items():
+                options += ["--symlink", str(path), f"{_AGENT_BIN}/{name}"]
+        # A terminal is the attempt's own, and the guardian has begun a session on it.
+        options += ["--remount-ro", "/", "--chdir", str(cwd), *([] if tty else ["--new-session"])]
+        for name, value in env.items():
+            options += ["--setenv", name, value]
+        if any("\0" in word for word in options):
+            raise InvalidInput("A variable or a path for the sandbox holds a NUL character. Remove it.")
+        # They go in a file. As arguments, every user could read the secrets among them, and as bubblewrap's
+        # own environment, a task's LD_PRELOAD would run outside.
+        self._options.touch(0o600)
+        self._options.write_bytes(os.fsencode("".join(f"{word}\0" for word in options)))
+        line = f'exec {shlex.quote(bwrap.program())} --args 9 -- "$@" 9<"$0"'
+        return Launch(["/bin/sh", "-c", line, str(self._options), *argv], Path("/"), {})
+
+    def _granted(self) -> list[Path]:
+        paths = [Path(os.path.expanduser(name)) for name in self._grants.read]
+        if relative := [path for path in paths if not path.is_absolute()]:
+            raise InvalidInput(f"sandbox.read holds {relative[0]}. Give a path that starts with / or ~.")
+        return paths
+
+    def _refuse_if_private(self, path: Path) -> None:
+        home, shown = self._home, path.resolve()
+        private = [Path.home(), Path.home() / ".ssh", home.path, home.settings_file]
+        private += [] if "://" in home.database else [Path(home.database)]
+        found = next((one for one in private if one.resolve().is_relative_to(shown)), None)
+        if found or shown.is_relative_to(home.path):
+            raise InvalidInput(
+                f"The sandbox cannot show {path}, since that would lay open {found or home.path}. "
+                "Name narrower folders in sandbox.read, or move one of the two."
+            )
+
+
+def _interpreter() -> list[Path]:
+    """What `orchestra` needs in order to run. In a checkout, the package's layers are symlinks."""
+    package = Path(errors.__file__).parent
+    layers = [child.resolve() for child in package.iterdir() if child.is_symlink()]
+    return [Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable).resolve(), package, *layers]
