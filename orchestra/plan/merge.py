@@ -54,7 +54,7 @@ class Submission:
     warnings: Sequence[str]
 
 
-_SOON = (None, Waiting.DELAY)
+_SOON = (None, Waiting.DELAY, Waiting.COOLDOWN)
 _ALLOWANCES = select(tasks.c.seq, tasks.c.allowance).where(queries.IN_GOAL)
 _DESCENDANTS = select(graph.descendants(select(tasks.c.seq).where(among(tasks.c.seq, "seqs"))))
 _REPLACE = update(tasks).where(among(tasks.c.seq, "seqs")).values(replaced=constant(1))

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestra import Conflict, InvalidInput
+from orchestra import Conflict, InvalidInput, Spec
+from orchestra.queue import holds
 from orchestra.testing import StandIn
 from orchestra.workers import Pipeline, StepFailed, StepWaiting
 
@@ -117,3 +118,14 @@ def test_an_unknown_agent_is_refused_before_anything_is_stored(repo, orchestra):
     with pytest.raises(InvalidInput, match="Did you mean 'claude'"):
         flow.run(flow.agent("Do", agent="Claude"))
     assert not orchestra.queues()
+
+
+@pytest.mark.parametrize("cause", ["cooldown", "day"])
+def test_an_agent_left_waiting_by_an_earlier_run_is_not_paid_for(tmp_path, orchestra, cause):
+    flow = Pipeline("left", directory=tmp_path)
+    step = flow.task(lambda: 1, name="one")()
+    flow.run(step)
+    (queue,) = orchestra.queues()
+    left = orchestra.queue(queue).enqueue(spec=Spec(prompt="Old", agent="stand-in"))
+    orchestra.database.write(lambda tx: holds.set_aside(tx, left, cause, tx.now() + 3_600_000))
+    assert (flow.run(step), orchestra.task(left).state) == (1, "cancelled")

@@ -36,7 +36,7 @@ log = logging.getLogger("orchestra.pipeline")
 
 # A plan needs a task, and a pipeline may have only functions. This one is never stored.
 _ANY_TASK = {"key": "any", "run": "true", "isolation": "none"}
-_WOULD_RUN = (None, Waiting.DELAY, Waiting.DEPENDENCIES)
+_WOULD_RUN = (None, Waiting.DELAY, Waiting.DEPENDENCIES, Waiting.COOLDOWN, Waiting.BUDGET)
 
 
 class Run:
