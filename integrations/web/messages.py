@@ -24,9 +24,10 @@ class Watch(Part):
 
 
 class Drawn(Part):
-    """The last frames are on the screen, so the next may come."""
+    """These panes' last frames are on the screen, so their next may come."""
 
     type: Literal["drawn"]
+    pane_ids: list[str]
 
 
 class Input(Part):

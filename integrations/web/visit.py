@@ -1,4 +1,4 @@
-"""One open page. Nothing piles up for it: it gets the next frames only when it has drawn the last."""
+"""One open page. Nothing piles up for it: it gets a pane's next frame only when it has drawn the last."""
 
 import asyncio
 import contextlib
@@ -29,6 +29,7 @@ log = logging.getLogger("orchestra.server")
 SIGNED_OUT = 4401
 _MOST_CALLS = 32
 _NEWS_SECONDS = 0.1
+_FRAME_SECONDS = 0.02
 # Leases, delays and logs move without a bell.
 _CLOCK_SECONDS = 2
 
@@ -40,9 +41,10 @@ class Visit:
         self._services: Services = socket.app.state.services
         self._bells: Bells = socket.app.state.bells
         self._home = self._services.orchestra.home
-        self._news, self._output, self._drawn = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._news, self._output = asyncio.Event(), asyncio.Event()
         # For each pane on show, the stamp of the last frame that was sent.
         self._seen: dict[str, int] = {}
+        self._undrawn: set[str] = set()
         self._calls = anyio.Semaphore(_MOST_CALLS)
         self._left = threading.Event()
 
@@ -90,10 +92,12 @@ class Visit:
                 jobs.start_soon(self._answer, message)
             case Watch(pane_ids=pane_ids):
                 self._seen = {pane_id: self._seen.get(pane_id, NOTHING_SEEN) for pane_id in pane_ids}
+                self._undrawn &= self._seen.keys()
                 self._bells.tune(self._output, map(pane_topic, pane_ids))
                 self._output.set()
-            case Drawn():
-                self._drawn.set()
+            case Drawn(pane_ids=pane_ids):
+                self._undrawn.difference_update(pane_ids)
+                self._output.set()
             case Input():
                 try:
                     await _in_thread(keyboard.press, message)
@@ -122,20 +126,22 @@ class Visit:
         complaint = None
         while True:
             await _ring_or_clock(self._output)
-            if not (seen := self._seen):
+            seen = self._seen
+            if not (ready := {pane_id: seen[pane_id] for pane_id in seen.keys() - self._undrawn}):
                 continue
             try:
-                frames = await _in_thread(self._services.launcher.host.read_frames, dict(seen))
+                frames = await _in_thread(self._services.launcher.host.read_frames, ready)
             except OrchestraError as error:
-                if complaint != (complaint := str(error)):
+                if complaint != str(error):
+                    complaint = str(error)
                     await self._report(error)
                 continue
             # Otherwise other panes are on show by now, and the bell has rung for them.
             if frames and seen is self._seen:
                 seen.update((pane_id, frame.stamp) for pane_id, frame in frames.items())
-                self._drawn.clear()
+                self._undrawn.update(frames)
                 await self._send(type="frames", frames={name: vars(one) for name, one in frames.items()})
-                await self._drawn.wait()
+            await anyio.sleep(_FRAME_SECONDS)
 
     async def _report(self, error: OrchestraError) -> None:
         await self._send(type="problem", error=str(error))

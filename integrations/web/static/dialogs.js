@@ -5,7 +5,10 @@ import { h, render } from "./dom.js";
 export function toast(text, isProblem = false) {
   const toasts = document.getElementById("toasts");
   if ([...toasts.children].some((shown) => shown.textContent === text)) return;
-  const node = Object.assign(document.createElement("div"), { textContent: text, onclick: () => node.remove() });
+  const node = Object.assign(document.createElement("div"), {
+    textContent: text,
+    onclick: () => node.remove(),
+  });
   node.className = isProblem ? "toast problem" : "toast";
   toasts.append(node);
   setTimeout(() => node.remove(), isProblem ? 12000 : 3500);
@@ -23,7 +26,10 @@ function open(className, label, content, place = () => {}) {
       dialog.remove();
       resolve(null);
     };
-    dialog.onpointerdown = (event) => event.target === dialog && close(null);
+    // A stray click must not throw away what was written.
+    dialog.onpointerdown = ({ target }) => {
+      if (target === dialog && !dialog.querySelector("textarea")?.value) close(null);
+    };
     render(dialog, content(close));
     document.body.append(dialog);
     dialog.showModal();
@@ -38,13 +44,23 @@ export function ask({ title, body, fields = [], confirm = "OK", cancel = "Cancel
       event.preventDefault();
       close(Object.fromEntries(new FormData(event.target)));
     };
-    return h("form", { onsubmit },
+    return h(
+      "form",
+      { onsubmit },
       h("h2", null, title),
       body && h(".dialog-body", null, body),
       fields.map(field),
-      h(".actions", null,
+      h(
+        ".actions",
+        null,
         cancel && h("button.button", { type: "button", onclick: () => close(null) }, cancel),
-        h("button.button", { class: danger ? "danger" : "primary", autofocus: !fields.length && !danger }, confirm)));
+        h(
+          "button.button",
+          { class: danger ? "danger" : "primary", autofocus: !fields.length && !danger },
+          confirm,
+        ),
+      ),
+    );
   };
   return open("dialog", title, form, (dialog) => dialog.querySelector("input")?.select());
 }
@@ -54,7 +70,11 @@ function field({ label, long, options, ...props }) {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
   };
   const control = options
-    ? h("select", props, options.map(([value, text]) => h("option", { value }, text)))
+    ? h(
+        "select",
+        props,
+        options.map(([value, text]) => h("option", { value }, text)),
+      )
     : h(long ? "textarea" : "input", { autocomplete: "off", ...(long && { rows: 4, onkeydown }), ...props });
   return h("label.field", null, h("span", null, label), control);
 }
@@ -66,10 +86,18 @@ export async function menu(anchor, label, items) {
     if (key === "ArrowUp") (target.previousSibling ?? target.parentNode.lastChild).focus();
   };
   const entry = (close, item) =>
-    h("button", { role: "menuitem", class: item.danger && "danger", onclick: () => close(item) },
+    h(
+      "button",
+      { role: "menuitem", class: item.danger && "danger", onclick: () => close(item) },
       item.label,
-      item.hint && h("kbd", { "aria-hidden": true }, item.hint));
-  const list = (close) => h("div", { role: "menu", onkeydown }, items.filter(Boolean).map((item) => entry(close, item)));
+      item.hint && h("kbd", { "aria-hidden": true }, item.hint),
+    );
+  const list = (close) =>
+    h(
+      "div",
+      { role: "menu", onkeydown },
+      items.filter(Boolean).map((item) => entry(close, item)),
+    );
   const place = ({ style, offsetWidth, offsetHeight }) => {
     const { right, bottom } = anchor.getBoundingClientRect();
     style.left = `${Math.max(right - offsetWidth, 8)}px`;

@@ -21,11 +21,16 @@ const PATHS = {
   theme: `${RING}M10 2.5v15M10 7l4-3M10 11l6.5-4.7M10 15l7.3-5.3`,
   keys: `${FRAME}M6 8h.1M10 8h.1M14 8h.1M7 12.5h6`,
   link: "M8.5 5H4v11h11v-4.5M11.5 3.5h5v5M16.5 3.5 9 11",
+  person: "M10 3.5a3 3 0 1 0 0 6 3 3 0 0 0 0-6zM4 16.5c.5-3 3-4 6-4s5.5 1 6 4",
   lock: "M5 9h10v8H5zM7 9V6a3 3 0 0 1 6 0v3",
 };
 
 export function icon(name) {
-  return h("svg.icon", { viewBox: "0 0 20 20", "aria-hidden": true, class: `icon-${name}` }, h("path", { d: PATHS[name] }));
+  return h(
+    "svg.icon",
+    { viewBox: "0 0 20 20", "aria-hidden": true, class: `icon-${name}` },
+    h("path", { d: PATHS[name] }),
+  );
 }
 
 export function iconButton(name, label, onclick, props = {}) {

@@ -16,7 +16,14 @@ const KEYS = [
 ];
 
 export function showShortcuts() {
-  const row = ([keys, what]) => [h("dt", null, keys.split(" ").map((key) => h("kbd", null, key))), h("dd", null, what)];
+  const row = ([keys, what]) => [
+    h(
+      "dt",
+      null,
+      keys.split(" ").map((key) => h("kbd", null, key)),
+    ),
+    h("dd", null, what),
+  ];
   ask({ title: "Keyboard", body: h("dl.shortcuts", null, KEYS.map(row)), confirm: "Close", cancel: null });
 }
 

@@ -1,7 +1,11 @@
 // The connection to the server. It comes back by itself.
 
 const SIGNED_OUT = 4401;
-const LOST = { ok: false, lost: true, error: "The server is not connected. Check the result once it is back." };
+const LOST = {
+  ok: false,
+  lost: true,
+  error: "The server is not connected. Check the result once it is back.",
+};
 
 /** Fires `state`, and the server's `changed`, `frames` and `problem`. */
 const events = new EventTarget();

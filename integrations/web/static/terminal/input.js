@@ -1,9 +1,11 @@
 // The keyboard of one pane: a hidden field, so that dead keys, input methods and phones work.
 
 import { toast } from "../dialogs.js";
+import { h, render } from "../dom.js";
 import { send } from "../socket.js";
 
 const NAMED = /^(Enter|Escape|Tab|Backspace|Delete|Insert|Home|End|Page(Up|Down)|Arrow\w+|F([1-9]|1[0-2]))$/;
+const EXTRA_KEYS = { escape: "Esc", tab: "Tab", "ctrl+c": "^C", left: "←", up: "↑", down: "↓", right: "→" };
 const IS_MAC = navigator.platform.startsWith("Mac");
 
 export function keyboardFor(paneId, { onType, onLeave }) {
@@ -12,7 +14,8 @@ export function keyboardFor(paneId, { onType, onLeave }) {
   field.ariaLabel = "Type into the pane. Control and ] leaves it.";
   const type = (kind, data) => {
     onType();
-    if (!send({ type: kind, paneId, data })) toast("The server is not connected, so that was not typed.", true);
+    if (!send({ type: kind, paneId, data }))
+      toast("The server is not connected, so that was not typed.", true);
   };
   const flush = (event) => {
     if (event.isComposing || !field.value) return;
@@ -32,7 +35,18 @@ export function keyboardFor(paneId, { onType, onLeave }) {
     if (name === "ctrl+]") onLeave();
     else type("key", name);
   };
-  return field;
+  return { keyboard: field, extraKeys: extraKeys((name) => type("key", name)) };
+}
+
+/** The keys that a phone's keyboard lacks. */
+function extraKeys(press) {
+  const bar = Object.assign(document.createElement("div"), { className: "extra-keys" });
+  // The field must keep the focus, or the phone puts its keyboard away.
+  bar.onmousedown = (event) => event.preventDefault();
+  const key = ([name, label]) =>
+    h("button", { tabindex: -1, "aria-label": name, onclick: () => press(name) }, label);
+  render(bar, Object.entries(EXTRA_KEYS).map(key));
+  return bar;
 }
 
 /** The pane host's name for a key, unless it is text or the browser's own. */
@@ -46,7 +60,7 @@ function keyName(event) {
   }
   // AltGr, and Option on a Mac, make characters.
   if (!held || key.length > 1 || event.getModifierState("AltGraph") || (IS_MAC && !ctrlKey)) return null;
-  const isBrowsers = shiftKey && /[a-z]/i.test(key) || (!IS_MAC && key === "v");
+  const isBrowsers = (shiftKey && /[a-z]/i.test(key)) || (!IS_MAC && key === "v");
   if (ctrlKey && (isBrowsers || !/[a-z@[\]\\^_/ ]/i.test(key))) return null;
   return held + (key === " " ? "space" : key);
 }

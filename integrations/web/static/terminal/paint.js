@@ -1,12 +1,25 @@
-// A row of the pane host's runs, as elements.
+// Rows of the pane host's runs, as elements.
+
+import { render } from "../dom.js";
 
 const REVERSE = 7;
 const CLASSES = { 1: "bold", 2: "faint", 3: "italic", 4: "underline", 8: "hidden", 9: "strike" };
 const ASCII = /^[ -~]*$/;
+const contents = new WeakMap();
 
-export function paint(row, runs) {
-  row.replaceChildren(...runs.map(piece));
-  return row;
+/** A row that has only moved keeps its element, so scrolling lays out the new rows alone. */
+export function paintRows(parent, rows) {
+  const spare = Map.groupBy(parent.children, (row) => contents.get(row));
+  const row = (runs) => {
+    const content = JSON.stringify(runs);
+    const kept = spare.get(content)?.shift();
+    if (kept) return kept;
+    const made = document.createElement("div");
+    made.append(...runs.map(piece));
+    contents.set(made, content);
+    return made;
+  };
+  render(parent, rows.map(row));
 }
 
 function piece([text, columns, foreground, background, attributes]) {
@@ -16,7 +29,10 @@ function piece([text, columns, foreground, background, attributes]) {
   let [ink, paper] = [cssColour(foreground), cssColour(background)];
   if (attributes.includes(REVERSE)) [ink, paper] = [paper || "var(--paper)", ink || "var(--ink)"];
   span.textContent = text;
-  span.className = attributes.map((code) => CLASSES[code]).join(" ").trim();
+  span.className = attributes
+    .map((code) => CLASSES[code])
+    .join(" ")
+    .trim();
   if (ink) span.style.color = ink;
   if (paper) span.style.backgroundColor = paper;
   if (!isAscii) {

@@ -4,24 +4,27 @@ import { toast } from "../dialogs.js";
 import { call } from "../socket.js";
 import { act, redraw } from "../store.js";
 import { keyboardFor } from "./input.js";
-import { paint } from "./paint.js";
+import { paintRows } from "./paint.js";
 
 const div = (className = "") => Object.assign(document.createElement("div"), { className });
 
 export class Screen {
   element = div("screen");
-  isScrolledBack = false;
   onLeave = () => {};
   #sheet = div("sheet");
   #history = div("history");
   #rows = div("rows");
   #caret = div("caret");
-  #unpainted = new Map();
+  #runs = [];
   #frame = null;
+  #isScrolledBack = false;
+  #wasHeld = false;
 
   constructor(paneId) {
     this.paneId = paneId;
-    this.keyboard = keyboardFor(paneId, { onType: () => this.resume(), onLeave: () => this.onLeave() });
+    const input = keyboardFor(paneId, { onType: () => this.resume(), onLeave: () => this.onLeave() });
+    this.keyboard = input.keyboard;
+    this.extraKeys = input.extraKeys;
     const live = div("live");
     live.append(this.#rows, this.#caret);
     this.#sheet.append(this.#history, live);
@@ -33,33 +36,39 @@ export class Screen {
 
   receive(frame) {
     this.#frame = frame;
-    for (const [index, runs] of frame.changed) this.#unpainted.set(index, runs);
+    for (const [index, runs] of frame.changed) this.#runs[index] = runs;
+    this.#runs = Array.from({ length: frame.rows }, (_, index) => this.#runs[index] ?? []);
+  }
+
+  get isHeld() {
+    return this.#isScrolledBack || this.#isSelected();
   }
 
   paint() {
-    if (!this.#frame || this.isScrolledBack || this.#isSelected()) return;
-    const { cols, rows: count, caret } = this.#frame;
-    const rows = this.#rows.children;
-    while (rows.length < count) this.#rows.append(div());
-    while (rows.length > count) this.#rows.lastChild.remove();
-    for (const [index, runs] of this.#unpainted) if (index < count) paint(rows[index], runs);
+    if (this.#wasHeld !== this.isHeld) redraw();
+    this.#wasHeld = this.isHeld;
+    if (!this.#frame || this.isHeld) return;
+    const { cols, caret } = this.#frame;
     // Blank rows at the bottom would push the last output out of a small frame.
-    const used = Math.max([...rows].findLastIndex((row) => row.firstChild), caret?.[0] ?? 0) + 1;
+    const used =
+      Math.max(
+        this.#runs.findLastIndex((runs) => runs.length),
+        caret?.[0] ?? 0,
+      ) + 1;
+    paintRows(this.#rows, this.#runs.slice(0, used));
     this.element.style.setProperty("--cols", cols);
-    this.#rows.style.height = `${used}lh`;
     this.#caret.hidden = !caret;
-    if (caret) this.#caret.style.translate = `${caret[1]}ch ${caret[0]}lh`;
-    this.#unpainted.clear();
+    if (caret) this.#caret.style.inset = `${caret[0]}lh auto auto ${caret[1]}ch`;
     this.#frame = null;
   }
 
   async scrollBack(pixels = this.element.clientHeight * 0.8) {
-    if (!this.isScrolledBack) {
-      this.isScrolledBack = true;
+    if (!this.#isScrolledBack) {
+      this.#isScrolledBack = true;
       const reply = await call("read_scrollback", { paneId: this.paneId });
       if (!reply.ok) toast(reply.error, true);
-      if (!this.isScrolledBack || !reply.rows?.length) return this.resume();
-      this.#history.replaceChildren(...reply.rows.map((runs) => paint(div(), runs)));
+      if (!this.#isScrolledBack || !reply.rows?.length) return this.resume();
+      paintRows(this.#history, reply.rows);
       redraw();
     }
     this.element.scrollBy(0, -pixels);
@@ -67,8 +76,9 @@ export class Screen {
 
   resume() {
     this.element.scrollTop = 0;
-    if (!this.isScrolledBack) return;
-    this.isScrolledBack = false;
+    if (!this.isHeld) return;
+    if (this.#isSelected()) getSelection().empty();
+    this.#isScrolledBack = false;
     this.#history.replaceChildren();
     this.paint();
     redraw();
@@ -86,7 +96,10 @@ export class Screen {
   }
 
   text() {
-    return [...this.#history.children, ...this.#rows.children].map((row) => row.textContent).join("\n").trimEnd();
+    return [...this.#history.children, ...this.#rows.children]
+      .map((row) => row.textContent)
+      .join("\n")
+      .trimEnd();
   }
 
   #isSelected() {
@@ -97,7 +110,8 @@ export class Screen {
   // It is laid out from the bottom, so scrollTop is 0 there and negative above.
   #onWheel(delta) {
     const { scrollTop, scrollHeight, clientHeight } = this.element;
-    if (delta < 0 && !this.isScrolledBack && clientHeight - scrollTop >= scrollHeight - 1) this.scrollBack(-delta);
-    else if (delta > 0 && scrollTop > -1) this.resume();
+    if (delta < 0 && !this.#isScrolledBack && clientHeight - scrollTop >= scrollHeight - 1)
+      this.scrollBack(-delta);
+    else if (delta > 0 && scrollTop > -1 && !this.#isSelected()) this.resume();
   }
 }

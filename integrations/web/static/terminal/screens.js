@@ -3,7 +3,11 @@
 import { on, send } from "../socket.js";
 import { Screen } from "./screen.js";
 
+const SCREENS_A_TURN = 3;
+const REST_MS_A_SCREEN = 10;
+
 const screens = new Map();
+const due = new Set();
 let watched = "";
 
 export function screenOf(paneId) {
@@ -18,15 +22,27 @@ export function watchShown() {
   if (watched !== paneIds.join() && send({ type: "watch", paneIds })) watched = paneIds.join();
 }
 
-const paintAll = () => screens.forEach((screen) => screen.paint());
+/** A few screens in each turn, the focused one first, so that typing stays quick beside many busy panes. */
+function paintSome() {
+  const isFocused = (paneId) => screens.get(paneId)?.keyboard === document.activeElement;
+  const focused = [...due].find(isFocused);
+  const turn = [...due].filter((paneId) => paneId !== focused).slice(0, SCREENS_A_TURN);
+  for (const paneId of focused ? [focused, ...turn] : turn) {
+    due.delete(paneId);
+    screens.get(paneId)?.paint();
+  }
+  if (focused) send({ type: "drawn", paneIds: [focused] });
+  if (turn.length) setTimeout(() => send({ type: "drawn", paneIds: turn }), REST_MS_A_SCREEN * screens.size);
+  if (due.size) requestAnimationFrame(paintSome);
+}
 
 on("state", () => (watched = ""));
 on("frames", ({ frames }) => {
-  for (const [paneId, frame] of Object.entries(frames)) screens.get(paneId)?.receive(frame);
   // A hidden tab draws nothing, and so is sent nothing more.
-  requestAnimationFrame(() => {
-    paintAll();
-    send({ type: "drawn" });
-  });
+  if (!due.size) requestAnimationFrame(paintSome);
+  for (const [paneId, frame] of Object.entries(frames)) {
+    screens.get(paneId)?.receive(frame);
+    due.add(paneId);
+  }
 });
-document.addEventListener("selectionchange", paintAll);
+document.addEventListener("selectionchange", () => screens.forEach((screen) => screen.paint()));

@@ -18,15 +18,30 @@ export function diffOf(target, version) {
 }
 
 export function diffstat({ files, insertions, deletions }) {
-  return h("span.diffstat", null, plural(files, "file"), h("ins", null, `+${number(insertions)}`), h("del", null, `−${number(deletions)}`));
+  return h(
+    "span.diffstat",
+    null,
+    plural(files, "file"),
+    h("ins", null, `+${number(insertions)}`),
+    h("del", null, `−${number(deletions)}`),
+  );
 }
 
 function draw({ diff, diffstat: stat, more }, target) {
   if (!diff) return h("p.card.hint", null, "No files were changed.");
-  return h(".diff", null,
+  return h(
+    ".diff",
+    null,
     diffstat(stat),
     diff.split(/^(?=diff --git )/m).map(file),
-    more && h("p.hint", null, "This is the beginning. For all of it, run ", h("code", null, `orchestra diff ${target.taskId?.slice(0, 8) ?? target.goalId}`)));
+    more &&
+      h(
+        "p.hint",
+        null,
+        "This is the beginning. For all of it, run ",
+        h("code", null, `orchestra diff ${target.taskId?.slice(0, 8) ?? target.goalId}`),
+      ),
+  );
 }
 
 function file(text) {
@@ -37,8 +52,16 @@ function file(text) {
   const row = (line) => {
     const hunk = line.match(/^@@ -(\d+)\S* \+(\d+)/);
     if (hunk) [before, after] = [Number(hunk[1]), Number(hunk[2])];
-    const numbers = { "data-before": /^[ -]/.test(line) && before++, "data-after": /^[ +]/.test(line) && after++ };
+    const numbers = {
+      "data-before": /^[ -]/.test(line) && before++,
+      "data-after": /^[ +]/.test(line) && after++,
+    };
     return h("div", { "data-kind": KINDS[line[0]], ...numbers }, h("span", null, line));
   };
-  return h("details.card.file", { open: true }, h("summary", null, name), h(".lines", null, h("div", null, lines.slice(Math.max(start, 1)).map(row))));
+  return h(
+    "details.card.file",
+    { open: true },
+    h("summary", null, name),
+    h(".lines", null, h("div", null, lines.slice(Math.max(start, 1)).map(row))),
+  );
 }

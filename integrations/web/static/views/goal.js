@@ -26,26 +26,67 @@ export function goalState({ counts, paused }) {
 export function goalView({ id }) {
   return loaded(query("get_goal_graph", { goalId: id }), (goal) => {
     const { counts, paused, tasks } = goal;
-    const below = [badge(goalState(goal)), goal.baseBranch && h("span", null, `from ${goal.baseBranch}`), goal.createdAt && h("span", null, `submitted ${ago(goal.createdAt)}`)];
+    const below = [
+      badge(goalState(goal)),
+      goal.baseBranch && h("span", null, `from ${goal.baseBranch}`),
+      goal.createdAt && h("span", null, `submitted ${ago(goal.createdAt)}`),
+    ];
     const actions = [
       h("a.button", { href: href("tasks", { goalId: goal.id }) }, "List tasks"),
-      (paused || counts.queued > 0) && button(paused ? "Resume" : "Pause", () => act("pause_queue", { queue: goal.id, paused: !paused })),
-      counts.done > 0 && goal.repository &&
-        h("button.button", { key: "land", class: counts.done === total(counts) && "primary", disabled: landing.has(goal.id), onclick: () => land(goal) }, landing.has(goal.id) ? "Landing…" : "Land"),
+      (paused || counts.queued > 0) &&
+        button(paused ? "Resume" : "Pause", () => act("pause_queue", { queue: goal.id, paused: !paused })),
+      counts.done > 0 &&
+        goal.repository &&
+        h(
+          "button.button",
+          {
+            key: "land",
+            class: counts.done === total(counts) && "primary",
+            disabled: landing.has(goal.id),
+            onclick: () => land(goal),
+          },
+          landing.has(goal.id) ? "Landing…" : "Land",
+        ),
     ];
-    return page(goalName(goal), { above: h("a", { href: href("work") }, "Goals"), below, actions },
-      h(".halves", null,
-        h(".card.list", null,
-          h(".stack", null,
-            h(".line", null, h("strong.grow", null, "Progress"), h("span.amount", null, number(counts.done), h("small", null, ` of ${number(total(counts))}`))),
+    return page(
+      goalName(goal),
+      { above: h("a", { href: href("work") }, "Goals"), below, actions },
+      h(
+        ".halves",
+        null,
+        h(
+          ".card.list",
+          null,
+          h(
+            ".stack",
+            null,
+            h(
+              ".line",
+              null,
+              h("strong.grow", null, "Progress"),
+              h("span.amount", null, number(counts.done), h("small", null, ` of ${number(total(counts))}`)),
+            ),
             countsBar(counts),
-            h("small", null, countsText(counts)))),
-        h(".card.list", null, budgetRow(goal.bill, "Spend"))),
-      section("Graph",
+            h("small", null, countsText(counts)),
+          ),
+        ),
+        h(".card.list", null, budgetRow(goal.bill, "Spend")),
+      ),
+      section(
+        "Graph",
         tasks.length > 0 && graph(tasks),
         tasks.length < total(counts) &&
-          h("p.hint", null, `These are ${tasks.length} of its ${number(total(counts))} tasks: first those that need you, run or are ready.`)),
-      counts.done > 0 && goal.repository && tasks.length === total(counts) && section("Changes", diffOf({ goalId: goal.id }, counts.done)));
+          h(
+            "p.hint",
+            null,
+            `These are ${tasks.length} of its ${number(total(counts))} tasks: first those that need you, run or are ready.`,
+          ),
+      ),
+      counts.done > 0 &&
+        goal.repository &&
+        tasks.length === total(counts) &&
+        section("Changes", diffOf({ goalId: goal.id }, counts.done)),
+    );
   });
 }
 
@@ -63,14 +104,27 @@ async function land(goal) {
   do reply = await call("land_goal", { goalId: goal.id, ...given });
   while (reply.state === "running");
   redraw(landing.delete(goal.id));
-  if (reply.state === "up-to-date" && !reply.notLanded.length) toast(`${reply.branch} has all of it already.`);
-  else ask({ title: reply.ok ? `Landed on ${reply.branch}` : "Nothing landed", body: report(reply), confirm: "Close", cancel: null });
+  if (reply.state === "up-to-date" && !reply.notLanded.length)
+    toast(`${reply.branch} has all of it already.`);
+  else
+    ask({
+      title: reply.ok ? `Landed on ${reply.branch}` : "Nothing landed",
+      body: report(reply),
+      confirm: "Close",
+      cancel: null,
+    });
 }
 
 function report({ ok, error, output, tasks, verified, commit, notLanded = [], warnings = [] }) {
   const checks = verified ? "The checks passed." : "No check was run.";
   return [
-    h("p", null, ok ? `${plural(tasks.length, "task")} landed${commit ? `, as ${commit.slice(0, 8)}` : ""}. ${checks}` : error),
+    h(
+      "p",
+      null,
+      ok
+        ? `${plural(tasks.length, "task")} landed${commit ? `, as ${commit.slice(0, 8)}` : ""}. ${checks}`
+        : error,
+    ),
     notLanded.map((task) => h("p", null, `Left out ${nameOf(task)}: ${task.reason}`)),
     warnings.map((warning) => h("p", null, warning)),
     !ok && output && h("pre.text", null, output),

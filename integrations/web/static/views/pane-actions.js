@@ -6,7 +6,8 @@ import { focusWhenDrawn } from "../shortcuts.js";
 import { call, send } from "../socket.js";
 import { act } from "../store.js";
 
-const tabsOf = ({ windows = [] }) => windows.flatMap(({ windowId, tabs }) => tabs.map((tab) => ({ ...tab, windowId })));
+const tabsOf = ({ windows = [] }) =>
+  windows.flatMap(({ windowId, tabs }) => tabs.map((tab) => ({ ...tab, windowId })));
 const allTabs = async () => tabsOf(await call("get_workspace"));
 const nameField = (name, value) => ({ name, label: "Name", value, required: true, maxlength: 80 });
 
@@ -35,7 +36,8 @@ export async function newPane(place, inNewTab = false) {
   if (opened.ok) showPaneOf(opened.paneId);
 }
 
-export const zoom = (pane, tab) => act("zoom_pane", { paneId: pane.paneId, zoomed: tab.zoomedPaneId !== pane.paneId });
+export const zoom = (pane, tab) =>
+  act("zoom_pane", { paneId: pane.paneId, zoomed: tab.zoomedPaneId !== pane.paneId });
 export const takeOver = ({ paneId }) => act("set_manual", { paneId, manual: true });
 
 export function handBack({ paneId }) {
@@ -52,28 +54,46 @@ export async function rename({ paneId, label, subtitle }) {
 
 export async function move({ paneId, label }, tab) {
   const others = (await allTabs()).filter(({ tabId }) => tabId !== tab.tabId);
-  const options = [...others.map((one) => [one.tabId, `${one.title} (window ${one.windowId})`]), ["", "A new tab"]];
-  const given = await ask({ title: `Move ${label}`, fields: [{ name: "tabId", label: "To", options }], confirm: "Move" });
+  const options = [
+    ...others.map((one) => [one.tabId, `${one.title} (window ${one.windowId})`]),
+    ["", "A new tab"],
+  ];
+  const given = await ask({
+    title: `Move ${label}`,
+    fields: [{ name: "tabId", label: "To", options }],
+    confirm: "Move",
+  });
   if (given) act("move_pane", { paneId, ...(given.tabId ? given : { newTab: {} }) });
 }
 
 export async function close({ paneId, label, status }) {
   const body = "Its processes end. A worker saves its work first.";
-  if (status === "exited" || (await ask({ title: `Close ${label}?`, body, confirm: "Close the pane", danger: true }))) {
+  if (
+    status === "exited" ||
+    (await ask({ title: `Close ${label}?`, body, confirm: "Close the pane", danger: true }))
+  ) {
     act("close_pane", { paneId });
   }
 }
 
 export function tabMenu(anchor, { tabId, title }) {
   const renameTab = async () => {
-    const given = await ask({ title: "Rename the tab", fields: [nameField("title", title)], confirm: "Rename" });
+    const given = await ask({
+      title: "Rename the tab",
+      fields: [nameField("title", title)],
+      confirm: "Rename",
+    });
     if (given) act("rename_tab", { tabId, ...given });
   };
   const closeTab = async () => {
     const body = "Every pane in it ends. Workers save their work first.";
-    if (await ask({ title: `Close ${title}?`, body, confirm: "Close the tab", danger: true })) act("close_tab", { tabId });
+    if (await ask({ title: `Close ${title}?`, body, confirm: "Close the tab", danger: true }))
+      act("close_tab", { tabId });
   };
-  menu(anchor, title, [{ label: "Rename the tab", run: renameTab }, { label: "Close the tab", run: closeTab, danger: true }]);
+  menu(anchor, title, [
+    { label: "Rename the tab", run: renameTab },
+    { label: "Close the tab", run: closeTab, danger: true },
+  ]);
 }
 
 export async function addProject() {
@@ -91,7 +111,11 @@ export async function openProject(project) {
 
 export function projectMenu(anchor, { id, name }) {
   const renameProject = async () => {
-    const given = await ask({ title: "Rename the project", fields: [nameField("name", name)], confirm: "Rename" });
+    const given = await ask({
+      title: "Rename the project",
+      fields: [nameField("name", name)],
+      confirm: "Rename",
+    });
     if (given) act("rename_project", { id, ...given });
   };
   menu(anchor, name, [

@@ -29,29 +29,64 @@ export function paneFrame(pane, tab, { config, statuses, task }) {
     "aria-label": label,
     class: [tab.focusedPaneId === paneId && "focused", pane.manual && "manual"].filter(Boolean).join(" "),
     vars: { ...rect, frame: colour(pane.color), ...look(pane, config) },
-    onpointerdown: () => tab.focusedPaneId === paneId || act("focus_pane", { paneId }),
+    onpointerdown: () => (tab.focusedPaneId !== paneId ? act("focus_pane", { paneId }) : null),
     onkeydown: (event) => onKey(event, pane, tab, screen),
   };
-  return h("section.pane", props,
-    h("header", { ondblclick: ({ target }) => target.closest("button") || zoom(pane, tab) },
+  return h(
+    "section.pane",
+    props,
+    h(
+      "header",
+      { ondblclick: ({ target }) => target.closest("button") || zoom(pane, tab) },
       logo ? h("img.logo", { src: logo, alt: "" }) : h("span.swatch"),
       h(".grow", null, h("strong.label", null, label), h("span.after", null, task ?? pane.subtitle)),
       h("span.activity", null, dot(activity), h("span", { "aria-hidden": true }, activity[0])),
-      iconButton(isZoomed ? "unzoom" : "zoom", isZoomed ? "Show the other panes" : "Zoom", () => zoom(pane, tab), { key: "zoom" }),
-      iconButton("more", `Actions for ${label}`, ({ currentTarget }) => paneMenu(currentTarget, pane, tab, screen))),
-    h(".glass", { class: isFiltered(config) && "filtered" },
-      screen.element,
+      iconButton(
+        isZoomed ? "unzoom" : "zoom",
+        isZoomed ? "Show the other panes" : "Zoom",
+        () => zoom(pane, tab),
+        { class: "zoom" },
+      ),
+      iconButton("more", `Actions for ${label}`, ({ currentTarget }) =>
+        paneMenu(currentTarget, pane, tab, screen),
+      ),
+    ),
+    h(
+      ".glass",
+      { class: isFiltered(config) && "filtered" },
       screen.keyboard,
-      screen.isScrolledBack && button("Back to live", () => screen.resume(), "small resume")),
+      screen.element,
+      screen.isHeld && button("Back to live", () => screen.resume(), "small resume"),
+    ),
+    screen.extraKeys,
     statusStrip(statuses),
     pane.manual &&
-      h(".taken", null, h("span.grow", null, "You have the keyboard. Agents can only read."), button("Hand back", () => handBack(pane), "small")));
+      h(
+        ".taken",
+        null,
+        h(
+          "span.grow",
+          null,
+          "Manual",
+          h("span.detail", null, ": you have the keyboard, and agents can only read"),
+        ),
+        button("Hand back", () => handBack(pane), "small"),
+      ),
+  );
 }
 
-const isFiltered = (config) => config && [config.brightness, config.contrast, config.saturation].some((level) => level !== 50);
+const isFiltered = (config) =>
+  config && [config.brightness, config.contrast, config.saturation].some((level) => level !== 50);
 
 function look(pane, config) {
-  const { textSize = 50, brightness = 50, contrast = 50, saturation = 50, foreground, background } = config ?? {};
+  const {
+    textSize = 50,
+    brightness = 50,
+    contrast = 50,
+    saturation = 50,
+    foreground,
+    background,
+  } = config ?? {};
   return {
     "text-size": `${(pane.fontSize ?? TEXT_SIZE) * 2 ** ((textSize - 50) / 50)}px`,
     "text-scale": 2 ** ((textSize - 50) / 50),
@@ -64,7 +99,8 @@ function look(pane, config) {
 function paneMenu(anchor, pane, tab, screen) {
   const isRunning = pane.status === "running";
   menu(anchor, pane.label, [
-    isRunning && !pane.manual && { label: "Take over", run: () => takeOver(pane).then(() => screen.keyboard.focus()) },
+    isRunning &&
+      !pane.manual && { label: "Take over", run: () => takeOver(pane).then(() => screen.keyboard.focus()) },
     pane.manual && { label: "Hand back", hint: "Ctrl+]", run: () => handBack(pane) },
     { label: "Scroll back", hint: "PgUp", run: () => screen.scrollBack() },
     { label: "Copy the text", run: () => copy(screen.text()) },
@@ -78,16 +114,19 @@ function paneMenu(anchor, pane, tab, screen) {
 
 function onKey(event, pane, tab, screen) {
   if (event.target !== event.currentTarget || !isPlain(event)) return;
-  const action = event.key in DIRECTIONS ? () => step(pane, tab, DIRECTIONS[event.key]) : {
-    Enter: () => screen.keyboard.focus(),
-    PageUp: () => screen.scrollBack(),
-    PageDown: () => screen.element.scrollBy(0, screen.element.clientHeight * 0.8),
-    End: () => screen.resume(),
-    z: () => zoom(pane, tab),
-    r: () => rename(pane),
-    m: () => move(pane, tab),
-    x: () => close(pane),
-  }[event.key];
+  const action =
+    event.key in DIRECTIONS
+      ? () => step(pane, tab, DIRECTIONS[event.key])
+      : {
+          Enter: () => screen.keyboard.focus(),
+          PageUp: () => screen.scrollBack(),
+          PageDown: () => screen.element.scrollBy(0, screen.element.clientHeight * 0.8),
+          End: () => screen.resume(),
+          z: () => zoom(pane, tab),
+          r: () => rename(pane),
+          m: () => move(pane, tab),
+          x: () => close(pane),
+        }[event.key];
   if (!action) return;
   event.preventDefault();
   action();

@@ -29,7 +29,14 @@ const ACTIVITIES = {
   error: ["Error", "failed"],
   exited: ["Exited", "quiet"],
 };
-export const COUNTED = { done: "done", claimed: "running", queued: "queued", failed: "failed", dead: "dead", cancelled: "cancelled" };
+export const COUNTED = {
+  done: "done",
+  claimed: "running",
+  queued: "queued",
+  failed: "failed",
+  dead: "dead",
+  cancelled: "cancelled",
+};
 
 /** Each gives a word and a tone. */
 export const stateOf = (task) => WAITS[task.waiting] ?? STATES[task.state];
@@ -37,7 +44,8 @@ export const activityOf = (pane) =>
   pane.exitCode ? [`Exited ${pane.exitCode}`, "failed"] : (ACTIVITIES[pane.activity] ?? ["Idle", "quiet"]);
 
 export const badge = ([word, tone]) => h("span.badge", { "data-tone": tone }, word);
-export const dot = ([word, tone]) => h("span.dot", { "data-tone": tone, role: "img", "aria-label": word, title: word });
+export const dot = ([word, tone]) =>
+  h("span.dot", { "data-tone": tone, role: "img", "aria-label": word, title: word });
 export const button = (label, onclick, kind) => h("button.button", { onclick, class: kind }, label);
 export const command = (line) => h("code.command", null, line);
 
@@ -51,8 +59,16 @@ export function countsText(counts) {
 export function countsBar(counts) {
   const part = (state) =>
     counts[state] > 0 &&
-    h("span", { key: state, "data-tone": state === "queued" ? "track" : STATES[state][1], vars: { share: counts[state] / total(counts) * 1000 } });
-  return h(".bar", { "aria-hidden": true }, ["done", "claimed", "failed", "dead", "cancelled", "queued"].map(part));
+    h("span", {
+      key: state,
+      "data-tone": state === "queued" ? "track" : STATES[state][1],
+      vars: { share: (counts[state] / total(counts)) * 1000 },
+    });
+  return h(
+    ".bar",
+    { "aria-hidden": true },
+    ["done", "claimed", "failed", "dead", "cancelled", "queued"].map(part),
+  );
 }
 
 export function meter(fraction, tone, label) {
@@ -70,11 +86,23 @@ export function section(title, ...content) {
 }
 
 export function page(title, { above, below, actions }, ...content) {
-  return h(".page", null,
-    h("header.page-head", null,
-      h(".page-title", null, above && h(".crumbs", null, above), h("h1", null, title), below && h(".subline", null, below)),
-      h(".actions", null, actions)),
-    content);
+  return h(
+    ".page",
+    null,
+    h(
+      "header.page-head",
+      null,
+      h(
+        ".page-title",
+        null,
+        above && h(".crumbs", null, above),
+        h("h1", null, title),
+        below && h(".subline", null, below),
+      ),
+      h(".actions", null, actions),
+    ),
+    content,
+  );
 }
 
 /** Draws a reply, or says why there is none. */
@@ -85,5 +113,9 @@ export function loaded(reply, draw) {
 
 /** Rows are `[name, value]`, and those without a value are left out. */
 export function facts(...rows) {
-  return h("dl.facts", null, rows.map(([name, value]) => value && [h("dt", null, name), h("dd", null, value)]));
+  return h(
+    "dl.facts",
+    null,
+    rows.map(([name, value]) => value && [h("dt", null, name), h("dd", null, value)]),
+  );
 }

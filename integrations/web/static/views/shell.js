@@ -16,8 +16,19 @@ import { tasksView } from "./tasks.js";
 import { workView } from "./work.js";
 import { workspaceView } from "./workspace.js";
 
-const DRAW = { work: workView, workspace: workspaceView, tasks: tasksView, org: orgView, goal: goalView, task: taskView };
-const CONNECTION = { online: ["Live", "done"], connecting: ["Connecting", "quiet"], offline: ["Reconnecting", "attention"] };
+const DRAW = {
+  work: workView,
+  workspace: workspaceView,
+  tasks: tasksView,
+  org: orgView,
+  goal: goalView,
+  task: taskView,
+};
+const CONNECTION = {
+  online: ["Live", "done"],
+  connecting: ["Connecting", "quiet"],
+  offline: ["Reconnecting", "attention"],
+};
 let drawerOpenAt = null;
 
 export function shell() {
@@ -26,61 +37,123 @@ export function shell() {
   const status = query("get_status");
   const needs = status?.needsYou?.length;
   document.title = needs ? `(${needs}) Orchestra` : "Orchestra";
-  return h(".shell", { class: drawerOpenAt === location.hash && "drawer-open" },
+  return h(
+    ".shell",
+    { class: drawerOpenAt === location.hash && "drawer-open" },
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to the content"),
     rail(here, status, needs),
-    h("main", { key: `${here.view} ${here.id}`, tabindex: -1 },
+    h(
+      "main",
+      { key: `${here.view} ${here.id}`, tabindex: -1 },
       connection.state === "offline" &&
-        h("p.offline", { role: "alert" }, "Reconnecting. If the server was stopped, run ", h("code", null, "orchestra server start")),
-      (Object.hasOwn(DRAW, here.view) ? DRAW[here.view] : workView)(here)));
+        h(
+          "p.offline",
+          { role: "alert" },
+          "Reconnecting. If the server was stopped, run ",
+          h("code", null, "orchestra server start"),
+        ),
+      (Object.hasOwn(DRAW, here.view) ? DRAW[here.view] : workView)(here),
+    ),
+  );
 }
 
 function signedOut() {
-  const why = connection.refusal ? "That link has been used or has expired." : "This browser is not signed in.";
-  return h("main.alone", null,
-    empty("lock", "Open Orchestra from your terminal", h("p", null, `${why} This command makes a link that works once:`), command("orchestra ui")));
+  const why = connection.refusal
+    ? "That link has been used or has expired."
+    : "This browser is not signed in.";
+  return h(
+    "main.alone",
+    null,
+    empty(
+      "lock",
+      "Open Orchestra from your terminal",
+      h("p", null, `${why} This command makes a link that works once:`),
+      command("orchestra ui"),
+    ),
+  );
 }
 
 function rail(here, status, needs) {
   const current = (isHere) => (isHere ? "page" : null);
   const link = ([view, label]) =>
-    h("a.rail-link", { href: href(view), "aria-current": current(view === (here.view === "task" ? "tasks" : here.view)) },
+    h(
+      "a.rail-link",
+      { href: href(view), "aria-current": current(view === (here.view === "task" ? "tasks" : here.view)) },
       icon(view),
       h("span.grow", null, label),
-      view === "work" && needs > 0 && h("span.count", { title: "Needs you" }, needs));
+      view === "work" && needs > 0 && h("span.count", { title: "Needs you" }, needs),
+    );
   const goal = (one) =>
-    h("a.rail-link", { key: one.id, href: href("goal", { id: one.id }), "aria-current": current(here.id === one.id) },
+    h(
+      "a.rail-link",
+      { key: one.id, href: href("goal", { id: one.id }), "aria-current": current(here.id === one.id) },
       dot(goalState(one)),
       h("span.grow", null, goalName(one)),
-      h("small", null, `${number(one.counts.done)}/${number(total(one.counts))}`));
+      h("small", null, `${number(one.counts.done)}/${number(total(one.counts))}`),
+    );
   const state = CONNECTION[connection.state];
-  return h("aside.rail", null,
+  return h(
+    "aside.rail",
+    null,
     h(".brand", null, h("img", { src: "logo.svg", alt: "" }), "Orchestra"),
-    h("nav.views", { "aria-label": "Views" },
+    h(
+      "nav.views",
+      { "aria-label": "Views" },
       Object.entries(VIEWS).map(link),
-      h("button.rail-link.drawer-button", { onclick: toggleDrawer }, icon("more"), h("span.grow", null, "More"))),
-    h(".drawer", null,
-      h(".rail-lists", null,
-        status?.goals?.length > 0 && h("nav.goals", { "aria-label": "Goals" }, h("h2", null, "Goals"), status.goals.slice(0, 8).map(goal)),
-        projects()),
-      h("footer", null,
+      h(
+        "button.rail-link.drawer-button",
+        { onclick: toggleDrawer },
+        icon("more"),
+        h("span.grow", null, "More"),
+      ),
+    ),
+    h(
+      ".drawer",
+      null,
+      h(
+        ".rail-lists",
+        null,
+        status?.goals?.length > 0 &&
+          h(
+            "nav.goals",
+            { "aria-label": "Goals" },
+            h("h2", null, "Goals"),
+            status.goals.slice(0, 8).map(goal),
+          ),
+        projects(),
+      ),
+      h(
+        "footer",
+        null,
         dot(state),
         h("span.grow", null, state[0]),
         iconButton("theme", "Switch between light and dark", switchTheme),
-        iconButton("keys", "Keyboard shortcuts", showShortcuts))));
+        iconButton("keys", "Keyboard shortcuts", showShortcuts),
+      ),
+    ),
+  );
 }
 
 function projects() {
   const known = query("list_projects")?.projects ?? [];
   const project = (one) =>
-    h(".project", { key: one.id },
-      h("button.rail-link", { onclick: () => openProject(one), title: one.path },
+    h(
+      ".project",
+      { key: one.id },
+      h(
+        "button.rail-link",
+        { onclick: () => openProject(one), title: one.path },
         h("span.swatch", { vars: { frame: colour(one.color) } }),
-        h("span.grow", null, one.name)),
-      iconButton("more", `Actions for ${one.name}`, (event) => projectMenu(event.currentTarget, one)));
-  return h("nav.projects", { "aria-label": "Projects" },
+        h("span.grow", null, one.name),
+      ),
+      iconButton("more", `Actions for ${one.name}`, (event) => projectMenu(event.currentTarget, one)),
+    );
+  return h(
+    "nav.projects",
+    { "aria-label": "Projects" },
     h("h2", null, "Projects", iconButton("plus", "Add a project", addProject)),
-    known.length ? known.map(project) : h("p.hint", null, "Add a folder to open panes in it."));
+    known.length ? known.map(project) : h("p.hint", null, "Folders that you work in."),
+  );
 }
 
 function toggleDrawer() {

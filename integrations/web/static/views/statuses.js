@@ -26,8 +26,11 @@ function status({ key, text, percent }) {
       ? h("a.chip.deliverable", { href: text, target: "_blank", rel: "noreferrer", title: text }, label)
       : h("button.chip.deliverable", { onclick: () => copy(text), title: `Copy ${text}` }, label);
   }
-  return h("span.chip", { title: text },
+  return h(
+    "span.chip",
+    { title: text },
     key !== "progress" && h("span.key", null, key),
     percent !== undefined && [meter(percent / 100, "running", key), `${percent}%`],
-    text && h("span.grow", null, text));
+    text && h("span.grow", null, text),
+  );
 }

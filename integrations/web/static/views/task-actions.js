@@ -8,7 +8,10 @@ import { button } from "./parts.js";
 import { raiseBudget } from "./spend.js";
 
 /** A running task can have an open question too, which only its explanation tells. */
-export const isAsking = (why) => Boolean(why.fix?.startsWith("orchestra answer")) && [undefined, "question"].includes(why.waiting);
+export const isAsking = (why) =>
+  Boolean(why.fix?.startsWith("orchestra answer")) && [undefined, "question"].includes(why.waiting);
+
+export const asked = (why) => why.reason.replace(/^It (asks|waits for approval): /, "");
 
 /** The buttons that would move a task on. `why` is from explain_task, or an entry of needsYou. */
 export function remedies(why) {
@@ -27,7 +30,15 @@ export function remedies(why) {
 
 export async function cancel(task) {
   const body = "Its processes end and its work is saved. You can retry it later.";
-  if (await ask({ title: `Cancel ${nameOf(task)}?`, body, confirm: "Cancel the task", cancel: "Keep it", danger: true })) {
+  if (
+    await ask({
+      title: `Cancel ${nameOf(task)}?`,
+      body,
+      confirm: "Cancel the task",
+      cancel: "Keep it",
+      danger: true,
+    })
+  ) {
     act("cancel_task", { taskId: task.id }, `Cancelled ${nameOf(task)}.`);
   }
 }
@@ -51,7 +62,12 @@ async function reject(taskId, name) {
 
 async function answer(why) {
   const fields = [{ name: "answer", label: "Your answer", long: true, required: true }];
-  const given = await ask({ title: `Answer ${nameOf(why)}`, body: why.reason, fields, confirm: "Send" });
+  const given = await ask({
+    title: `Question from ${nameOf(why)}`,
+    body: asked(why),
+    fields,
+    confirm: "Send",
+  });
   if (given) act("answer_question", { taskId: why.taskId, ...given }, "Answered.");
 }
 

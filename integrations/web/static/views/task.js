@@ -16,7 +16,13 @@ const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))/g;
 export function taskView({ id, tab = "summary", attempt }) {
   const why = query("explain_task", { taskId: id });
   return loaded(query("get_task", { taskId: id, maxChars: 60000 }), ({ task }) => {
-    if (!task) return empty("tasks", "There is no such task", h("p", null, "It may have been purged."), h("a.button", { href: href("tasks") }, "Show all tasks"));
+    if (!task)
+      return empty(
+        "tasks",
+        "There is no such task",
+        h("p", null, "It may have been purged."),
+        h("a.button", { href: href("tasks") }, "Show all tasks"),
+      );
     const moves = why?.ok && remedies(why);
     const state = stateOf(why?.ok && isAsking(why) ? { waiting: "question" } : task);
     const above = task.goalId
@@ -27,13 +33,27 @@ export function taskView({ id, tab = "summary", attempt }) {
       ["queued", "claimed"].includes(task.state) && button("Cancel", () => cancel(task)),
       task.state === "done" && task.claimedBy && button("Send back", () => sendBack(task)),
     ];
-    const below = [badge(state), h("span.mono", null, [task.key, task.id.slice(0, 8)].filter(Boolean).join(" · ")), h("span", null, `updated ${ago(task.updatedAt)}`)];
-    const link = ([name, label]) => h("a", { href: href("task", { id, tab: name }), "aria-current": name === tab ? "page" : null }, label);
-    return page(task.title || nameOf(task), { above, below, actions },
-      why?.ok && task.state !== "done" &&
-        h(".notice", { "data-tone": state[1] }, h(".grow", null, h("p", null, why.reason), !moves && why.fix && command(why.fix)), h(".actions", null, moves)),
+    const below = [
+      badge(state),
+      h("span.mono", null, [task.key, task.id.slice(0, 8)].filter(Boolean).join(" · ")),
+      h("span", null, `updated ${ago(task.updatedAt)}`),
+    ];
+    const link = ([name, label]) =>
+      h("a", { href: href("task", { id, tab: name }), "aria-current": name === tab ? "page" : null }, label);
+    return page(
+      task.title || nameOf(task),
+      { above, below, actions },
+      why?.ok &&
+        task.state !== "done" &&
+        h(
+          ".notice",
+          { "data-tone": state[1] },
+          h(".grow", null, h("p", null, why.reason), !moves && why.fix && command(why.fix)),
+          h(".actions", null, moves),
+        ),
       h("nav.subnav", { "aria-label": "About the task" }, Object.entries(TABS).map(link)),
-      tab === "log" ? log(task, Number(attempt) || null) : tab === "diff" ? changes(task) : summary(task));
+      tab === "log" ? log(task, Number(attempt) || null) : tab === "diff" ? changes(task) : summary(task),
+    );
   });
 }
 
@@ -41,38 +61,81 @@ function summary(task) {
   const { spec = {}, history } = task;
   const text = (title, value) => value && section(title, h("pre.card.text", null, value));
   const reported = query("list_statuses", { taskId: task.id })?.tasks?.[task.id];
-  return h(".columns", null,
-    h(".wide", null,
-      text("Prompt", spec.prompt), text("Command", spec.run), text("Payload", task.payload !== spec.prompt && task.payload), text("Result", task.result),
+  return h(
+    ".columns",
+    null,
+    h(
+      ".wide",
+      null,
+      text("Prompt", spec.prompt),
+      text("Command", spec.run),
+      text("Payload", task.payload !== spec.prompt && task.payload),
+      text("Result", task.result),
       reported && section("It reports", h(".card", null, statusStrip(reported))),
-      section("Attempts",
-        history.length ? h(".card.list", null, history.toReversed().map((one) => attemptRow(task, one))) : h("p.card.hint", null, "It has not run yet."))),
-    h(".narrow", null, section("Receipt", h(".card", null, receipt(task)))));
+      section(
+        "Attempts",
+        history.length
+          ? h(
+              ".card.list",
+              null,
+              history.toReversed().map((one) => attemptRow(task, one)),
+            )
+          : h("p.card.hint", null, "It has not run yet."),
+      ),
+    ),
+    h(".narrow", null, section("Receipt", h(".card", null, receipt(task)))),
+  );
 }
 
 function attemptRow(task, attempt) {
   const { number: count, outcome, exitCode, costUsd, error, savedRef, keptTree } = attempt;
-  const tone = { done: "done", released: "quiet", cancelled: "quiet", deferred: "quiet", question: "attention" }[outcome] ?? "failed";
-  const notes = [attempt.worker, duration((attempt.endedAt ?? Date.now()) - attempt.startedAt), exitCode && `exit ${exitCode}`, costUsd && dollars(costUsd)];
-  return h(".stack", { key: count },
-    h(".line", null,
+  const tone =
+    { done: "done", released: "quiet", cancelled: "quiet", deferred: "quiet", question: "attention" }[
+      outcome
+    ] ?? "failed";
+  const notes = [
+    attempt.worker,
+    duration((attempt.endedAt ?? Date.now()) - attempt.startedAt),
+    exitCode && `exit ${exitCode}`,
+    costUsd && dollars(costUsd),
+  ];
+  return h(
+    ".stack",
+    { key: count },
+    h(
+      ".line",
+      null,
       h("strong", null, `Attempt ${count}`),
-      badge(outcome ? [outcome[0].toUpperCase() + outcome.slice(1).replaceAll("-", " "), tone] : ["Running", "running"]),
+      badge(
+        outcome
+          ? [outcome[0].toUpperCase() + outcome.slice(1).replaceAll("-", " "), tone]
+          : ["Running", "running"],
+      ),
       h("small.grow", null, notes.filter(Boolean).join(" · ")),
-      h("a.link", { href: href("task", { id: task.id, tab: "log", attempt: count }) }, "Log")),
+      h("a.link", { href: href("task", { id: task.id, tab: "log", attempt: count }) }, "Log"),
+    ),
     error && h("pre.text", null, error),
     savedRef && h("small", null, "Its work is saved under ", h("code", null, savedRef)),
-    keptTree && h("small", null, "Its files are kept in ", h("code", null, keptTree)));
+    keptTree && h("small", null, "Its files are kept in ", h("code", null, keptTree)),
+  );
 }
 
 function receipt(task) {
   const found = task.receipt ?? {};
   const code = (value) => value && h("code", null, value);
-  const cost = found.costUsd == null ? "unknown" : `${dollars(found.costUsd)}${found.unpricedRuns ? " or more" : ""}`;
+  const cost =
+    found.costUsd == null ? "unknown" : `${dollars(found.costUsd)}${found.unpricedRuns ? " or more" : ""}`;
   return facts(
     ["Queue", task.queue],
     ["Attempts", `${task.attempts} of ${task.maxAttempts}`],
-    ["Check", found.verified ? [badge(["Passed", "done"]), " ", code(found.check)] : task.state === "done" ? task.claimedBy && badge(["Unverified", "attention"]) : code(task.spec?.check)],
+    [
+      "Check",
+      found.verified
+        ? [badge(["Passed", "done"]), " ", code(found.check)]
+        : task.state === "done"
+          ? task.claimedBy && badge(["Unverified", "attention"])
+          : code(task.spec?.check),
+    ],
     ["Changed", found.files > 0 && diffstat(found)],
     ["Edited tests", code(found.editedTests?.join(", "))],
     ["Commit", code(task.commit?.slice(0, 10))],
@@ -81,17 +144,32 @@ function receipt(task) {
     ["Cost", found.runs > 0 && cost],
     ["Tokens", found.tokens && number(found.tokens)],
     ["Refused", found.denied?.join(", ")],
-    ["Created", ago(task.createdAt)]);
+    ["Created", ago(task.createdAt)],
+  );
 }
 
 function log(task, attempt) {
   if (!task.history.length) return h("p.card.hint", null, "It has not run yet, so it has no log.");
   return loaded(query("read_task_log", { taskId: task.id, attempt, maxChars: 100000 }), (reply) => [
-    h(".log", { tabindex: 0, role: "log", "aria-live": "off" }, h("pre", null, reply.output.replace(ESCAPES, "") || "No output.")),
-    h("p.hint", null, `Attempt ${reply.attempt}.`, reply.more && [" This is the end of it. For all of it, run ", h("code", null, `orchestra logs ${task.id.slice(0, 8)}`)]),
+    h(
+      ".log",
+      { tabindex: 0, role: "log", "aria-live": "off" },
+      h("pre", null, reply.output.replace(ESCAPES, "") || "No output."),
+    ),
+    h(
+      "p.hint",
+      null,
+      `Attempt ${reply.attempt}.`,
+      reply.more && [
+        " This is the end of it. For all of it, run ",
+        h("code", null, `orchestra logs ${task.id.slice(0, 8)}`),
+      ],
+    ),
   ]);
 }
 
 function changes(task) {
-  return task.history.length ? diffOf({ taskId: task.id }, `${task.state} ${task.history.length}`) : h("p.card.hint", null, "It has not run yet, so it has changed nothing.");
+  return task.history.length
+    ? diffOf({ taskId: task.id }, `${task.state} ${task.history.length}`)
+    : h("p.card.hint", null, "It has not run yet, so it has changed nothing.");
 }

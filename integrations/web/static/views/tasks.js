@@ -14,38 +14,87 @@ export function tasksView({ queue, goalId, state, text, before }) {
   shown = query("page_tasks", { ...filters, before: Number(before) || null }) ?? shown;
   const queues = (query("get_status")?.queues ?? []).map((one) => [one.queue, one.queue]);
   const choice = (name, all, options) =>
-    h("select", { key: name, "aria-label": name, onchange: ({ target }) => go("tasks", { ...filters, [name]: target.value }) },
-      [["", all], ...options].map(([value, label]) => h("option", { value, selected: value === (filters[name] ?? "") }, label)));
+    h(
+      "select",
+      {
+        key: name,
+        "aria-label": name,
+        onchange: ({ target }) => go("tasks", { ...filters, [name]: target.value }),
+      },
+      [["", all], ...options].map(([value, label]) =>
+        h("option", { value, selected: value === (filters[name] ?? "") }, label),
+      ),
+    );
   const oninput = ({ target }) => {
     history.replaceState(null, "", href("tasks", { ...filters, text: target.value }));
     redraw();
   };
-  const below = shown?.ok && `${plural(shown.total, "task")}${goalId ? ` of the goal ${goalId}` : ""}, newest first`;
-  return page("Tasks", { below },
-    h(".filters", null,
-      h("input", { id: "search", type: "search", value: text, maxlength: 200, placeholder: "Search by title, key or id", "aria-label": "Search", oninput }),
-      choice("state", "Any state", Object.entries(COUNTED).map(([value, word]) => [value, word[0].toUpperCase() + word.slice(1)])),
-      choice("queue", "Any queue", queues)),
+  const below =
+    shown?.ok && `${plural(shown.total, "task")}${goalId ? ` of the goal ${goalId}` : ""}, newest first`;
+  return page(
+    "Tasks",
+    { below },
+    h(
+      ".filters",
+      null,
+      h("input", {
+        id: "search",
+        type: "search",
+        value: text,
+        maxlength: 200,
+        placeholder: "Search by title, key or id",
+        "aria-label": "Search",
+        oninput,
+      }),
+      choice(
+        "state",
+        "Any state",
+        Object.entries(COUNTED).map(([value, word]) => [value, word[0].toUpperCase() + word.slice(1)]),
+      ),
+      choice("queue", "Any queue", queues),
+    ),
     loaded(shown, ({ tasks, next }) => [
       tasks.length ? h(".card.list", null, tasks.map(row)) : none(Object.values(filters).some(Boolean)),
-      h(".actions.pager", null,
+      h(
+        ".actions.pager",
+        null,
         before && h("a.button", { href: href("tasks", filters) }, "Newest"),
-        next && h("a.button", { key: "older", href: href("tasks", { ...filters, before: next }), onclick: toTop }, "Older")),
-    ]));
+        next &&
+          h(
+            "a.button",
+            { key: "older", href: href("tasks", { ...filters, before: next }), onclick: toTop },
+            "Older",
+          ),
+      ),
+    ]),
+  );
 }
 
 const toTop = () => document.querySelector("main").scrollTo(0, 0);
 
 function row(task) {
-  return h("a.task-row", { key: task.id, href: href("task", { id: task.id }) },
+  return h(
+    "a.task-row",
+    { key: task.id, href: href("task", { id: task.id }) },
     badge(stateOf(task)),
-    h("span.grow", null, h("strong", { class: !task.key && "mono" }, nameOf(task)), h("span.after", null, task.title)),
+    h(
+      "span.grow",
+      null,
+      h("strong", { class: !task.key && "mono" }, nameOf(task)),
+      h("span.after", null, task.title),
+    ),
     h("small.queue", null, task.queue),
-    h("small.when", null, ago(task.updatedAt)));
+    h("small.when", null, ago(task.updatedAt)),
+  );
 }
 
 function none(isFiltered) {
   return isFiltered
     ? empty("tasks", "No task matches", h("a.button", { href: href("tasks") }, "Show all tasks"))
-    : empty("tasks", "No tasks yet", h("p", null, "Run a plan, or put one task in a queue."), command('orchestra enqueue build "payload"'));
+    : empty(
+        "tasks",
+        "No tasks yet",
+        h("p", null, "Run a plan, or put one task in a queue."),
+        command('orchestra enqueue build "payload"'),
+      );
 }

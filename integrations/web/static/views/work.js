@@ -6,9 +6,21 @@ import { icon } from "../icons.js";
 import { href } from "../route.js";
 import { act, query, redraw } from "../store.js";
 import { goalName, goalState } from "./goal.js";
-import { badge, button, command, countsBar, countsText, dot, empty, loaded, page, section, stateOf } from "./parts.js";
+import {
+  badge,
+  button,
+  command,
+  countsBar,
+  countsText,
+  dot,
+  empty,
+  loaded,
+  page,
+  section,
+  stateOf,
+} from "./parts.js";
 import { spend } from "./spend.js";
-import { isAsking, remedies } from "./task-actions.js";
+import { asked, isAsking, remedies } from "./task-actions.js";
 
 const FEW = 6;
 const expanded = new Set();
@@ -20,59 +32,124 @@ export function workView() {
     const slots = workers.filter((one) => one.alive).reduce((sum, one) => sum + one.slots, 0);
     const queued = queues.reduce((sum, one) => sum + one.counts.queued, 0);
     const below = `${plural(running.length, "task")} running · ${number(queued)} queued · ${plural(slots, "worker")}`;
-    return page("Work", { below },
+    return page(
+      "Work",
+      { below },
       section("Needs you", needsYou.length ? few("needs", needsYou, need) : allClear()),
-      h(".columns", null,
-        h(".wide", null,
+      h(
+        ".columns",
+        null,
+        h(
+          ".wide",
+          null,
           goals.length > 0 && section("Goals", few("goals", goals, goal)),
-          section("Running", running.length ? few("running", running, runningTask) : h("p.card.hint", null, "No task is running."))),
-        h(".narrow", null, section("Spend", spend(goals)), section("Queues", few("queues", queues, queue)))));
+          section(
+            "Running",
+            running.length
+              ? few("running", running, runningTask)
+              : h("p.card.hint", null, "No task is running."),
+          ),
+        ),
+        h(".narrow", null, section("Spend", spend(goals)), section("Queues", few("queues", queues, queue))),
+      ),
+    );
   });
 }
 
 function nothingYet() {
-  return empty("work", "No work yet",
+  return empty(
+    "work",
+    "No work yet",
     h("p", null, "Write a plan of tasks and run it. Its progress, and anything that needs you, shows here."),
-    command("orchestra run plan.toml"));
+    command("orchestra run plan.toml"),
+  );
 }
 
-const allClear = () => h("p.card.all-clear", null, icon("done"), "Nothing needs you. Approvals, questions and failures show here.");
+const allClear = () =>
+  h(
+    "p.card.all-clear",
+    null,
+    icon("done"),
+    "Nothing needs you. Approvals, questions and failures show here.",
+  );
 
 function few(name, items, draw) {
   const shown = expanded.has(name) ? items : items.slice(0, FEW);
   const expand = () => redraw(expanded.add(name));
-  return h(".card.list", null,
+  return h(
+    ".card.list",
+    null,
     shown.map(draw),
-    shown.length < items.length && h("button.show-more", { onclick: expand }, `Show ${items.length - FEW} more`));
+    shown.length < items.length &&
+      h("button.show-more", { onclick: expand }, `Show ${items.length - FEW} more`),
+  );
 }
 
 function need(why) {
   const state = stateOf(isAsking(why) ? { waiting: "question" } : why);
-  return h(".need", { key: why.taskId },
+  // Two goals can have a task with the same key.
+  const task = query("get_task", { taskId: why.taskId }, "fixed")?.task;
+  return h(
+    ".need",
+    { key: why.taskId },
     badge(state),
-    h(".grow", null,
+    h(
+      ".grow",
+      null,
       h("a.name", { href: href("task", { id: why.taskId }) }, nameOf(why)),
-      h("p.reason", null, why.reason.replace(/^It (asks|waits for approval): /, ""))),
-    h(".actions", null, remedies(why)));
+      task && h("small.after", null, [task.goalId ?? task.queue, task.title].filter(Boolean).join(" · ")),
+      h("p.reason", null, asked(why)),
+    ),
+    h(".actions", null, remedies(why)),
+  );
 }
 
 function goal(one) {
-  return h("a.stack", { key: one.id, href: href("goal", { id: one.id }) },
+  return h(
+    "a.stack",
+    { key: one.id, href: href("goal", { id: one.id }) },
     h(".line", null, h("strong.grow", null, goalName(one)), badge(goalState(one))),
     countsBar(one.counts),
-    h(".line", null, h("small.grow", null, countsText(one.counts)), one.bill.runs > 0 && h("small", null, dollars(one.bill.usd))));
+    h(
+      ".line",
+      null,
+      h("small.grow", null, countsText(one.counts)),
+      one.bill.runs > 0 && h("small", null, dollars(one.bill.usd)),
+    ),
+  );
 }
 
 function runningTask(task) {
-  return h("a.line", { key: task.id, href: href("task", { id: task.id }) },
+  return h(
+    "a.line",
+    { key: task.id, href: href("task", { id: task.id }) },
     dot(stateOf(task)),
-    h(".grow", null, h("strong", null, nameOf(task)), h("span.after", null, task.title || task.payload), task.progress && h("small.block", null, task.progress)),
-    h("small", null, task.claimedBy));
+    h(
+      ".grow",
+      null,
+      h("strong", null, nameOf(task)),
+      h("span.after", null, task.title || task.payload),
+      task.progress && h("small.block", null, task.progress),
+    ),
+    h("small", null, task.claimedBy),
+  );
 }
 
 function queue({ queue: name, counts, paused }) {
-  return h(".line", { key: name },
-    h("a.grow", { href: href("tasks", { queue: name }) }, h("strong", null, name), h("small.block", null, countsText(counts))),
+  return h(
+    ".line",
+    { key: name },
+    h(
+      "a.grow",
+      { href: href("tasks", { queue: name }) },
+      h("strong", null, name),
+      h("small.block", null, countsText(counts)),
+    ),
     (paused || counts.queued > 0) &&
-      button(paused ? "Resume" : "Pause", () => act("pause_queue", { queue: name, paused: !paused }), paused ? "small primary" : "small"));
+      button(
+        paused ? "Resume" : "Pause",
+        () => act("pause_queue", { queue: name, paused: !paused }),
+        paused ? "small primary" : "small",
+      ),
+  );
 }

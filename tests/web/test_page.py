@@ -1,0 +1,207 @@
+"""The page in a real Chromium, against a real server."""
+
+import os
+import signal
+
+import pytest
+
+from orchestra import NewTask
+from orchestra.integrations.cli import demo_project
+from orchestra.queue import questions
+from orchestra.workers.daemon import SERVER
+
+from support import cli, git, wait_until
+
+MARKUP = '<img src=x onerror="window.hacked=1"><b>bold</b>'
+
+
+@pytest.fixture
+def expect(browser):
+    from playwright.sync_api import expect
+
+    return expect
+
+
+def visit(page, view):
+    page.get_by_role("navigation", name="Views").get_by_role("link", name=view).click()
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def test_watching_the_demo_and_landing_it(page, expect, person, tmp_path, monkeypatch):
+    expect(page.get_by_text("No work yet")).to_be_visible()
+    repository = demo_project.create(tmp_path)
+    person("submit_plan", path=str(repository / "plan.toml"), cwd=str(repository), workers=2)
+    page.get_by_role("navigation", name="Goals").get_by_role("link", name="prose").click()
+    expect(page.locator(".node")).to_have_count(4)
+    expect(page.locator(".canvas path")).to_have_count(4)
+    wait_until((tmp_path / "half-way").exists)
+    frequency = page.locator(".node", has_text="frequency")
+    expect(frequency).to_have_attribute("data-tone", "running")
+
+    frequency.click()
+    press(page, "Watch its pane")
+    expect(page.locator(".pane.focused header")).to_contain_text("Find the most used words")
+    expect(page.locator(".pane.focused .screen")).to_contain_text("frequency")
+    page.go_back()
+    press(page, "Cancel")
+    press(page, "Cancel the task")
+    wait_until(lambda: "savedRef" in person("get_task", taskId="frequency")["task"]["history"][0])
+    press(page, "Retry")
+    press(page.get_by_role("dialog"), "Retry")
+    expect(page.get_by_role("region", name="Receipt")).to_contain_text("Passed")
+    expect(page.get_by_role("region", name="Attempts")).to_contain_text("Attempt 2")
+    page.get_by_role("navigation", name="About the task").get_by_role("link", name="Log").click()
+    expect(page.get_by_role("log")).to_contain_text("OK")
+    page.get_by_role("link", name="Changes").click()
+    expect(page.locator(".file summary")).to_have_text(["prose/frequency.py", "tests/test_frequency.py"])
+
+    page.locator(".crumbs a").click()
+    expect(page.locator(".node[data-tone=done]")).to_have_count(4)
+    press(page, "Land")
+    press(page.get_by_role("dialog"), "Land")
+    expect(page.get_by_role("dialog")).to_contain_text("4 tasks landed")
+    assert "prose/report.py" in git(repository, "ls-tree", "-r", "--name-only", "main")
+
+
+def test_typing_takes_a_pane_over_and_outlives_the_server(page, expect, person, manager, home):
+    pane_id = person.open("seq 100; exec cat -v", label="echo")
+    visit(page, "Workspace")
+    pane = page.get_by_role("region", name="echo")
+    screen = pane.locator(".screen")
+    expect(screen).to_contain_text("100")
+
+    screen.click()
+    page.keyboard.type("hello 1z")
+    page.keyboard.press("ArrowUp")
+    page.keyboard.press("Control+a")
+    page.evaluate("navigator.clipboard.writeText(' pasted')")
+    page.keyboard.press("ControlOrMeta+v")
+    expect(screen).to_contain_text("hello 1z^[[A^A pasted")
+    expect(pane).to_contain_text("you have the keyboard")
+    assert manager.denied("rename_pane", paneId=pane_id, label="mine")
+    page.keyboard.press("Control+]")
+    expect(pane).not_to_contain_text("you have the keyboard")
+    manager("recolor_pane", paneId=pane_id, color="#ff0000")
+    expect(pane).to_have_css("border-top-color", "rgb(255, 0, 0)")
+
+    page.keyboard.press("PageUp")
+    expect(screen.locator(".history > div").first).to_have_text("1")
+    press(pane, "Back to live")
+    expect(screen.locator(".history > div")).to_have_count(0)
+    screen.get_by_text("99", exact=True).dblclick(position={"x": 4, "y": 4})
+    page.keyboard.press("ControlOrMeta+c")
+    assert page.evaluate("navigator.clipboard.readText()") == "99"
+    press(pane, "Back to live")
+
+    os.kill(SERVER.pid(home), signal.SIGKILL)
+    expect(page.get_by_role("alert")).to_contain_text("Reconnecting")
+    person.services.launcher.host.write(pane_id, b"\nmeanwhile\n")
+    cli("server", "start")
+    expect(screen).to_contain_text("meanwhile")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    screen.click()
+    page.keyboard.type("again")
+    expect(screen).to_contain_text("again")
+
+    cli("ui", "--stop")
+    cli("ui", "--no-open")
+    expect(page.get_by_text("This browser is not signed in")).to_be_visible()
+
+
+def test_arranging_panes_from_the_keyboard(page, expect, person):
+    first, second, _ = (person.open(label=label) for label in ("one", "two", "three"))
+    page.keyboard.press("2")
+    panes = page.locator(".pane")
+    # How many different left edges, and how many top edges, the frames have.
+    edges = """([lefts, tops]) => {
+        const boxes = [...document.querySelectorAll(".pane")].map((pane) => pane.getBoundingClientRect());
+        const count = (side) => new Set(boxes.map((box) => Math.round(box[side]))).size;
+        return count("x") === lefts && count("y") === tops;
+    }"""
+    for name, wanted in {
+        "Rows": [1, 3], "Grid": [2, 2], "Single": [1, 1], "Columns": [3, 1], "Main + Stack": [2, 2],
+        "Automatic": [3, 1],
+    }.items():  # fmt: skip
+        press(page, f"Layout: {name}")
+        expect(page.get_by_role("button", name=f"Layout: {name}")).to_have_attribute("aria-pressed", "true")
+        assert page.evaluate(edges, wanted), name
+
+    page.locator(f"[id='{first}']").press("ArrowRight")
+    expect(page.locator(".pane.focused")).to_have_id(second)
+    page.keyboard.press("z")
+    expect(panes).to_have_count(1)
+    page.keyboard.press("z")
+    expect(panes).to_have_count(3)
+    page.keyboard.press("r")
+    page.keyboard.type("second\n")
+    expect(panes.locator(".label")).to_have_text(["one", "second", "three"])
+    page.keyboard.press("m")
+    press(page.get_by_role("dialog"), "Move")
+    expect(page.locator(".tab")).to_have_count(2)
+    page.locator(".tab", has_text="second").click()
+    expect(panes).to_have_count(1)
+    press(page, "Actions for second")
+    page.get_by_role("menuitem", name="Fit the terminal").click()
+    wait_until(lambda: person.services.launcher.host.read_screen(second).cols > 100)
+    panes.press("x")
+    press(page, "Close the pane")
+    expect(panes.locator(".label")).to_have_text(["one", "three"])
+
+    person("set_pane_config", paneId="one", config={"background": "#102030"})
+    expect(panes.first.locator(".glass")).to_have_css("background-color", "rgb(16, 32, 48)")
+
+    press(page, "New pane")
+    page.get_by_label("Command").fill("echo made $((6 * 7))")
+    press(page, "Open")
+    expect(panes.last.locator(".screen")).to_have_text("made 42")
+
+
+def test_approving_and_answering_while_markup_stays_text(page, expect, person, orchestra, repo):
+    plan = {"name": "ship", "task": [{"key": "gate", "title": MARKUP, "approval": MARKUP}]}
+    person("submit_plan", plan=plan, cwd=str(repo), workers=0)
+    queue = orchestra.queue(MARKUP)
+    queue.enqueue(MARKUP, title=MARKUP, lease=600)
+    asking = queue.claim("worker")[0].task
+    orchestra.database.write(questions.ask, asking, MARKUP, True)
+    queue.enqueue_many([NewTask(title=f"number {number}") for number in range(120)])
+    pane_id = person.open(f"echo '{MARKUP}'; exec cat", label=MARKUP, color="url(/x)")
+    person("send_message", to=pane_id, body=MARKUP)
+    for key in ("note", "progress", "stage"):
+        person("set_status", paneId=pane_id, key=key, text=MARKUP)
+
+    def shows_it(selector, count=1):
+        expect(page.locator(selector).filter(has_text=MARKUP)).to_have_count(count)
+        assert page.locator("main img, main b").count() == 0
+
+    shows_it(".need", 2)
+    press(page, "Answer")
+    page.get_by_label("Your answer").fill("The second.")
+    press(page, "Send")
+    shows_it(".need")
+    assert orchestra.database.read(questions.of_task, asking.seq)[0].answer == "The second."
+    page.get_by_role("button", name="Today").click()
+    page.get_by_label("Dollars").fill("12.5")
+    press(page, "Save")
+    expect(page.get_by_role("region", name="Spend")).to_contain_text("$0.00 of $12.50")
+    page.get_by_role("link", name="gate").click()
+    shows_it("h1")
+    press(page, "Approve")
+    expect(page.locator(".subline .badge")).to_have_text("Done")
+    assert person("get_task", taskId="ship/gate")["task"]["state"] == "done"
+
+    visit(page, "Workspace")
+    shows_it(".pane :is(.label, .screen, .note, .chip)", 5)
+    visit(page, "Organisation")
+    shows_it(".member, .message", 2)
+    visit(page, "Tasks")
+    expect(page.locator(".task-row")).to_have_count(50)
+    page.get_by_role("link", name="Older").click()
+    expect(page.locator(".task-row").first).to_contain_text("number 69")
+    page.keyboard.press("/")
+    page.keyboard.type("<B>")
+    shows_it(".task-row", 2)
+    expect(page.locator(".task-row")).to_have_count(2)
+    assert page.evaluate("window.hacked") is None
