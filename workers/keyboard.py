@@ -1,5 +1,6 @@
 """Typing into panes. The only way to a Keyboard is through the gates."""
 
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from orchestra.errors import Forbidden
 from orchestra.workers.agents.screen import still_in_box
 from orchestra.workers.launch import Launcher
 from orchestra.workers.panes.client import ScreenRead
+from orchestra.workers.panes.records import Waited
 from orchestra.workspace.gates import Typist, refusals
 from orchestra.workspace.panes import Pane
 
@@ -16,6 +18,8 @@ from orchestra.workspace.panes import Pane
 _ECHO_QUIET_MS = 150
 _ECHO_TIMEOUT_MS = 1500
 _LONGEST_ANSWER = 3
+# How soon a wait notices that its caller has gone.
+_ATTENTION_MS = 500
 
 
 class Refused(Forbidden):
@@ -62,7 +66,9 @@ class Keyboard:
     def submit(self, text: str, *, may_answer: bool = False) -> int:
         """Type a line and press Enter, but never into a dialog. Returns the cursor after the text's echo."""
         before = self._host.read_screen(self._pane.id)
-        is_answer = may_answer and 0 < len(text.strip()) <= _LONGEST_ANSWER
+        # A line break around an answer would be an Enter for whatever is asked next.
+        text = text.strip() if before.dialog else text
+        is_answer = may_answer and 0 < len(text.strip()) <= _LONGEST_ANSWER and text.isprintable()
         if before.password or (before.dialog and not is_answer):
             raise Refused(
                 "The pane shows a dialog, which Enter would answer. Read its screen, then use send_keys."
@@ -72,6 +78,9 @@ class Keyboard:
             self._pane.id, idle_ms=_ECHO_QUIET_MS, since=before.cursor, timeout_ms=_ECHO_TIMEOUT_MS
         )
         after = self._host.read_screen(self._pane.id)
+        if before.dialog and not _is_same_question(before, after, text):
+            # The key alone has answered it, and Enter would answer the next.
+            return before.cursor
         last_line = after.text.rpartition("\n")[2].strip()
         is_our_text = still_in_box(after, text) or (last_line and last_line[-20:] in text)
         if after.dialog and not before.dialog and not is_our_text:
@@ -81,15 +90,15 @@ class Keyboard:
         self.press(["enter"])
         return after.cursor
 
-    def prompt(self, text: str, settle_ms: int, timeout_ms: int) -> Prompted:
+    def prompt(self, text: str, settle_ms: int, timeout_ms: int, abandoned: threading.Event) -> Prompted:
         """Submit, and wait until something other than the echo has come and the pane is quiet."""
         deadline = time.monotonic() + timeout_ms / 1000
         start = cursor = self.submit(text, may_answer=True)
         settled = recovered = False
         while not settled and (left := round((deadline - time.monotonic()) * 1000)) > 0:
-            waited = self._host.wait(
-                self._pane.id, idle_ms=settle_ms, since=cursor, timeout_ms=min(left, settle_ms + 1000)
-            )
+            waited = self._wait_for_quiet(settle_ms, cursor, min(left, settle_ms + 1000), abandoned)
+            if abandoned.is_set():
+                break
             screen = self._host.read_screen(self._pane.id)
             if still_in_box(screen, text) and waited.reason != "exited":
                 if not recovered:
@@ -102,6 +111,14 @@ class Keyboard:
                 cursor = waited.cursor
         return Prompted(settled, recovered, self._host.read_screen(self._pane.id))
 
+    def _wait_for_quiet(self, idle_ms: int, since: int, left_ms: int, abandoned: threading.Event) -> Waited:
+        while True:
+            step = min(left_ms, _ATTENTION_MS)
+            waited = self._host.wait(self._pane.id, idle_ms=idle_ms, since=since, timeout_ms=step)
+            left_ms -= step
+            if waited.matched or not left_ms or abandoned.is_set():
+                return waited
+
     def _is_reply(self, output: str, text: str, start: int) -> bool:
         """A busy program may echo late. Only then is the text itself, after Enter, no reply."""
         typed = "".join(text.split())
@@ -110,3 +127,10 @@ class Keyboard:
         )
         was_echoed = "".join(before.text.split()).count(typed) > output.count(typed)
         return bool(output if was_echoed else output.replace(typed, "", 1))
+
+
+def _is_same_question(before: ScreenRead, after: ScreenRead, answer: str) -> bool:
+    """Whether nothing has changed but the answer's echo, or a menu's marker."""
+    old, new, echo = ("".join(filter(str.isalnum, text)) for text in (before.text, after.text, answer))
+    at = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), len(old))
+    return new in (old, old[:at] + echo + old[at:])

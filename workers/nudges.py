@@ -58,7 +58,7 @@ def _nudge(launcher: Launcher, pane: Pane, mail: inbox.Unannounced) -> None:
     # Without an input box, a question on the last line may be one that any text would answer.
     is_free = screen.input_line.kind != "typed" if screen.input_line else not screen.awaiting_input
     if is_free and not screen.dialog:
-        launcher.database.write(inbox.mark_nudged, pane.subject, mail.last_seq)
         keyboard.submit(
             f"[orchestra] Unread messages: {mail.count}. Call read_messages with after={mail.first_seq - 1}."
         )
+        launcher.database.write(inbox.mark_nudged, pane.subject, mail.last_seq)

@@ -63,8 +63,8 @@ def _deliver(launcher: Launcher, pane: Pane, prompt: Prompt) -> None:
         keyboard.press(["enter"])
     else:
         keyboard.submit(prompt.text)
-    # An agent's own commands are not recorded as messages. They have arrived once the box lets go of them.
-    if prompt.text.startswith("/"):
+    # Commands, for the agent or its shell, are not recorded as typed. They arrive when they leave the box.
+    if prompt.text.lstrip().startswith(("/", "!")):
         launcher.host.wait(pane.id, idle_ms=QUIET_MS, timeout_ms=4 * QUIET_MS)
         if not still_in_box(launcher.host.read_screen(pane.id), prompt.text):
             database.write(prompts.remove, prompt)

@@ -31,19 +31,19 @@ class Takeover:
     def type(self, data: bytes) -> None:
         if keys := _REPORT.sub(b"", data):
             if time.monotonic() >= self._renew_at:
-                self._is_ours = self._launcher.database.write(self._take)
+                self._is_ours = self._launcher.database.write(self._hold_for, LASTS_SECONDS * 1000)
                 self._renew_at = time.monotonic() + LASTS_SECONDS / 10
             self._launcher.host.write(self._pane.id, keys)
 
     def hand_back(self) -> None:
         if self._is_ours:
-            self._launcher.database.write(holds.set_manual, self._pane.id, self._caller, None)
+            self._launcher.database.write(self._hold_for, None)
         self._is_ours, self._renew_at = False, 0.0
 
-    def _take(self, tx: Transaction) -> bool:
-        """False if the person took the pane for longer, which typing must not cut short."""
+    def _hold_for(self, tx: Transaction, ttl_ms: int | None) -> bool:
+        """False if the person took the pane for longer, which neither typing nor leaving cuts short."""
         held = holds.live(tx, "manual").get(self._pane.id)
         if held and held.expires_at > tx.now() / 1000 + LASTS_SECONDS:
             return False
-        holds.set_manual(tx, self._pane.id, self._caller, LASTS_SECONDS * 1000)
+        holds.set_manual(tx, self._pane.id, self._caller, ttl_ms)
         return True

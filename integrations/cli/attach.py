@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import select
 import signal
 import sys
@@ -17,6 +18,7 @@ from orchestra.integrations.cli.base import Client, command
 # Undoes what a program may have switched on: the alternate screen, mouse, paste and key modes, margins.
 _RESET = (
     b"\x1b[?1049l\x1b7\x1b[r\x1b8\x1b[0m\x1b[?25h\x1b[?7h\x1b[?1l\x1b>\x1b[?1000;1002;1003;1004;1006;2004l"
+    b"\x1b[>4m\x1b[<99u"
 )
 _POLL_SECONDS = 0.1
 
@@ -37,7 +39,7 @@ def attach(client: Client, name: str, read_only: bool, detach_key: str) -> None:
     from orchestra.workers.takeover import Takeover
     from orchestra.workspace.chart import Chart
 
-    detach = _control_byte(detach_key)
+    detach = _forms_of(_control_byte(detach_key))
     pane_id = client.call("find_pane", name=name)["paneId"]
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InvalidInput("attach needs a terminal. From a script, use `orchestra pane read`.")
@@ -71,7 +73,7 @@ def attach(client: Client, name: str, read_only: bool, detach_key: str) -> None:
 def _mirror(
     output: Iterable[bytes],
     close: Callable[[], None],
-    detach: bytes,
+    detach: re.Pattern[bytes],
     type_: Callable[[bytes], None],
     fit: Callable[[], None],
 ) -> bool:
@@ -88,7 +90,7 @@ def _mirror(
                     return True
                 fit()
             if select.select([0], [], [], _POLL_SECONDS)[0]:
-                keys, detached, _ = (data := os.read(0, 4096)).partition(detach)
+                keys, *detached = detach.split(data := os.read(0, 4096))
                 type_(keys)
                 if detached or not data:
                     return True
@@ -119,6 +121,12 @@ def _raw_terminal() -> Iterator[None]:
         _paint([_RESET])
         with contextlib.suppress(termios.error):
             termios.tcsetattr(0, termios.TCSADRAIN, before)
+
+
+def _forms_of(control: bytes) -> re.Pattern[bytes]:
+    """vim and some agents make the terminal send control keys in xterm's or kitty's long form."""
+    code = ord(chr(control[0] | 0x40).lower())
+    return re.compile(rb"%b|\x1b\[27;5;%d~|\x1b\[%d;5(?::1)?u" % (re.escape(control), code, code))
 
 
 def _control_byte(name: str) -> bytes:

@@ -1,5 +1,7 @@
 """Interactive agents' conversations: reading them, and queueing prompts for them."""
 
+from functools import partial
+
 from orchestra.errors import InvalidInput, NotFound
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
@@ -14,6 +16,7 @@ from orchestra.workspace.gates import InputGate, Typist, refusals
 from orchestra.workspace.panes import Pane, open_panes
 
 _LONGEST_MESSAGE = 2000
+_OTHER_FIELDS = 300
 
 
 def conversation_of(call: Call, pane: Pane) -> Conversation:
@@ -30,7 +33,10 @@ def transcript_view(call: Call, pane: Pane, count: int, since: int | None, max_c
     read = read_transcript(conversation.kind, conversation.transcript, since or 0)
     longest = max(_LONGEST_MESSAGE, max_chars // count)
     newest_first = (_message_view(message, longest) for message in reversed(read.messages[-count:]))
-    shown = views.fitting(newest_first, max_chars - len(str(conversation.transcript)))[::-1]
+    room = max_chars - len(f"{conversation.transcript}{conversation.cwd}")
+    shown = views.fitting(newest_first, room)[::-1] or [
+        views.fit_text(partial(_message_view, newest), room - _OTHER_FIELDS) for newest in read.messages[-1:]
+    ]
     return {
         "mode": "transcript",
         "agentType": conversation.kind,

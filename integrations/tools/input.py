@@ -83,7 +83,7 @@ def prompt_pane(
     """Submit a line to a pane, wait until its reply has settled, and return the screen."""
 
     def type_(keyboard: Keyboard) -> Reply:
-        done = keyboard.prompt(text, settle_ms, timeout_ms)
+        done = keyboard.prompt(text, settle_ms, timeout_ms, call.abandoned)
         reply = {"settled": done.settled, "timedOut": not done.settled}
         recovered = {"recovered": True} if done.recovered else {}
         return with_screen(reply | recovered, "reply", done.screen, tail, REPLY_CHARACTERS - 100)

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from orchestra.errors import InvalidInput, NotFound
+from orchestra import limits
+from orchestra.errors import Forbidden, InvalidInput, NotFound
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import (
@@ -17,7 +18,7 @@ from orchestra.integrations.tools.definition import (
     RequestId,
     tool,
 )
-from orchestra.org import inbox, notices
+from orchestra.org import inbox, notices, tokens
 from orchestra.org.authority import ROOT, Right, id_in, outside_scope
 from orchestra.store.engine import Transaction
 from orchestra.workspace.chart import address
@@ -35,6 +36,9 @@ def mailbox(call: Call, tx: Transaction, name: str | None, *, to_write: bool = F
     if name == ROOT or id_in(name, "bridge") or id_in(name, "token"):
         if not (call.caller.authority.is_everywhere or chart.parent(name) == me):
             raise outside_scope(f"The inbox of {name}")
+        limits.check_name("An address", name)
+        if (token_id := id_in(name, "token")) and tokens.issuer(tx, token_id) is None:
+            raise NotFound(f"There is no {name}. Its address ends in the tokenId that mint_token gave.")
         return name
     if task_id := id_in(name, "task"):
         return f"task:{call.task(tx, task_id).id}"
@@ -83,13 +87,31 @@ def send_message(
 @tool("org", Right.MESSAGE)
 def send_to_parent(call: Call, body: str, from_: Signature = None, request_id: RequestId = None) -> Reply:
     """Write to whoever is above you. That needs no scope."""
-    parent = call.database.read(lambda tx: call.chart(tx).parent(call.caller.subject))
+
+    def find_parent(tx: Transaction) -> str | None:
+        chart = call.chart(tx)
+        # As in hyperpanes, a pane's id in `from` picks whose parent.
+        child = chart.pane(from_)
+        parent = chart.parent(child.subject if child else call.caller.subject)
+        if child and parent and child.id != call.caller.pane_id:
+            chart.find(call.caller, child.id)
+            return mailbox(call, tx, address(parent), to_write=True)
+        return parent
+
+    parent = call.database.read(find_parent)
     if parent is None:
         return {
             "ok": False,
             "error": "You have no parent: a person started you. Set meta.parent, or use send_message.",
         }
-    return call.once(request_id, lambda tx: _send(call, tx, parent, body, from_))
+
+    def send(tx: Transaction) -> Reply:
+        reply, pane = _send(call, tx, parent, body, from_), call.chart(tx).pane(id_in(parent, "pane"))
+        if pane and pane.closed_at is not None:
+            reply["warning"] = "Your parent's pane was closed. The message is kept, but nobody may read it."
+        return reply
+
+    return call.once(request_id, send)
 
 
 @tool("org", Right.MESSAGE)
@@ -124,9 +146,18 @@ def read_messages(
     reader = call.database.read(lambda tx: mailbox(call, tx, pane_id))
     notices.deliver_due(call.database)
     count = min(limit or inbox.CAPACITY, inbox.CAPACITY)
+    # A cursor that this inbox never gave out would hide its mail.
+    is_reset = after > call.database.read(inbox.backlog, reader).latest_seq
+    after = 0 if is_reset else after
+
+    def look(tx: Transaction) -> list[inbox.Message]:
+        # The token may end during the wait.
+        tokens.holder(tx, call.caller.token_id)
+        return inbox.read(tx, reader, after, count + 1)
+
     found: list[inbox.Message] = []
     for _ in call.looks(inbox.topic(reader), wait_ms):
-        if found := call.database.read(inbox.read, reader, after, count + 1):
+        if found := call.database.read(look):
             break
     backlog = call.database.read(inbox.backlog, reader)
     # The first is whole however long it is, or a reader might acknowledge what it has not seen.
@@ -140,11 +171,8 @@ def read_messages(
         "messages": shown,
         "dropped": 0,
         # Readers pass this as `after`, so it never goes beyond mail that they were not shown.
-        "latestSeq": cursor
-        if found
-        else min(after, backlog.latest_seq)
-        if backlog.count
-        else backlog.latest_seq,
+        "latestSeq": cursor if found or backlog.count else backlog.latest_seq,
+        **({"reset": True} if is_reset else {}),
         "unread": backlog.count,
         **({"more": "Pass latestSeq as `after` for the rest."} if has_more else {}),
     }
@@ -160,6 +188,9 @@ def ack_messages(
 
     def ack(tx: Transaction) -> Reply:
         reader = mailbox(call, tx, pane_id)
+        has_root_token = not (call.caller.token_id or call.caller.task_id)
+        if not (has_root_token or call.caller.subject in call.chart(tx).lineage(reader)):
+            raise Forbidden(f"Only {address(reader)}, or someone above it, can acknowledge its mail.")
         acked = inbox.ack(tx, reader, up_to or 0, seqs or ())
         return {"paneId": address(reader), "acked": acked, "unread": inbox.backlog(tx, reader).count}
 

@@ -67,9 +67,12 @@ def set_meta(call: Call, meta: dict[str, str | None], pane_id: str | None = None
         panes.check_meta(merged)
         parent = pane.parent
         if merged.get("parent") != pane.meta.get("parent"):
-            parent = chart.named_parent(call.caller, merged.get("parent", "")) or ROOT
-            if parent != pane.parent:
-                chart.check_move(call.caller, pane, parent)
+            name = merged.get("parent", "")
+            named = chart.named_parent(call.caller, name)
+            if (named or ROOT) != pane.parent:
+                chart.check_move(call.caller, pane, named or ROOT)
+            # A word that names nobody is only kept as meta, so that a slip does not orphan the pane.
+            parent = named or (pane.parent if name else ROOT)
         panes.change(tx, pane, meta=json.dumps(merged), parent=parent)
         return {"paneId": pane.id, "meta": merged}
 
@@ -93,7 +96,7 @@ def get_org_chart(
         ]
 
     members = _with_status(call, call.database.read(look))
-    shown = views.fitting(members[after:], max_chars)
+    shown = views.fitting(members[after:], max_chars) or members[after : after + 1]
     reached = after + len(shown)
     return {
         "members": shown,
@@ -133,7 +136,7 @@ def get_overview(call: Call) -> Reply:
         return {
             "you": address(me),
             **_parent_view(chart, me),
-            "needsYou": _few(views.need_view(*need) for need in progress.needs(tx, found)),
+            "needsYou": _few(_brief(views.need_view(*need)) for need in progress.needs(tx, found)),
             "counts": dict(found.counts),
             "goals": _few(_goal_views(mine)),
             "tasks": _few(_task_view(task) for task in (unfinished or mine[::-1])),
@@ -150,6 +153,11 @@ def get_overview(call: Call) -> Reply:
 
 def _few(items: Iterable[Reply]) -> list[Reply]:
     return views.fitting(items, _OVERVIEW_CHARACTERS)
+
+
+def _brief(need: Reply) -> Reply:
+    reason = need["reason"]
+    return need if len(reason) <= 300 else need | {"reason": reason[:300], "clipped": ["reason"]}
 
 
 def _task_view(task: Task) -> Reply:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from orchestra import limits
 from orchestra.errors import InvalidInput
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
@@ -25,8 +26,9 @@ from orchestra.workspace import holds, panes, projects, tabs
 from orchestra.workspace.panes import LONGEST_LABEL, Pane
 from orchestra.workspace.places import Places
 from orchestra.workspace.projects import Project
+from orchestra.workspace.spec import WITHOUT_NUL
 
-Label = Annotated[str, Field(max_length=LONGEST_LABEL)]
+Label = Annotated[str, Field(max_length=LONGEST_LABEL), WITHOUT_NUL]
 
 
 def store_and_start(
@@ -166,6 +168,7 @@ def rename_pane(call: Call, pane_id: str, label: Label, subtitle: str | None = N
     """Change a pane's label. An empty subtitle clears it, and none keeps it."""
     if not label.strip():
         raise InvalidInput("A pane's label cannot be blank.")
+    limits.check_text("A pane's subtitle", subtitle or "", limits.TITLE_BYTES)
 
     def rename(tx: Transaction) -> Reply:
         pane = call.pane_to_change(tx, pane_id or "?")

@@ -14,6 +14,7 @@ from orchestra.store.engine import Transaction
 from orchestra.workers.git.command import Git
 from orchestra.workspace import projects
 from orchestra.workspace.projects import Project
+from orchestra.workspace.spec import Text
 
 
 def _view(project: Project) -> Reply:
@@ -28,7 +29,7 @@ def list_projects(call: Call) -> Reply:
 
 
 @tool("workspace", Right.WRITE)
-def add_project(call: Call, dir: str, request_id: RequestId = None) -> Reply:
+def add_project(call: Call, dir: Text, request_id: RequestId = None) -> Reply:
     """Remember a directory as a project. Adding it again changes nothing."""
     call.caller.require_unscoped("Adding a project")
     path = call.cwd / os.path.expanduser(dir)

@@ -16,11 +16,13 @@ from orchestra.workspace import holds, layouts, projects, tabs, windows
 from orchestra.workspace.layouts import Layout
 from orchestra.workspace.panes import Pane
 from orchestra.workspace.places import Places
-from orchestra.workspace.spec import HexColor, Part
+from orchestra.workspace.spec import WITHOUT_NUL, HexColor, Part
 from orchestra.workspace.tabs import Tab
 from orchestra.workspace.windows import Window
 
-Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=tabs.LONGEST_TITLE)]
+Title = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=tabs.LONGEST_TITLE), WITHOUT_NUL
+]
 
 
 class NewTab(Part):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from orchestra import limits
 from orchestra.errors import Forbidden, InvalidInput, NotFound
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
@@ -39,6 +40,8 @@ def mint_token(
         raise InvalidInput(
             "A token needs a limit: give windowIds, tabIds, paneIds, queues, subtree, rights or budgetUsd."
         )
+    for queue in queues or ():
+        limits.check_name("A queue's name", queue)
     for right in rights or ():
         call.caller.require(Right(right), "Handing that right on")
 
@@ -105,10 +108,13 @@ def revoke_token(
         if not found or not chain:
             raise NotFound("There is no such token. The root token and tasks' tokens cannot be revoked.")
         own = call.caller.token_id
-        is_from_caller = call.caller.subject in {tokens.issuer(tx, one) for one in chain}
-        # A task hangs from its worker's token, and holds less than that.
-        is_above = not call.caller.task_id and (own is None or own in chain)
-        if not (is_from_caller or is_above):
+        if call.caller.task_id:
+            # A task hangs from its worker's token, and holds less than that.
+            is_above = call.caller.subject in {tokens.issuer(tx, one) for one in chain}
+        else:
+            # Not by its subject: a minted token may speak for a pane, without having issued what that did.
+            is_above = own is None or own in chain
+        if not is_above:
             raise Forbidden("That token did not come from yours, so you cannot revoke it.")
         tokens.revoke(tx, found)
         return {"tokenId": found, "revoked": True}

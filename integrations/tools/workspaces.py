@@ -19,7 +19,7 @@ from orchestra.workers.daemon import SERVER
 from orchestra.workers.launch import NewPane, Opening
 from orchestra.workspace import flags, tabs, windows
 from orchestra.workspace.places import Places
-from orchestra.workspace.spec import InvalidWorkspace, PaneSpec, TabSpec, Workspace, load, parse
+from orchestra.workspace.spec import InvalidWorkspace, PaneSpec, TabSpec, Text, Workspace, load, parse
 
 _SHAPES = Field(description="{panes}, {groups} as in open_tab, or {windows: [{title, groups}]}")
 # Anything is taken, so that what is wrong with it can be said as hyperpanes says it.
@@ -91,7 +91,7 @@ def _save(workspace: Workspace, path: Path) -> Path:
 def launch_workspace(
     call: Call,
     spec: Annotated[dict[str, Any] | str | None, _SHAPES] = None,
-    path: str | None = None,
+    path: Text | None = None,
     launcher: Annotated[str | None, Field(description="Ignored")] = None,
     mode: Literal["file", "cli"] = "file",
     request_id: RequestId = None,

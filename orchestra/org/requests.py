@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import delete, select
 
+from orchestra import limits
 from orchestra.errors import Conflict
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.org import requests
@@ -16,6 +17,7 @@ _FIRST = select(requests.c.tool, requests.c.reply).where(
 
 
 def recall(tx: Transaction, subject: str, request_id: str, tool: str) -> dict[str, Any] | None:
+    limits.check_text("The requestId", request_id)
     tx.lock(f"request:{subject}:{request_id}")
     row = tx.row(_FIRST, subject=subject, request_id=request_id)
     if row and row[0] != tool:

@@ -33,7 +33,8 @@ def _only_texts(meta: object) -> object:
     return {key: one for key, one in meta.items() if isinstance(one, str)} if isinstance(meta, dict) else meta
 
 
-Text = Annotated[str, AfterValidator(_text)]
+WITHOUT_NUL = AfterValidator(_text)
+Text = Annotated[str, WITHOUT_NUL]
 HexColor = Annotated[str, AfterValidator(_hex_color)]
 Index = Annotated[int, Field(ge=0)]
 
@@ -120,8 +121,9 @@ class Workspace(Part):
 
 class InvalidWorkspace(InvalidInput):
     def __init__(self, errors: Sequence[str]) -> None:
-        super().__init__(f"The workspace is not valid. {' '.join(errors[:5])}")
-        self.errors = list(errors[:30])
+        # An error may quote a key or a value of any length.
+        self.errors = [one if len(one) <= 250 else f"{one[:150]}...{one[-97:]}" for one in errors[:30]]
+        super().__init__(f"The workspace is not valid. {' '.join(self.errors[:5])}")
 
 
 def parse(given: object) -> Workspace:

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from orchestra import config
+from orchestra.integrations.tools.views import size
 from orchestra.testing import agent
 from orchestra.workers import prompt_delivery, restarter
 from orchestra.workspace import prompts
@@ -143,3 +144,17 @@ def test_a_tty_task_gets_the_keys_of_its_runners_pane(manager, person, services,
     assert person("find_pane", name=task.id8)["paneId"] == pane
     services.launcher.host.write(pane, b"Ada\r")
     assert wait_until(lambda: orchestra.task(task.id).result) == "Ada"
+
+
+def test_a_shell_command_is_typed_once_and_a_long_message_is_cut_to_fit(manager, hire, deliver):
+    pane = hire()
+    manager("queue_prompt", sessionId=transcript(manager, pane)["sessionId"], text="!make deploy")
+    assert deliver() == []
+    wait_until(lambda: state(manager, pane) == "idle")
+    say(manager, pane, f"[[agent: say {'long ' * 500}]]")
+
+    def newest():
+        return manager("read_pane", paneId=pane, mode="transcript", messages=1, maxChars=2000)
+
+    wait_until(lambda: [one["text"][:9] for one in newest()["messages"]] == ["long long"])
+    assert size(newest()) <= 2000

@@ -139,3 +139,55 @@ def test_a_bridge_keeps_its_identity_for_its_repository(manager, repo, monkeypat
         return type(manager)(manager.services, bridge=Bridge())("whoami")["address"]
 
     assert address(repo) == address(repo / "src") != address(repo.parent / "elsewhere")
+
+
+def test_a_cursor_from_elsewhere_does_not_hide_mail(manager, person):
+    seq = person("send_message", to="bridge:boss", body="unseen")["seq"]
+    page = manager("read_messages", after=seq + 50)
+    assert ([one["body"] for one in page["messages"]], page["reset"]) == (["unseen"], True)
+    assert bodies(manager, after=page["latestSeq"]) == []
+
+
+def test_a_wait_for_mail_ends_with_its_token(manager, monkeypatch):
+    minted = manager("mint_token", queues=["q"])
+
+    def meanwhile(_):
+        manager("revoke_token", token=minted["token"])
+        manager("send_message", to=f"token:{minted['tokenId']}", body="secret")
+
+    monkeypatch.setattr(notices, "deliver_due", meanwhile)
+    assert manager.holding(minted["token"]).denied("read_messages", waitMs=60_000)
+
+
+def test_only_its_reader_or_someone_above_acknowledges_mail(manager):
+    lead = manager.hire()
+    child = lead.hire()
+    manager("broadcast_subtree", body="news")
+    seq = manager("read_messages", paneId=child.pane_id)["latestSeq"]
+    assert child.denied("ack_messages", paneId=lead.pane_id, upTo=seq)
+    assert bodies(lead) == ["news"]
+    assert lead("ack_messages", paneId=child.pane_id, upTo=seq)["acked"] == 1
+
+
+def test_a_sender_learns_when_nobody_would_read_its_mail(manager):
+    assert manager.attempt("send_message", to="token:0123", body="x")["code"] == "not-found"
+    lead = manager.hire()
+    child = lead.hire()
+    assert "warning" not in child("send_to_parent", body="x")
+    manager("close_pane", paneId=lead.pane_id)
+    assert "closed" in child("send_to_parent", body="x")["warning"]
+
+
+def test_a_pane_in_from_picks_whose_parent_within_scope(manager):
+    lead = manager.open()
+    child = manager.open(meta={"parent": lead})
+    assert manager("send_to_parent", body="x", **{"from": child})["to"] == lead
+    assert manager.minted(paneIds=[child]).denied("send_to_parent", body="x", **{"from": child})
+    manager("set_meta", paneId=child, meta={"parent": "a slip"})
+    assert manager("broadcast_subtree", root=lead, body="x")["recipients"] == [child]
+
+
+def test_a_long_error_does_not_empty_the_overview(manager, orchestra):
+    task_id = manager("enqueue_task", queue="q", payload="x")["id"]
+    orchestra.queue("q").claim("w")[0].nack("broken " * 1000, requeue=False)
+    assert [need["taskId"] for need in manager("get_overview")["needsYou"]] == [task_id]

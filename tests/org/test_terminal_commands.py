@@ -25,7 +25,8 @@ def is_manual(person, pane_id):
     return any(pane.get("manual") for pane in person("list_panes")["panes"] if pane["paneId"] == pane_id)
 
 
-def test_attach_repaints_follows_resizes_types_and_detaches(person, services, viewer):
+@pytest.mark.parametrize("detach", [b"\x1d", b"\x1b[27;5;93~"])
+def test_attach_repaints_follows_resizes_types_and_detaches(person, services, viewer, detach):
     host = services.launcher.host
     pane = person.open("echo before; while read line; do stty size; done", label="shell")
     person.sees(pane, "before")
@@ -38,7 +39,7 @@ def test_attach_repaints_follows_resizes_types_and_detaches(person, services, vi
     host.write(terminal, b"hello\r")
     assert person.sees(terminal, "30 100") == "before\nhello\n30 100"
     assert is_manual(person, pane)
-    host.write(terminal, b"\x1d")
+    host.write(terminal, detach)
     person.sees(terminal, "[shell: detached]")
     assert not is_manual(person, pane)
     assert host.processes([pane])[pane].status == "running"

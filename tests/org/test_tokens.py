@@ -159,3 +159,11 @@ def test_expose_agents_hides_plain_terminals(manager, person, home):
     config.set_value(home, "control.expose", "agents")
     assert (listed(manager), listed(person)) == ({agent}, {shell, agent})
     assert manager.denied("read_pane", paneId=shell)
+
+
+def test_a_token_that_speaks_for_a_pane_cannot_revoke_what_the_pane_issued(manager):
+    lead = manager.hire()
+    issued = lead("mint_token", queues=["q"])["tokenId"]
+    token = manager("mint_token", paneIds=[lead.pane_id])["token"]
+    assert manager.holding(token, ORCHESTRA_PANE_ID=lead.pane_id).denied("revoke_token", tokenId=issued)
+    assert lead("revoke_token", tokenId=issued)["revoked"]

@@ -1,10 +1,16 @@
 import shutil
+import threading
 
 import pytest
 
 from orchestra import config
+from orchestra.integrations.tools.dispatch import invoke
 from orchestra.integrations.tools.identity import Bridge
+from orchestra.org.authority import Caller
 from orchestra.workers import nudges
+from orchestra.workers.keyboard import Refused
+from orchestra.workers.takeover import Takeover
+from orchestra.workspace import panes
 
 from support import wait_until
 
@@ -203,3 +209,50 @@ def test_a_clipped_read_goes_on_from_its_cursor_and_outlives_the_pane(manager):
     assert text.split() == [str(n) for n in range(1, 5001)]
     assert manager("read_pane", paneId=pane, tail=2, strip=True)["output"].split() == ["4999", "5000"]
     assert type(manager)(manager.services, bridge=Bridge())("list_panes")["panes"] == []
+
+
+@pytest.mark.parametrize("answer", ["1", "1\r"])
+def test_an_answer_that_needs_no_enter_does_not_answer_the_next_dialog(manager, typing_on, answer):
+    ask = r"printf '%s\r\n❯ 1. Yes\r\n  2. No\r\n' "
+    key = "dd bs=1 count=1 2>/dev/null"
+    pane = manager.open(
+        f"stty raw -echo; {ask} 'Run ls?'; {key} >/dev/null; {ask} 'Run rm?'; echo \"got <$({key})>\"; cat"
+    )
+    manager.sees(pane, "2. No")
+    assert manager("prompt_pane", paneId=pane, text=answer, confirm=True, settleMs=50)["settled"]
+    manager("send_input", paneId=pane, data="2", confirm=True)
+    assert "got <2>" in manager.sees(pane, "got <")
+
+
+def test_a_prompts_wait_ends_when_its_caller_has_gone(manager, typing_on):
+    gone, day = threading.Event(), 86_400_000
+    gone.set()
+    arguments = {"paneId": manager.open(), "text": "x", "confirm": True, "settleMs": day, "timeoutMs": day}
+    assert invoke(manager.services, manager.origin, "prompt_pane", arguments, gone)["timedOut"]
+
+
+def test_a_nudge_that_is_refused_at_the_last_moment_is_tried_again(
+    clock, manager, services, typing_on, monkeypatch
+):
+    def refuse(*_):
+        raise Refused("A dialog has opened.")
+
+    monkeypatch.setattr(nudges, "QUIET_MS", 0)
+    pane = manager.open(meta={"hp.nudge": "on"})
+    manager("send_message", to=pane, body="x")
+    clock.advance(nudges.GATHER)
+    with monkeypatch.context() as patch:
+        patch.setattr(nudges.Keyboard, "submit", refuse)
+        nudges.nudge_all(services.launcher)
+    nudges.nudge_all(services.launcher)
+    assert "Unread messages: 1." in manager.screen(pane)
+
+
+def test_detaching_does_not_end_a_takeover_that_was_asked_for(manager, person, services):
+    pane_id = manager.open()
+    pane = services.orchestra.database.read(panes.get, services.site, pane_id)
+    viewer = Takeover(services.launcher, Caller(), pane)
+    viewer.type(b"x")
+    person("set_manual", paneId=pane_id, manual=True)
+    viewer.hand_back()
+    assert manager("list_panes")["panes"][0]["manual"]
