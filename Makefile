@@ -27,12 +27,12 @@ bench: $(BENCH)/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[browser,postgres,test,lint]"
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[browser,fast,postgres,test,lint]"
 	touch $@
 
 $(BENCH)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(BENCH)
-	$(BENCH)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[postgres]" pytest
+	$(BENCH)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[fast,postgres]" pytest
 	touch $@
 
 $(BENCH)/python-peers: benchmarks/requirements.txt

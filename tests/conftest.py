@@ -47,6 +47,7 @@ def home(tmp_path, monkeypatch, search_path):
     monkeypatch.setenv("PATH", search_path)
     monkeypatch.setenv("SHELL", str(Path(search_path) / "sh"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("ORCHESTRA_SCREEN", "pyte")
     monkeypatch.chdir(tmp_path)
     yield Home()
     for daemon in (SERVER, PANE_HOST):

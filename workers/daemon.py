@@ -16,6 +16,7 @@ STOP_SECONDS = 15
 # A log is begun anew at this size, and one older is kept as NAME.log.1.
 LOG_BYTES = 5 * 1024 * 1024
 _KEPT_VARIABLES = ("HOME", "PATH", "LANG", "LC_ALL", "LC_CTYPE", "USER", "LOGNAME", "TZ", "PYTHONPATH")
+_KEPT_PREFIXES = ("PG", "ORCHESTRA_SCREEN")
 
 
 def python_module(module: str) -> list[str]:
@@ -104,7 +105,7 @@ class Daemon:
     def _start(self, home: Home) -> socket.socket:
         import subprocess
 
-        kept = {k: v for k, v in os.environ.items() if k in _KEPT_VARIABLES or k.startswith("PG")}
+        kept = {k: v for k, v in os.environ.items() if k in _KEPT_VARIABLES or k.startswith(_KEPT_PREFIXES)}
         log_path = home.run_file(f"{self.name}.log")
         _rotate(log_path)
         with open(log_path, "ab") as log:

@@ -2,7 +2,6 @@ import os
 
 import pytest
 
-from orchestra.workers import daemon
 from orchestra.workers.panes.client import Launch, PaneHost
 
 
@@ -16,11 +15,10 @@ def host(home):
 
 @pytest.fixture(params=["pyte", "ghostty"])
 def each_engine(request, home, monkeypatch):
-    """Other tests get the default engine."""
+    """Other tests get pyte, which loads faster."""
     if request.param == "ghostty":
         pytest.importorskip("pyghostty")
     monkeypatch.setenv("ORCHESTRA_SCREEN", request.param)
-    monkeypatch.setattr(daemon, "_KEPT_VARIABLES", (*daemon._KEPT_VARIABLES, "ORCHESTRA_SCREEN"))
 
 
 @pytest.fixture
