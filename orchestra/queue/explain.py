@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestra.clock import format_duration
-from orchestra.queue import accounts, budgets, queries, questions, roster
+from orchestra.queue import accounts, budgets, low_disks, queries, questions, roster
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
 
@@ -91,6 +91,8 @@ def _over_budget(budget: budgets.Budget) -> Explanation:
 
 
 def _and_who_serves(tx: Transaction, task: Task, reason: str) -> Explanation:
+    if shortage := low_disks.of_queue(tx, task.queue):
+        return Explanation(f"{reason} {shortage}", low_disks.FIX)
     if roster.serving(tx, task.queue):
         return Explanation(reason)
     command = "" if task.spec else " -- COMMAND"

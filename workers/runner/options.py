@@ -27,6 +27,8 @@ class WorkerOptions(TypedDict, total=False):
     retry_window: float
     # In place of the backoff.
     retry_delay: float | None
+    # Claim nothing with less free disk space than this, such as "10G". By default, the settings'.
+    min_free: str | None
     cwd: str | Path | None
     env: Mapping[str, str] | None
     worktree: bool
@@ -84,6 +86,7 @@ def check_options(options: WorkerOptions) -> None:
             to_ms(name, seconds, positive=True)
     to_ms("retry_window", options.get("retry_window", 0))
     to_ms("retry_delay", options.get("retry_delay") or 0)
+    limits.parse_size(options.get("min_free") or 0)
     if options.get("on_retry") not in (None, *get_args(OnRetry)):
         raise InvalidInput(f"on_retry is 'fresh' or 'continue', not {options['on_retry']!r}.")
     for name, what in {"copy": "globs", "allow": "commands", "accounts": "folders"}.items():

@@ -20,6 +20,7 @@ from orchestra.workers.runner.guardian.protocol import INTERRUPTED
 from orchestra.workers.runner.heartbeat import Heartbeat
 from orchestra.workers.runner.job import SHORTEST_LEASE, Job, Verdict, settle
 from orchestra.workers.runner.output import log_path
+from orchestra.workers.upkeep.disk import DiskWatch
 
 if TYPE_CHECKING:
     from orchestra.workers.runner.commands import Commands
@@ -39,6 +40,7 @@ class Shift:
     queue: Queue
     entry: roster.WorkerEntry
     heartbeat: Heartbeat
+    disk: DiskWatch
     stopping: threading.Event
     functions: Functions | None
     has_command: bool
@@ -139,6 +141,7 @@ class Slot:
         def settle_and_claim(tx: Transaction) -> tuple[State | None, Job | None]:
             return settle(tx, job, verdict, self._shift.retry_delay_ms), self._claim(tx)
 
+        self._persist_step(self._shift.disk.look)
         state, following = self._persist(settle_and_claim)
         self._hold(following)
         if commands := self._commands:
@@ -149,7 +152,7 @@ class Slot:
 
     def _claim(self, tx: Transaction) -> Job | None:
         shift = self._shift
-        if shift.stopping.is_set() or shift.drained or shift.heartbeat.truce():
+        if shift.stopping.is_set() or shift.drained or shift.heartbeat.truce() or shift.disk.pause():
             return None
         began = time.monotonic()
         lease_ms = None if shift.lease is None else round(shift.lease * 1000)
@@ -178,13 +181,14 @@ class Slot:
         self._idle_since = time.monotonic()
         with self._database.watch(graph.topic(shift.queue.name)) as self._watch:
             while not (shift.stopping.is_set() or shift.drained):
+                self._persist_step(shift.disk.look)
                 job, pause = self._persist(self._claim_or_plan_wait)
                 if job:
                     self._hold(job)
                     return job
                 if pause is None:
                     shift.drained = True
-                elif not self._watch.wait(shift.heartbeat.truce() or pause):
+                elif not self._watch.wait(shift.heartbeat.truce() or shift.disk.pause() or pause):
                     self._clear_after_dead_runners()
         return None
 

@@ -22,6 +22,7 @@ from orchestra.workers.runner.heartbeat import ROSTER_TTL_MS, Heartbeat
 from orchestra.workers.runner.job import SHORTEST_LEASE
 from orchestra.workers.runner.options import WorkerOptions, check_options, command_options
 from orchestra.workers.runner.slot import Shift, Slot
+from orchestra.workers.upkeep.disk import DiskWatch
 
 if TYPE_CHECKING:
     from orchestra.workers.runner.commands import Commands
@@ -93,6 +94,7 @@ class Worker:
                 queue=self._queue,
                 entry=entry,
                 heartbeat=heartbeat,
+                disk=DiskWatch(self._queue, entry, self._command_options.cwd, options.get("min_free")),
                 stopping=self._stopping,
                 functions=stack.enter_context(closing(functions)) if functions else None,
                 has_command=self._command_options.argv is not None,

@@ -20,11 +20,11 @@ LOOK_SECONDS = 1.0
 class DiskWatch:
     """Shared by a worker's slots. Without a `min_free` of its own, it follows the settings as they change."""
 
-    def __init__(self, queue: Queue, worker: WorkerEntry, cwd: Path, min_free: int | None) -> None:
+    def __init__(self, queue: Queue, worker: WorkerEntry, cwd: Path, min_free: str | None) -> None:
         self._queue = queue
         self._worker = worker
         self._own_minimum = min_free
-        self._minimum = limits.MIN_FREE_BYTES if min_free is None else min_free
+        self._minimum = limits.MIN_FREE_BYTES if min_free is None else limits.parse_size(min_free)
         self._folders = [queue.home.path, cwd]
         if "://" not in queue.home.database:
             self._folders.append(Path(queue.home.database).parent)
@@ -70,7 +70,7 @@ class DiskWatch:
         for folder in self._folders:
             try:
                 free = shutil.disk_usage(folder).free
-            except FileNotFoundError:  # A home is made on first use.
+            except OSError:  # A home is made on first use, and any other fault is for the task to report.
                 continue
             if free < self._minimum:
                 setting = "disk.min_free" if self._own_minimum is None else "--min-free"
