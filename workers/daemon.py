@@ -73,7 +73,10 @@ class Daemon:
             return self._await(home)
         with open(home.run_file(f"{self.name}.starting"), "w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
-            return self.reach(home) or self._start(home)
+            # Twice, since one that is killed while it starts is no reason to fail whoever needed it.
+            if connection := self.reach(home) or self._start(home) or self._start(home):
+                return connection
+        raise DaemonError(f"The {self.name} did not start. See {home.run_file(f'{self.name}.log')}.")
 
     def stop(self, home: Home, only: int | None = None) -> bool:
         """End the daemon and wait until it is gone. False if it was not running, or not as the pid `only`."""
@@ -102,7 +105,8 @@ class Daemon:
             time.sleep(0.05)
         return connection
 
-    def _start(self, home: Home) -> socket.socket:
+    def _start(self, home: Home) -> socket.socket | None:
+        """None if it died without a word."""
         import subprocess
 
         kept = {k: v for k, v in os.environ.items() if k in _KEPT_VARIABLES or k.startswith(_KEPT_PREFIXES)}
@@ -122,10 +126,11 @@ class Daemon:
                     timeout=START_SECONDS,
                 ).stdout.decode(errors="replace")
             except subprocess.TimeoutExpired:
-                refusal = ""
-        if connection := self.reach(home):
-            return connection
-        raise DaemonError(refusal.strip() or f"The {self.name} did not start. See {log_path}.")
+                refusal = f"The {self.name} did not start within {START_SECONDS}s. See {log_path}."
+        connection = self.reach(home)
+        if refusal.strip() and not connection:
+            raise DaemonError(refusal.strip())
+        return connection
 
     def become(self, home: Home) -> "Post":
         """In the daemon, before it starts any thread: leave the starter's process tree, take the lock."""

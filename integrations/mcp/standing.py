@@ -28,16 +28,15 @@ class Standing:
         return bool(self._subscriptions) or self.channel_cursor is not None
 
     def note_sent(self, message: "Message") -> None:
-        if message.get("method") == "initialize":
-            self._handshake = [message]
-        elif message.get("method") == "notifications/initialized":
-            self._handshake[1:] = [message]
-        elif message.get("method") == LISTEN:
+        if message.get("method") == LISTEN:
             self._acknowledged.discard(repr(message.get("id")))
 
     def note_granted(self, request: "Message") -> None:
         method = request["method"]
-        if method == "resources/subscribe":
+        # Only a handshake that was granted: a client that tired of a slow start may have sent both kinds.
+        if method == "initialize":
+            self._handshake = [request, {"jsonrpc": "2.0", "method": "notifications/initialized"}]
+        elif method == "resources/subscribe":
             self._subscriptions[request["params"]["uri"]] = request
         elif method == "resources/unsubscribe":
             self._subscriptions.pop(request["params"]["uri"], None)

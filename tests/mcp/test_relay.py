@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from orchestra import NewTask
+from orchestra.integrations.mcp.standing import Standing
 from orchestra.queue.spec import Spec
 from orchestra.workers.daemon import SERVER
 
@@ -146,3 +147,11 @@ def test_the_relay_imports_the_standard_library_alone():
         "print(*{name.partition('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["orchestra"]
+
+
+def test_a_handshake_that_was_refused_is_not_replayed_to_the_next_server():
+    standing, handshake = Standing(), {"id": 1, "method": "initialize", "params": HELLO}
+    standing.note_sent(handshake)
+    assert standing.replay([]) == []
+    standing.note_granted(handshake)
+    assert [one["method"] for one in standing.replay([])] == ["initialize", "notifications/initialized"]
