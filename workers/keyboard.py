@@ -10,7 +10,6 @@ from orchestra.errors import Forbidden
 from orchestra.workers.agents.screen import still_in_box
 from orchestra.workers.launch import Launcher
 from orchestra.workers.panes.client import ScreenRead
-from orchestra.workers.panes.records import Waited
 from orchestra.workspace.gates import Typist, refusals
 from orchestra.workspace.panes import Pane
 
@@ -18,8 +17,6 @@ from orchestra.workspace.panes import Pane
 _ECHO_QUIET_MS = 150
 _ECHO_TIMEOUT_MS = 1500
 _LONGEST_ANSWER = 3
-# How soon a wait notices that its caller has gone.
-_ATTENTION_MS = 500
 
 
 class Refused(Forbidden):
@@ -96,7 +93,13 @@ class Keyboard:
         start = cursor = self.submit(text, may_answer=True)
         settled = recovered = False
         while not settled and (left := round((deadline - time.monotonic()) * 1000)) > 0:
-            waited = self._wait_for_quiet(settle_ms, cursor, min(left, settle_ms + 1000), abandoned)
+            waited = self._host.wait(
+                self._pane.id,
+                idle_ms=settle_ms,
+                since=cursor,
+                timeout_ms=min(left, settle_ms + 1000),
+                give_up=abandoned.is_set,
+            )
             if abandoned.is_set():
                 break
             screen = self._host.read_screen(self._pane.id)
@@ -110,14 +113,6 @@ class Keyboard:
             if waited.matched:
                 cursor = waited.cursor
         return Prompted(settled, recovered, self._host.read_screen(self._pane.id))
-
-    def _wait_for_quiet(self, idle_ms: int, since: int, left_ms: int, abandoned: threading.Event) -> Waited:
-        while True:
-            step = min(left_ms, _ATTENTION_MS)
-            waited = self._host.wait(self._pane.id, idle_ms=idle_ms, since=since, timeout_ms=step)
-            left_ms -= step
-            if waited.matched or not left_ms or abandoned.is_set():
-                return waited
 
     def _is_reply(self, output: str, text: str, start: int) -> bool:
         """A busy program may echo late. Only then is the text itself, after Enter, no reply."""

@@ -22,6 +22,7 @@ from orchestra.org import requests
 from orchestra.org.authority import Right
 from orchestra.store.engine import Transaction
 from orchestra.workers.launch import NewPane, Opening
+from orchestra.workers.visible import whereabouts
 from orchestra.workspace import holds, panes, projects, tabs
 from orchestra.workspace.panes import LONGEST_LABEL, Pane
 from orchestra.workspace.places import Places
@@ -41,6 +42,9 @@ def store_and_start(
         openings[:], reply = store(tx)
         return reply
 
+    if call.caller.effective.has(Right.INPUT):
+        # A pane cannot tell where the person sits, and may want to show them something.
+        whereabouts.remember(call.home, call.env)
     with call.launcher.exclusively():
         answer = call.once(request_id, create)
         try:

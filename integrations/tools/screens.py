@@ -55,7 +55,9 @@ def read_pane(
     pane, host = call.database.read(call.pane, pane_id, closed_too=True), call.launcher.host
     about: Reply = {"paneId": pane.id}
     if wait_for_idle:
-        settled = host.wait(pane.id, idle_ms=settle_ms, since=since, timeout_ms=timeout_ms).matched
+        settled = host.wait(
+            pane.id, idle_ms=settle_ms, since=since, timeout_ms=timeout_ms, give_up=call.abandoned.is_set
+        ).matched
         about |= {"waited": True, "settled": settled, "timedOut": not settled}
     if mode == "screen":
         screen, is_running = host.look(pane.id, scrollback, color)
@@ -128,6 +130,7 @@ def wait_for_pane(
         idle_ms=idle_ms or (None if for_text else _DEFAULT_IDLE_MS),
         since=since,
         timeout_ms=timeout_ms,
+        give_up=call.abandoned.is_set,
     )
     reply = {"paneId": pane.id, **views.view(waited), "elapsedMs": round((time.monotonic() - began) * 1000)}
     return with_screen(reply, "screen", host.read_screen(pane.id), None, REPLY_CHARACTERS)

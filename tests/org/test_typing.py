@@ -256,3 +256,14 @@ def test_detaching_does_not_end_a_takeover_that_was_asked_for(manager, person, s
     person("set_manual", paneId=pane_id, manual=True)
     viewer.hand_back()
     assert manager("list_panes")["panes"][0]["manual"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [("wait_for_pane", {"forText": "never"}), ("read_pane", {"waitForIdle": True, "since": 9})],
+)
+def test_a_wait_ends_when_its_caller_has_gone(manager, tool, arguments):
+    gone = threading.Event()
+    gone.set()
+    arguments = {"paneId": manager.open(), "timeoutMs": 86_400_000, **arguments}
+    assert invoke(manager.services, manager.origin, tool, arguments, gone)["ok"]

@@ -8,7 +8,7 @@ import base64
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -147,6 +147,7 @@ class PaneHost:
         idle_ms: int | None = None,
         since: int | None = None,
         timeout_ms: int,
+        give_up: Callable[[], bool] = lambda: False,
     ) -> Waited:
         """Wait for a text, for `idle_ms` without input or output, or for the exit, whichever is first.
 
@@ -179,7 +180,7 @@ class PaneHost:
                 if process.quiet_ms >= idle_ms:
                     return Waited(True, "idle", process.cursor)
                 seconds = min(seconds, (idle_ms - process.quiet_ms) / 1000)
-            if seconds <= 0:
+            if seconds <= 0 or give_up():
                 return Waited(False, "timeout", process.cursor)
             process = self._watch(process, seconds)
 
