@@ -106,7 +106,8 @@ def _checked_merge(site: Site, checkout: Checkout, tasks: list[Task], leaves: li
     if checks := checks_of([task for task in tasks if task.head], intake.defaults(site).spec(), None):
         log = home.folder("landings") / f"github-{digest[:12]}.log"
         try:
-            with scratch.trial(home, checkout, commit, token.without_tokens(site.context.env), log) as trial:
+            env = token.without_tokens(site.context.env)
+            with scratch.trial(home, checkout, commit, env, log, checks[0].spec) as trial:
                 run_checks(trial, checks)
         except scratch.StepFailed as failed:
             raise Conflict(f"{failed} It ran on the merge of the goal's tasks. Its log: {log}") from failed
