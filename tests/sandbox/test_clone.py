@@ -1,11 +1,13 @@
 """The runner's git, on a tree and a git folder that were the task's to spoil."""
 
+from pathlib import Path
 from shlex import quote
 
 import pytest
 from runner.harness import add, drain, files_in, trees_left
 
 from orchestra.workers.git import Repository, Worktree
+from orchestra.workers.git.admin import delete
 from orchestra.workers.git.clone import Clone
 
 from support import git
@@ -72,6 +74,12 @@ def test_a_branch_or_stash_left_aside_keeps_the_tree(run, home):
     run("git switch -qc aside; touch a; git add a; git commit -qm A; git switch -q --detach main")
     (kept,) = home.path.glob("attempts/*/*/kept")
     assert "refs/heads/aside" in kept.read_text()
+
+
+def test_folders_too_deep_to_read_keep_the_tree_and_spare_the_worker(run):
+    task = run("mkdir -p $(printf 'a/%.0s' $(seq 1100))", expect="dead")
+    assert "nested too deeply" in task.error
+    delete(Path(task.history[-1].kept_tree))  # Pytest could not.
 
 
 def test_dependencies_carry_code_into_a_sandbox(programs, orchestra, queue, repo):

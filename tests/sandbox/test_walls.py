@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import tomllib
 from shlex import quote
 
 import pytest
@@ -12,6 +13,9 @@ from orchestra import Spec, config
 from orchestra.errors import InvalidInput, SandboxUnavailable
 from orchestra.testing import agent as stand_in
 from orchestra.workers import Worker
+from orchestra.workers.agents.catalog import KNOWN
+from orchestra.workers.agents.request import Request
+from orchestra.workers.sandbox.login import lend
 
 from support import git, wait_until
 
@@ -138,7 +142,7 @@ def test_an_agent_alone_gets_its_login_and_its_tools_work(
     (account / ".credentials.json").write_text('"made up"')
     (account / "history.jsonl").write_text("private")
     monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key")
-    look = "ls -A $CLAUDE_CONFIG_DIR > seen && echo $ANTHROPIC_API_KEY >> seen"
+    look = 'ls -A "$CLAUDE_CONFIG_DIR" > seen && echo $ANTHROPIC_API_KEY >> seen'
     plan = {"task": [{"key": "more", "title": "busy", "approval": "May I?"}]}
     prompt = f"[[agent: run {quote(look)}; call submit_plan {quote(json.dumps({'plan': plan}))}]]"
     check = 'test -z "$ANTHROPIC_API_KEY" && test ! -e ../agent'
@@ -148,3 +152,21 @@ def test_an_agent_alone_gets_its_login_and_its_tools_work(
     assert task.state == "done", task.error
     assert git(repo, "show", f"{task.commit}:seen").split() == [".credentials.json", "made-up-key"]
     assert [one["title"] for one in call("list_tasks", queue="q")["tasks"]][1:] == ["busy"]
+
+
+def test_codex_gets_its_own_provider_and_none_of_the_users_servers(tmp_path, monkeypatch):
+    (account := tmp_path / "user/.codex").mkdir()
+    (account / "config.toml").write_text(
+        'model_provider = "a"\nmodel_providers.a.env_key = "A_KEY"\nmodel_providers.b.env_key = "B_KEY"\n'
+        'mcp_servers.mine.env.TOKEN = "made up"\n'
+    )
+    monkeypatch.setenv("A_KEY", "a")
+    monkeypatch.setenv("B_KEY", "b")
+    login = lend(KNOWN["codex"], None, tmp_path)
+    assert login.variables.keys() & {"A_KEY", "B_KEY"} == {"A_KEY"}
+    assert tomllib.loads((login.account / "config.toml").read_text()) == {
+        "model_provider": "a",
+        "model_providers": {"a": {"env_key": "A_KEY"}},
+    }
+    request = Request(tmp_path, tmp_path, {}, account=login.account, sandboxed=True)
+    assert "--sandbox=danger-full-access" in KNOWN["codex"].invocation(request).argv

@@ -142,8 +142,10 @@ class Codex(KnownAgent):
         else:
             argv = [self.program, "exec", "--json", "--skip-git-repo-check"]
             settings["approval_policy"] = "never"
-        argv.append(f"--sandbox={_SANDBOXES[request.permissions]}")
-        if request.permissions == "edit":
+        # Its own sandbox does not start inside ours, and then every command fails.
+        confined = "full" if request.sandboxed and request.permissions == "edit" else request.permissions
+        argv.append(f"--sandbox={_SANDBOXES[confined]}")
+        if confined == "edit":
             argv += [f"--add-dir={folder}" for folder in (*request.git_folders, *request.other_folders)]
         if request.model:
             argv.append(f"--model={request.model}")

@@ -37,6 +37,7 @@ class Request:
     account: Path | None = None
     dollars: float | None = None  # Only Claude Code can stop itself at a sum.
     mcp: McpServer | None = None
+    sandboxed: bool = False  # It runs in our sandbox.
     interactive: bool = False  # Start its terminal interface, where the prompt is typed.
 
     @property

@@ -205,11 +205,9 @@ class Clone(Worktree):
     def _their_refs(self) -> dict[str, str]:
         packed = (line.partition(" ") for line in self._read("packed-refs").split("\n"))
         refs = {name: commit for commit, _, name in packed}
-        for folder, _, names, _ in (
-            os.fwalk(self._theirs / "refs") if (self._theirs / "refs").is_dir() else ()
-        ):
-            for name in (f"{Path(folder).relative_to(self._theirs)}/{name}" for name in names):
-                refs[name] = self._read(name).strip()
+        for path, _, _ in planted.files(self._theirs / "refs"):
+            name = os.path.relpath(path, self._theirs)
+            refs[name] = self._read(name).strip()
         return {name: commit for name, commit in refs.items() if is_object_id(commit)}
 
     def _read(self, name: str) -> str:
@@ -243,10 +241,10 @@ def _with_alternates(objects: Path, depth: int = 5) -> list[Path]:
 
 def _stamps(folder: Path) -> list[str]:
     """What differs once a file in a submodule does, found without running git there. Empty if it is."""
-    found = []
-    for parent, folders, names, at in os.fwalk(folder) if folder.is_dir() else ():
-        folders[:] = [name for name in folders if name != ".git"]
-        for name in names:
-            stat = os.lstat(name, dir_fd=at)
-            found.append((parent, name, stat.st_size, stat.st_mtime_ns))
+    files = ((os.path.relpath(path, folder), status) for path, status, _ in planted.files(folder))
+    found = [
+        (path, status.st_size, status.st_mtime_ns)
+        for path, status in files
+        if not path.endswith(".git/index")
+    ]
     return [hashlib.sha256(ascii(sorted(found)).encode()).hexdigest()] if found else []

@@ -81,8 +81,7 @@ def _stage_tracked(git: Git, admin: Path, initial: str) -> list[str]:
     git.feed("update-index", "--no-assume-unchanged", "-z", "--stdin", records=assumed)
     git.feed("update-index", "--no-skip-worktree", "-z", "--stdin", records=skipped)
     # `add` would run `git status` in each nested repository, under that one's own config.
-    root = git.directory.resolve()
-    present = {path for path in gitlinks if (root / path).parent.resolve() == (root / path).parent}
+    present = {path for path in gitlinks if not _is_beyond_symlink(git.directory, path)}
     git.feed("update-index", "--force-remove", "-z", "--stdin", records=set(gitlinks) - present)
     git.feed("update-index", "--remove", "-z", "--stdin", records=present)
     if present:
@@ -90,3 +89,7 @@ def _stage_tracked(git: Git, admin: Path, initial: str) -> list[str]:
         git.feed("update-index", "--assume-unchanged", "-z", "--stdin", records=present)
     git.run("add", "--update")
     return list(dict.fromkeys(gitlinks))
+
+
+def _is_beyond_symlink(root: Path, path: str) -> bool:
+    return any(os.path.islink(root / folder) for folder in Path(path).parents[:-1])

@@ -84,6 +84,7 @@ class AgentRun:
                 *([worktree.path] if worktree and self.spec.cwd else []),
             ],
             account=login.account if login else own,
+            sandboxed=self.sandbox is not None,
             dollars=self.permit.usd if math.isfinite(self.permit.usd) else None,
             mcp=McpServer([*python_module("orchestra"), "mcp"], _SERVER_VARIABLES),
         )

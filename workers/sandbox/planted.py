@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -29,10 +30,19 @@ def read(folder: Path, name: str, most: int) -> bytes | None:
         raise OSError(f"{folder / name} is not a plain file. Write it as one, not as a link or a pipe.")
 
 
+def files(folder: Path) -> Iterator[tuple[str, os.stat_result, int]]:
+    """Each file's path, its status, and a descriptor of the folder that it is in. It follows no symlink."""
+    try:
+        for parent, _, names, at in os.fwalk(folder) if folder.is_dir() else ():
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):
+                    yield f"{parent}/{name}", os.lstat(name, dir_fd=at), at
+    except RecursionError as error:
+        raise OSError(f"The folders in {folder} are nested too deeply.") from error
+
+
 def remove_pipes(folder: Path) -> None:
     """Git cannot store one, and would wait for ever on one that is named `.gitignore`."""
-    for _, _, names, parent in os.fwalk(folder):
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                if stat.S_ISFIFO(os.lstat(name, dir_fd=parent).st_mode):
-                    os.unlink(name, dir_fd=parent)
+    for path, status, parent in files(folder):
+        if stat.S_ISFIFO(status.st_mode):
+            os.unlink(os.path.basename(path), dir_fd=parent)
