@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import func, null, select
 
-from orchestra.queue import accounts, budgets, graph, history, holds, leases, payers, queries
+from orchestra.queue import accounts, budgets, claiming, graph, history, holds, leases, payers, queries
 from orchestra.queue.accounts import Account, Cooldown
 from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
@@ -63,7 +63,7 @@ _SET_ASIDE_EARLIER = (
     .with_for_update(skip_locked=True, of=tasks)
 )
 _IS_PAUSED = select(~_IS_OPEN)
-_CLAIM = leases.claiming((tasks.c.seq == number("seq")) & state_is("queued"), hold=null(), held_by=null())
+_CLAIM = claiming.transition((tasks.c.seq == number("seq")) & state_is("queued"), hold=null(), held_by=null())
 _AGENTS_RUNNING = select(func.count()).where(
     IS_TIMED,
     state_is("claimed"),
@@ -81,7 +81,7 @@ def claim(
     """The next task that may start. `offer_for` gives None for one that no agent runs."""
 
     def take(task: Task, permit: Permit | None) -> tuple[Task, Permit | None]:
-        (claimed,) = leases.take(tx, _CLAIM, seq=task.seq, worker=worker, lease=lease_ms)
+        (claimed,) = claiming.take(tx, _CLAIM, seq=task.seq, worker=worker, lease=lease_ms)
         if permit:
             account = permit.account
             history.note(

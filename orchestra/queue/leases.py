@@ -1,20 +1,19 @@
-"""Claiming a task, and every way in which a claim ends. Each is one statement, guarded by the fence."""
+"""Renewing a lease, and every way in which one ends. Each is one statement, guarded by the fence."""
 
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import FromClause, Insert, Update, case, exists, func, insert, null, select, update
+from sqlalchemy import FromClause, Update, case, exists, null, select, update
 
 from orchestra import events, limits
 from orchestra.errors import StaleLease
 from orchestra.queue import ceilings, graph
-from orchestra.queue.rows import COLUMNS, to_task
-from orchestra.queue.task import Outcome, State, Task
+from orchestra.queue.task import Outcome, State
 from orchestra.store.engine import Row, Transaction
-from orchestra.store.schema import IS_READY, IS_TIMED, attempts, state_is, tasks
-from orchestra.store.sql import NOW, NextFencingToken, Transition, among, constant, number, text
+from orchestra.store.schema import IS_TIMED, attempts, state_is, tasks
+from orchestra.store.sql import NOW, Transition, among, constant, number, text
 
 MAX_BACKOFF_MS = 60_000
 MAX_DEFERRALS = 20
@@ -37,11 +36,6 @@ class Code:
     branch: str | None = None
 
 
-def _begin_attempt(claimed: FromClause) -> Insert:
-    values = select(claimed.c.seq, claimed.c.claims, claimed.c.claimed_by, NOW)
-    return insert(attempts).from_select(["task", "number", "worker", "started_at"], values)
-
-
 def end_attempt(ended: FromClause) -> Update:
     return (
         update(attempts)
@@ -59,73 +53,13 @@ def _ending(event: str, where: Any, **values: Any) -> Transition:
 
 # Tokens are never reused, so a batch can match seqs and tokens as two lists.
 _FENCE = among(tasks.c.seq, "seqs") & among(tasks.c.fencing_token, "tokens")
-_IN_QUEUE = tasks.c.queue == text("queue_name")
-_IS_DUE = _IN_QUEUE & (tasks.c.due_at <= NOW)
+IN_QUEUE = tasks.c.queue == text("queue_name")
+IS_DUE = IN_QUEUE & (tasks.c.due_at <= NOW)
 _IS_SPENT = tasks.c.attempts >= tasks.c.max_attempts
-
-# A task whose time has come may be the next one. Finding nothing sends the caller to sweep first.
-_IS_SWEPT = (number("swept") == constant(1)) | ~graph.any_timed(_IS_DUE)
-_NEXT = (
-    select(tasks.c.seq)
-    .where(_IN_QUEUE, IS_READY)
-    .order_by(*graph.READY_ORDER)
-    # Not in the WHERE, where SQLite would walk every ready task only to refuse each.
-    .limit(case((_IS_SWEPT & ~graph.is_paused(text("queue_name")), number("count")), else_=constant(0)))
-    .with_for_update(skip_locked=True)
-    .correlate(None)
-)
-
-
-def claiming(where: Any, **values: Any) -> Transition:
-    statement = (
-        update(tasks)
-        .where(where)
-        .values(
-            state=constant("claimed"),
-            claimed_by=text("worker"),
-            fencing_token=NextFencingToken(),
-            due_at=NOW + func.coalesce(number("lease"), tasks.c.lease_ms),
-            claims=tasks.c.claims + constant(1),
-            attempts=tasks.c.attempts + constant(1),
-            updated_at=NOW,
-            **values,
-        )
-    )
-    return Transition(statement, COLUMNS, events.record("claimed", text("worker")), _begin_attempt)
-
-
-def take(tx: Transaction, how: Transition, **parameters: Any) -> list[Task]:
-    return [to_task(row, own_claim=True) for row in tx.change(how, **parameters)]
-
-
-_CLAIM = claiming(tasks.c.seq.in_(_NEXT))
-_CLAIM_PLAIN = claiming(tasks.c.seq.in_(_NEXT) & tasks.c.spec.is_(None))
-# On PostgreSQL another claimer may have swept since, and then what was due is ready.
-_MAY_HAVE_WORK = select(graph.any_timed(_IS_DUE) | graph.any_ready(_IN_QUEUE))
-
-
-def claim(
-    tx: Transaction, queue: str, worker: str, count: int = 1, lease_ms: int | None = None
-) -> list[Task]:
-    """Up to `count` ready tasks, each showing its fencing token."""
-    parameters = {"queue_name": queue, "worker": worker, "count": count, "lease": lease_ms}
-    claimed = take(tx, _CLAIM, swept=0, **parameters)
-    if not claimed and tx.value(_MAY_HAVE_WORK, queue_name=queue):
-        sweep(tx, queue)
-        claimed = take(tx, _CLAIM, swept=1, **parameters)
-    if count > 1:
-        claimed.sort(key=lambda task: (-task.priority, task.available_at, task.seq))
-    return claimed
-
-
-def claim_if_plain(tx: Transaction, queue: str, worker: str, lease_ms: int | None) -> Task | None:
-    """The next task in one statement, unless it has a spec or the queue needs a sweep first."""
-    found = take(tx, _CLAIM_PLAIN, swept=0, queue_name=queue, worker=worker, count=1, lease=lease_ms)
-    return found[0] if found else None
 
 
 def _due_and(state: str, *conditions: Any) -> Any:
-    due = select(tasks.c.seq).where(IS_TIMED, _IS_DUE, state_is(state), *conditions).order_by(tasks.c.due_at)
+    due = select(tasks.c.seq).where(IS_TIMED, IS_DUE, state_is(state), *conditions).order_by(tasks.c.due_at)
     return tasks.c.seq.in_(due.with_for_update(skip_locked=True).correlate(None))
 
 
@@ -140,7 +74,7 @@ def _expiry(where: Any) -> Transition:
     )
 
 
-_ANY_DUE = select(graph.any_timed(_IS_DUE))
+_ANY_DUE = select(graph.any_timed(IS_DUE))
 _END_DELAYS = update(tasks).where(_due_and("queued")).values(due_at=null(), held_by=null())
 _BY_AGENT = (
     exists()
@@ -151,9 +85,6 @@ _EXPIRE_DUE = _expiry(_due_and("claimed", ~_BY_AGENT))
 _AGENTS_DUE = select(tasks.c.seq, tasks.c.fencing_token).where(_due_and("claimed", _BY_AGENT))
 _IS_AGENTS = select(tasks.c.seq).where(_FENCE, state_is("claimed"), _BY_AGENT).with_for_update(of=tasks)
 _EXPIRE = _expiry(_FENCE)
-_NEXT_DUE = (
-    select(tasks.c.due_at - NOW).where(_IN_QUEUE, IS_TIMED).order_by(tasks.c.due_at).limit(constant(1))
-)
 
 
 def sweep(tx: Transaction, queue: str) -> bool:
@@ -167,12 +98,6 @@ def sweep(tx: Transaction, queue: str) -> bool:
         excuse(tx, Lease(seq, token), Outcome.EXPIRED, reason, 0)
     tx.notify(graph.topic(queue))
     return True
-
-
-def seconds_until_due(tx: Transaction, queue: str) -> float:
-    """How long the queue stays as it is if nobody rings."""
-    remaining = tx.value(_NEXT_DUE, queue_name=queue)
-    return float("inf") if remaining is None else max(remaining, 1) / 1000
 
 
 def _extension(deadline: Any) -> Update:

@@ -11,7 +11,7 @@ from orchestra import limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput
 from orchestra.home import Home
-from orchestra.queue import control, graph, leases, queries
+from orchestra.queue import claiming, control, graph, leases, queries
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Counts, Creator, NewTask, State, Task
@@ -121,15 +121,15 @@ class Queue:
         count = int(limits.check_integer("count", count, least=1))
         lease_ms = None if lease is None else to_ms("lease", lease, positive=True)
         deadline = time.monotonic() + to_ms("wait", wait) / 1000
-        tasks = self.database.write_eagerly(leases.claim, self.name, worker, count, lease_ms)
+        tasks = self.database.write_eagerly(claiming.claim, self.name, worker, count, lease_ms)
         if not tasks and wait:
             with self.database.watch(graph.topic(self.name)) as watch:
                 while not give_up():
-                    tasks = self.database.write_eagerly(leases.claim, self.name, worker, count, lease_ms)
+                    tasks = self.database.write_eagerly(claiming.claim, self.name, worker, count, lease_ms)
                     remaining = deadline - time.monotonic()
                     if tasks or remaining <= 0:
                         break
-                    watch.wait(min(remaining, self.database.read(leases.seconds_until_due, self.name)))
+                    watch.wait(min(remaining, self.database.read(claiming.seconds_until_due, self.name)))
         return self.as_claims(tasks)
 
     def as_claims(self, claimed: Iterable[Task]) -> list[Claim]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from sqlalchemy import text
 
 from orchestra import NewTask
-from orchestra.queue import control, graph, leases
+from orchestra.queue import claiming, control, graph, leases
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.task import Creator
 
@@ -19,15 +19,15 @@ _ROWS_READ = text(
 def cycle(tx):
     """All that a worker does for a task, and for a lease that has run out, from the enqueue on."""
     enqueue(tx, "build", [NewTask(dedupe_key="k")], Creator())
-    [task] = leases.claim(tx, "build", "w", lease_ms=0)
-    [task] = leases.claim(tx, "build", "w")
+    [task] = claiming.claim(tx, "build", "w", lease_ms=0)
+    [task] = claiming.claim(tx, "build", "w")
     lease = leases.Lease(task.seq, task.fencing_token)
     assert leases.renew(tx, [lease], 1000)
-    assert leases.seconds_until_due(tx, "build") == 1
+    assert claiming.seconds_until_due(tx, "build") == 1
     assert graph.can_go_on(tx, "build")
     leases.ack(tx, lease)
     control.set_paused(tx, control.Group("queue", "build"), True)
-    assert leases.claim(tx, "build", "w") == []
+    assert claiming.claim(tx, "build", "w") == []
     control.set_paused(tx, control.Group("queue", "build"), False)
 
 

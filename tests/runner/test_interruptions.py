@@ -23,8 +23,8 @@ gc.point_branch = lambda *_: os.kill(os.getpid(), 9)
 """
 FROZEN_IN_FIRST_CLAIM = """
 import os, signal
-from orchestra.queue import leases
-leases.claim_if_plain = lambda *_: os.kill(os.getpid(), signal.SIGSTOP) or signal.pause()
+from orchestra.queue import claiming, leases
+claiming.claim_if_plain = lambda *_: os.kill(os.getpid(), signal.SIGSTOP) or signal.pause()
 """
 
 

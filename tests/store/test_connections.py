@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select, text
 
 from orchestra import InvalidInput, NewTask, Orchestra, StoreError
-from orchestra.queue import leases
+from orchestra.queue import claiming
 from orchestra.store.schema import tasks
 
 OUTLIVE_THE_PARENT = """
@@ -89,7 +89,7 @@ def test_a_transition_is_undone_with_its_transaction(engine, orchestra):
     queue.enqueue("x")
 
     def claim_and_fail(tx):
-        assert leases.claim(tx, "q", "w")
+        assert claiming.claim(tx, "q", "w")
         raise KeyError
 
     with pytest.raises(KeyError):
@@ -101,7 +101,7 @@ def test_an_eager_claim_commits_with_or_without_a_sweep(engine, orchestra, clock
     queue = orchestra.queue("q")
     task = queue.enqueue("x", lease=1)
     for attempt in (1, 2):
-        assert orchestra.database.write_eagerly(leases.claim, "q", "w")[0].claims == attempt
+        assert orchestra.database.write_eagerly(claiming.claim, "q", "w")[0].claims == attempt
         assert len(orchestra.task(task).history) == attempt
         clock.advance(2)
 
@@ -121,7 +121,7 @@ def postgres(cluster):
 @pytest.mark.parametrize(("worker", "lease_ms"), [("w", 2**63 - 1), ("nul\0", 1)])
 def test_a_transition_that_postgres_refuses_leaves_the_connection_usable(postgres, worker, lease_ms):
     with pytest.raises(InvalidInput, match="cannot be stored"):
-        postgres.database.write(leases.claim, "q", worker, 1, lease_ms)
+        postgres.database.write(claiming.claim, "q", worker, 1, lease_ms)
     assert postgres.queue("q").claim("w")[0].task.claims == 1
 
 
@@ -145,4 +145,4 @@ def test_a_transition_replaces_a_connection_that_the_server_ended(postgres, clus
         others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
         with Orchestra.open(postgres.home.database) as other:
             other.database.read(lambda tx: tx.run(text(f"SELECT pg_terminate_backend(pid, 60000) {others}")))
-    assert getattr(postgres.database, how)(leases.claim, "q", "w")[0].claims == 2
+    assert getattr(postgres.database, how)(claiming.claim, "q", "w")[0].claims == 2

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from orchestra import Orchestra, OrchestraError, StoreError
-from orchestra.queue import graph
+from orchestra.queue import claiming, graph
 from orchestra.workers.daemon import SERVER
 
 from cluster import PASSWORD
@@ -56,7 +56,6 @@ def test_the_library_its_listener_and_the_server_ride_out_a_restart(url, cluster
 
 
 def test_a_claim_passes_over_a_task_that_another_transaction_holds(url):
-    from orchestra.queue import leases
 
     with Orchestra.open() as orchestra:
         queue = orchestra.queue("q")
@@ -64,7 +63,7 @@ def test_a_claim_passes_over_a_task_that_another_transaction_holds(url):
         holding, finish = threading.Event(), threading.Event()
 
         def claim_slowly(tx):
-            leases.claim(tx, "q", "slow")
+            claiming.claim(tx, "q", "slow")
             holding.set()
             finish.wait()
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from orchestra.clock import format_duration
 from orchestra.errors import InvalidInput, SandboxUnavailable, StoreUnavailable
 from orchestra.org import confinement
-from orchestra.queue import admission, graph, history, leases, roster
+from orchestra.queue import admission, claiming, graph, history, leases, roster
 from orchestra.queue.queue import Queue
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction, Watch
@@ -157,7 +157,7 @@ class Slot:
         began = time.monotonic()
         lease_ms = None if shift.lease is None else round(shift.lease * 1000)
         queue, casting = shift.queue.name, shift.casting
-        task = None if casting.takes_payloads else leases.claim_if_plain(tx, queue, self._name, lease_ms)
+        task = None if casting.takes_payloads else claiming.claim_if_plain(tx, queue, self._name, lease_ms)
         claimed = (task, None) if task else admission.claim(tx, queue, self._name, lease_ms, casting.offer)
         if claimed is None:
             return None
@@ -197,7 +197,7 @@ class Slot:
         shift = self._shift
         if job := self._claim(tx):
             return job, None
-        pause = leases.seconds_until_due(tx, shift.queue.name)
+        pause = claiming.seconds_until_due(tx, shift.queue.name)
         if shift.patience == float("inf"):
             return None, pause
         if graph.can_go_on(tx, shift.queue.name):
