@@ -11,7 +11,10 @@ from orchestra.integrations.cli.base import Client, Reply, command
 
 @click.group()
 def config() -> None:
-    """Read and change your settings. A change takes effect at once."""
+    """Read and change your settings. A change takes effect at once.
+
+    Example: orchestra config set control.input true
+    """
 
 
 @command()

@@ -8,12 +8,18 @@ from orchestra.integrations.cli.base import Client, command
 
 @click.group()
 def db() -> None:
-    """Upgrade, back up or move the database."""
+    """Upgrade, back up or move the database.
+
+    Example: orchestra db backup queue-backup.db
+    """
 
 
 @command()
 def upgrade(client: Client) -> None:
-    """Bring the schema up to date. Opening the database does this too."""
+    """Bring the schema up to date. Opening the database does this too.
+
+    Example: orchestra db upgrade --db queue.db
+    """
     client.stay_local()
     reply = client.call("describe_database")
     client.show(reply, lambda r: f"{text.plain(r['database'])} is at schema revision {r['revision']}.")

@@ -37,7 +37,10 @@ _DEEDS = ("queue", "cancel", "label", "unlabel", "comment", "delete", "review", 
 
 @click.group()
 def github() -> None:
-    """Turn labelled issues and failed CI into draft pull requests."""
+    """Turn labelled issues and failed CI into draft pull requests.
+
+    Example: orchestra github watch --once
+    """
 
 
 def _shared_flags(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -82,7 +82,10 @@ class _Sections(click.Group):
 @common_flags
 @click.pass_context
 def cli(context: click.Context, database: str | None, as_json: bool) -> None:
-    """Run fleets of coding agents, or any commands, from a durable queue."""
+    """Run fleets of coding agents, or any commands, from a durable queue.
+
+    Example: orchestra demo
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A title that the locale cannot spell must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")

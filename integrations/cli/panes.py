@@ -13,7 +13,10 @@ from orchestra.integrations.cli.base import WHOLE, Client, Reply, command
 
 @click.group()
 def pane() -> None:
-    """Open, read, type into and close panes. PANE is an id or a unique label."""
+    """Open, read, type into and close panes. PANE is an id or a unique label.
+
+    Example: orchestra pane open --label web -- npm run dev
+    """
 
 
 @command("list")

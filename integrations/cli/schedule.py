@@ -37,7 +37,10 @@ def add(client: Client, every: float | None, jobs: int | None, **arguments: str 
 
 @command("list")
 def list_(client: Client) -> None:
-    """List the schedules, with their next tick and what came of their last."""
+    """List the schedules, with their next tick and what came of their last.
+
+    Example: orchestra schedule list
+    """
     reply = client.call("list_schedules", maxChars=WHOLE)
     client.show(reply, lambda reply: _table(reply["schedules"]))
     if reply["schedules"] and not client.as_json and SERVER.pid(client.home) is None:
@@ -47,13 +50,19 @@ def list_(client: Client) -> None:
 @command()
 @click.argument("name")
 def remove(client: Client, name: str) -> None:
-    """Remove a schedule. What it has enqueued stays."""
+    """Remove a schedule. What it has enqueued stays.
+
+    Example: orchestra schedule remove nightly
+    """
     client.show(client.call("remove_schedule", name=name), lambda _: f"Removed {text.plain(name)}.")
 
 
 @command()
 def tick(client: Client) -> int:
-    """Serve the schedules that are due, for system cron. It prints nothing if none is."""
+    """Serve the schedules that are due, for system cron. It prints nothing if none is.
+
+    Example: orchestra schedule tick
+    """
     reply = client.call("run_due_schedules")
     ticked = reply["schedules"]
     client.show(reply, lambda _: "\n".join(f"{text.plain(one['name'])}: {_last(one)}" for one in ticked))
@@ -96,6 +105,12 @@ def _last(schedule: Reply) -> str:
     return f"skipped, as {made} is unfinished" if schedule["lastOutcome"] == "skipped" else f"enqueued {made}"
 
 
-schedule = click.Group("schedule", [add, list_, remove, tick], help="Enqueue a task or a plan by the clock.")
+@click.group(commands=[add, list_, remove, tick])
+def schedule() -> None:
+    """Enqueue a task or a plan by the clock.
+
+    Example: orchestra schedule add nightly --cron "0 3 * * *" --plan tasks.md
+    """
+
 
 COMMANDS: list[click.Command] = [schedule]

@@ -14,7 +14,10 @@ from orchestra.workers.daemon import PANE_HOST, SERVER
 
 @click.group()
 def server() -> None:
-    """Start, stop or look at the server. It starts by itself when it is needed."""
+    """Start, stop or look at the server. It starts by itself when it is needed.
+
+    Example: orchestra server status
+    """
 
 
 def _show_pids(client: Client, url: str | None = None) -> None:
@@ -30,7 +33,10 @@ def _show_pids(client: Client, url: str | None = None) -> None:
 @command()
 @click.option("--http", is_flag=True, help="Set http.enabled, and print the URL of MCP over HTTP.")
 def start(client: Client, http: bool) -> None:
-    """Start the server, unless it is running."""
+    """Start the server, unless it is running.
+
+    Example: orchestra server start --http
+    """
     greet(client.home, SERVER.connect(client.home), client.origin, "call").close()
     if not http:
         _show_pids(client)
@@ -44,13 +50,19 @@ def start(client: Client, http: bool) -> None:
 
 @command()
 def status(client: Client) -> None:
-    """The pids of the server and the pane host."""
+    """The pids of the server and the pane host.
+
+    Example: orchestra server status --json
+    """
     _show_pids(client)
 
 
 @command()
 def restart(client: Client) -> None:
-    """Replace the server. Panes and workers go on."""
+    """Replace the server. Panes and workers go on.
+
+    Example: orchestra server restart
+    """
     client.stay_local()
     client.call("stop_daemons")
     SERVER.connect(client.home).close()
@@ -60,7 +72,10 @@ def restart(client: Client) -> None:
 @command()
 @click.option("--all", "everything", is_flag=True, help="End the pane host and its panes too.")
 def stop(client: Client, everything: bool) -> None:
-    """Stop the server. With --all, workers in panes save their work and end."""
+    """Stop the server. With --all, workers in panes save their work and end.
+
+    Example: orchestra server stop --all
+    """
     client.stay_local()
     client.call("stop_daemons", panes=everything)
     _show_pids(client)

@@ -13,7 +13,10 @@ _words = click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="FILE
 
 @click.group()
 def workspace() -> None:
-    """Check or open a workspace: windows, tabs and panes, from a file or from flags."""
+    """Check or open a workspace: windows, tabs and panes, from a file or from flags.
+
+    Example: orchestra workspace launch dev.json
+    """
 
 
 def _counted(counts: dict[str, int]) -> str:
@@ -23,7 +26,10 @@ def _counted(counts: dict[str, int]) -> str:
 @command(context_settings=_TAKES_FLAGS)
 @_words
 def validate(client: Client, words: tuple[str, ...]) -> int:
-    """Check a workspace without opening it."""
+    """Check a workspace without opening it.
+
+    Example: orchestra workspace validate dev.json
+    """
     from orchestra import files
     from orchestra.workspace import flags
 
