@@ -16,14 +16,16 @@ from statistics import median
 import psutil
 
 from benchmarks.client import RELAY, Client, session, stopping_daemons
-from benchmarks.measure import isolated
+from benchmarks.measure import PAYLOAD, isolated
 from benchmarks.table import machine
+from orchestra import NewTask, Orchestra
 from orchestra.home import Home
 from orchestra.workers.daemon import PANE_HOST, SERVER
 
 PANES = 50
 BEAT_SECONDS = 1
 SAMPLES = 40
+HISTORY = 10_000
 TICKER = r"i=0; while sleep 2; do i=$((i+1)); printf '\033[32mline %d\033[0m of some light output\n' $i; done"
 # Each queue, how its runner is started, and the beats between its tasks.
 QUEUES = {
@@ -40,6 +42,7 @@ Sample = dict[tuple[str, str], float]
 def soak(seconds: float) -> float:
     """How many figures grew."""
     _make_repository()
+    _make_history()
     with stopping_daemons() as home, session(RELAY) as client:
         panes = [client.call("open_pane", command=TICKER, shell="sh")["paneId"] for _ in range(PANES)]
         for queue, (how, _) in QUEUES.items():
@@ -52,7 +55,8 @@ def soak(seconds: float) -> float:
             if (elapsed := time.monotonic() - began) >= len(samples) * seconds / SAMPLES:
                 samples.append(_sample(home))
                 print(f"{elapsed:5.0f}s", *(f"{n:7.1f}" for n in samples[-1].values()), file=sys.stderr)
-        print(f"{machine()}. {seconds / 60:g} minutes, {PANES} panes. {client.call('list_queues')}\n")
+        done = sum(one["counts"]["done"] for one in client.call("list_queues")["queues"]) - HISTORY
+        print(f"{machine()}. {seconds / 60:g} minutes, {PANES} panes. Tasks done: {done}.\n")
     return _report(samples)
 
 
@@ -62,6 +66,15 @@ def _make_repository() -> None:
     os.chdir("repository")
     subprocess.run([*git, "init", "-q", "-b", "main"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Begin"], check=True)
+
+
+def _make_history() -> None:
+    """SQLite caches up to 2 MB a connection. From an empty file, that fills as slowly as a leak."""
+    with Orchestra.open() as orchestra:
+        queue = orchestra.queue("plain")
+        queue.enqueue_many([NewTask(PAYLOAD)] * HISTORY)
+        while claims := queue.claim("earlier", count=500):
+            queue.ack_many(claims)
 
 
 def _beats(seconds: float) -> Iterator[int]:
