@@ -32,7 +32,6 @@ DEFAULT_TIMEOUT = 3600.0
 # There is no lease to lose: the guardian ends the commands when this process ends.
 NO_LEASE = 365 * 24 * 3600.0
 _TAIL_BYTES = 3000
-_PLAIN = Spec()
 _PLACE = ("ORCHESTRA_SLOT", "ORCHESTRA_PORT", "ORCHESTRA_WORKTREE", "ORCHESTRA_TOKEN")
 
 
@@ -124,7 +123,7 @@ def trial(
     commit: str,
     env: Mapping[str, str],
     log_path: Path,
-    like: Spec = _PLAIN,
+    like: Spec,
 ) -> Iterator[Trial]:
     """It has a sandbox if `like` asks for one."""
     if like.is_sandboxed:

@@ -15,6 +15,7 @@ from orchestra.queue.task import Task
 _TOOLS = """
     whoami get_task list_tasks list_queues explain_task wait_tasks read_task_log enqueue_task submit_plan
     set_status ask_question answer_question read_messages ack_messages send_message send_to_parent
+    get_status browse_tasks
 """
 _REFUSED_ARGUMENTS = {
     "submit_plan": ("path", "cwd", "workers", "rerun", "fresh"),

@@ -85,7 +85,7 @@ def test_doctor_tries_copy_setup_and_check_in_a_worktree(agents, home, repo):
         'agent = "codex"\ncopy = [".env", "*.pem"]\nsetup = "touch made"\ncheck = "cat .env made"'
     )
     found = findings(home, repo)
-    assert {name for name, one in found.items() if one.status != "ok"} == {"claude", "copy"}
+    assert {name for name, one in found.items() if one.status != "ok"} == {"claude", "copy", "sandbox"}
     assert (found["claude"].status, found["copy"].detail) == ("warning", "Nothing matches *.pem.")
     assert found["check"].detail == "cat .env made" and not (repo / "made").exists()
     assert len(git(repo, "worktree", "list").splitlines()) == 1

@@ -16,7 +16,7 @@ from support import git
 def test_nothing_that_a_task_planted_is_run(run, repo, tmp_path):
     # Had any of these run, outside or in our git's own sandbox, there would be a file `ran`.
     plant = f"""
-        printf '#!/bin/sh\\ntouch %s/ran {tmp_path}/ran; cat\\n' "$PWD" > planted; chmod +x planted
+        printf '#!/bin/sh\\ntouch "%s/ran" {tmp_path}/ran; cat\\n' "$PWD" > planted; chmod +x planted
         git init -q inner; (cd inner; echo a > a; git add a; git -c user.name=a -c user.email=a commit -qma)
         git add inner 2>/dev/null; tool=$PWD/planted
         for place in . inner; do (
