@@ -10,7 +10,14 @@ from orchestra import limits
 from orchestra.errors import InvalidInput, NotFound
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call, Services
-from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Milliseconds, Reply, tool
+from orchestra.integrations.tools.definition import (
+    REPLY_CHARACTERS,
+    MaxChars,
+    Milliseconds,
+    Reply,
+    RequestId,
+    tool,
+)
 from orchestra.integrations.tools.input import Confirm, Owner
 from orchestra.integrations.tools.showing import environment_of, is_watch_only, show_unasked
 from orchestra.org import inbox
@@ -38,6 +45,7 @@ def run_command(
     pane_id: Annotated[str | None, Field(description="A pane at a shell prompt, instead of yours")] = None,
     confirm: Confirm = False,
     owner: Owner = None,
+    request_id: RequestId = None,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
     """Run a command in your own shell pane, which the person can watch. cd and variables last. A slow one
@@ -46,6 +54,9 @@ def run_command(
     if not command.strip() or "\0" in command:
         raise InvalidInput("The command is blank, or holds a NUL character.")
     wait_ms = patience.wait_ms_for(command) if wait_ms is None else wait_ms
+    command_id = running.id_for(call.services.site, call.caller.subject, request_id)
+    if call.database.read(records.get, call.services.site, command_id):
+        return get_command_status(call, command_id, wait_ms, max_chars)
     typist = Typist(call.caller, InputGate.of(call.env), confirm, owner)
     shown: Reply = {}
     try:
@@ -57,7 +68,7 @@ def run_command(
             shown = show_unasked(call.home, pane, environment_of(call), read_only=False) if is_new else {}
         else:
             pane = call.database.read(call.pane, pane_id or "?")
-        started = running.start(call.launcher, typist, pane, command, wait_ms)
+        started = running.start(call.launcher, typist, pane, command_id, command, wait_ms)
     except Refused as refusal:
         return {"ok": False, "refused": True, "reason": str(refusal)}
     progress = _wait(call, started, wait_ms)

@@ -227,3 +227,10 @@ def test_builds_and_tests_are_waited_for_longer():
         assert patience.wait_ms_for(command) == patience.BUILD_MS
     for command in ("ls", "cat Makefile", "git status"):
         assert patience.wait_ms_for(command) == patience.QUICK_MS
+
+
+def test_a_repeated_request_runs_its_command_once(agent):
+    first = agent.run("echo ran >>log; cat log", requestId="one")
+    again = agent.run("echo ran >>log; cat log", requestId="one")
+    assert (again["commandId"], again["output"]) == (first["commandId"], "ran")
+    assert agent.run("echo ran >>log; cat log", requestId="two")["output"] == "ran\nran"

@@ -1,6 +1,7 @@
 """Starting a command in a pane's shell, and finding out how it does. Nothing here ever interrupts one."""
 
 import fcntl
+import hashlib
 import os
 import secrets
 import shutil
@@ -86,13 +87,24 @@ def _new_shell(opener: Opener, label: str) -> NewPane:
     return NewPane(shell, _ARGUMENTS[signs.DIALECTS[os.path.basename(shell)]], label, env=_QUIET_START)
 
 
-def start(launcher: Launcher, typist: Typist, pane: Pane, text: str, wait_ms: int) -> Command:
+def id_for(site: str, subject: str, request_id: str | None) -> str:
+    """A repeated request gets the same id."""
+    seed = secrets.token_hex() if request_id is None else repr((site, subject, request_id))
+    return f"cmd-{hashlib.sha256(seed.encode()).hexdigest()[:10]}"
+
+
+def start(
+    launcher: Launcher, typist: Typist, pane: Pane, command_id: str, text: str, wait_ms: int
+) -> Command:
+    """Type the command, unless one with this id has been."""
     keyboard, database, host = Keyboard(launcher, typist, pane), launcher.database, launcher.host
     with open(launcher.home.run_file("commanding"), "w") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
+        if earlier := database.read(records.get, launcher.site, command_id):
+            return earlier
         pid, dialect = _idle_shell(launcher, pane)
         screen, now = host.read_screen(pane.id), database.read(lambda tx: tx.now())
-        command_id, subject = f"cmd-{secrets.token_hex(5)}", typist.caller.subject
+        subject = typist.caller.subject
         command = Command(
             command_id, launcher.site, subject, pane.id, "running", pid, screen.cursor, now, now + wait_ms
         )
