@@ -26,7 +26,7 @@ _HELD = (Waiting.PAUSED, Waiting.APPROVAL, Waiting.QUESTION, Waiting.BUDGET, Wai
 
 def explain(tx: Transaction, task: Task) -> Explanation:
     if task.state == State.DONE:
-        return Explanation(f"It is done, on branch {task.branch}." if task.branch else "It is done.")
+        return Explanation(f"Its work is on branch {task.branch}." if task.branch else "It is done.")
     if task.state.has_failed:
         return Explanation(f"It {_ending(task)}", f"orchestra retry {task.id8}")
     now = tx.now() / 1000
