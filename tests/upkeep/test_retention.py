@@ -179,6 +179,13 @@ def test_a_pane_that_went_down_with_its_host_gets_its_full_time(person, tidy, ho
     assert tidy() == {"exitedPanes": 1}
 
 
+def test_an_exited_pane_stays_while_something_that_it_left_runs(person, tidy, home):
+    pane = person.open("trap '' HUP; sleep 600 & exit")
+    wait_until(lambda: person("read_pane", paneId=pane)["status"] == "exited")
+    backdate(*home.path.glob(f"panes/{pane}/*"))
+    assert tidy() == {}
+
+
 def test_old_logs_go_unless_their_task_is_live(orchestra, tidy, home):
     live = orchestra.queue("q").enqueue("").id8
     names = [f"{live}-1.log", "0-1.log", "0-1.log.tail", "1-1.log", "1-1.log.tail", "2-1.log"]
