@@ -54,6 +54,7 @@ def admit(site: Site, job: Job, dedupe_key: str, source: Mapping[str, object]) -
         isolation="worktree",
         base=job.base,
         hide_github_token=True,
+        sandbox=site.settings.sandbox or None,
     )
     if checkout:
         start = checkout.fetched(job.start) if job.start else checkout.fetch_branch(job.base)

@@ -17,6 +17,7 @@ from orchestra.integrations.github import settings
 from orchestra.integrations.github.checkout import Checkout
 from orchestra.plan.build import read_defaults
 from orchestra.workers.runner.casting import agent_named
+from orchestra.workers.sandbox import bwrap
 
 MAX_OPEN_PRS = 10
 DAILY_BUDGET_USD = 20
@@ -81,6 +82,7 @@ def _entry(name: str, checkout: Checkout, choices: Choices) -> dict[str, Any]:
     return {
         "queue": f"github-{name.replace('/', '-')}",
         **{key: value for key, value in chosen.items() if value is not None},
+        **({} if bwrap.problem() else {"sandbox": True}),
         "max_open_prs": MAX_OPEN_PRS,
         "daily_budget_usd": DAILY_BUDGET_USD,
         "pr": {"enabled": True, "checkout": str(checkout.root), "remote": checkout.remote},

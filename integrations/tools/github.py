@@ -147,9 +147,8 @@ def github_init(
 
     choices = Choices(repo, remote, api_url, base, label, agent, check)
     done = opt_in(call.home, call.cwd, call.env, config, choices, dry_run)
-    warning = (
-        {}
-        if done.has_agent
-        else {"warning": "No agent is named, so the first on PATH runs. Set `agent` there."}
-    )
+    warnings = [] if done.has_agent else ["No agent is named, so the first on PATH runs. Set `agent` there."]
+    if not done.entry.get("sandbox"):
+        warnings.append("Its tasks have no sandbox, since none works here. `orchestra doctor` says why.")
+    warning = {"warning": " ".join(warnings)} if warnings else {}
     return {"dryRun": dry_run, "repo": done.repo, "file": str(done.path), "settings": done.entry, **warning}

@@ -110,6 +110,7 @@ class Repo(_EitherCase):
     prefix: Annotated[str, AfterValidator(_prefix)] = Field(default="hp", description="Of labels, branches.")
     agent: Name | None = Field(default=None, description="By default, that of its orchestra.toml.")
     check: str | None = Field(default=None, description="By default, that of its orchestra.toml.")
+    sandbox: bool = Field(default=False, description="Its tasks run in one, or not at all.")
     max_open_prs: int | None = Field(default=None, ge=1, description="New work waits while so many are open.")
     daily_budget_usd: float | None = Field(default=None, gt=0, le=10**9, description="For its queue.")
     sync_back: SyncBack = SyncBack()
