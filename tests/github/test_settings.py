@@ -134,3 +134,10 @@ def test_init_reads_the_name_from_the_remote(world, url):
     assert config.load(world.orchestra.home).github.repos["acme/my.shop"].pr.checkout == str(world.clone)
     git(world.clone, "remote", "set-url", "origin", "git@work:acme/shop.git")
     assert "--api-url" in world.call("github_init", cwd=world.clone, config=None)["error"]
+
+
+def test_the_sandbox_setting_reaches_its_tasks(world):
+    world.configure(sandbox=True)
+    world.hub.open_issue()
+    world.ingest()
+    assert [task.spec.sandbox for task in world.tasks()] == [True]
