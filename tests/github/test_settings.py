@@ -140,4 +140,4 @@ def test_the_sandbox_setting_reaches_its_tasks(world):
     world.configure(sandbox=True)
     world.hub.open_issue()
     world.ingest()
-    assert [task.spec.sandbox for task in world.tasks()] == [True]
+    assert [task.spec.sandbox for task in world.tasks] == [True]
