@@ -29,9 +29,10 @@ def status(client: Client, watch: bool) -> None:
         shown = None
         while True:
             reply = client.call("get_status")
+            news = (reply["queues"], reply["needsYou"], len(reply["workers"]), reply["statuses"])
             if display.is_live:
                 display.update(_render_status(reply))
-            elif shown != (shown := (reply["queues"], reply["needsYou"], len(reply["workers"]))):
+            elif shown != (shown := news):
                 client.show(reply, lambda reply: _render_status(reply) + "\n")
             time.sleep(1)
 
@@ -73,11 +74,20 @@ def _render_status(reply: Reply) -> str:
             ]
             for worker in reply["workers"]
         ],
+        "Panes": [
+            [text.plain(one["label"]), text.dim(text.plain(one["key"])), _said(one)]
+            for one in reply["statuses"]
+        ],
     }
     shown = [
         f"{text.heading(title)}\n{text.table(rows, indent='  ')}" for title, rows in sections.items() if rows
     ]
     return "\n\n".join(shown) or "No tasks yet. Try `orchestra demo`, or `orchestra run plan.toml`."
+
+
+def _said(status: Reply) -> str:
+    percent = f"{status['percent']}% " if "percent" in status else ""
+    return percent + text.plain(status["text"], 200)
 
 
 @command("list")

@@ -45,6 +45,11 @@ def get_status(call: Call) -> Reply:
             ],
             "running": views.with_progress(running, statuses.progress_of_running(tx)),
             "workers": [views.view(entry) for entry in roster.entries(tx) if call.sees(entry.queue)],
+            "statuses": [
+                {"paneId": pane.id, "label": pane.label, **views.view(status)}
+                for pane in call.chart(tx).visible(call.caller)
+                for status in statuses.of_subject(tx, pane.subject)
+            ],
         }
 
     return call.database.read(look)

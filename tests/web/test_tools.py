@@ -1,11 +1,15 @@
 """The tools behind the page."""
 
+import re
+
 import pytest
 
 from orchestra import NewTask, Spec
 from orchestra.integrations.tools.page import GRAPH_TASKS
 from orchestra.queue import admission
 from orchestra.queue.accounts import Account
+
+from support import cli
 
 pytestmark = pytest.mark.usefixtures("engine")
 
@@ -89,6 +93,9 @@ def test_a_pane_says_things_about_itself(person, tmp_path):
         ("note", "Back soon", None),
         ("progress", "Testing", 40),
     ]
+    shown = cli("status").stdout
+    assert re.search(r"^Panes\n +a +deliverable .*\n +a +note +Back soon\n +a +progress +40% Testing$", shown)
+    assert person.minted(paneIds=[person.open()]).cli("get_status")["statuses"] == []
     refused = person.attempt("set_status", paneId="a", key="deliverable", text="javascript:alert(1)")
     assert "http" in refused["error"]
     assert "paneId" in person.attempt("set_status", text="Where would this show?")["error"]
