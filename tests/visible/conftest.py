@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import subprocess
@@ -7,58 +6,35 @@ import tempfile
 import psutil
 import pytest
 
-from orchestra import config
-from orchestra.integrations import origin
-from orchestra.integrations.tools.call import Services
-from orchestra.integrations.tools.dispatch import invoke
 from orchestra.integrations.tools.identity import Bridge
-from orchestra.integrations.tools.views import as_json
 
+from callers import TYPING, Agent, services, typing_on
 from support import is_running, wait_until
+
+__all__ = ["services", "typing_on"]
 
 # Looked up before the tests narrow PATH.
 FOUND = {name: shutil.which(name) for name in ("tmux", "xterm", "Xvfb", "xwininfo", "zsh", "bash", "sh")}
 
 
-class Agent:
-    """Calls tools in this process, as a bridge that may type."""
-
-    def __init__(self, services, token=None, name="boss", **env):
-        here = origin.of_this_process(services.orchestra.home)
-        self.services, self.name, self.env = services, name, {"ORCHESTRA_ALLOW_INPUT": "1"} | env
-        self.origin = here._replace(token=token or here.token, env=here.env | self.env)
-
-    def attempt(self, tool, /, **arguments):
-        bridge = self.name and Bridge(self.name, tools=("all",))
-        return json.loads(as_json(invoke(self.services, self.origin, tool, arguments, bridge=bridge)))
-
-    def __call__(self, tool, /, **arguments):
-        reply = self.attempt(tool, **arguments)
-        assert reply["ok"], reply
-        return reply
+class Terminal(Agent):
+    """A bridge that may type, with the environment of the terminal that it runs in."""
 
     def but(self, token=None, name="boss", **env):
-        return Agent(self.services, token, name, **self.env | env)
+        bridge = name and Bridge(name, tools=("all",))
+        return Terminal(self.services, token, self.origin.env | env, bridge)
 
     def run(self, command, **more):
         return self("run_command", command=command, confirm=True, **{"waitMs": 60_000} | more)
 
-    def open(self, command="cat", **more):
-        return self("open_pane", command=command, **more)["paneId"]
-
     def hire(self, **more):
-        """Open a pane, and return an agent with the token and environment of its process."""
+        """The hired agent has the whole environment of its pane, and none of this terminal's."""
         pane_id = self.open("echo ready; exec cat", **more)
         self.sees(pane_id, "ready")
         env = psutil.Process(self.services.launcher.host.processes([pane_id])[pane_id].pid).environ()
-        hired = Agent(self.services, env["ORCHESTRA_TOKEN"])
+        hired = self.but(env["ORCHESTRA_TOKEN"])
         hired.origin, hired.pane_id = hired.origin._replace(env=env), pane_id
         return hired
-
-    def sees(self, pane_id, text):
-        reply = self("wait_for_pane", paneId=pane_id, forText=text, timeoutMs=60_000)
-        assert reply["matched"], reply
-        return reply["screen"]
 
 
 @pytest.fixture(autouse=True)
@@ -73,21 +49,9 @@ def program():
     return lambda name: FOUND[name] or pytest.skip(f"{name} is not installed")
 
 
-class _NoServer:
-    def connect(self, home):
-        return self
-
-    def close(self):
-        pass
-
-
 @pytest.fixture
-def agent(orchestra, home, monkeypatch):
-    monkeypatch.setattr("orchestra.workers.launch.SERVER", _NoServer())
-    config.set_value(home, "control.input", True)
-    services = Services(orchestra)
-    yield Agent(services)
-    services.close()
+def agent(services, typing_on):
+    return Terminal(services).but(**TYPING)
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
+import os
 import subprocess
 
 import psutil
 
 from orchestra import config
+from orchestra.workers.visible.tmux import Tmux
 
 from support import processes_marked, wait_until
 
@@ -54,6 +56,14 @@ def test_a_tmux_without_room_gets_a_window(agent, tmux):
     tmux("resize-window", "-x", "2", "-y", "5")
     split = agent.but(**tmux.env)("show_pane", paneId=agent.open(), focus=True)["tmuxPane"]
     assert (len(tmux("list-windows").splitlines()), tmux.focused()) == (2, split)
+
+
+def test_views_never_squeeze_the_persons_pane(tmux, program):
+    found = Tmux.find(tmux.env | {"PATH": os.path.dirname(program("tmux"))})
+    for _ in range(3):
+        found.split([program("sh"), "-c", "read line"])
+    sizes = tmux("list-panes", "-a", "-F", "#{window_index}:#{pane_width}x#{pane_height}").split()
+    assert sizes == ["0:80x30", "0:79x15", "0:79x14", "1:160x30"]
 
 
 def test_a_window_opens_in_xterm(agent, program, display, home, tmp_path):

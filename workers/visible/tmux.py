@@ -9,6 +9,8 @@ from orchestra.errors import OrchestraError
 from orchestra.workers.visible.whereabouts import Whereabouts
 
 _ANSWERS_WITHIN = 20
+_FEWEST_COLUMNS, _FEWEST_ROWS = 40, 10
+_IS_VIEW = "@orchestra_view"
 
 
 class CannotShow(OrchestraError):
@@ -29,13 +31,29 @@ class Tmux:
         return found if found and found._try("list-sessions").returncode == 0 else None
 
     def split(self, command: Sequence[str]) -> None:
-        """Beside the person's pane, or where that has no room, in a new window."""
+        """The first view goes beside the person's pane, later ones share its column, and where that
+        leaves no room to read, a view gets a new window."""
         own = self.env.get("TMUX_PANE")
         is_there = own in self._run("list-panes", "-a", "-F", "#{pane_id}").split()
         target = ["-t", own] if own and is_there else []
-        if self._try("split-window", "-h", "-d", *target, "--", *command).returncode:
-            session = self._run("display-message", "-p", *target, "#{session_id}")
-            self._run("new-window", "-d", "-t", f"{session}:", "--", *command)
+        if place := self._room(target):
+            made = self._try("split-window", "-d", "-P", "-F", "#{pane_id}", *place, "--", *command)
+            if made.returncode == 0:
+                # It fails only if the view has ended already, which the caller finds out.
+                self._try("set-option", "-p", "-t", made.stdout.strip(), _IS_VIEW, "1")
+                return
+        session = self._run("display-message", "-p", *target, "#{session_id}")
+        self._run("new-window", "-d", "-t", f"{session}:", "--", *command)
+
+    def _room(self, target: Sequence[str]) -> list[str] | None:
+        """The arguments that tell split-window which pane to split, and how."""
+        listed = self._run("list-panes", *target, "-F", f"#{{?{_IS_VIEW},#{{pane_height}} #{{pane_id}},}}")
+        views = [(int(rows), name) for rows, name in map(str.split, filter(None, listed.splitlines()))]
+        if views:
+            rows, tallest = max(views)
+            return ["-v", "-t", tallest] if rows >= 2 * _FEWEST_ROWS else None
+        columns = int(self._run("display-message", "-p", *target, "#{pane_width}"))
+        return ["-h", *target] if columns >= 2 * _FEWEST_COLUMNS else None
 
     def pane_of(self, pid: int) -> str | None:
         lines = self._run("list-panes", "-a", "-F", "#{pane_pid} #{pane_id}").splitlines()
