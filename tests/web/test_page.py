@@ -23,7 +23,7 @@ def expect(browser):
 
 
 def visit(page, view):
-    page.get_by_role("navigation", name="Views").get_by_role("link", name=view).click()
+    page.get_by_role("navigation", name="Views").get_by_text(view, exact=True).click()
 
 
 def press(scope, name):
@@ -45,6 +45,9 @@ def test_watching_the_demo_and_landing_it(page, expect, person, tmp_path, monkey
     press(page, "Watch its pane")
     expect(page.locator(".pane.focused header")).to_contain_text("Find the most used words")
     expect(page.locator(".pane.focused .screen")).to_contain_text("frequency")
+    visit(page, "Organisation")
+    expect(page.locator(".member", has_text="Running")).not_to_have_count(0)
+    page.go_back()
     page.go_back()
     press(page, "Cancel")
     press(page, "Cancel the task")
@@ -129,7 +132,11 @@ def test_arranging_panes_from_the_keyboard(page, expect, person):
         expect(page.get_by_role("button", name=f"Layout: {name}")).to_have_attribute("aria-pressed", "true")
         assert page.evaluate(edges, wanted), name
 
-    page.locator(f"[id='{first}']").press("ArrowRight")
+    person("focus_pane", paneId=first)
+    expect(page.locator(".pane.focused")).to_have_id(first)
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".pane.focused")).to_be_focused()
+    page.keyboard.press("ArrowRight")
     expect(page.locator(".pane.focused")).to_have_id(second)
     page.keyboard.press("z")
     expect(panes).to_have_count(1)
@@ -157,6 +164,21 @@ def test_arranging_panes_from_the_keyboard(page, expect, person):
     page.get_by_label("Command").fill("echo made $((6 * 7))")
     press(page, "Open")
     expect(panes.last.locator(".screen")).to_have_text("made 42")
+
+    def choose(menu, item):
+        press(page, f"Actions for {menu}")
+        page.get_by_role("menuitem", name=item).click()
+
+    person("launch_workspace", spec={"panes": [{"command": "cat", "label": "far"}]})
+    for index, labels in enumerate(["one", "far"]):
+        page.get_by_role("combobox", name="Window").select_option(index=index)
+        expect(panes.first.locator(".label")).to_have_text(labels)
+    choose("the tab", "Rename the tab")
+    page.keyboard.type("away\n")
+    expect(page.locator(".tab")).to_contain_text("away")
+    choose("the tab", "Close the tab")
+    press(page, "Close the tab")
+    expect(panes.first.locator(".label")).to_have_text("one")
 
 
 def test_approving_and_answering_while_markup_stays_text(page, expect, person, orchestra, repo):
@@ -192,6 +214,14 @@ def test_approving_and_answering_while_markup_stays_text(page, expect, person, o
     expect(page.locator(".subline .badge")).to_have_text("Done")
     assert person("get_task", taskId="ship/gate")["task"]["state"] == "done"
 
+    unwanted = {"name": "sink", "task": [{"key": "no", "approval": "May I?"}]}
+    person("submit_plan", plan=unwanted, cwd=str(repo), workers=0)
+    visit(page, "Work")
+    press(page, "Reject")
+    page.keyboard.type("Not today")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".need .reason")).to_contain_text("Not today")
+
     visit(page, "Workspace")
     shows_it(".pane :is(.label, .screen, .note, .chip)", 5)
     visit(page, "Organisation")
@@ -199,7 +229,7 @@ def test_approving_and_answering_while_markup_stays_text(page, expect, person, o
     visit(page, "Tasks")
     expect(page.locator(".task-row")).to_have_count(50)
     page.get_by_role("link", name="Older").click()
-    expect(page.locator(".task-row").first).to_contain_text("number 69")
+    expect(page.locator(".task-row").first).to_contain_text("number 70")
     page.keyboard.press("/")
     page.keyboard.type("<B>")
     shows_it(".task-row", 2)

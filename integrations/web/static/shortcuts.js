@@ -34,6 +34,8 @@ export function onShortcut(event) {
   const view = Object.keys(VIEWS)[Number(event.key) - 1];
   if (view) go(view);
   else if (event.key === "?") showShortcuts();
+  else if (event.key.startsWith("Arrow") && !event.target.closest(".pane"))
+    document.querySelector(".pane.focused")?.focus();
   else if (event.key === "/") {
     event.preventDefault();
     if (!document.getElementById("search")) go("tasks");

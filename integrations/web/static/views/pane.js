@@ -19,8 +19,7 @@ export function paneFrame(pane, tab, { config, statuses, task }) {
   const screen = screenOf(paneId);
   screen.onLeave = () => handBack(pane);
   const isZoomed = tab.zoomedPaneId === paneId;
-  // An agent that thinks prints nothing, and its worker is not idle for that.
-  const activity = task && pane.activity === "idle" ? ["Running", "running"] : activityOf(pane);
+  const activity = activityOf(pane);
   const logo = config?.logo && query("read_pane_logo", { paneId }, config.logo)?.url;
   const props = {
     key: paneId,

@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { number, total } from "../format.js";
 import { icon } from "../icons.js";
+import { query } from "../store.js";
 
 const STATES = {
   queued: ["Ready", "ready"],
@@ -40,8 +41,21 @@ export const COUNTED = {
 
 /** Each gives a word and a tone. */
 export const stateOf = (task) => WAITS[task.waiting] ?? STATES[task.state];
-export const activityOf = (pane) =>
-  pane.exitCode ? [`Exited ${pane.exitCode}`, "failed"] : (ACTIVITIES[pane.activity] ?? ["Idle", "quiet"]);
+export function activityOf(pane) {
+  if (pane.exitCode) return [`Exited ${pane.exitCode}`, "failed"];
+  // An agent that thinks prints nothing, and its worker is not idle for that.
+  if (pane.activity === "idle" && taskIn(pane.paneId)) return ["Running", "running"];
+  return ACTIVITIES[pane.activity] ?? ["Idle", "quiet"];
+}
+
+/** The task that a worker's pane is running. */
+export function taskIn(paneId) {
+  const { workers = [], running = [] } = query("get_status") ?? {};
+  const worker = workers.find((one) => one.paneId === paneId && one.alive);
+  const isIts = ({ queue, claimedBy }) =>
+    queue === worker.queue && claimedBy.replace(worker.slots > 1 ? /-\d+$/ : "", "") === worker.name;
+  return worker && running.find(isIts);
+}
 
 export const badge = ([word, tone]) => h("span.badge", { "data-tone": tone }, word);
 export const dot = ([word, tone]) =>

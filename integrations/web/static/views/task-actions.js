@@ -11,7 +11,7 @@ import { raiseBudget } from "./spend.js";
 export const isAsking = (why) =>
   Boolean(why.fix?.startsWith("orchestra answer")) && [undefined, "question"].includes(why.waiting);
 
-export const asked = (why) => why.reason.replace(/^It (asks|waits for approval): /, "");
+export const asked = (why) => why.reason.replace(/^It (asks|failed|waits for approval): /, "");
 
 /** The buttons that would move a task on. `why` is from explain_task, or an entry of needsYou. */
 export function remedies(why) {

@@ -62,6 +62,7 @@ function nothingYet() {
     "No work yet",
     h("p", null, "Write a plan of tasks and run it. Its progress, and anything that needs you, shows here."),
     command("orchestra run plan.toml"),
+    h("p", null, "No plan yet? ", h("code", null, "orchestra demo"), " runs one without an agent."),
   );
 }
 

@@ -7,7 +7,7 @@ import { go } from "../route.js";
 import { act, query } from "../store.js";
 import { newPane, tabMenu } from "./pane-actions.js";
 import { paneFrame } from "./pane.js";
-import { activityOf, button, dot, empty, loaded, page } from "./parts.js";
+import { activityOf, button, dot, empty, loaded, page, taskIn } from "./parts.js";
 
 export function workspaceView(here) {
   return loaded(query("get_workspace"), ({ windows }) => {
@@ -60,16 +60,8 @@ function noPanes() {
 function aboutPanes() {
   const configs = query("list_pane_configs")?.configs ?? {};
   const { panes = {}, tasks = {} } = query("list_statuses") ?? {};
-  const { workers = [], running = [] } = query("get_status") ?? {};
   return (paneId) => {
-    const worker = workers.find((one) => one.paneId === paneId && one.alive);
-    const task =
-      worker &&
-      running.find(
-        (one) =>
-          one.queue === worker.queue &&
-          one.claimedBy.replace(worker.slots > 1 ? /-\d+$/ : "", "") === worker.name,
-      );
+    const task = taskIn(paneId);
     return {
       config: configs[paneId],
       statuses: [...(panes[paneId] ?? []), ...(tasks[task?.id] ?? [])],
