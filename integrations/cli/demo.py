@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from pathlib import Path
 
@@ -21,6 +20,8 @@ def demo(_: Client) -> int:
 
     Example: orchestra demo
     """
+    import tempfile
+
     from orchestra.integrations.cli import demo_project
 
     click.echo(

@@ -1,7 +1,6 @@
 """Commands for landing a goal."""
 
 import json
-import logging
 
 import click
 
@@ -10,16 +9,17 @@ from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, warn
 
 
-class _Steps(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        click.echo(text.dim(text.plain(record.getMessage(), 200)), err=True)
-
-
 def show_steps() -> None:
     """Say on stderr what is being waited for, since a setup or a check can take long."""
+    import logging
+
+    class Steps(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            click.echo(text.dim(text.plain(record.getMessage(), 200)), err=True)
+
     for name in ("orchestra.landing", "orchestra.scratch"):
         logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [_Steps()], False
+        logger.handlers, logger.propagate = [Steps()], False
         logger.setLevel(logging.INFO)
 
 

@@ -47,6 +47,7 @@ def _render_status(reply: Reply) -> str:
             [text.task_name(need), text.plain(need["reason"], 160), text.dim(text.plain(need.get("fix", "")))]
             for need in reply["needsYou"]
         ],
+        "Claims paused": [[text.plain(reason)] for reason in reply["lowDisks"]],
         "Goals": [
             [
                 text.plain(goal["id"]),

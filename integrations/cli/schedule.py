@@ -1,7 +1,6 @@
 """Commands for schedules."""
 
 from datetime import UTC, datetime
-from zoneinfo import ZoneInfo
 
 import click
 
@@ -94,6 +93,8 @@ def _interval(schedule: Reply) -> str:
 
 
 def _moment(schedule: Reply, field: str) -> str:
+    from zoneinfo import ZoneInfo
+
     zone = ZoneInfo(schedule["tz"]) if "tz" in schedule else None
     return f"{datetime.fromtimestamp(schedule[field] / 1000, UTC).astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
 

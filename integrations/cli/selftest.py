@@ -1,6 +1,5 @@
 """`orchestra selftest`."""
 
-import random
 import signal
 import sys
 from typing import TYPE_CHECKING
@@ -44,6 +43,8 @@ def selftest(client: Client, seconds: float | None, faults: int | None, seed: in
 
     Example: orchestra selftest --faults 1000 --db postgresql://localhost/scratch
     """
+    import random
+
     from orchestra.integrations.selftest.run import run_selftest
 
     context = click.get_current_context()

@@ -1,6 +1,5 @@
 """Commands for the page in the browser."""
 
-import html
 import os
 import sys
 
@@ -45,6 +44,7 @@ def _has_desktop() -> bool:
 
 def _open(home: Home, url: str) -> None:
     """Through a private file, because other users can read a browser's arguments."""
+    import html
     import webbrowser
 
     path = home.run_file("page.html")

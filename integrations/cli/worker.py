@@ -1,6 +1,5 @@
 """Commands that start workers, and clear up after them."""
 
-import logging
 import shlex
 import signal
 import sys
@@ -37,6 +36,7 @@ _FLAGS = [
     click.option(
         "--on-retry", type=click.Choice(["fresh", "continue"]), help="Start over, or from saved work."
     ),
+    click.option("--min-free", metavar="SIZE", help="Claim nothing with less free disk. [disk.min_free]"),
     click.option("--tty", is_flag=True, help="Give the command a terminal."),
     click.option("--remote", metavar="NAME", help="Share commits with other machines through this remote."),
     click.option(
@@ -56,9 +56,18 @@ def _worker_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-class _PlainFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return f"{time.strftime('%H:%M:%S')} {text.plain(record.getMessage())}"
+def _show_log() -> None:
+    import logging
+
+    class PlainFormatter(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return f"{time.strftime('%H:%M:%S')} {text.plain(record.getMessage())}"
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(PlainFormatter())
+    logging.getLogger("orchestra").addHandler(handler)
+    logging.getLogger("orchestra").setLevel(logging.INFO)
+    logging.raiseExceptions = False
 
 
 @command(context_settings=_RUN_THE_REST)
@@ -85,11 +94,7 @@ def worker(
     from orchestra.workers.runner.worker import STOP_SIGNALS, Worker
 
     services = client.services
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter())
-    logging.getLogger("orchestra").addHandler(handler)
-    logging.getLogger("orchestra").setLevel(logging.INFO)
-    logging.raiseExceptions = False
+    _show_log()
     runner = Worker(
         services.orchestra.queue(queue),
         argv,

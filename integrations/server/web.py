@@ -9,6 +9,7 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Route
 
+from orchestra import limits
 from orchestra.config.control import Http
 from orchestra.integrations.mcp import endpoint
 from orchestra.integrations.server.bells import Bells
@@ -39,6 +40,7 @@ async def serving(
         config = uvicorn.Config(
             Guard(app, (settings.host, *settings.allowed_hosts)),
             lifespan="off",
+            limit_concurrency=limits.CONNECTIONS,
             log_config=None,
             access_log=False,
             proxy_headers=False,

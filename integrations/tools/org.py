@@ -129,7 +129,8 @@ def get_overview(call: Call) -> Reply:
 
     def look(tx: Transaction) -> Reply:
         chart = call.chart(tx)
-        mine = [task for task in notices.tasks_of(tx, me) if call.sees(task.queue)]
+        mine = [task for task in notices.current_tasks_of(tx, me) if call.sees(task.queue)]
+        tallies = [one for one in notices.tallies_of(tx, me) if call.sees(one.queue)]
         found = progress.measure(tx, mine, None)
         children = [pane for pane in chart.visible(call.caller) if pane.parent == me]
         unfinished = [task for task in mine if task.state != State.DONE]
@@ -137,8 +138,8 @@ def get_overview(call: Call) -> Reply:
             "you": address(me),
             **_parent_view(chart, me),
             "needsYou": _few(_brief(views.need_view(*need)) for need in progress.needs(tx, found)),
-            "counts": dict(found.counts),
-            "goals": _few(_goal_views(mine)),
+            "counts": _counts(tallies),
+            "goals": _few(_goal_views(tallies)),
             "tasks": _few(_task_view(task) for task in (unfinished or mine[::-1])),
             "childCount": len(children),
             "children": _few(_member_view(tx, chart, pane) for pane in children),
@@ -167,12 +168,16 @@ def _task_view(task: Task) -> Reply:
     }
 
 
-def _goal_views(tasks: list[Task]) -> Iterator[Reply]:
+def _counts(tallies: list[notices.Tally]) -> dict[str, int]:
+    return {state.value: sum(one.size for one in tallies if one.state == state) for state in State}
+
+
+def _goal_views(tallies: list[notices.Tally]) -> Iterator[Reply]:
     """Newest first."""
-    by_goal: dict[str, list[Task]] = {}
-    for task in reversed(tasks):
-        if task.goal_id:
-            by_goal.setdefault(task.goal_id, []).append(task)
+    by_goal: dict[str, list[notices.Tally]] = {}
+    for tally in tallies:
+        if tally.goal_id:
+            by_goal.setdefault(tally.goal_id, []).append(tally)
     for goal_id, members in by_goal.items():
-        counts = {state: count for state, count in progress.count(members).items() if count}
+        counts = {state: count for state, count in _counts(members).items() if count}
         yield {"goalId": goal_id, "queue": members[0].queue, "counts": counts}

@@ -7,7 +7,7 @@ from orchestra.integrations.tools.definition import Milliseconds, Natural, Reply
 from orchestra.integrations.tools.queue import StateName
 from orchestra.org import statuses
 from orchestra.org.authority import Right
-from orchestra.queue import budgets, goals, names, progress, queries, roster
+from orchestra.queue import budgets, goals, low_disks, names, progress, queries, roster
 from orchestra.store.engine import Transaction
 
 _MOST_SHOWN = 20
@@ -26,6 +26,8 @@ def get_status(call: Call) -> Reply:
         ]
         bills = budgets.read(tx, [f"goal:{goal.id}" for goal in shown])
         running = [views.task_view(task, 200) for task in queries.running(tx) if call.sees(task.queue)]
+        workers = [entry for entry in roster.entries(tx) if call.sees(entry.queue)]
+        shortages = low_disks.reasons(tx)
         return {
             "now": tx.now(),
             "needsYou": [views.need_view(task, why) for task, why in needs if call.sees(task.queue)],
@@ -44,7 +46,8 @@ def get_status(call: Call) -> Reply:
                 for goal, bill in zip(shown, bills, strict=True)
             ],
             "running": views.with_progress(running, statuses.progress_of_running(tx)),
-            "workers": [views.view(entry) for entry in roster.entries(tx) if call.sees(entry.queue)],
+            "workers": [views.view(entry) for entry in workers],
+            "lowDisks": sorted({shortages[one.id] for one in workers if one.alive and one.id in shortages}),
             "statuses": [
                 {"paneId": pane.id, "label": pane.label, **views.view(status)}
                 for pane in call.chart(tx).visible(call.caller)

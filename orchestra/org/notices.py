@@ -1,6 +1,8 @@
 """Telling a manager when a task of its own fails for good, or its goal ends."""
 
-from sqlalchemy import exists, select
+from typing import NamedTuple
+
+from sqlalchemy import exists, func, select
 
 from orchestra import events
 from orchestra.org import inbox
@@ -29,11 +31,35 @@ _ENDED = (
 _IS_BUSY = select(exists().where(queries.IN_GOAL, IS_READY | state_is("claimed")))
 
 
-_CREATED_BY = queries.selecting(tasks.c.creator == text("subject"), tasks.c.replaced == constant(0))
+_IS_ITS_OWN = (tasks.c.creator == text("subject")) & (tasks.c.replaced == constant(0))
+_CREATED_BY = queries.selecting(_IS_ITS_OWN)
+_NEWEST = select(tasks.c.seq).where(_IS_ITS_OWN).order_by(tasks.c.seq.desc()).limit(constant(100))
+_CURRENT = queries.selecting(_IS_ITS_OWN, ~state_is("done") | tasks.c.seq.in_(_NEWEST.correlate(None)))
+_GROUP = tasks.c["goal", "queue", "state"]
+_TALLIES = (
+    select(*_GROUP, func.count()).where(_IS_ITS_OWN).group_by(*_GROUP).order_by(func.max(tasks.c.seq).desc())
+)
+
+
+class Tally(NamedTuple):
+    goal_id: str | None
+    queue: str
+    state: str
+    size: int
 
 
 def tasks_of(tx: Transaction, subject: str) -> list[Task]:
     return queries.load(tx, _CREATED_BY, subject=subject)
+
+
+def current_tasks_of(tx: Transaction, subject: str) -> list[Task]:
+    """Those that are not done, and the newest. After weeks, all of them would fill the memory."""
+    return queries.load(tx, _CURRENT, subject=subject)
+
+
+def tallies_of(tx: Transaction, subject: str) -> list[Tally]:
+    """Of all its tasks, newest first."""
+    return [Tally(*row) for row in tx.rows(_TALLIES, subject=subject)]
 
 
 def deliver_due(database: Database) -> None:

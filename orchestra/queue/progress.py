@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestra import events
-from orchestra.queue import graph, queries, questions, roster
+from orchestra.queue import graph, low_disks, queries, questions, roster
 from orchestra.queue.explain import Explanation, explain
 from orchestra.queue.task import Counts, State, Task, Waiting
 from orchestra.store.engine import Transaction
@@ -78,7 +78,9 @@ def needs(tx: Transaction, progress: Progress) -> list[tuple[Task, Explanation]]
         first_ready = {task.queue: task for task in reversed(queued) if task.waiting is None}
         busy = {task.queue for task in progress.tasks if task.state == State.CLAIMED}
         found += [
-            task for queue, task in first_ready.items() if queue not in busy and not roster.serving(tx, queue)
+            task
+            for queue, task in first_ready.items()
+            if queue not in busy and (not roster.serving(tx, queue) or low_disks.of_queue(tx, queue))
         ]
     return [(task, explain(tx, task)) for task in found[:_MOST_NEEDS]]
 

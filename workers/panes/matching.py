@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from orchestra import limits
 from orchestra.errors import InvalidInput
 from orchestra.workers.panes.output import Output
 from orchestra.workers.panes.raw import read_onward
@@ -20,9 +21,10 @@ class Pattern:
 
         if not 0 < len(query) <= MAX_PATTERN:
             raise InvalidInput(f"The text to look for must have 1 to {MAX_PATTERN} characters.")
+        source = limits.check_regex(query) if is_regex else regex.escape(query)
         flags = regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0)
         try:
-            self._compiled = regex.compile(query if is_regex else regex.escape(query), flags)
+            self._compiled = regex.compile(source, flags)
         except (regex.error, RecursionError) as error:
             raise InvalidInput(f"{query!r} is not a regular expression: {error}.") from error
 

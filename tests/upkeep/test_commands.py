@@ -1,0 +1,42 @@
+import os
+import subprocess
+
+from orchestra.org import notices
+from orchestra.org.authority import ROOT
+
+from support import cli, wait_until
+
+
+def test_gc_applies_retention(home):
+    (log := home.folder("logs") / "0-1.log").touch()
+    os.utime(log, (0, 0))
+    assert cli("gc", "--unlanded").stdout == "Removed old logs: 1.\n"
+
+
+def test_status_and_a_wait_say_that_the_disk_is_low(orchestra, person):
+    task = orchestra.queue("q").enqueue("")
+    with subprocess.Popen(["orchestra", "worker", "-q", "q", "--min-free", "1000000T", "true"]) as worker:
+        try:
+            wait_until(lambda: person("get_status")["lowDisks"])
+            assert "Claims paused\n  Low disk: under 1000000 TiB" in cli("status").stdout
+            (need,) = person("wait_tasks", taskIds=[task.id], timeoutMs=0)["needsYou"]
+            assert "Low disk" in need["reason"]
+        finally:
+            worker.terminate()
+
+
+def test_a_search_refuses_a_regex_that_would_fill_the_memory(person):
+    pane = person.open()
+    reply = person.attempt("wait_for_pane", paneId=pane, forText="/(a{1000}){200}/", timeoutMs=1)
+    assert "100,000 parts" in reply["error"]
+
+
+def test_an_overview_counts_all_tasks_and_loads_only_the_current(engine, orchestra, person):
+    stuck = person("enqueue_task", queue="stuck", payload="")["id"]
+    person("submit_plan", plan={"task": [{"key": f"t{n}", "run": "true"} for n in range(150)]}, workers=0)
+    queue = next(orchestra.queue(name) for name in orchestra.queues() if name != "stuck")
+    queue.ack_many(queue.claim("w", count=150))
+    overview = person("get_overview")
+    assert (overview["counts"]["done"], overview["goals"][0]["counts"]) == (150, {"done": 150})
+    assert [task["id"] for task in overview["tasks"]] == [stuck]
+    assert len(orchestra.database.read(notices.current_tasks_of, ROOT)) == 101
