@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import contention, depth, panes, plans, postgres, relay, runner, sqlite, wakeup
+from benchmarks import contention, depth, panes, plans, postgres, relay, runner, sqlite, startup, wakeup
 from benchmarks.measure import ROUNDS, Skipped, timed
 from benchmarks.table import Row, machine, markdown
 
@@ -23,6 +23,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "screen": panes.screen,
     "idle": panes.idle,
     "relay": relay.rows,
+    "startup": startup.rows,
 }
 
 

@@ -74,7 +74,7 @@ _hired = []
 @pytest.fixture
 def services(orchestra, monkeypatch):
     # These tests run the chores themselves, and a server would cost each a second.
-    monkeypatch.setattr("orchestra.workers.launch.SERVER", _NoServer())
+    monkeypatch.setattr("orchestra.workers.steering.launch.SERVER", _NoServer())
     opened = Services(orchestra)
     yield opened
     opened.close()

@@ -20,10 +20,10 @@ from orchestra.queue.task import NewTask
 from orchestra.schedules import book
 from orchestra.schedules.book import Schedule
 from orchestra.store.engine import Transaction
-from orchestra.workers import staffing
 from orchestra.workers.environment import inherited
-from orchestra.workers.launch import Launcher, Opener
 from orchestra.workers.plans import draft_plan
+from orchestra.workers.steering import staffing
+from orchestra.workers.steering.launch import Launcher, Opener
 
 # An environment is written just before its schedule's row, and must not be swept in between.
 _ORPHAN_SECONDS = 3600

@@ -36,7 +36,7 @@ def attach(client: Client, name: str, read_only: bool, detach_key: str) -> None:
     """
     from orchestra.integrations.tools.identity import identify
     from orchestra.workers.panes.client import PaneExited
-    from orchestra.workers.takeover import Takeover
+    from orchestra.workers.steering.takeover import Takeover
     from orchestra.workspace.chart import Chart
 
     detach = _forms_of(_control_byte(detach_key))

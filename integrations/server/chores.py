@@ -10,7 +10,7 @@ from orchestra.integrations.tools.schedules import tick_schedules
 from orchestra.integrations.tools.speech import speak_news
 from orchestra.integrations.tools.upkeep import keep_tidy
 from orchestra.org import notices
-from orchestra.workers import nudges, prompt_delivery, staffing
+from orchestra.workers.steering import nudges, prompt_delivery, staffing
 
 log = logging.getLogger("orchestra.server")
 

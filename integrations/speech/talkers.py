@@ -8,7 +8,7 @@ from orchestra.integrations.speech.wording import for_speech
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.speech import talkers
 from orchestra.workers.agents.conversations import read_transcript
-from orchestra.workers.launch import Launcher
+from orchestra.workers.steering.launch import Launcher
 from orchestra.workspace import layouts
 from orchestra.workspace.chart import Chart
 from orchestra.workspace.panes import Pane

@@ -15,7 +15,7 @@ from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, 
 from orchestra.integrations.tools.panes import open_panes
 from orchestra.org.authority import Right
 from orchestra.workers.daemon import python_module
-from orchestra.workers.launch import NewPane
+from orchestra.workers.steering.launch import NewPane
 
 Action = Literal["open", "goto", "snapshot", "click", "type", "eval", "wait", "url"]
 

@@ -24,7 +24,7 @@ from orchestra.workspace.chart import Chart
 from orchestra.workspace.panes import Pane, site_of
 
 if TYPE_CHECKING:
-    from orchestra.workers.launch import Launcher, Opener
+    from orchestra.workers.steering.launch import Launcher, Opener
 
 # How soon a wait notices that its caller has gone.
 _ATTENTION_SECONDS = 0.5
@@ -43,7 +43,7 @@ class Services:
 
     @cached_property
     def launcher(self) -> "Launcher":
-        from orchestra.workers.launch import Launcher
+        from orchestra.workers.steering.launch import Launcher
 
         return Launcher(self.orchestra.database, self.orchestra.home)
 
@@ -81,7 +81,7 @@ class Call:
 
     @property
     def opener(self) -> "Opener":
-        from orchestra.workers.launch import Opener
+        from orchestra.workers.steering.launch import Opener
 
         return Opener(self.caller, self.cwd, self.env)
 

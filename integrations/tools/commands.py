@@ -23,11 +23,11 @@ from orchestra.integrations.tools.showing import environment_of, is_watch_only, 
 from orchestra.org import inbox
 from orchestra.org.authority import Right
 from orchestra.store.engine import Transaction
-from orchestra.workers.keyboard import Refused
 from orchestra.workers.shells import patience, records, running
 from orchestra.workers.shells.records import Command
 from orchestra.workers.shells.running import Progress
 from orchestra.workers.shells.script import Script
+from orchestra.workers.steering.keyboard import Refused
 from orchestra.workspace import panes
 from orchestra.workspace.gates import InputGate, Typist, refusals
 

@@ -10,7 +10,7 @@ from orchestra.org.authority import Right
 from orchestra.store.engine import Transaction
 from orchestra.workers.agents.agent import CONVERSATION_ID, Message
 from orchestra.workers.agents.conversations import Conversation, read_transcript
-from orchestra.workers.keyboard import Refused
+from orchestra.workers.steering.keyboard import Refused
 from orchestra.workspace import prompts
 from orchestra.workspace.gates import InputGate, Typist, refusals
 from orchestra.workspace.panes import Pane, open_panes

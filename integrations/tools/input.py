@@ -15,7 +15,7 @@ from orchestra.org.authority import Right
 from orchestra.store.engine import Transaction
 from orchestra.version import __version__
 from orchestra.workers.daemon import PANE_HOST, SERVER
-from orchestra.workers.keyboard import Keyboard, Refused
+from orchestra.workers.steering.keyboard import Keyboard, Refused
 from orchestra.workspace import holds
 from orchestra.workspace.gates import InputGate, Typist, refusals
 

@@ -21,7 +21,7 @@ from orchestra.integrations.tools.definition import (
 from orchestra.org import requests
 from orchestra.org.authority import Right
 from orchestra.store.engine import Transaction
-from orchestra.workers.launch import NewPane, Opening
+from orchestra.workers.steering.launch import NewPane, Opening
 from orchestra.workers.visible import whereabouts
 from orchestra.workspace import holds, panes, projects, tabs
 from orchestra.workspace.panes import LONGEST_LABEL, Pane

@@ -23,12 +23,12 @@ from orchestra.queue.budgets import Limit
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import NewTask, Task
 from orchestra.store.engine import Transaction
-from orchestra.workers import staffing
 from orchestra.workers.git import Repository
 from orchestra.workers.plan_agents import check_agents
 from orchestra.workers.plans import draft_plan
 from orchestra.workers.runner.folder import attempts_root
 from orchestra.workers.sandbox import bwrap
+from orchestra.workers.steering import staffing
 
 _PATH_BYTES = 4096
 _PANE_ID_CHARACTERS = 16

@@ -10,7 +10,7 @@ from orchestra.integrations.tools.conversations import conversation_of, pane_wit
 from orchestra.integrations.tools.definition import Reply, tool
 from orchestra.org.authority import Right
 from orchestra.store.engine import Transaction
-from orchestra.workers.restarter import RESTARTER
+from orchestra.workers.steering.restarter import RESTARTER
 from orchestra.workspace import prompts
 from orchestra.workspace.panes import open_panes
 

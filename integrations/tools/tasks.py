@@ -149,7 +149,7 @@ def purge_queue(call: Call, queue: str) -> Reply:
 
     removed, staffed_queues = call.database.write(purge)
     for name in staffed_queues:
-        from orchestra.workers.staffing import forget_finished
+        from orchestra.workers.steering.staffing import forget_finished
 
         forget_finished(call.launcher, name)
     return {"removed": removed}
@@ -168,7 +168,7 @@ def restaff(call: Call, goal_ids: Iterable[str | None], or_as_caller: bool = Fal
     """Give goals their workers back, now that they have work again."""
     crew: dict[str, None] = {}
     for goal_id in filter(None, goal_ids):
-        from orchestra.workers import staffing
+        from orchestra.workers.steering import staffing
 
         try:
             panes = staffing.restaff(call.launcher, goal_id, call.opener if or_as_caller else None)

@@ -16,7 +16,7 @@ from orchestra.integrations.tools.panes import store_and_start
 from orchestra.org.authority import Right, outside_scope
 from orchestra.store.engine import Transaction
 from orchestra.workers.daemon import SERVER
-from orchestra.workers.launch import NewPane, Opening
+from orchestra.workers.steering.launch import NewPane, Opening
 from orchestra.workspace import flags, tabs, windows
 from orchestra.workspace.places import Places
 from orchestra.workspace.spec import InvalidWorkspace, PaneSpec, TabSpec, Text, Workspace, load, parse

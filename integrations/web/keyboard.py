@@ -4,7 +4,7 @@ from orchestra.integrations.origin import Origin
 from orchestra.integrations.tools import dispatch
 from orchestra.integrations.tools.call import Services
 from orchestra.integrations.web.messages import Input
-from orchestra.workers.takeover import Takeover
+from orchestra.workers.steering.takeover import Takeover
 from orchestra.workers.terminal.keys import encode_keys, encode_paste
 
 

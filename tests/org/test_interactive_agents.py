@@ -7,7 +7,7 @@ import pytest
 from orchestra import config
 from orchestra.integrations.tools.views import size
 from orchestra.testing import agent
-from orchestra.workers import prompt_delivery, restarter
+from orchestra.workers.steering import prompt_delivery, restarter
 from orchestra.workspace import prompts
 
 from support import wait_until

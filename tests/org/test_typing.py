@@ -7,9 +7,9 @@ from orchestra import config
 from orchestra.integrations.tools.dispatch import invoke
 from orchestra.integrations.tools.identity import Bridge
 from orchestra.org.authority import Caller
-from orchestra.workers import nudges
-from orchestra.workers.keyboard import Refused
-from orchestra.workers.takeover import Takeover
+from orchestra.workers.steering import nudges
+from orchestra.workers.steering.keyboard import Refused
+from orchestra.workers.steering.takeover import Takeover
 from orchestra.workspace import panes
 
 from support import wait_until

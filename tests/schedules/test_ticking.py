@@ -17,8 +17,9 @@ from orchestra.integrations.tools.schedules import tick_schedules
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, Scope
 from orchestra.queue import payers
-from orchestra.workers import schedules, staffing
+from orchestra.workers import schedules
 from orchestra.workers.daemon import SERVER
+from orchestra.workers.steering import staffing
 
 from support import cli, cli_json, git, wait_until
 

@@ -94,7 +94,8 @@ def test_an_older_schema_is_upgraded_with_its_tasks(engine, monkeypatch):
         patch.setattr("orchestra.migrations.HEAD", "0001")
         Orchestra.open().close()
     with connect() as connection:
-        zeros = "priority, available_at, blockers, has_dependents, paused, claims, attempts, created_at, updated_at"
+        zeros = "priority, available_at, blockers, has_dependents, paused, claims, attempts"
+        zeros += ", created_at, updated_at"
         connection.exec_driver_sql(
             f"INSERT INTO orchestra_tasks (id, queue, state, kind, title, payload, {zeros}, replaced, "
             "max_attempts, allowance, lease_ms) "

@@ -45,6 +45,8 @@ def test_only_new_replies_of_talking_panes_are_spoken(engine, manager, talker, h
     assert manager("set_talk", paneId="first", enabled=True)["backend"] == "sh"
     second("not talking")
     first("--help $(touch pwned) **now**")
+    # Muting also cuts off what is being said.
+    wait_until(lambda: heard.exists() and heard.read_text())
     assert manager("set_speech", muted=True) == {"ok": True, "muted": True}
     first("while muted")
     manager("set_speech", muted=False, focusedOnly=True)

@@ -4,7 +4,7 @@ import signal
 import psutil
 
 from orchestra.workers.daemon import PANE_HOST, SERVER
-from orchestra.workers.restarter import RESTARTER
+from orchestra.workers.steering.restarter import RESTARTER
 
 from support import cli_json, is_running, wait_until
 

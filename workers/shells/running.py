@@ -12,12 +12,12 @@ from orchestra.errors import Conflict
 from orchestra.home import write_private
 from orchestra.org.authority import Right, outside_scope
 from orchestra.store.engine import Transaction
-from orchestra.workers.keyboard import Keyboard
-from orchestra.workers.launch import Launcher, NewPane, Opener, Opening
 from orchestra.workers.panes.client import PaneExited
 from orchestra.workers.shells import records, signs
 from orchestra.workers.shells.records import Command
 from orchestra.workers.shells.script import Script
+from orchestra.workers.steering.keyboard import Keyboard
+from orchestra.workers.steering.launch import Launcher, NewPane, Opener, Opening
 from orchestra.workspace import panes
 from orchestra.workspace.chart import Chart, address
 from orchestra.workspace.gates import Typist

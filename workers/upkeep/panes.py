@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import psutil
 
-from orchestra.workers.launch import Launcher
 from orchestra.workers.panes.folder import PaneFolder
 from orchestra.workers.panes.tree import recall
+from orchestra.workers.steering.launch import Launcher
 from orchestra.workers.upkeep.files import is_older
 from orchestra.workspace import panes
 

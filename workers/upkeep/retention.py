@@ -13,9 +13,9 @@ from orchestra.errors import OrchestraError
 from orchestra.queue import goals
 from orchestra.store.engine import Transaction
 from orchestra.upkeep import rows, subjects
-from orchestra.workers import staffing
 from orchestra.workers.git import Repository
-from orchestra.workers.launch import Launcher
+from orchestra.workers.steering import staffing
+from orchestra.workers.steering.launch import Launcher
 from orchestra.workers.upkeep import files, panes, refs
 
 P = ParamSpec("P")

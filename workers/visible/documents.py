@@ -12,7 +12,7 @@ from orchestra import files
 from orchestra.errors import Forbidden, InvalidInput
 from orchestra.home import Home, write_private
 from orchestra.workers.daemon import python_module
-from orchestra.workers.launch import NewPane
+from orchestra.workers.steering.launch import NewPane
 from orchestra.workspace.panes import Pane
 
 Format = Literal["markdown", "diff", "code", "text"]

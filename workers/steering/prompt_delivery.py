@@ -7,9 +7,9 @@ from orchestra.org.authority import outside_scope
 from orchestra.store.engine import Transaction
 from orchestra.workers.agents.conversations import Conversation, read_transcript
 from orchestra.workers.agents.screen import ready_for_typing, still_in_box
-from orchestra.workers.keyboard import Keyboard, Refused
-from orchestra.workers.launch import Launcher
 from orchestra.workers.panes.client import PaneExited
+from orchestra.workers.steering.keyboard import Keyboard, Refused
+from orchestra.workers.steering.launch import Launcher
 from orchestra.workspace import panes, prompts
 from orchestra.workspace.chart import Chart
 from orchestra.workspace.gates import Typist

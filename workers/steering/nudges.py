@@ -7,9 +7,9 @@ from orchestra.org import inbox
 from orchestra.org.authority import Caller
 from orchestra.store.engine import Transaction
 from orchestra.workers.agents.screen import with_box
-from orchestra.workers.keyboard import Keyboard, Refused
-from orchestra.workers.launch import Launcher
 from orchestra.workers.panes.client import PaneExited
+from orchestra.workers.steering.keyboard import Keyboard, Refused
+from orchestra.workers.steering.launch import Launcher
 from orchestra.workspace import panes
 from orchestra.workspace.gates import InputGate, Typist
 from orchestra.workspace.panes import Pane

@@ -27,8 +27,8 @@ from orchestra.store.sql import text
 from orchestra.workers.agents.conversations import Conversation
 from orchestra.workers.daemon import SERVER
 from orchestra.workers.environment import inherited
-from orchestra.workers.pane_agents import PaneAgents, resuming
 from orchestra.workers.panes.client import Launch, PaneHost
+from orchestra.workers.steering.pane_agents import PaneAgents, resuming
 from orchestra.workspace import panes, renewal, tabs
 from orchestra.workspace.chart import Chart
 from orchestra.workspace.gates import InputGate

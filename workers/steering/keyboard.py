@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from orchestra import config
 from orchestra.errors import Forbidden
 from orchestra.workers.agents.screen import still_in_box
-from orchestra.workers.launch import Launcher
 from orchestra.workers.panes.client import ScreenRead
+from orchestra.workers.steering.launch import Launcher
 from orchestra.workspace.gates import Typist, refusals
 from orchestra.workspace.panes import Pane
 

@@ -15,7 +15,7 @@ from orchestra.queue.goals import Goal
 from orchestra.queue.task import State
 from orchestra.store.engine import Transaction
 from orchestra.workers.daemon import python_module
-from orchestra.workers.launch import Launcher, NewPane, Opener, Opening
+from orchestra.workers.steering.launch import Launcher, NewPane, Opener, Opening
 from orchestra.workspace import panes
 from orchestra.workspace.panes import LONGEST_LABEL, Pane
 

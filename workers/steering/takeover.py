@@ -5,7 +5,7 @@ import time
 
 from orchestra.org.authority import Caller
 from orchestra.store.engine import Transaction
-from orchestra.workers.launch import Launcher
+from orchestra.workers.steering.launch import Launcher
 from orchestra.workspace import holds
 from orchestra.workspace.panes import Pane
 

@@ -12,9 +12,9 @@ from orchestra.home import Home
 from orchestra.workers.daemon import PANE_HOST, SERVER, START_SECONDS, Daemon
 
 if TYPE_CHECKING:
-    from orchestra.workers.launch import Launcher
+    from orchestra.workers.steering.launch import Launcher
 
-RESTARTER = Daemon("restarter", "orchestra.workers.restarter")
+RESTARTER = Daemon("restarter", "orchestra.workers.steering.restarter")
 # For the reply to travel from the tool to its caller.
 _REPLY_SECONDS = 1.0
 
@@ -37,7 +37,7 @@ def main() -> None:
         SERVER.stop(home)
         if scope == "full":
             from orchestra.core import Orchestra
-            from orchestra.workers.launch import Launcher
+            from orchestra.workers.steering.launch import Launcher
 
             with Orchestra.open() as orchestra:
                 restart_panes(Launcher(orchestra.database, home))

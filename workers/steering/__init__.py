@@ -1,0 +1,1 @@
+"""Opening panes, typing into them, and keeping runners and agents going in them."""
