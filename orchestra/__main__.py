@@ -1,7 +1,8 @@
 """The `orchestra` command."""
 
-import gc
 import sys
+
+from orchestra.lazy import spare_the_collector
 
 _RELAY_FLAGS = {"--db": "database", "--tools": "tools", "--as": "name"}
 _RELAY_SWITCHES = ("--read-only", "--channel")
@@ -15,12 +16,9 @@ def main() -> None:
 
         sys.exit(relay.main(read_only="--read-only" in sys.argv, channel="--channel" in sys.argv, **options))
 
-    # What is imported lives to the end, so the collector need not look at it, now or at the exit.
-    gc.disable()
+    spare_the_collector()
     from orchestra.integrations.cli.main import cli
 
-    gc.freeze()
-    gc.enable()
     cli(prog_name="orchestra")
 
 

@@ -4,11 +4,13 @@ import sys
 
 from orchestra.errors import OrchestraError
 from orchestra.home import Home
+from orchestra.lazy import spare_the_collector
 from orchestra.workers.daemon import SERVER
 
 
 def main() -> None:
     post = SERVER.become(Home())
+    spare_the_collector()
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
 
     import anyio

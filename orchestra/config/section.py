@@ -8,4 +8,4 @@ Seconds = Annotated[float, BeforeValidator(parse_duration)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
