@@ -37,13 +37,13 @@ class Cluster:
 
     @classmethod
     @contextlib.contextmanager
-    def start_new(cls, settings="-c fsync=off"):
+    def start_new(cls, settings="-c fsync=off", under="/tmp"):
         if BINARIES is None:
             (pytest.fail if _IS_REQUIRED else pytest.skip)(
                 "no PostgreSQL server: install one or set POSTGRES_BIN"
             )
         # Not under pytest's folder, which the server's user could not enter.
-        with tempfile.TemporaryDirectory(prefix="orchestra-pg-", dir="/tmp") as folder:
+        with tempfile.TemporaryDirectory(prefix="orchestra-pg-", dir=under) as folder:
             cluster = cls(Path(folder), settings)
             Path(folder, "password").write_text(PASSWORD)
             for path in (folder, f"{folder}/password") if os.geteuid() == 0 else ():
@@ -74,10 +74,14 @@ class Cluster:
     def url(self, database):
         return f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
-        name = f"test{next(self._numbers)}"
+    def new_database(self, name=None, template="template1"):
+        """One that has the name already is replaced."""
+        name = name or f"test{next(self._numbers)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+            # Newer servers would copy it through their log.
+            by_files = "STRATEGY FILE_COPY" if connection.info.server_version >= 15_00_00 else ""
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} {by_files}")
         return self.url(name)
 
     def _run(self, program, *arguments):

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 
 from orchestra import Orchestra
 from orchestra.home import Home
+from orchestra.lazy import spare_the_collector
+from orchestra.store.database import Database
 from orchestra.testing import ManualClock
 from orchestra.workers.daemon import PANE_HOST, SERVER
 
@@ -21,6 +24,12 @@ PROGRAMS = """
     mkdir mkfifo mv nohup printf ps pwd rm sed seq setsid sh sleep sort stty tail tee test tmux touch tr
     true tty uname vim wc xargs yes
 """
+
+
+def pytest_configure():
+    spare_the_collector()
+    # A shell starts background jobs with this ignored, which the processes under test would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
@@ -49,11 +58,12 @@ def home(tmp_path, monkeypatch, search_path):
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("ORCHESTRA_SCREEN", "pyte")
     monkeypatch.chdir(tmp_path)
+    older = psutil.pids()
     yield Home()
     for daemon in (SERVER, PANE_HOST):
         daemon.stop(Home())
     try:
-        wait_until(lambda: not processes_marked(tmp_path), timeout=15)
+        wait_until(lambda: not processes_marked(tmp_path, older), timeout=15)
     except AssertionError:
         left = processes_marked(tmp_path)
         commands = [process.cmdline() for process in left]
@@ -65,15 +75,34 @@ def home(tmp_path, monkeypatch, search_path):
 
 @pytest.fixture(scope="session")
 def cluster():
-    with Cluster.start_new() as running:
+    with Cluster.start_new(under="/dev/shm" if has_room("/dev/shm") else "/tmp") as running:
         yield running
+
+
+def has_room(folder):
+    return os.path.isdir(folder) and shutil.disk_usage(folder).free > 2**30
+
+
+# Migrating takes longer than most tests do, so `orchestra` opens a copy of one of these.
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    Database(str(path := tmp_path_factory.mktemp("migrated") / "orchestra.db")).close()
+    return path
+
+
+@pytest.fixture(scope="session")
+def migrated_postgres(cluster):
+    Database(cluster.new_database("migrated")).close()
+    return "migrated"
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def engine(request, monkeypatch, home):
-    """Runs a test on each engine, by pointing ORCHESTRA_DB at an empty database."""
+    """Runs a test on each engine, by pointing ORCHESTRA_DB at a database of its own."""
     if request.param == "postgres":
-        monkeypatch.setenv("ORCHESTRA_DB", request.getfixturevalue("cluster").new_database())
+        fixture = request.getfixturevalue
+        template = fixture("migrated_postgres") if "orchestra" in request.fixturenames else "template1"
+        monkeypatch.setenv("ORCHESTRA_DB", fixture("cluster").new_database("current", template))
     return request.param
 
 
@@ -83,11 +112,13 @@ def clock():
 
 
 @pytest.fixture
-def orchestra(request, home):
+def orchestra(request, home, migrated_sqlite):
     """The test's database. On both engines if the test uses `engine`, and on `clock` if it uses that."""
     given = {
         name: request.getfixturevalue(name) for name in ("engine", "clock") if name in request.fixturenames
     }
+    if given.get("engine") != "postgres" and not os.path.exists(home.database):
+        shutil.copy(migrated_sqlite, home.folder())
     with Orchestra.open(clock=given.get("clock")) as opened:
         yield opened
 

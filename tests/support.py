@@ -4,7 +4,9 @@ import contextlib
 import json
 import os
 import subprocess
+import sys
 import time
+import traceback
 
 import psutil
 import sqlalchemy
@@ -28,14 +30,20 @@ def is_running(pid):
         return False
 
 
-def processes_marked(folder):
+def processes_marked(folder, older=()):
     """The processes that a test started: those whose HOME lies in its own folder."""
     found = []
-    for process in psutil.process_iter():
+    for pid in set(psutil.pids()) - {os.getpid(), *older}:
         with contextlib.suppress(psutil.Error):
-            if process.pid != os.getpid() and process.environ().get("HOME", "").startswith(f"{folder}/"):
+            if (process := psutil.Process(pid)).environ().get("HOME", "").startswith(f"{folder}/"):
                 found.append(process)
     return found
+
+
+def is_in_a_call():
+    """Whether any thread of this process is running a tool."""
+    frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
+    return any(frame.f_globals["__name__"] == "orchestra.integrations.tools.dispatch" for frame in frames)
 
 
 def git(repo, *args):
