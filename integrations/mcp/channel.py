@@ -9,7 +9,8 @@ from orchestra import events
 from orchestra.errors import OrchestraError
 from orchestra.integrations.mcp.standing import CHANNEL
 from orchestra.integrations.server.bells import ANYTHING, Bells
-from orchestra.integrations.server.connection import Connection, Lines
+from orchestra.integrations.server.connection import Connection
+from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import Reply
 from orchestra.queue import queries

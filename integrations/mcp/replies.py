@@ -1,10 +1,10 @@
 """Our tools and their replies, in MCP's forms."""
 
-import json
 import os
 from typing import Any
 
 import mcp_types as types
+from pydantic_core import from_json
 
 from orchestra.integrations.tools.call import Services
 from orchestra.integrations.tools.definition import Reply, Tool
@@ -31,16 +31,16 @@ def instance(services: Services) -> dict[str, Any]:
     return {"orchestra/instance": {"site": services.site, "pid": os.getpid(), "version": __version__}}
 
 
-def result(reply: Reply, meta: dict[str, Any]) -> types.CallToolResult:
-    blocks: list[types.ContentBlock] = []
+def result(reply: Reply) -> dict[str, Any]:
+    """A `CallToolResult` as it goes on the wire, but for its `_meta`."""
+    images = []
     if image := reply.get("image"):
-        blocks.append(types.ImageContent(type="image", data=image["data"], mime_type=image["mimeType"]))
+        images.append({"type": "image", "data": image["data"], "mimeType": image["mimeType"]})
         reply = reply | {"image": {key: value for key, value in image.items() if key != "data"}}
     text = as_json(reply)
-    return types.CallToolResult(
-        content=[types.TextContent(type="text", text=text), *blocks],
-        structured_content=json.loads(text),
+    return {
+        "content": [{"type": "text", "text": text}, *images],
+        "structuredContent": from_json(text),
         # A soft failure, such as a refusal to type, has no code.
-        is_error=reply.get("ok") is False and "code" in reply,
-        _meta=meta,
-    )
+        "isError": reply.get("ok") is False and "code" in reply,
+    }

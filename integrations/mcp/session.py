@@ -8,8 +8,10 @@ from mcp.server.stdio import stdio_server
 
 from orchestra.integrations.mcp import channel
 from orchestra.integrations.mcp.service import Context, Service
+from orchestra.integrations.mcp.shortcut import Shortcut
 from orchestra.integrations.server.bells import Bells
-from orchestra.integrations.server.connection import Connection, Lines
+from orchestra.integrations.server.connection import Connection
+from orchestra.integrations.server.lines import Lines
 
 
 async def serve(
@@ -28,11 +30,13 @@ async def serve(
             await opened.wait()
         await channel.announce(connection, bells, lines, cursor)
 
-    file = cast(anyio.AsyncFile[str], lines)
+    shortcut = Shortcut(connection, lines)
+    file = cast(anyio.AsyncFile[str], shortcut)
     async with anyio.create_task_group() as jobs, stdio_server(file, file) as (reading, writing):
         service = Service(
             lambda _: connection, bells, jobs, None if channel_cursor is None else channel.CAPABILITY
         )
+        service.middleware.append(shortcut.learn)
         if channel_cursor is not None:
             service.middleware.append(note_opening)
             jobs.start_soon(announce, channel_cursor)

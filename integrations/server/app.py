@@ -1,21 +1,24 @@
 """The server's main loop."""
 
+import asyncio
 import json
 import logging
 import os
 import signal
+import socket
+from contextlib import closing
 from functools import partial
 from typing import Any
 
 import anyio
-from anyio.abc import SocketListener, SocketStream
 
 from orchestra import events, limits
 from orchestra.errors import DaemonError, OrchestraError
 from orchestra.integrations.origin import Origin
 from orchestra.integrations.server import chores
 from orchestra.integrations.server.bells import Bells
-from orchestra.integrations.server.connection import Connection, Lines
+from orchestra.integrations.server.connection import MOST_CALLS, Connection
+from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.listener import follow_settings
 from orchestra.integrations.server.loading import load
 from orchestra.integrations.tools.call import Services
@@ -28,8 +31,6 @@ from orchestra.workers.panes.ptys import allow_many_ptys
 
 log = logging.getLogger("orchestra.server")
 
-# Each call that waits holds a thread.
-MOST_CALLS = 1000
 # A connection that says nothing must not keep its place.
 GREETING_SECONDS = 60
 
@@ -39,17 +40,16 @@ async def serve(services: Services, post: Post) -> None:
     # Or descriptors would run out before the limit of connections refuses one.
     allow_many_ptys()
     bells = Bells(services)
-    clients: set[SocketStream] = set()
+    clients: set[Lines] = set()
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with (
-            await SocketListener.from_socket(post.listen()) as listener,
-            anyio.create_task_group() as jobs,
-        ):
-            jobs.start_soon(listener.serve, partial(_serve_client, services, bells, clients))
+        async with anyio.create_task_group() as jobs:
+            welcome = partial(jobs.start_soon, _serve_client, services, bells, clients)
+            listener = await asyncio.start_unix_server(welcome, sock=post.listen(), backlog=socket.SOMAXCONN)
             jobs.start_soon(follow_settings, services, bells)
             jobs.start_soon(_do_chores, services, post, jobs.cancel_scope)
             await anext(signals)
             post.resign()
+            listener.close()
             jobs.cancel_scope.cancel()
 
 
@@ -62,18 +62,22 @@ async def _do_chores(services: Services, post: Post, server: anyio.CancelScope) 
 
 
 async def _serve_client(
-    services: Services, bells: Bells, clients: set[SocketStream], stream: SocketStream
+    services: Services,
+    bells: Bells,
+    clients: set[Lines],
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
 ) -> None:
     """Whatever one client does, the others are served on."""
-    async with stream:
-        lines = Lines(stream)
+    with closing(writer):
+        lines = Lines(reader, writer)
         try:
             if len(clients) >= limits.CONNECTIONS:
                 raise DaemonError(
                     f"The server has reached its limit of {limits.CONNECTIONS} connections. "
                     "End some agents or MCP clients."
                 )
-            clients.add(stream)
+            clients.add(lines)
             line = None
             with anyio.move_on_after(GREETING_SECONDS):
                 line = await lines.read(limits.GREETING_BYTES)
@@ -86,7 +90,7 @@ async def _serve_client(
         except Exception:
             log.exception("A connection failed")
         finally:
-            clients.discard(stream)
+            clients.discard(lines)
 
 
 async def _greet(services: Services, bells: Bells, lines: Lines, greeting: dict[str, Any]) -> None:
@@ -103,9 +107,8 @@ async def _greet(services: Services, bells: Bells, lines: Lines, greeting: dict[
         cursor = await anyio.to_thread.run_sync(services.orchestra.database.read, events.latest)
     session = await load("orchestra.integrations.mcp.session")
     await lines.send({"ok": True, "channelCursor": cursor, **_about()})
-    await session.serve(
-        Connection(services, origin, bridge), bells, lines, cursor, is_resumed=resumed_at is not None
-    )
+    with closing(Connection(services, origin, bridge)) as connection:
+        await session.serve(connection, bells, lines, cursor, is_resumed=resumed_at is not None)
 
 
 def _about() -> dict[str, object]:

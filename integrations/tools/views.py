@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, TypeVar
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from orchestra.integrations.tools.definition import Reply, wire_name
 from orchestra.queue.explain import Explanation
 from orchestra.queue.receipt import Receipt, receipt_of
@@ -58,8 +60,11 @@ def size(value: Any) -> int:
 
 
 def as_json(value: Any) -> str:
-    # Paths can hold bytes that are not text, and those must not break the reply.
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace").decode()
+    try:
+        return to_json(value).decode()
+    except PydanticSerializationError:
+        # Paths can hold bytes that are not text, and those must not break the reply.
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace").decode()
 
 
 def task_view(task: Task, longest: int | None = None) -> Reply:

@@ -65,12 +65,13 @@ def site_of(home: Home) -> str:
 def _load(tx: Transaction, query: Select[Any], **parameters: Any) -> list[Pane]:
     found = []
     for row in tx.rows(query, **parameters):
-        fields = dict(zip(panes.c.keys(), row, strict=True))
-        fields.update(args=json.loads(fields["args"] or "null"), meta=json.loads(fields["meta"]))
+        fields = dict(zip(_COLUMNS, row, strict=True))
+        fields.update(args=fields["args"] and json.loads(fields["args"]), meta=json.loads(fields["meta"]))
         found.append(Pane(**fields))
     return found
 
 
+_COLUMNS = panes.c.keys()
 _AT_SITE = select(panes).where(panes.c.site == text("site_name"))
 _OPEN = _AT_SITE.where(panes.c.closed_at.is_(None)).order_by(panes.c.position)
 _BY_ID = _AT_SITE.where(panes.c.id == text("pane_id"))

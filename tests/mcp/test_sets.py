@@ -4,6 +4,7 @@ from pathlib import Path
 
 import mcp_types as types
 import pytest
+from mcp_types import CallToolResult
 
 from orchestra.integrations import origin
 from orchestra.integrations.mcp import replies
@@ -93,11 +94,12 @@ async def test_the_flags_reach_the_server(through_relay, services):
 
 def test_a_soft_failure_is_no_error(services, root):
     reply = invoke(services, root, "send_to_parent", {"body": "hello"}, bridge=Bridge())
-    assert (reply["ok"], replies.result(reply, {}).is_error) == (False, False)
+    assert (reply["ok"], replies.result(reply)["isError"]) == (False, False)
 
 
 def test_an_image_is_a_block_of_its_own():
-    text, image = replies.result({"ok": True, "image": {"mimeType": "image/png", "data": "QUJD"}}, {}).content
+    result = replies.result({"ok": True, "image": {"mimeType": "image/png", "data": "QUJD"}})
+    text, image = CallToolResult.model_validate(result).content
     assert (image.data, image.mime_type) == ("QUJD", "image/png")
     assert json.loads(text.text) == {"ok": True, "image": {"mimeType": "image/png"}}
 

@@ -5,7 +5,6 @@ import json
 import socket
 import subprocess
 import sys
-import threading
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -22,7 +21,7 @@ from orchestra.workers import daemon
 from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.panes import protocol
 
-from support import wait_until
+from support import is_in_a_call, wait_until
 
 
 def connect(home):
@@ -93,10 +92,9 @@ def test_one_connection_cannot_take_all_the_servers_threads(person, monkeypatch)
             calls.cancel_scope.cancel()
         return refused, await connection.invoke("whoami", {})
 
-    before = threading.active_count()
     refused, served = anyio.run(crowd)
     assert ("limit of 2 calls" in refused["error"], served["ok"]) == (True, True)
-    wait_until(lambda: threading.active_count() <= before)
+    wait_until(lambda: not is_in_a_call())
 
 
 def test_panes_past_the_limit_are_refused_whole(engine, person, monkeypatch):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -29,9 +30,12 @@ class Connection:
     def __init__(self, link: socket.socket) -> None:
         self._socket = link
         self._reader = link.makefile("rb")
+        self._arrivals = select.poll()
+        self._arrivals.register(link, select.POLLIN)
 
     def ask(self, request: bytes, seconds: float = 0) -> bytes:
-        self._socket.settimeout(seconds + ANSWER_SECONDS)
+        if self._socket.gettimeout() != seconds + ANSWER_SECONDS:
+            self._socket.settimeout(seconds + ANSWER_SECONDS)
         try:
             self._socket.sendall(request)
             reply = self._reader.readline()
@@ -45,12 +49,7 @@ class Connection:
 
     def is_open(self) -> bool:
         """For a connection between calls, on which nothing can have arrived but its end."""
-        self._socket.settimeout(0)
-        try:
-            self._socket.recv(1, socket.MSG_PEEK)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return not self._arrivals.poll(0)
 
     def chunks(self) -> Iterator[bytes]:
         return self._until_closed(self._reader.read1)

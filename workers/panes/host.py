@@ -61,6 +61,7 @@ async def _run(home: Home, post: Post) -> None:
 
 
 async def _serve(service: PaneService, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    protocol.read_in_small_pieces(writer)
     # A client may leave at any moment, and those that stay are cancelled when the host ends.
     with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.CancelledError):
         try:

@@ -5,7 +5,7 @@ A connection opens with `{"version": N}`. Each request is `{"call": name, ...arg
 """
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestra.errors import OrchestraError, from_code
 from orchestra.workers.panes.frames import Frame
@@ -14,12 +14,22 @@ from orchestra.workers.terminal.prompts import InputLine
 from orchestra.workers.terminal.runs import Run
 from orchestra.workers.terminal.screen import Caret, Modes
 
+if TYPE_CHECKING:
+    import asyncio
+
 VERSION = 1
+PIECE_BYTES = 64 * 1024
 MAX_REQUEST_BYTES = 64 * 1024 * 1024
+_ENCODER = json.JSONEncoder(default=vars, check_circular=False)
+
+
+def read_in_small_pieces(stream: "asyncio.StreamWriter") -> None:
+    """For each read asyncio would ask for so much memory that it has to be mapped, and unmapped again."""
+    vars(stream.transport)["max_size"] = PIECE_BYTES
 
 
 def encode(message: object) -> bytes:
-    return json.dumps(message, default=vars).encode() + b"\n"
+    return _ENCODER.encode(message).encode() + b"\n"
 
 
 def encode_result(result: object) -> bytes:
@@ -31,7 +41,7 @@ def encode_error(error: OrchestraError) -> bytes:
 
 
 def decode_reply(line: bytes) -> Any:
-    reply = json.loads(line)
+    reply = json.loads(line.decode())
     if "error" in reply:
         raise from_code(reply["code"], reply["error"])
     return reply["result"]
