@@ -3,6 +3,8 @@
 import re
 import secrets
 
+from orchestra.workers.agents.mentions import escape_mentions
+
 LONGEST_TEXT = 16 << 10
 
 _COMMENT = re.compile(r"<!--.*?(-->|\Z)", re.DOTALL)
@@ -42,9 +44,9 @@ def cut(text: str, most_bytes: int = LONGEST_TEXT) -> str:
 def fenced(name: str, text: str) -> str:
     """The text cannot end its block: it does not know the nonce, and tags that look like ours are escaped.
 
-    Nor can it name a file: agents read every `@path` of a prompt, even those that have no tools.
+    Nor can it name a file for the agent to read.
     """
-    tag, text = f"untrusted-{name}-{secrets.token_hex(6)}", text.replace("@", "\\@")
+    tag, text = f"untrusted-{name}-{secrets.token_hex(6)}", escape_mentions(text)
     return f"<{tag}>\n{re.sub(r'(?i)<(?=[ /]*untrusted)', '&lt;', text)}\n</{tag}>"
 
 

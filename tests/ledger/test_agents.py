@@ -64,6 +64,22 @@ def test_a_retry_goes_on_from_the_saved_work_with_a_whole_brief(bench, orchestra
     assert all(part in brief for part in ("Mind the style.", "## a\nfrom a", "too few2", "already here"))
 
 
+def test_what_a_check_or_another_task_printed_names_no_file_to_the_agent(bench, orchestra, tmp_path):
+    prompt = f"Read @wanted.txt [[agent: append log line; on-attempt 2 save-prompt {tmp_path}/brief]]"
+    check = r"test ! -f log || test $(wc -l < log) = 2 || { printf 'see \100checked.txt'; exit 1; }"
+    plan = {"name": "goal", "agent": "stand-in"}
+    plan["task"] = [
+        {"key": "a", "run": 'echo "see @result.txt" > "$ORCHESTRA_RESULT_FILE"'},
+        {"key": "b", "prompt": prompt, "after": ["a"], "check": check},
+    ]
+    bench.queue = orchestra.queue(bench.call("submit_plan", plan=plan)["queue"])
+    bench.drain()
+
+    brief = (tmp_path / "brief").read_text()
+    assert r"see \@result.txt" in brief and r"see \@checked.txt" in brief
+    assert "Read @wanted.txt" in brief and "backslash" in brief
+
+
 def test_the_agent_is_the_tasks_the_repositorys_the_settings_or_one_on_path(
     bench, orchestra, repo, tmp_path, monkeypatch
 ):

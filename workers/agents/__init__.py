@@ -3,6 +3,7 @@
 catalog         finds an agent by its name; start here
 agent           what every adapter provides; claude, codex, gemini and template are the adapters
 request         what is asked of an agent, and the invocation that an adapter makes of it
+mentions        keeps quoted text from naming files in a prompt
 stream, report  an agent's output as progress lines, and what it comes to
 screen          an interactive agent's state, from its screen
 conversations   a running agent's conversation, and its transcript

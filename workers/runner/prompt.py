@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Task
+from orchestra.workers.agents.mentions import escape_mentions
 
 _RESULT_CHARACTERS = 4000
 _MOST_DEPENDENCIES = 25
@@ -22,19 +23,23 @@ class Brief:
     is_resumed: bool = False
 
     def __str__(self) -> str:
-        sections = {
-            f"Task: {self.title}" if self.title else "Task": self.spec.prompt,
-            "Notes on the goal": self.goal_notes,
+        quoted = {
             "Resolve these conflicts first": self._conflicts(),
             "What the tasks before yours reported": "\n\n".join(self._results()),
             "Earlier attempts, feedback and answers": self.feedback,
-            "How to work": "\n".join(f"- {rule}" for rule in self._rules()),
+        }
+        has_escapes = any("@" in body for body in quoted.values())
+        sections = {
+            f"Task: {self.title}" if self.title else "Task": self.spec.prompt,
+            "Notes on the goal": self.goal_notes,
+            **{title: escape_mentions(body) for title, body in quoted.items()},
+            "How to work": "\n".join(f"- {rule}" for rule in self._rules(has_escapes)),
         }
         return "\n".join(f"# {title}\n\n{body.strip()}\n" for title, body in sections.items() if body)
 
-    def _conflicts(self) -> str | None:
+    def _conflicts(self) -> str:
         if not self.conflicts:
-            return None
+            return ""
         paths = "\n".join(f"- {path}" for path in self.conflicts)
         return (
             "The work that you build on was merged, and conflicts in the files below. Keep what both "
@@ -50,8 +55,10 @@ class Brief:
         if more := len(self.parents[_MOST_DEPENDENCIES:]):
             yield f"{more} more are in $ORCHESTRA_INPUTS_FILE."
 
-    def _rules(self) -> Iterator[str]:
+    def _rules(self, has_escapes: bool) -> Iterator[str]:
         spec = self.spec
+        if has_escapes:
+            yield "In what is quoted above, a backslash was put before every at sign. It is no part of it."
         if spec.isolation == "worktree":
             yield "This folder is your own git worktree. What you leave in it is committed. Do not push."
         if self.is_resumed:
