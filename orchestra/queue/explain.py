@@ -25,8 +25,10 @@ _HELD = (Waiting.PAUSED, Waiting.APPROVAL, Waiting.QUESTION, Waiting.BUDGET, Wai
 
 
 def explain(tx: Transaction, task: Task) -> Explanation:
+    if task.state == State.DONE and task.branch:
+        return Explanation(f"Its work is on branch {task.branch}.")
     if task.state == State.DONE:
-        return Explanation(f"Its work is on branch {task.branch}." if task.branch else "It is done.")
+        return Explanation("It needs nothing more, and has no branch.")
     if task.state.has_failed:
         return Explanation(f"It {_ending(task)}", f"orchestra retry {task.id8}")
     now = tx.now() / 1000

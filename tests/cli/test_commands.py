@@ -50,6 +50,15 @@ def test_json_is_the_tools_reply(command, finished):
     assert command("--json", "list", "q")["counts"]["queued"] == 1
 
 
+def test_why_says_once_that_a_task_is_done(command, orchestra):
+    queue = orchestra.queue("q")
+    task = queue.enqueue("x")
+    queue.claim("ann")[0].ack()
+    assert (
+        command("why", task.id).stdout == f"{task.id8} is done. It needs nothing more, and has no branch.\n"
+    )
+
+
 def test_people_are_told_what_happened_and_what_to_type(command, orchestra, finished):
     fix = f"orchestra retry {orchestra.task('bad').id8}"
     assert fix in command("status").stdout

@@ -93,7 +93,7 @@ def test_why_names_every_wait(queue, clock, orchestra):
     clock.advance(31)
     assert "The lease of ann has expired" in orchestra.why(task).reason
     claim.ack()
-    assert str(orchestra.why(task)) == "It is done."
+    assert str(orchestra.why(task)) == "It needs nothing more, and has no branch."
 
 
 def test_a_dedupe_key_is_held_in_its_queue_while_the_task_lives(queue, orchestra):
