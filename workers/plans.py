@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,10 +65,10 @@ def draft_plan(
     goal = replace(
         draft_goal(name, root, identity), base_branch=branch, base_commit=base, workers=workers, notes=notes
     )
-    is_isolated = any(task.spec and task.spec.isolation == "worktree" for task in tasks)
+    isolated = [task.spec for task in tasks if task.spec and task.spec.isolation == "worktree"]
     warnings = (
-        _uncommitted_warning(repository, cwd / source.name)
-        if repository and is_isolated and not parent
+        _uncommitted_warning(repository, cwd / source.name, isolated)
+        if repository and isolated and not parent
         else []
     )
     return Draft(
@@ -94,10 +95,11 @@ def draft_goal(name: str, root: Path, repository: str | None = None) -> Goal:
     )
 
 
-def _uncommitted_warning(repository: Repository, plan_file: Path) -> list[str]:
+def _uncommitted_warning(repository: Repository, plan_file: Path, specs: Sequence[Spec]) -> list[str]:
     # These two are read from the checkout, so the base does not need them.
     read_here = {plan_file.resolve(), repository.root / DEFAULTS_FILE}
-    paths = [path for path in repository.uncommitted() if repository.root / path not in read_here]
+    copied = {pattern for spec in specs for pattern in spec.copy or ()}
+    paths = [path for path in repository.uncommitted(copied) if repository.root / path not in read_here]
     if not paths:
         return []
     shown = ", ".join(paths[:5]) + (f" and {len(paths) - 5} more" if paths[5:] else "")

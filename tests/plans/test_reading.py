@@ -134,6 +134,22 @@ def test_uncommitted_edits_get_a_warning_but_the_plan_and_defaults_do_not(submit
 
 
 @pytest.mark.parametrize(
+    ("copy", "missing"),
+    [
+        ([".env", "data", "README.md"], None),
+        (["./.env", "**/*.csv", "*.md"], "README.md"),
+        (["*.csv", "data/*/b.csv"], ".env, README.md, data/a.csv"),
+    ],
+)
+def test_what_copy_brings_along_gets_no_warning(submit, repo, copy, missing):
+    (repo / "data/deep").mkdir(parents=True)
+    for name in (".env", "README.md", "data/a.csv", "data/deep/b.csv"):
+        (repo / name).write_text("new")
+    warnings = submit(f"copy = {json.dumps(copy)}\n{A}")["warnings"]
+    assert [one.partition("changes to ")[2] for one in warnings] == ([f"{missing}."] if missing else [])
+
+
+@pytest.mark.parametrize(
     "path", sorted((Path(__file__).parents[2] / "examples").glob("*.toml")), ids=lambda p: p.name
 )
 def test_the_examples_are_valid(path, repo):

@@ -24,6 +24,24 @@ def copy(root: Path, tree: Path, globs: Sequence[str]) -> None:
             _copy(source, tree / source.relative_to(root), tree, replace=source == root / pattern)
 
 
+def carries(pattern: str, path: str, is_tracked: bool) -> bool:
+    """Whether `copy` would put this file of the checkout into a tree."""
+    parts, names = PurePosixPath(pattern).parts, PurePosixPath(path).parts
+    return parts == names if is_tracked else _covers(parts, names)
+
+
+def _covers(parts: tuple[str, ...], names: tuple[str, ...]) -> bool:
+    if not (parts and names):
+        return not parts
+    if parts[0] == "**" and parts[1:]:
+        return _covers(parts[1:], names) or _covers(parts, names[1:])
+    return _fits(names[0], parts[0]) and _covers(parts[1:], names[1:])
+
+
+def _fits(name: str, part: str) -> bool:
+    return name == part or fnmatchcase(name, part)
+
+
 def _parts(pattern: str) -> tuple[str, ...]:
     parts = PurePosixPath(pattern).parts
     if not parts or "\0" in pattern or pattern.startswith(("/", "~/")) or ".." in parts:
@@ -41,7 +59,7 @@ def _matches(folder: Path, parts: tuple[str, ...], tree: Path) -> Iterator[Path]
     if part == "**" and rest:
         yield from _matches(folder, rest, tree)
     for child in _children(folder, tree):
-        if child.name != part and not fnmatchcase(child.name, part):
+        if not _fits(child.name, part):
             continue
         if not rest:
             yield child

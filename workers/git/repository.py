@@ -1,12 +1,12 @@
 """The user's repository. We add objects and refs to it, and only ever read its checkout."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestra.errors import GitError, InvalidInput, did_you_mean
-from orchestra.workers.git import branches, diffs, durability, remotes
+from orchestra.workers.git import branches, copying, diffs, durability, remotes
 from orchestra.workers.git.command import Git, is_object_id, printable
 
 
@@ -71,9 +71,15 @@ class Repository:
         """Whether `b` contains `a`. A commit contains itself."""
         return self.git.is_ancestor(a, b)
 
-    def uncommitted(self) -> list[str]:
-        """The edited and untracked paths in the user's checkout."""
-        return sorted({printable(path) for _, path in self.git.status()})
+    def uncommitted(self, copied: Collection[str] = ()) -> list[str]:
+        """The edited and untracked paths in the user's checkout, less those that these globs would copy."""
+        return sorted(
+            {
+                printable(path)
+                for state, path in self.git.status()
+                if not any(copying.carries(pattern, path, is_tracked=state != "??") for pattern in copied)
+            }
+        )
 
     def keep(self, ref: str, commit: str) -> None:
         """Point a ref under refs/orchestra/ at a commit. Both are on disk when this returns."""
