@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, FromClause, Insert, delete, func, insert, null, select
 
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import events
 from orchestra.store.schema.org import cursors
+from orchestra.store.schema.queue import events
 from orchestra.store.sql import NOW, constant, number, text
 
 

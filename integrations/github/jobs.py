@@ -11,8 +11,8 @@ from orchestra.queue import queries
 from orchestra.queue.receipt import receipt_of
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import tasks
 from orchestra.store.schema.github import jobs
+from orchestra.store.schema.queue import tasks
 from orchestra.store.sql import constant, text
 
 

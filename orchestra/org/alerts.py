@@ -12,9 +12,9 @@ from orchestra.queue import progress, queries, questions
 from orchestra.queue.explain import explain
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import IS_HELD, IS_READY, state_is, tasks
-from orchestra.store.schema import events as event_log
 from orchestra.store.schema.org import cursors
+from orchestra.store.schema.queue import IS_HELD, IS_READY, state_is, tasks
+from orchestra.store.schema.queue import events as event_log
 from orchestra.store.sql import constant, number, text
 
 Kind = Literal["failed", "approval", "question", "budget", "goal-done", "goal-stopped"]

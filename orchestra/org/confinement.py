@@ -6,7 +6,7 @@ from orchestra.org.authority import Authority, Scope
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import tasks
+from orchestra.store.schema.queue import tasks
 
 _NONE = Spec()
 

@@ -12,8 +12,8 @@ from orchestra.queue.explain import explain
 from orchestra.queue.task import State, Task
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import IS_READY, state_is, tasks
-from orchestra.store.schema import events as event_log
+from orchestra.store.schema.queue import IS_CURRENT, IS_READY, state_is, tasks
+from orchestra.store.schema.queue import events as event_log
 from orchestra.store.sql import constant, number, text
 
 READER = "notices"
@@ -31,7 +31,7 @@ _ENDED = (
 _IS_BUSY = select(exists().where(queries.IN_GOAL, IS_READY | state_is("claimed")))
 
 
-_IS_ITS_OWN = (tasks.c.creator == text("subject")) & (tasks.c.replaced == constant(0))
+_IS_ITS_OWN = (tasks.c.creator == text("subject")) & IS_CURRENT
 _CREATED_BY = queries.selecting(_IS_ITS_OWN)
 _NEWEST = select(tasks.c.seq).where(_IS_ITS_OWN).order_by(tasks.c.seq.desc()).limit(constant(100))
 _CURRENT = queries.selecting(_IS_ITS_OWN, ~state_is("done") | tasks.c.seq.in_(_NEWEST.correlate(None)))

@@ -12,8 +12,8 @@ from orchestra.errors import Unauthenticated
 from orchestra.org.authority import Authority, Caller, Scope
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import state_is, tasks
 from orchestra.store.schema.org import tokens
+from orchestra.store.schema.queue import state_is, tasks
 from orchestra.store.sql import NOW, number, text
 
 

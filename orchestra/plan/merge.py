@@ -16,7 +16,7 @@ from orchestra.queue.enqueue import enqueue
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import Creator, NewTask, Task, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import tasks
+from orchestra.store.schema.queue import tasks
 from orchestra.store.sql import among, constant
 
 

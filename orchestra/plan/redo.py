@@ -12,12 +12,10 @@ from orchestra.queue.enqueue import enqueue
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Creator, NewTask, Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import tasks
-from orchestra.store.sql import among, constant
+from orchestra.store.schema.queue import IS_CURRENT, tasks
+from orchestra.store.sql import among
 
-_CURRENT = select(tasks.c.seq, tasks.c.allowance).where(
-    among(tasks.c.seq, "seqs"), tasks.c.replaced == constant(0)
-)
+_CURRENT = select(tasks.c.seq, tasks.c.allowance).where(among(tasks.c.seq, "seqs"), IS_CURRENT)
 
 
 def redo(tx: Transaction, task: Task, feedback: str) -> list[Task]:

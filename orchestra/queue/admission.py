@@ -13,7 +13,7 @@ from orchestra.queue import accounts, budgets, claiming, graph, history, holds, 
 from orchestra.queue.accounts import Account, Cooldown
 from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import IS_HELD, IS_READY, IS_TIMED, attempts, state_is, tasks
+from orchestra.store.schema.queue import IN_QUEUE, IS_HELD, IS_READY, IS_TIMED, attempts, state_is, tasks
 from orchestra.store.sql import NOW, constant, number, text
 
 # In one transaction, so that other writers get their turn.
@@ -47,17 +47,16 @@ class _Wait:
     until_ms: int | None
 
 
-_IN_QUEUE = tasks.c.queue == text("queue_name")
 _IS_OPEN = ~graph.is_paused(text("queue_name"))
 _NEXT = (
-    queries.selecting(_IN_QUEUE, IS_READY, _IS_OPEN)
+    queries.selecting(IN_QUEUE, IS_READY, _IS_OPEN)
     .order_by(None)
     .order_by(*graph.READY_ORDER)
     .limit(constant(1))
     .with_for_update(skip_locked=True, of=tasks)
 )
 _SET_ASIDE_EARLIER = (
-    queries.selecting(_IN_QUEUE, IS_HELD, tasks.c.held_by.is_not(None), state_is("queued"))
+    queries.selecting(IN_QUEUE, IS_HELD, tasks.c.held_by.is_not(None), state_is("queued"))
     .where(tasks.c.paused == constant(0))
     .limit(constant(_MOST_RECONSIDERED))
     .with_for_update(skip_locked=True, of=tasks)

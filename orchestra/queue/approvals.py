@@ -9,7 +9,7 @@ from orchestra.errors import Conflict
 from orchestra.queue import graph, queries
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import state_is, tasks
+from orchestra.store.schema.queue import state_is, tasks
 from orchestra.store.sql import NOW, Transition, constant, number, text
 
 

@@ -4,7 +4,7 @@ from sqlalchemy import func, select
 
 from orchestra.queue.task import Outcome
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import attempts, tasks
+from orchestra.store.schema.queue import attempts, tasks
 from orchestra.store.sql import constant, number, text
 
 # For an agent's attempts. The ending that reaches its number fails the task.

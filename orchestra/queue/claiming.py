@@ -6,11 +6,11 @@ from sqlalchemy import FromClause, Insert, case, func, insert, select, update
 
 from orchestra import events
 from orchestra.queue import graph
-from orchestra.queue.leases import IN_QUEUE, IS_DUE, sweep
+from orchestra.queue.leases import IS_DUE, sweep
 from orchestra.queue.rows import COLUMNS, to_task
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import IS_READY, IS_TIMED, attempts, tasks
+from orchestra.store.schema.queue import IN_QUEUE, IS_READY, IS_TIMED, attempts, tasks
 from orchestra.store.sql import NOW, NextFencingToken, Transition, constant, number, text
 
 

@@ -11,9 +11,12 @@ from orchestra.queue import accounts, graph, history, queries
 from orchestra.queue.leases import end_attempt
 from orchestra.queue.task import Outcome, State, Task, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import (
+from orchestra.store.schema.ledger import questions, statuses
+from orchestra.store.schema.queue import (
     HAS_FAILED,
     HOLDS_KEY,
+    IN_QUEUE,
+    IS_CURRENT,
     IS_LIVE,
     attempts,
     dependencies,
@@ -21,7 +24,6 @@ from orchestra.store.schema import (
     state_is,
     tasks,
 )
-from orchestra.store.schema.ledger import questions, statuses
 from orchestra.store.sql import NOW, Transition, among, constant, text
 
 # Rings when a claim is taken away, so that its runner need not wait for its next heartbeat.
@@ -76,7 +78,7 @@ def cancel(tx: Transaction, task: Task) -> Task:
 
 _RETRY = Transition(
     update(tasks)
-    .where(among(tasks.c.seq, "seqs"), HAS_FAILED, tasks.c.replaced == constant(0))
+    .where(among(tasks.c.seq, "seqs"), HAS_FAILED, IS_CURRENT)
     .values(
         state=constant("queued"),
         max_attempts=tasks.c.attempts + tasks.c.allowance,
@@ -87,9 +89,7 @@ _RETRY = Transition(
     ("seq",),
     events.record("retried"),
 )
-_KEY_HOLDER = select(tasks.c.id).where(
-    tasks.c.queue == text("queue_name"), tasks.c.dedupe_key == text("wanted"), HOLDS_KEY
-)
+_KEY_HOLDER = select(tasks.c.id).where(IN_QUEUE, tasks.c.dedupe_key == text("wanted"), HOLDS_KEY)
 
 
 def retry(tx: Transaction, task: Task, feedback: str | None = None) -> Task:

@@ -15,12 +15,12 @@ from orchestra.queue.spec import check_spec
 from orchestra.queue.task import Creator, NewTask, Task, Waiting
 from orchestra.store.database import store_id
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import IS_LIVE, dependencies, tasks
 from orchestra.store.schema.ledger import budgets as budget_table
+from orchestra.store.schema.queue import IN_QUEUE, IS_LIVE, dependencies, tasks
 from orchestra.store.sql import among, constant, text
 
 # Not HOLDS_KEY: its IS NOT NULL makes SQLite walk all the queue's keys.
-_LIVE = queries.selecting(tasks.c.queue == text("queue_name"), IS_LIVE).order_by(None)
+_LIVE = queries.selecting(IN_QUEUE, IS_LIVE).order_by(None)
 _KEY_HOLDERS = _LIVE.where(among(tasks.c.dedupe_key, "keys"))
 # A range and an order, so that PostgreSQL probes the index even if it planned this on an empty table.
 _KEY_HOLDER = _LIVE.where(tasks.c.dedupe_key.between(text("one"), text("one"))).order_by(tasks.c.dedupe_key)

@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 from sqlalchemy import ColumnElement, func, select, update
 
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import goals
+from orchestra.store.schema.queue import goals
 
 
 @dataclass(frozen=True, slots=True)

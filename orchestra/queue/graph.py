@@ -7,8 +7,9 @@ from sqlalchemy import CTE, ColumnElement, Select, case, exists, or_, select, tr
 
 from orchestra import events
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import (
+from orchestra.store.schema.queue import (
     HAS_FAILED,
+    IN_QUEUE,
     IS_BLOCKED,
     IS_READY,
     IS_TIMED,
@@ -96,9 +97,8 @@ def doomed(tx: Transaction) -> set[int]:
     return set(tx.values(_DOOMED))
 
 
-_IN_QUEUE = tasks.c.queue == text("queue_name")
 _COMES_BY_ITSELF = or_(state_is("claimed"), (tasks.c.blockers == constant(0)) & IS_UNHELD)
-_IS_MOVING = any_ready(_IN_QUEUE) | any_timed(_IN_QUEUE, _COMES_BY_ITSELF)
+_IS_MOVING = any_ready(IN_QUEUE) | any_timed(IN_QUEUE, _COMES_BY_ITSELF)
 _BEHIND_STALLED = descendants(
     select(tasks.c.seq).where(STALLS_OTHERS, ~state_is("done", "claimed")), "stalled"
 )
@@ -109,7 +109,7 @@ _BEHIND_PAUSED = descendants(
     "paused_queues",
 )
 _WAITS_ELSEWHERE = exists().where(
-    _IN_QUEUE,
+    IN_QUEUE,
     IS_BLOCKED,
     IS_UNHELD,
     tasks.c.seq.not_in(select(_BEHIND_STALLED)),
@@ -118,7 +118,7 @@ _WAITS_ELSEWHERE = exists().where(
 # One statement sees one moment. Between two, an ack elsewhere could move a task from the second to the first.
 _CAN_GO_ON = select(
     case(
-        (is_paused(text("queue_name")), any_timed(_IN_QUEUE, state_is("claimed"))),
+        (is_paused(text("queue_name")), any_timed(IN_QUEUE, state_is("claimed"))),
         (_IS_MOVING, true()),
         else_=_WAITS_ELSEWHERE,
     )

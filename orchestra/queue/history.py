@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 from sqlalchemy import Update, bindparam, update
 
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import attempts
+from orchestra.store.schema.queue import attempts
 from orchestra.store.sql import number
 
 

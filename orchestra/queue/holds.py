@@ -6,7 +6,7 @@ from orchestra import events
 from orchestra.queue import graph
 from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import IS_HELD, state_is, tasks
+from orchestra.store.schema.queue import IS_HELD, state_is, tasks
 from orchestra.store.sql import NOW, Transition, number, text
 
 _SET_ASIDE = Transition(

@@ -12,7 +12,7 @@ from orchestra.errors import StaleLease
 from orchestra.queue import ceilings, graph
 from orchestra.queue.task import Outcome, State
 from orchestra.store.engine import Row, Transaction
-from orchestra.store.schema import IS_TIMED, attempts, state_is, tasks
+from orchestra.store.schema.queue import IN_QUEUE, IS_TIMED, attempts, state_is, tasks
 from orchestra.store.sql import NOW, Transition, among, constant, number, text
 
 MAX_BACKOFF_MS = 60_000
@@ -53,7 +53,6 @@ def _ending(event: str, where: Any, **values: Any) -> Transition:
 
 # Tokens are never reused, so a batch can match seqs and tokens as two lists.
 _FENCE = among(tasks.c.seq, "seqs") & among(tasks.c.fencing_token, "tokens")
-IN_QUEUE = tasks.c.queue == text("queue_name")
 IS_DUE = IN_QUEUE & (tasks.c.due_at <= NOW)
 _IS_SPENT = tasks.c.attempts >= tasks.c.max_attempts
 

@@ -5,7 +5,7 @@ from sqlalchemy import delete, select
 from orchestra import events
 from orchestra.queue import roster
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.low_disks import low_disks
+from orchestra.store.schema.roster import low_disks
 
 FIX = "orchestra gc"
 _ALL = select(low_disks)

@@ -13,10 +13,7 @@ from orchestra.queue.control import Group
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import tasks
-from orchestra.store.sql import constant
-
-_IS_CURRENT = tasks.c.replaced == constant(0)
+from orchestra.store.schema.queue import IS_CURRENT, tasks
 
 
 def find_task(tx: Transaction, name: str, cwd: str | None = None) -> Task:
@@ -97,7 +94,7 @@ def _nearest(candidates: Sequence[Goal], cwd: str | None) -> Sequence[Goal]:
 
 
 def _by_key(tx: Transaction, key: str, cwd: str | None) -> list[Task]:
-    found = queries.load(tx, queries.selecting(tasks.c.key == key, _IS_CURRENT))
+    found = queries.load(tx, queries.selecting(tasks.c.key == key, IS_CURRENT))
     if len(found) < 2:
         return found
     holders = {task.goal_id for task in found}

@@ -5,8 +5,8 @@ from sqlalchemy import ColumnElement, Select, select
 from orchestra.queue import budgets
 from orchestra.queue.task import Creator, Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import tasks
 from orchestra.store.schema.org import tokens
+from orchestra.store.schema.queue import tasks
 from orchestra.store.sql import text
 
 

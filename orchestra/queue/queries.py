@@ -12,8 +12,10 @@ from orchestra.queue import graph
 from orchestra.queue.rows import COLUMNS, to_attempt, to_task
 from orchestra.queue.task import Counts, State, Task, Waiting
 from orchestra.store.engine import Row, Transaction
-from orchestra.store.schema import (
+from orchestra.store.schema.queue import (
     HAS_FAILED,
+    IN_QUEUE,
+    IS_CURRENT,
     IS_HELD,
     IS_TIMED,
     attempts,
@@ -102,7 +104,7 @@ def page(
     return load(tx, query.limit(limit), after=after)
 
 
-IN_GOAL = (tasks.c.goal == text("goal_id")) & (tasks.c.replaced == constant(0))
+IN_GOAL = (tasks.c.goal == text("goal_id")) & IS_CURRENT
 _OF_GOAL = selecting(IN_GOAL)
 
 
@@ -119,11 +121,11 @@ def running(tx: Transaction) -> list[Task]:
 
 _GOAL_COUNTS = (
     select(tasks.c.goal, tasks.c.state, func.count())
-    .where(tasks.c.goal.is_not(None), tasks.c.replaced == constant(0))
+    .where(tasks.c.goal.is_not(None), IS_CURRENT)
     .group_by(tasks.c.goal, tasks.c.state)
 )
 _NEWEST_FAILED = (
-    selecting(state_is("failed", "dead"), tasks.c.replaced == constant(0))
+    selecting(state_is("failed", "dead"), IS_CURRENT)
     .order_by(None)
     .order_by(tasks.c.updated_at.desc())
     .limit(number("count"))
@@ -177,7 +179,7 @@ def with_branches(tx: Transaction) -> dict[str, list[Task]]:
 
 
 _COUNTS = select(tasks.c.queue, tasks.c.state, func.count()).group_by(tasks.c.queue, tasks.c.state)
-_QUEUE_COUNTS = _COUNTS.where(tasks.c.queue == text("queue_name"))
+_QUEUE_COUNTS = _COUNTS.where(IN_QUEUE)
 
 
 def counts(tx: Transaction, queue: str) -> Counts:

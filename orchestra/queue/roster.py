@@ -7,7 +7,7 @@ from functools import cache
 from sqlalchemy import delete, select, update
 
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import workers
+from orchestra.store.schema.roster import workers
 from orchestra.store.schema.workspace import panes
 from orchestra.store.sql import NOW, number, text
 

@@ -6,7 +6,7 @@ from orchestra.queue.budgets import to_dollars
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Attempt, State, Task, Waiting
 from orchestra.store.engine import Row
-from orchestra.store.schema import attempts
+from orchestra.store.schema.queue import attempts
 
 COLUMNS = (
     *("seq", "id", "queue", "state", "priority", "available_at", "due_at", "claims", "attempts"),

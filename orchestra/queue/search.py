@@ -8,8 +8,7 @@ from orchestra import limits
 from orchestra.queue import queries
 from orchestra.queue.task import State, Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import state_is, tasks
-from orchestra.store.sql import constant
+from orchestra.store.schema.queue import IS_CURRENT, state_is, tasks
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +35,7 @@ def _conditions(search: Search) -> list[ColumnElement[bool]]:
     if search.queue is not None:
         conditions.append(tasks.c.queue == limits.storable(search.queue))
     if search.goal_id is not None:
-        conditions += [tasks.c.goal == limits.storable(search.goal_id), tasks.c.replaced == constant(0)]
+        conditions += [tasks.c.goal == limits.storable(search.goal_id), IS_CURRENT]
     if search.state is not None:
         conditions.append(state_is(search.state))
     if part := limits.storable(search.text).strip():

@@ -8,7 +8,8 @@ from sqlalchemy import delete, exists, select
 from orchestra.errors import Conflict, InvalidInput
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import all_tables, events, store
+from orchestra.store.schema import all_tables, store
+from orchestra.store.schema.queue import events
 
 
 def copy_store(source: Database, target: Database) -> dict[str, int]:

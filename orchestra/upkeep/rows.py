@@ -7,10 +7,9 @@ from sqlalchemy import ClauseElement, ColumnElement, Table, delete, func, select
 from orchestra import events
 from orchestra.queue import roster
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import events as event_log
-from orchestra.store.schema import workers
-from orchestra.store.schema.low_disks import low_disks
 from orchestra.store.schema.org import cursors, messages, requests
+from orchestra.store.schema.queue import events as event_log
+from orchestra.store.schema.roster import low_disks, workers
 from orchestra.store.sql import NOW, among, constant, number
 
 BATCH = 500

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from sqlalchemy import delete, select
 
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import tasks
 from orchestra.store.schema.commands import shells
 from orchestra.store.schema.ledger import statuses
 from orchestra.store.schema.org import tokens
 from orchestra.store.schema.pane_configs import pane_configs
 from orchestra.store.schema.prompts import prompts
+from orchestra.store.schema.queue import tasks
 from orchestra.store.schema.schedules import schedules
 from orchestra.store.schema.speech import talkers
 from orchestra.store.schema.workspace import panes

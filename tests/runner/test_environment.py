@@ -14,7 +14,7 @@ from orchestra import limits
 from orchestra.errors import Unauthenticated
 from orchestra.org import tokens
 from orchestra.queue.leases import MAX_DEFERRALS
-from orchestra.store.schema import tasks
+from orchestra.store.schema.queue import tasks
 from orchestra.workers.daemon import SERVER
 from orchestra.workers.runner.berth import Berth
 from orchestra.workers.runner.logs import DEFAULT_LIMIT, read_log

@@ -9,7 +9,7 @@ from sqlalchemy import select, text
 
 from orchestra import InvalidInput, NewTask, Orchestra, StoreError
 from orchestra.queue import claiming
-from orchestra.store.schema import tasks
+from orchestra.store.schema.queue import tasks
 
 OUTLIVE_THE_PARENT = """
 import multiprocessing

@@ -21,7 +21,7 @@ from orchestra.plan.source import Source
 from orchestra.queue import control, queries
 from orchestra.queue.task import Creator, NewTask, State, Task, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import IS_LIVE, tasks
+from orchestra.store.schema.queue import IS_LIVE, tasks
 from orchestra.workers.git import Repository
 from orchestra.workers.pipeline.graph import REFERENCE, Graph, Node
 from orchestra.workers.pipeline.outcome import is_rejected, require_done

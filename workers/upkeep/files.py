@@ -12,7 +12,7 @@ from sqlalchemy import select
 from orchestra.home import Home
 from orchestra.locks import try_flock
 from orchestra.store.database import Database
-from orchestra.store.schema import IS_LIVE, tasks
+from orchestra.store.schema.queue import IS_LIVE, tasks
 from orchestra.workers.git import admin
 from orchestra.workers.runner.logs import remove_log
 

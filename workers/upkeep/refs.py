@@ -12,7 +12,7 @@ from orchestra.queue.roster import this_host
 from orchestra.queue.task import State
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
-from orchestra.store.schema import IS_LIVE, attempts, goals, tasks
+from orchestra.store.schema.queue import IS_LIVE, attempts, goals, tasks
 from orchestra.store.sql import among, text
 from orchestra.upkeep.rows import BATCH
 from orchestra.workers.git import Repository

@@ -12,7 +12,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from orchestra.store.engine import Compiled, Counters, Row, Transaction
 from orchestra.store.postgres.session import Session
-from orchestra.store.schema import tasks
+from orchestra.store.schema.queue import tasks
 from orchestra.store.sql import Among, NextFencingToken, Now, Transition
 
 _SEQUENCES = Counters("orchestra_tasks_seq_seq", "orchestra_events_published", "orchestra_fencing_tokens")

@@ -12,7 +12,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from orchestra.store.engine import Compiled, Counters, Row, Transaction
-from orchestra.store.schema import events, tasks
+from orchestra.store.schema.queue import events, tasks
 from orchestra.store.sql import Among, NextFencingToken, Now, Transition, among
 
 _LIST = "(SELECT value FROM json_each({}))"
