@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import func, null, select
 
-from orchestra.queue import accounts, budgets, claiming, graph, history, holds, leases, payers, queries
+from orchestra.queue import accounts, budgets, claiming, expiry, graph, history, holds, payers, queries
 from orchestra.queue.accounts import Account, Cooldown
 from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
@@ -93,7 +93,7 @@ def claim(
             )
         return claimed, permit
 
-    leases.sweep(tx, queue)
+    expiry.sweep(tx, queue)
     if tx.value(_IS_PAUSED, queue_name=queue):
         return None
     for _ in range(_MOST_SET_ASIDE):

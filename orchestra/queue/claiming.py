@@ -6,7 +6,7 @@ from sqlalchemy import FromClause, Insert, case, func, insert, select, update
 
 from orchestra import events
 from orchestra.queue import graph
-from orchestra.queue.leases import IS_DUE, sweep
+from orchestra.queue.expiry import IS_DUE, sweep
 from orchestra.queue.rows import COLUMNS, to_task
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction

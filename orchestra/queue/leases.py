@@ -1,18 +1,18 @@
-"""Renewing a lease, and every way in which one ends. Each is one statement, guarded by the fence."""
+"""Renewing a lease, and the ways in which its holder ends it. Each is one statement, behind the fence."""
 
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import FromClause, Update, case, exists, null, select, update
+from sqlalchemy import FromClause, Update, case, null, select, update
 
 from orchestra import events, limits
 from orchestra.errors import StaleLease
 from orchestra.queue import ceilings, graph
 from orchestra.queue.task import Outcome, State
 from orchestra.store.engine import Row, Transaction
-from orchestra.store.schema.queue import IN_QUEUE, IS_TIMED, attempts, state_is, tasks
+from orchestra.store.schema.queue import attempts, state_is, tasks
 from orchestra.store.sql import NOW, Transition, among, constant, number, text
 
 MAX_BACKOFF_MS = 60_000
@@ -45,62 +45,18 @@ def end_attempt(ended: FromClause) -> Update:
     )
 
 
-def _ending(event: str, where: Any, **values: Any) -> Transition:
+def ending(event: str, where: Any, **values: Any) -> Transition:
     statement = update(tasks).where(state_is("claimed"), where).values(updated_at=NOW, **values)
     returning = ("seq", "queue", "state", "has_dependents")
     return Transition(statement, returning, events.record(event, text("ending")), end_attempt)
 
 
 # Tokens are never reused, so a batch can match seqs and tokens as two lists.
-_FENCE = among(tasks.c.seq, "seqs") & among(tasks.c.fencing_token, "tokens")
-IS_DUE = IN_QUEUE & (tasks.c.due_at <= NOW)
-_IS_SPENT = tasks.c.attempts >= tasks.c.max_attempts
-
-
-def _due_and(state: str, *conditions: Any) -> Any:
-    due = select(tasks.c.seq).where(IS_TIMED, IS_DUE, state_is(state), *conditions).order_by(tasks.c.due_at)
-    return tasks.c.seq.in_(due.with_for_update(skip_locked=True).correlate(None))
-
-
-def _expiry(where: Any) -> Transition:
-    return _ending(
-        "expired",
-        where,
-        state=case((_IS_SPENT, constant("dead")), else_=constant("queued")),
-        error=case((_IS_SPENT, text("reason")), else_=tasks.c.error),
-        available_at=NOW,
-        due_at=null(),
-    )
-
-
-_ANY_DUE = select(graph.any_timed(IS_DUE))
-_END_DELAYS = update(tasks).where(_due_and("queued")).values(due_at=null(), held_by=null())
-_BY_AGENT = (
-    exists()
-    .where(attempts.c.task == tasks.c.seq, attempts.c.number == tasks.c.claims, attempts.c.agent.is_not(None))
-    .correlate(tasks)
-)
-_EXPIRE_DUE = _expiry(_due_and("claimed", ~_BY_AGENT))
-_AGENTS_DUE = select(tasks.c.seq, tasks.c.fencing_token).where(_due_and("claimed", _BY_AGENT))
-_IS_AGENTS = select(tasks.c.seq).where(_FENCE, state_is("claimed"), _BY_AGENT).with_for_update(of=tasks)
-_EXPIRE = _expiry(_FENCE)
-
-
-def sweep(tx: Transaction, queue: str) -> bool:
-    """End the delays and leases that have run out. False if there were none."""
-    if not tx.value(_ANY_DUE, queue_name=queue):
-        return False
-    tx.run(_END_DELAYS, queue_name=queue)
-    reason = "The lease expired: its worker died, froze or lost the database."
-    tx.change(_EXPIRE_DUE, queue_name=queue, ending=Outcome.EXPIRED.value, reason=reason)
-    for seq, token in tx.rows(_AGENTS_DUE, queue_name=queue):
-        excuse(tx, Lease(seq, token), Outcome.EXPIRED, reason, 0)
-    tx.notify(graph.topic(queue))
-    return True
+FENCE = among(tasks.c.seq, "seqs") & among(tasks.c.fencing_token, "tokens")
 
 
 def _extension(deadline: Any) -> Update:
-    live = update(tasks).where(state_is("claimed"), _FENCE)
+    live = update(tasks).where(state_is("claimed"), FENCE)
     return live.values(due_at=deadline, updated_at=NOW).returning(tasks.c.fencing_token, tasks.c.due_at)
 
 
@@ -113,20 +69,20 @@ def renew(tx: Transaction, leases: Sequence[Lease], ms: int) -> set[int]:
 
     A lease that ran out still holds until someone takes it over.
     """
-    return set(tx.values(_RENEW, ms=ms, **_fence(leases)))
+    return set(tx.values(_RENEW, ms=ms, **fence(leases)))
 
 
 def extend(tx: Transaction, lease: Lease, ms: int, *, from_now: bool) -> float:
     """Move the deadline to `ms` after now, or after where it stands, and return it."""
-    row = tx.row(_RENEW if from_now else _PROLONG, ms=ms, **_fence([lease]))
+    row = tx.row(_RENEW if from_now else _PROLONG, ms=ms, **fence([lease]))
     if row is None:
         raise stale(tx, [lease])
     return float(row[1] / 1000)
 
 
-_ACK = _ending(
+_ACK = ending(
     "acked",
-    _FENCE,
+    FENCE,
     state=constant("done"),
     due_at=null(),
     result=text("answer"),
@@ -135,7 +91,7 @@ _ACK = _ending(
     commit_id=text("code_commit"),
     branch=text("code_branch"),
 )
-_DONE_UNDER = select(tasks.c.fencing_token).where(state_is("done"), _FENCE)
+_DONE_UNDER = select(tasks.c.fencing_token).where(state_is("done"), FENCE)
 
 
 def ack_many(
@@ -145,7 +101,7 @@ def ack_many(
     if result is not None:
         result = limits.storable(result) if isinstance(result, str) else result
         limits.encode("The result", result, limits.RESULT_BYTES)
-    rows = _end(
+    rows = end(
         tx,
         _ACK,
         leases,
@@ -161,7 +117,7 @@ def ack_many(
         graph.unblock_dependents(tx, parents)
     if len(rows) == len(leases):
         return []
-    accepted = set(tx.values(_DONE_UNDER, **_fence(leases)))
+    accepted = set(tx.values(_DONE_UNDER, **fence(leases)))
     return [lease for lease in leases if lease.token not in accepted]
 
 
@@ -172,9 +128,9 @@ def ack(tx: Transaction, lease: Lease, result: str | None = None, code: Code | N
 
 def _put_back(event: str, **values: Any) -> Transition:
     waits = (text("next_state") == constant("queued")) & (number("delay") > constant(0))
-    return _ending(
+    return ending(
         event,
-        _FENCE,
+        FENCE,
         state=text("next_state"),
         available_at=NOW + number("delay"),
         due_at=case((waits, NOW + number("delay"))),
@@ -261,21 +217,13 @@ def of_attempt(tx: Transaction, seq: int, attempt: int) -> Lease | None:
     return None if token is None else Lease(seq, token)
 
 
-def abandon(tx: Transaction, lease: Lease) -> None:
-    """Expire a lease now, because its worker is known to be dead. One that has ended is left alone."""
-    if tx.row(_IS_AGENTS, **_fence([lease])):
-        excuse(tx, lease, Outcome.EXPIRED, "Its worker died.", 0)
-    else:
-        _end(tx, _EXPIRE, [lease], Outcome.EXPIRED, "Its worker died.")
-
-
 def backoff_ms(failures: int, longest: int = MAX_BACKOFF_MS) -> int:
     """Doubles from a second up to a minute. The jitter keeps tasks that failed together from returning so."""
     return round(min(1000 << min(max(failures, 1) - 1, 16), longest) * random.uniform(0.75, 1.0))
 
 
 def stale(tx: Transaction, leases: Sequence[Lease]) -> StaleLease:
-    found = tx.rows(select(tasks.c.id, tasks.c.state).where(among(tasks.c.seq, "seqs")), **_fence(leases))
+    found = tx.rows(select(tasks.c.id, tasks.c.state).where(among(tasks.c.seq, "seqs")), **fence(leases))
     states = ", ".join(f"{task_id[:8]} is now {state}" for task_id, state in found[:5]) or "it was purged"
     return StaleLease(
         f"Stale lease: the fencing token no longer holds the task ({states}). "
@@ -284,11 +232,12 @@ def stale(tx: Transaction, leases: Sequence[Lease]) -> StaleLease:
     )
 
 
-def _fence(leases: Sequence[Lease]) -> dict[str, list[int]]:
+def fence(leases: Sequence[Lease]) -> dict[str, list[int]]:
+    """The parameters of FENCE."""
     return {"seqs": [lease.seq for lease in leases], "tokens": [lease.token for lease in leases]}
 
 
-def _end(
+def end(
     tx: Transaction,
     how: Transition,
     leases: Sequence[Lease],
@@ -298,7 +247,7 @@ def _end(
 ) -> list[Row]:
     if reason is not None:
         reason = limits.storable(str(reason))[: limits.ERROR_CHARACTERS]
-    rows = tx.change(how, ending=outcome.value, reason=reason, **_fence(leases), **values)
+    rows = tx.change(how, ending=outcome.value, reason=reason, **fence(leases), **values)
     for queue in {row[1] for row in rows}:
         tx.notify(graph.topic(queue))
     return rows
@@ -307,5 +256,5 @@ def _end(
 def _end_one(
     tx: Transaction, how: Transition, lease: Lease, outcome: Outcome, reason: str | None, **values: Any
 ) -> None:
-    if not _end(tx, how, [lease], outcome, reason, **values):
+    if not end(tx, how, [lease], outcome, reason, **values):
         raise stale(tx, [lease])

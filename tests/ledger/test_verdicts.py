@@ -6,7 +6,7 @@ import pytest
 from runner.harness import Runner
 
 from orchestra import Orchestra, Spec
-from orchestra.queue import leases
+from orchestra.queue import expiry
 from orchestra.queue.ceilings import CEILINGS
 from orchestra.workers.runner.findings import Finding
 
@@ -103,7 +103,7 @@ def test_an_expired_lease_spends_a_plain_tasks_attempt_and_not_an_agents(engine,
     assert bench.claim() and orchestra.queue("plain").claim("w")
     clock.advance(31)
     assert orchestra.queue("plain").claim("w") == [] and bench.standing(plain) == ("dead", 1)
-    orchestra.database.write(leases.abandon, bench.claim().lease)
+    orchestra.database.write(expiry.abandon, bench.claim().lease)
     assert bench.standing(task) == ("queued", 0) and bench.claim()
     clock.advance(31)
     assert not bench.claim()

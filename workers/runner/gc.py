@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestra.errors import GitError, OrchestraError
 from orchestra.home import Home
-from orchestra.queue import history, leases, queries
+from orchestra.queue import expiry, history, leases, queries
 from orchestra.queue.history import Notes
 from orchestra.queue.task import State, Task
 from orchestra.store.database import Database
@@ -59,7 +59,7 @@ def clear_if_dead(database: Database, folder: AttemptFolder) -> Cleared | None:
 def _close_attempt(tx: Transaction, task: Task, number: int, notes: Notes) -> None:
     history.note(tx, task.seq, number, **notes)
     if lease := leases.of_attempt(tx, task.seq, number):
-        leases.abandon(tx, lease)
+        expiry.abandon(tx, lease)
 
 
 def point_branch(repository: Repository, task: Task) -> str | None:

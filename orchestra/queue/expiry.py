@@ -1,0 +1,65 @@
+"""Ending the delays that have run out, and the leases whose holders are gone."""
+
+from typing import Any
+
+from sqlalchemy import case, exists, null, select, update
+
+from orchestra.queue import graph, leases
+from orchestra.queue.leases import Lease
+from orchestra.queue.task import Outcome
+from orchestra.store.engine import Transaction
+from orchestra.store.schema.queue import IN_QUEUE, IS_TIMED, attempts, state_is, tasks
+from orchestra.store.sql import NOW, Transition, constant, text
+
+IS_DUE = IN_QUEUE & (tasks.c.due_at <= NOW)
+_IS_SPENT = tasks.c.attempts >= tasks.c.max_attempts
+
+
+def _due_and(state: str, *conditions: Any) -> Any:
+    due = select(tasks.c.seq).where(IS_TIMED, IS_DUE, state_is(state), *conditions).order_by(tasks.c.due_at)
+    return tasks.c.seq.in_(due.with_for_update(skip_locked=True).correlate(None))
+
+
+def _expiry(where: Any) -> Transition:
+    return leases.ending(
+        "expired",
+        where,
+        state=case((_IS_SPENT, constant("dead")), else_=constant("queued")),
+        error=case((_IS_SPENT, text("reason")), else_=tasks.c.error),
+        available_at=NOW,
+        due_at=null(),
+    )
+
+
+_ANY_DUE = select(graph.any_timed(IS_DUE))
+_END_DELAYS = update(tasks).where(_due_and("queued")).values(due_at=null(), held_by=null())
+_BY_AGENT = (
+    exists()
+    .where(attempts.c.task == tasks.c.seq, attempts.c.number == tasks.c.claims, attempts.c.agent.is_not(None))
+    .correlate(tasks)
+)
+_EXPIRE_DUE = _expiry(_due_and("claimed", ~_BY_AGENT))
+_AGENTS_DUE = select(tasks.c.seq, tasks.c.fencing_token).where(_due_and("claimed", _BY_AGENT))
+_IS_AGENTS = select(tasks.c.seq).where(leases.FENCE, state_is("claimed"), _BY_AGENT).with_for_update(of=tasks)
+_EXPIRE = _expiry(leases.FENCE)
+
+
+def sweep(tx: Transaction, queue: str) -> bool:
+    """End the delays and leases that have run out. False if there were none."""
+    if not tx.value(_ANY_DUE, queue_name=queue):
+        return False
+    tx.run(_END_DELAYS, queue_name=queue)
+    reason = "The lease expired: its worker died, froze or lost the database."
+    tx.change(_EXPIRE_DUE, queue_name=queue, ending=Outcome.EXPIRED.value, reason=reason)
+    for seq, token in tx.rows(_AGENTS_DUE, queue_name=queue):
+        leases.excuse(tx, Lease(seq, token), Outcome.EXPIRED, reason, 0)
+    tx.notify(graph.topic(queue))
+    return True
+
+
+def abandon(tx: Transaction, lease: Lease) -> None:
+    """Expire a lease now, because its worker is known to be dead. One that has ended is left alone."""
+    if tx.row(_IS_AGENTS, **leases.fence([lease])):
+        leases.excuse(tx, lease, Outcome.EXPIRED, "Its worker died.", 0)
+    else:
+        leases.end(tx, _EXPIRE, [lease], Outcome.EXPIRED, "Its worker died.")
