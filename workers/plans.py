@@ -1,11 +1,12 @@
-"""Tying a plan to the repository that it is submitted in."""
+"""Tying a plan to the repository and the agents at hand, while someone is there to mend it."""
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from orchestra.config import Settings
 from orchestra.errors import InvalidInput
 from orchestra.plan.build import DEFAULTS_FILE, build_tasks, read_defaults, read_plan
 from orchestra.plan.merge import Draft
@@ -16,6 +17,7 @@ from orchestra.queue.roster import this_host
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Task
 from orchestra.workers.git import Repository
+from orchestra.workers.runner.casting import agent_named, default_agent
 
 LONGEST_NAME = 200
 
@@ -106,16 +108,18 @@ def _uncommitted_warning(repository: Repository, plan_file: Path, specs: Sequenc
     return [f"Tasks start from the base commit, which lacks your uncommitted changes to {shown}."]
 
 
-def worktree_defaults(cwd: Path, base: str | None, remote: str | None = None) -> Spec:
-    """For a worker that gives each task a worktree of the repository at `cwd`.
-
-    Its base is checked now and resolved again for each task, so that tasks follow a moving branch.
-    """
-    repository = Repository.find(cwd)
-    if repository is None:
-        raise InvalidInput(f"Worktrees need a git repository, and {cwd} is not in one.")
-    base = base or repository.current_branch() or repository.resolve("HEAD")
-    if remote is None:
-        repository.resolve(base)
-    place = Spec(isolation="worktree", directory=str(repository.root), base=base)
-    return replace(place.over(read_defaults(repository.root).spec()), run=None, prompt=None, approval=None)
+def check_agents(draft: Draft, settings: Settings, env: Mapping[str, str]) -> list[str]:
+    """Refuses an unknown agent, and warns of one that no budget in dollars can stop."""
+    specs = [new.spec for new in draft.tasks if new.spec and new.spec.prompt]
+    if not specs:
+        return []
+    usual = default_agent(settings, env)
+    agents = [agent_named(name, settings) for name in sorted({spec.agent or usual for spec in specs})]
+    limits_usd = (draft.budget.usd, draft.given_budget.usd, *(spec.budget_usd for spec in specs))
+    if all(usd is None for usd in limits_usd):
+        return []
+    return [
+        f"The agent {agent.name} reports no cost, so a budget in dollars leaves it out. Set budget_tokens."
+        for agent in agents
+        if not agent.reports_cost
+    ]

@@ -24,8 +24,7 @@ from orchestra.queue.goals import Goal
 from orchestra.queue.task import NewTask, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers.git import Repository
-from orchestra.workers.plan_agents import check_agents
-from orchestra.workers.plans import draft_plan
+from orchestra.workers.plans import check_agents, draft_plan
 from orchestra.workers.runner.folder import attempts_root
 from orchestra.workers.sandbox import bwrap
 from orchestra.workers.steering import staffing

@@ -27,7 +27,7 @@ from orchestra.schedules.timing import choose_timing
 from orchestra.store.engine import Transaction
 from orchestra.workers import schedules
 from orchestra.workers.daemon import SERVER
-from orchestra.workers.plan_agents import check_agents
+from orchestra.workers.plans import check_agents
 
 _PATH_BYTES = 4096
 _LONGEST_TEXT = 1000

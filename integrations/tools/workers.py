@@ -13,8 +13,8 @@ from orchestra.integrations.tools.definition import PositiveMs, Reply, RequestId
 from orchestra.integrations.tools.panes import find_project, open_panes
 from orchestra.org.authority import Right
 from orchestra.workers.daemon import PANE_HOST, SERVER
-from orchestra.workers.plans import worktree_defaults
 from orchestra.workers.runner.casting import CLAUDE_ACCOUNT, agent_named
+from orchestra.workers.runner.options import worktree_defaults
 from orchestra.workers.sandbox import bwrap
 from orchestra.workers.steering.launch import NewPane, Opening
 from orchestra.workers.steering.staffing import runner_pane

@@ -26,8 +26,7 @@ from orchestra.workers.git import Repository
 from orchestra.workers.pipeline.graph import REFERENCE, Graph, Node
 from orchestra.workers.pipeline.outcome import is_rejected, require_done
 from orchestra.workers.pipeline.steps import Call, FanOut, Planned, Step
-from orchestra.workers.plan_agents import check_agents
-from orchestra.workers.plans import draft_goal, draft_plan
+from orchestra.workers.plans import check_agents, draft_goal, draft_plan
 from orchestra.workers.runner.functions import GiveUp
 from orchestra.workers.runner.options import WorkerOptions
 from orchestra.workers.runner.worker import Worker

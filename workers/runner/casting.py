@@ -17,7 +17,7 @@ from orchestra.queue.roster import this_host
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Task
 from orchestra.workers.daemon import python_module
-from orchestra.workers.runner.options import CommandOptions
+from orchestra.workers.runner.options import CommandOptions, worktree_defaults
 
 # A worker that runs no agent never pays for importing these.
 if TYPE_CHECKING:
@@ -123,7 +123,6 @@ class Casting:
 
     def _of_repository(self, directory: Path, base: str | None) -> Spec:
         from orchestra.workers.git import Repository
-        from orchestra.workers.plans import worktree_defaults
 
         if (directory, base) not in self._repositories:
             is_in_one = directory.is_dir() and Repository.find(directory)

@@ -1,7 +1,7 @@
 """How a worker was asked to run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, TypedDict, get_args
 
@@ -126,8 +126,6 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
 
         bwrap.require()
     if _has_worktrees(options):
-        from orchestra.workers.plans import worktree_defaults
-
         defaults = defaults.over(worktree_defaults(cwd, options.get("base"), options.get("remote")))
     if remote := options.get("remote"):
         _check_remote(cwd, remote, defaults.base)
@@ -143,6 +141,24 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
         agent=options.get("agent"),
         accounts=tuple(options.get("accounts") or ()),
     )
+
+
+def worktree_defaults(cwd: Path, base: str | None, remote: str | None = None) -> Spec:
+    """For a worker that gives each task a worktree of the repository at `cwd`.
+
+    Its base is checked now and resolved again for each task, so that tasks follow a moving branch.
+    """
+    from orchestra.plan.build import read_defaults
+    from orchestra.workers.git import Repository
+
+    repository = Repository.find(cwd)
+    if repository is None:
+        raise InvalidInput(f"Worktrees need a git repository, and {cwd} is not in one.")
+    base = base or repository.current_branch() or repository.resolve("HEAD")
+    if remote is None:
+        repository.resolve(base)
+    place = Spec(isolation="worktree", directory=str(repository.root), base=base)
+    return replace(place.over(read_defaults(repository.root).spec()), run=None, prompt=None, approval=None)
 
 
 def _has_worktrees(options: WorkerOptions) -> bool:
