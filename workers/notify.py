@@ -89,9 +89,10 @@ def _settings(home: Home) -> "Notify | None":
 
 def _send(home: Home, settings: "Notify", alert: Alert) -> str | None:
     """Returns what went wrong."""
+    from orchestra.workers.runner.endings import trouble
     from orchestra.workers.runner.guardian import Guardian
+    from orchestra.workers.runner.guardian.protocol import NO_LEASE
     from orchestra.workers.runner.options import shell
-    from orchestra.workers.scratch import NO_LEASE, trouble
 
     event, task = alert.event, alert.task
     facts = {

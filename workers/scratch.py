@@ -7,18 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from orchestra.clock import format_duration
 from orchestra.errors import GitError, OrchestraError
 from orchestra.home import Home
-from orchestra.locks import try_flock
 from orchestra.queue.spec import Spec
 from orchestra.workers.environment import inherited
 from orchestra.workers.git import Repository, Worktree
 from orchestra.workers.git.clone import Clone
 from orchestra.workers.runner.berth import Berth
+from orchestra.workers.runner.endings import trouble
 from orchestra.workers.runner.folder import AttemptFolder
-from orchestra.workers.runner.guardian import Ending, Guardian
-from orchestra.workers.runner.guardian.protocol import TIMEOUT
+from orchestra.workers.runner.guardian import Guardian
+from orchestra.workers.runner.guardian.protocol import NO_LEASE
 from orchestra.workers.runner.logs import AttemptLog
 from orchestra.workers.runner.options import shell
 from orchestra.workers.sandbox import bwrap
@@ -29,8 +28,6 @@ log = logging.getLogger("orchestra.scratch")
 Step = Literal["setup", "check"]
 
 DEFAULT_TIMEOUT = 3600.0
-# There is no lease to lose: the guardian ends the commands when this process ends.
-NO_LEASE = 365 * 24 * 3600.0
 _TAIL_BYTES = 3000
 _PLACE = ("ORCHESTRA_SLOT", "ORCHESTRA_PORT", "ORCHESTRA_WORKTREE", "ORCHESTRA_TOKEN")
 
@@ -134,12 +131,8 @@ def trial(
         AttemptLog(log_path) as output,
         Guardian() as guardian,
     ):
-        processes = folder.open_processes_lock()
-        try:
-            try_flock(processes)
-            guardian.begin(NO_LEASE, processes)
-        finally:
-            os.close(processes)
+        with folder.lock_processes() as lock:
+            guardian.begin(NO_LEASE, lock)
         variables = {
             "ORCHESTRA_SLOT": str(berth.number),
             "ORCHESTRA_PORT": str(berth.free_port()),
@@ -151,16 +144,3 @@ def trial(
         }
         sandbox = Sandbox(home, folder.path, network=like.network is not False) if like.is_sandboxed else None
         yield Trial(tree, guardian, output, inherited(env, home) | variables, sandbox)
-
-
-def trouble(ending: Ending, timeout: float) -> str | None:
-    """What went wrong with a command, to follow its name in a sentence."""
-    if ending.stopped == TIMEOUT:
-        return f"did not finish in {format_duration(timeout)}"
-    if ending.stopped:
-        return f"was stopped ({ending.stopped})"
-    if ending.error or ending.exit_code is None:
-        return f"could not start: {ending.error}"
-    if ending.exit_code < 0:
-        return f"was killed by signal {-ending.exit_code}"
-    return f"exited with {ending.exit_code}" if ending.exit_code else None

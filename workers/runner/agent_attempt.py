@@ -11,8 +11,9 @@ from orchestra.queue import base_checks, goals, queries
 from orchestra.queue.task import Outcome
 from orchestra.workers.git import Worktree
 from orchestra.workers.runner.agent_run import AgentRun
-from orchestra.workers.runner.attempt import CommandAttempt, Ended, describe_exit
+from orchestra.workers.runner.attempt import CommandAttempt, Ended
 from orchestra.workers.runner.briefing import read_result
+from orchestra.workers.runner.endings import describe_exit
 from orchestra.workers.runner.findings import Finding
 from orchestra.workers.runner.guardian.protocol import TIMEOUT, Ending
 from orchestra.workers.runner.job import Verdict, verdict_on_stop

@@ -1,7 +1,6 @@
 """One attempt at a command task: prepare, setup, command, commit, check."""
 
 import logging
-import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from orchestra.store.database import Database
 from orchestra.workers.git import MergeConflict, Worktree
 from orchestra.workers.runner.briefing import read_result
 from orchestra.workers.runner.code import AttemptCode
+from orchestra.workers.runner.endings import describe_exit
 from orchestra.workers.runner.folder import AttemptFolder
 from orchestra.workers.runner.guardian import Guardian
 from orchestra.workers.runner.guardian.protocol import LEASE_LOST, Ending
@@ -195,9 +195,3 @@ class CommandAttempt:
             raise Ended(Verdict(Outcome.DEFERRED))
         if ending.exit_code:
             raise Ended(Verdict(self._failing_as, f"The {name} {describe_exit(ending.exit_code)}."))
-
-
-def describe_exit(exit_code: int) -> str:
-    if exit_code < 0:
-        return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
-    return f"exited with {exit_code}"

@@ -12,7 +12,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestra.errors import GitError, OrchestraError, SandboxUnavailable, StoreUnavailable
-from orchestra.locks import try_flock
 from orchestra.org import confinement, tokens
 from orchestra.org.authority import Caller
 from orchestra.queue import history, queries, questions
@@ -151,12 +150,8 @@ class Commands:
                 log.warning("The work under %s is on this machine only: %s", ref, error)
 
     def _guarded(self, job: Job, task: Task, spec: Spec, folder: AttemptFolder) -> Verdict:
-        processes = folder.open_processes_lock()
-        try:
-            try_flock(processes)
-            self._guardian.begin(job.deadline - time.monotonic(), processes)
-        finally:
-            os.close(processes)
+        with folder.lock_processes() as lock:
+            self._guardian.begin(job.deadline - time.monotonic(), lock)
         try:
             job.on_stop(self._guardian.stop)
             with (

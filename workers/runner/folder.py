@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -52,8 +54,15 @@ class AttemptFolder:
     def all_in(cls, root: Path, id8: str = "????????") -> list[Self]:
         return [cls(path) for path in sorted(root.glob(f"{id8}-[0-9]*")) if path.name[9:].isdecimal()]
 
-    def open_processes_lock(self) -> int:
-        return os.open(self.path / "processes", os.O_RDWR | os.O_CREAT, 0o600)
+    @contextmanager
+    def lock_processes(self) -> Iterator[int]:
+        """A locked descriptor to hand to a guardian, whose copy then keeps the lock."""
+        processes = self._open_processes_lock()
+        try:
+            try_flock(processes)
+            yield processes
+        finally:
+            os.close(processes)
 
     def adopt(self) -> bool:
         """Take over from a runner that has died, once its guardian has ended the attempt's processes."""
@@ -115,8 +124,11 @@ class AttemptFolder:
         except OSError:
             return
 
+    def _open_processes_lock(self) -> int:
+        return os.open(self.path / "processes", os.O_RDWR | os.O_CREAT, 0o600)
+
     def _processes_have_ended(self) -> bool:
-        processes = self.open_processes_lock()
+        processes = self._open_processes_lock()
         try:
             deadline = time.monotonic() + PROCESSES_END_WITHIN
             while not try_flock(processes):

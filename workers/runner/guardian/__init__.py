@@ -8,20 +8,13 @@ In the guardian, `watch` decides when processes end, `tree` knows which, and `sp
 `protocol` is what the two sides say.
 """
 
-from typing import TYPE_CHECKING
-
+from orchestra.lazy import TYPE_CHECKING, lazy_names
 from orchestra.workers.runner.guardian.protocol import Ending
 
 if TYPE_CHECKING:
     from orchestra.workers.runner.guardian.handle import Guardian
+else:
+    # The guardian process imports this package too, and needs nothing of the runner's side.
+    __getattr__ = lazy_names(__name__, {"handle": "Guardian"})
 
 __all__ = ["Ending", "Guardian"]
-
-
-def __getattr__(name: str) -> object:
-    # The guardian process imports this package too, and needs nothing of the runner's side.
-    if name == "Guardian":
-        from orchestra.workers.runner.guardian.handle import Guardian
-
-        return Guardian
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,6 +17,8 @@ INTERRUPTED = "interrupted"
 ON_REQUEST = "on-request"  # The handle puts the caller's own reason in its place.
 
 GRACE_SECONDS = 2.0
+# For commands that belong to no task: the guardian ends them when its runner's process ends.
+NO_LEASE = 365 * 24 * 3600.0
 
 # The lease's deadline by `time.monotonic`, which all processes share, and the last attempt to be stopped.
 NOTICE = struct.Struct("dq")

@@ -1,0 +1,23 @@
+"""How a command ended, in words."""
+
+import signal
+
+from orchestra.clock import format_duration
+from orchestra.workers.runner.guardian.protocol import TIMEOUT, Ending
+
+
+def describe_exit(exit_code: int) -> str:
+    if exit_code < 0:
+        return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+    return f"exited with {exit_code}"
+
+
+def trouble(ending: Ending, timeout: float) -> str | None:
+    """What went wrong with a command, to follow its name in a sentence."""
+    if ending.stopped == TIMEOUT:
+        return f"did not finish in {format_duration(timeout)}"
+    if ending.stopped:
+        return f"was stopped ({ending.stopped})"
+    if ending.error or ending.exit_code is None:
+        return f"could not start: {ending.error}"
+    return describe_exit(ending.exit_code) if ending.exit_code else None
