@@ -9,9 +9,12 @@ from pathlib import Path
 import pytest
 
 from orchestra import Conflict, InvalidInput, Spec
+from orchestra.plan import model
 from orchestra.queue import holds
+from orchestra.queue.spec import KINDS
 from orchestra.testing import StandIn
 from orchestra.workers import Pipeline, StepFailed, StepWaiting
+from orchestra.workers.pipeline.flow import Defaults
 
 from support import git
 
@@ -129,3 +132,7 @@ def test_an_agent_left_waiting_by_an_earlier_run_is_not_paid_for(tmp_path, orche
     left = orchestra.queue(queue).enqueue(spec=Spec(prompt="Old", agent="stand-in"))
     orchestra.database.write(lambda tx: holds.set_aside(tx, left, cause, tx.now() + 3_600_000))
     assert (flow.run(step), orchestra.task(left).state) == (1, "cancelled")
+
+
+def test_a_pipelines_typed_options_are_those_of_a_plan():
+    assert {*Defaults.__annotations__, *KINDS} == set(model.Defaults.keys())

@@ -40,6 +40,8 @@ class Defaults(TypedDict, total=False):
     allow: Sequence[str]
     permissions: Literal["edit", "full"]
     isolation: Isolation
+    sandbox: bool
+    network: bool
     on_retry: OnRetry
     expect_change: bool
     tty: bool
