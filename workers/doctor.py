@@ -1,6 +1,5 @@
 """Whether this machine and this repository are ready for work. A new check joins `CHECKS`."""
 
-import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,7 +11,7 @@ import psutil
 
 from orchestra import config, events
 from orchestra.core import Orchestra
-from orchestra.errors import InvalidInput, OrchestraError
+from orchestra.errors import OrchestraError
 from orchestra.home import Home
 from orchestra.plan.build import DEFAULTS_FILE, read_defaults
 from orchestra.queue.spec import Spec
@@ -174,8 +173,7 @@ def _worktree(place: Place) -> Iterator[Finding]:
     with scratch.trial(place.home, repository, commit, place.env, log, spec) as trial:
         yield Finding("worktree", "ok", f"Made one at {commit[:8]}")
         if spec.copy:
-            trial.tree.copy(spec.copy)
-            yield _copied(trial.tree.path, spec.copy)
+            yield _copied(spec.copy, unmatched=trial.tree.copy(spec.copy))
         for step in _STEPS:
             try:
                 trial.run(step, spec)
@@ -195,18 +193,11 @@ def _worktree(place: Place) -> Iterator[Finding]:
         yield Finding("check", "warning", "There is none, so finished tasks are unverified.", fix)
 
 
-def _copied(tree: Path, globs: tuple[str, ...]) -> Finding:
-    if unmatched := [one for one in globs if not (os.path.lexists(tree / one) or any(_glob(tree, one)))]:
+def _copied(globs: tuple[str, ...], unmatched: list[str]) -> Finding:
+    if unmatched:
         fix = f"Make those files, or take them out of `copy` in {DEFAULTS_FILE}."
         return Finding("copy", "warning", f"Nothing matches {', '.join(unmatched)}.", fix)
     return Finding("copy", "ok", ", ".join(globs))
-
-
-def _glob(tree: Path, pattern: str) -> list[Path]:
-    try:
-        return list(tree.glob(pattern))
-    except ValueError as error:
-        raise InvalidInput(f"Cannot read the glob {pattern!r}: {error}.") from error
 
 
 CHECKS = [

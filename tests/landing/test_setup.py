@@ -96,6 +96,13 @@ def test_doctor_tries_copy_setup_and_check_in_a_worktree(agents, home, repo):
     assert failed.keys() == {"claude", "check"} and "No such file" in failed["check"]["output"]
 
 
+def test_doctor_reads_a_glob_as_copy_does(agents, home, repo):
+    (repo / "key.pem").write_text("x")
+    (repo / "orchestra.toml").write_text('agent = "codex"\ncopy = "**.pem"\ncheck = "cat key.pem"')
+    found = findings(home, repo)
+    assert [found[name].status for name in ("worktree", "copy", "check")] == ["ok"] * 3
+
+
 def test_doctor_goes_on_past_whatever_is_broken(home, repo):
     config.set_value(home, "notify.command", ["no-such-program"])
     assert findings(home, repo)["notify.command"].status == "failed"

@@ -11,17 +11,20 @@ from orchestra.errors import InvalidInput
 from orchestra.workers.git.admin import delete
 
 
-def copy(root: Path, tree: Path, globs: Sequence[str]) -> None:
-    """Copy what the globs match.
+def copy(root: Path, tree: Path, globs: Sequence[str]) -> list[str]:
+    """Copy what the globs match, and return those that match nothing.
 
     A file that the tree already has is replaced only by its exact name. Otherwise a folder or a wildcard
     would put the user's older files over the dependencies' work.
     """
+    matched = set()
     for pattern, parts in [(pattern, _parts(pattern)) for pattern in globs]:
         for source in _matches(root, parts, tree):
+            matched.add(pattern)
             for folder in reversed(source.relative_to(root).parents[:-1]):
                 _make_folder(tree / folder)
             _copy(source, tree / source.relative_to(root), tree, replace=source == root / pattern)
+    return [pattern for pattern in globs if pattern not in matched]
 
 
 def carries(pattern: str, path: str, is_tracked: bool) -> bool:

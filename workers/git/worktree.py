@@ -90,10 +90,10 @@ class Worktree:
         return merging.with_markers(self.repository.git, commit, self.conflicts) if self.conflicts else []
 
     @file_errors("copy into the worktree")
-    def copy(self, globs: Sequence[str]) -> None:
-        """Copy from the user's checkout. A glob that matches nothing is no error."""
+    def copy(self, globs: Sequence[str]) -> list[str]:
+        """Copy from the user's checkout. A glob that matches nothing is no error, and is returned."""
         self._require(self.start, "create")
-        copying.copy(self.repository.root, self.path, globs)
+        return copying.copy(self.repository.root, self.path, globs)
 
     @file_errors("prepare the worktree")
     def begin_work(self) -> None:
