@@ -58,3 +58,23 @@ def refusals(tx: Transaction, typist: Typist, pane: Pane | None, input_is_on: bo
             f"The pane is locked by {lock.owner!r}. Only the caller who locked it can type, as that owner."
         )
     return found
+
+
+def within_gates(env: Mapping[str, str], opener_env: Mapping[str, str]) -> dict[str, str]:
+    """`env`, with leave to type only where the opener has it too."""
+    own, limit = InputGate.of(env), InputGate.of(opener_env)
+    gates = compat.both_names(["ORCHESTRA_ALLOW_INPUT", "ORCHESTRA_INPUT_ALLOWLIST"])
+    listed = own.allowlist or limit.allowlist or ()
+    shared = [name for name in listed if name in (limit.allowlist or listed)]
+    may_type = own.opt_in and limit.opt_in and bool(shared or not listed)
+    narrowed = {"ORCHESTRA_ALLOW_INPUT": "1" * may_type, "ORCHESTRA_INPUT_ALLOWLIST": ",".join(shared)}
+    kept = {name: value for name, value in env.items() if name not in gates}
+    return kept | compat.with_old_names({name: value for name, value in narrowed.items() if value})
+
+
+def without_wider_gates(asked: Mapping[str, str], opener_env: Mapping[str, str]) -> dict[str, str]:
+    """An agent cannot give a pane a leave to type that it lacks itself, nor lift its own allowlist."""
+    gate = InputGate.of(opener_env)
+    kept = {"ORCHESTRA_ALLOW_INPUT": not gate.opt_in, "ORCHESTRA_INPUT_ALLOWLIST": gate.allowlist}
+    fixed = [name for name, is_kept in kept.items() if is_kept]
+    return {name: value for name, value in asked.items() if name not in compat.both_names(fixed)}

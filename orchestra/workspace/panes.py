@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Select, delete, func, select, update
 
 from orchestra import limits
+from orchestra.errors import Conflict
 from orchestra.home import Home
 from orchestra.org import tokens
 from orchestra.queue.roster import this_host
@@ -73,6 +74,7 @@ def _load(tx: Transaction, query: Select[Any], **parameters: Any) -> list[Pane]:
 
 _AT_SITE = select(panes).where(panes.c.site == text("site_name"))
 _OPEN = _AT_SITE.where(panes.c.closed_at.is_(None)).order_by(panes.c.position)
+_COUNT_OPEN = select(func.count()).where(panes.c.site == text("site_name"), panes.c.closed_at.is_(None))
 _BY_ID = _AT_SITE.where(panes.c.id == text("pane_id"))
 
 
@@ -88,6 +90,15 @@ def get(tx: Transaction, site: str, pane_id: str) -> Pane | None:
 def next_position(tx: Transaction, site: str) -> int:
     last = select(func.max(panes.c.position)).where(panes.c.site == site, panes.c.closed_at.is_(None))
     return int(tx.value(last) or 0) + 1
+
+
+def check_room(tx: Transaction, site: str, count: int) -> None:
+    already = tx.value(_COUNT_OPEN, site_name=site)
+    if already + count > limits.PANES:
+        raise Conflict(
+            f"{already} panes are open, and {count} more would pass the limit of {limits.PANES}. "
+            "Close some: those that have exited count too."
+        )
 
 
 def add(tx: Transaction, pane: Pane) -> None:

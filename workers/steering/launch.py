@@ -13,17 +13,14 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import psutil
-from sqlalchemy import func, select
 
 from orchestra import compat, limits
-from orchestra.errors import Conflict, InvalidInput, NotFound
+from orchestra.errors import InvalidInput, NotFound
 from orchestra.home import Home, write_private
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, outside_scope
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.workspace import panes as stored_panes
-from orchestra.store.sql import text
 from orchestra.workers.agents.conversations import Conversation
 from orchestra.workers.daemon import SERVER
 from orchestra.workers.environment import inherited
@@ -31,7 +28,7 @@ from orchestra.workers.panes.client import Launch, PaneHost
 from orchestra.workers.steering.pane_agents import PaneAgents, resuming
 from orchestra.workspace import panes, renewal, tabs
 from orchestra.workspace.chart import Chart
-from orchestra.workspace.gates import InputGate
+from orchestra.workspace.gates import within_gates, without_wider_gates
 from orchestra.workspace.panes import DEFAULT_COLOR, LONGEST_LABEL, Pane
 from orchestra.workspace.places import Places
 
@@ -40,9 +37,6 @@ RUNNER_GRACE_MS = 60_000
 _TERMINAL = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
 # These describe the opener's terminal, not the new one.
 _OUTER_TERMINAL = ("TMUX", "TMUX_PANE", "STY", "COLUMNS", "LINES", "TERM_PROGRAM")
-_OPEN_PANES = select(func.count()).where(
-    stored_panes.c.site == text("site_name"), stored_panes.c.closed_at.is_(None)
-)
 
 
 @dataclass(frozen=True)
@@ -108,7 +102,7 @@ class Launcher:
         return self.store_in(tx, opener, wanted, tab)
 
     def store_in(self, tx: Transaction, opener: Opener, wanted: Sequence[NewPane], tab: tabs.Tab) -> Opening:
-        _check_room(tx, self.site, len(wanted))
+        panes.check_room(tx, self.site, len(wanted))
         opening = Opening(tab, [], [])
         for position, new in enumerate(wanted, panes.next_position(tx, self.site)):
             _check_sizes(new)
@@ -184,7 +178,7 @@ class Launcher:
             _check_can_start(launch)
             self.end([pane])
             token = self.database.write(renewal.renew, pane, opener.caller)
-            env = launch.env if opener.caller.is_person else _within_gates(launch.env, opener.env)
+            env = launch.env if opener.caller.is_person else within_gates(launch.env, opener.env)
             self._remember(replace(launch, env={**env, **compat.with_old_names({"ORCHESTRA_TOKEN": token})}))
             self.revive(pane, conversation)
         SERVER.connect(self.home).close()
@@ -237,7 +231,7 @@ class Launcher:
         outer = {name: value for name, value in opener.env.items() if name not in _OUTER_TERMINAL}
         identity = compat.with_old_names({"ORCHESTRA_PANE_ID": pane_id, "ORCHESTRA_TOKEN": token})
         cwd = (opener.cwd / os.path.expanduser(new.cwd or "")).resolve()
-        asked = new.env if opener.caller.is_person else _without_wider_gates(new.env, opener.env)
+        asked = new.env if opener.caller.is_person else without_wider_gates(new.env, opener.env)
         env = inherited({**outer, **_TERMINAL, **asked}, self.home) | identity | {"PWD": str(cwd)}
         shell = new.shell or env.get("SHELL") or shutil.which("bash") or "/bin/sh"
         if new.args and not new.command:
@@ -247,15 +241,6 @@ class Launcher:
         launch = Launch(pane_id, argv, str(cwd), env)
         _check_can_start(launch)
         return launch
-
-
-def _check_room(tx: Transaction, site: str, count: int) -> None:
-    already = tx.value(_OPEN_PANES, site_name=site)
-    if already + count > limits.PANES:
-        raise Conflict(
-            f"{already} panes are open, and {count} more would pass the limit of {limits.PANES}. "
-            "Close some: those that have exited count too."
-        )
 
 
 def _check_sizes(new: NewPane) -> None:
@@ -274,23 +259,3 @@ def _check_can_start(launch: Launch) -> None:
         raise InvalidInput(f"The directory {cwd} does not exist. Create it, or give another cwd.")
     if not shutil.which(cwd / program if "/" in program else program, path=launch.env.get("PATH")):
         raise InvalidInput(f"The program {program!r} was not found, or cannot be run. Check PATH.")
-
-
-def _within_gates(env: Mapping[str, str], opener_env: Mapping[str, str]) -> dict[str, str]:
-    """`env`, with leave to type only where the opener has it too."""
-    own, limit = InputGate.of(env), InputGate.of(opener_env)
-    gates = compat.both_names(["ORCHESTRA_ALLOW_INPUT", "ORCHESTRA_INPUT_ALLOWLIST"])
-    listed = own.allowlist or limit.allowlist or ()
-    shared = [name for name in listed if name in (limit.allowlist or listed)]
-    may_type = own.opt_in and limit.opt_in and bool(shared or not listed)
-    narrowed = {"ORCHESTRA_ALLOW_INPUT": "1" * may_type, "ORCHESTRA_INPUT_ALLOWLIST": ",".join(shared)}
-    kept = {name: value for name, value in env.items() if name not in gates}
-    return kept | compat.with_old_names({name: value for name, value in narrowed.items() if value})
-
-
-def _without_wider_gates(asked: Mapping[str, str], opener_env: Mapping[str, str]) -> dict[str, str]:
-    """An agent cannot give a pane a leave to type that it lacks itself, nor lift its own allowlist."""
-    gate = InputGate.of(opener_env)
-    kept = {"ORCHESTRA_ALLOW_INPUT": not gate.opt_in, "ORCHESTRA_INPUT_ALLOWLIST": gate.allowlist}
-    fixed = [name for name, is_kept in kept.items() if is_kept]
-    return {name: value for name, value in asked.items() if name not in compat.both_names(fixed)}
