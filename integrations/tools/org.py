@@ -9,7 +9,7 @@ from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, 
 from orchestra.integrations.tools.mail import mailbox, message_view
 from orchestra.org import inbox, notices
 from orchestra.org.authority import ROOT, Right
-from orchestra.queue import progress
+from orchestra.queue import creators, progress
 from orchestra.queue.task import State, Task
 from orchestra.store.engine import Transaction
 from orchestra.version import __version__
@@ -129,8 +129,8 @@ def get_overview(call: Call) -> Reply:
 
     def look(tx: Transaction) -> Reply:
         chart = call.chart(tx)
-        mine = [task for task in notices.current_tasks_of(tx, me) if call.sees(task.queue)]
-        tallies = [one for one in notices.tallies_of(tx, me) if call.sees(one.queue)]
+        mine = [task for task in creators.current_tasks_of(tx, me) if call.sees(task.queue)]
+        tallies = [one for one in creators.tallies_of(tx, me) if call.sees(one.queue)]
         found = progress.measure(tx, mine, None)
         children = [pane for pane in chart.visible(call.caller) if pane.parent == me]
         unfinished = [task for task in mine if task.state != State.DONE]
@@ -168,13 +168,13 @@ def _task_view(task: Task) -> Reply:
     }
 
 
-def _counts(tallies: list[notices.Tally]) -> dict[str, int]:
+def _counts(tallies: list[creators.Tally]) -> dict[str, int]:
     return {state.value: sum(one.size for one in tallies if one.state == state) for state in State}
 
 
-def _goal_views(tallies: list[notices.Tally]) -> Iterator[Reply]:
+def _goal_views(tallies: list[creators.Tally]) -> Iterator[Reply]:
     """Newest first."""
-    by_goal: dict[str, list[notices.Tally]] = {}
+    by_goal: dict[str, list[creators.Tally]] = {}
     for tally in tallies:
         if tally.goal_id:
             by_goal.setdefault(tally.goal_id, []).append(tally)

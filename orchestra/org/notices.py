@@ -1,8 +1,6 @@
 """Telling a manager when a task of its own fails for good, or its goal ends."""
 
-from typing import NamedTuple
-
-from sqlalchemy import exists, func, select
+from sqlalchemy import exists, select
 
 from orchestra import events
 from orchestra.org import inbox
@@ -12,9 +10,9 @@ from orchestra.queue.explain import explain
 from orchestra.queue.task import State, Task
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.queue import IS_CURRENT, IS_READY, state_is, tasks
+from orchestra.store.schema.queue import IS_READY, state_is, tasks
 from orchestra.store.schema.queue import events as event_log
-from orchestra.store.sql import constant, number, text
+from orchestra.store.sql import constant, number
 
 READER = "notices"
 
@@ -29,37 +27,6 @@ _ENDED = (
     .order_by(event_log.c.seq)
 )
 _IS_BUSY = select(exists().where(queries.IN_GOAL, IS_READY | state_is("claimed")))
-
-
-_IS_ITS_OWN = (tasks.c.creator == text("subject")) & IS_CURRENT
-_CREATED_BY = queries.selecting(_IS_ITS_OWN)
-_NEWEST = select(tasks.c.seq).where(_IS_ITS_OWN).order_by(tasks.c.seq.desc()).limit(constant(100))
-_CURRENT = queries.selecting(_IS_ITS_OWN, ~state_is("done") | tasks.c.seq.in_(_NEWEST.correlate(None)))
-_GROUP = tasks.c["goal", "queue", "state"]
-_TALLIES = (
-    select(*_GROUP, func.count()).where(_IS_ITS_OWN).group_by(*_GROUP).order_by(func.max(tasks.c.seq).desc())
-)
-
-
-class Tally(NamedTuple):
-    goal_id: str | None
-    queue: str
-    state: str
-    size: int
-
-
-def tasks_of(tx: Transaction, subject: str) -> list[Task]:
-    return queries.load(tx, _CREATED_BY, subject=subject)
-
-
-def current_tasks_of(tx: Transaction, subject: str) -> list[Task]:
-    """Those that are not done, and the newest. After weeks, all of them would fill the memory."""
-    return queries.load(tx, _CURRENT, subject=subject)
-
-
-def tallies_of(tx: Transaction, subject: str) -> list[Tally]:
-    """Of all its tasks, newest first."""
-    return [Tally(*row) for row in tx.rows(_TALLIES, subject=subject)]
 
 
 def deliver_due(database: Database) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestra.errors import Forbidden
-from orchestra.org import confinement, notices
-from orchestra.queue import payers, queries
+from orchestra.org import confinement
+from orchestra.queue import creators, payers, queries
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Creator, NewTask, Task
@@ -83,9 +83,8 @@ def add_under(
     They start from the code that their parent started from. A later attempt finds them again by key.
     """
     tx.lock(f"subtasks:{parent.id}")
-    siblings = (
-        queries.of_goal(tx, parent.goal_id) if parent.goal_id else notices.tasks_of(tx, creator.subject or "")
-    )
+    goal, subject = parent.goal_id, creator.subject or ""
+    siblings = queries.of_goal(tx, goal) if goal else creators.tasks_of(tx, subject)
     known = {task.key: task for task in siblings}
     keys = {new.key: f"{parent.name}.{new.key}" for new in batch}
 

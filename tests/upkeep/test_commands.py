@@ -1,8 +1,8 @@
 import os
 import subprocess
 
-from orchestra.org import notices
 from orchestra.org.authority import ROOT
+from orchestra.queue import creators
 
 from support import cli, wait_until
 
@@ -39,4 +39,4 @@ def test_an_overview_counts_all_tasks_and_loads_only_the_current(engine, orchest
     overview = person("get_overview")
     assert (overview["counts"]["done"], overview["goals"][0]["counts"]) == (150, {"done": 150})
     assert [task["id"] for task in overview["tasks"]] == [stuck]
-    assert len(orchestra.database.read(notices.current_tasks_of, ROOT)) == 101
+    assert len(orchestra.database.read(creators.current_tasks_of, ROOT)) == 101

@@ -1,0 +1,41 @@
+"""The tasks that one caller created."""
+
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from orchestra.queue import queries
+from orchestra.queue.task import Task
+from orchestra.store.engine import Transaction
+from orchestra.store.schema.queue import IS_CURRENT, state_is, tasks
+from orchestra.store.sql import constant, text
+
+_IS_ITS_OWN = (tasks.c.creator == text("subject")) & IS_CURRENT
+_CREATED_BY = queries.selecting(_IS_ITS_OWN)
+_NEWEST = select(tasks.c.seq).where(_IS_ITS_OWN).order_by(tasks.c.seq.desc()).limit(constant(100))
+_CURRENT = queries.selecting(_IS_ITS_OWN, ~state_is("done") | tasks.c.seq.in_(_NEWEST.correlate(None)))
+_GROUP = tasks.c["goal", "queue", "state"]
+_TALLIES = (
+    select(*_GROUP, func.count()).where(_IS_ITS_OWN).group_by(*_GROUP).order_by(func.max(tasks.c.seq).desc())
+)
+
+
+class Tally(NamedTuple):
+    goal_id: str | None
+    queue: str
+    state: str
+    size: int
+
+
+def tasks_of(tx: Transaction, subject: str) -> list[Task]:
+    return queries.load(tx, _CREATED_BY, subject=subject)
+
+
+def current_tasks_of(tx: Transaction, subject: str) -> list[Task]:
+    """Those that are not done, and the newest. After weeks, all of them would fill the memory."""
+    return queries.load(tx, _CURRENT, subject=subject)
+
+
+def tallies_of(tx: Transaction, subject: str) -> list[Tally]:
+    """Of all its tasks, newest first."""
+    return [Tally(*row) for row in tx.rows(_TALLIES, subject=subject)]
