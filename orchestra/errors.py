@@ -80,6 +80,11 @@ def from_code(code: str, message: str) -> OrchestraError:
     return OrchestraError(message)
 
 
+def listing(names: Sequence[str], most: int = 10) -> str:
+    """Names for a message, which stays short however many there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing if no choice is close."""
     from difflib import get_close_matches

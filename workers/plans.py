@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestra.config import Settings
-from orchestra.errors import InvalidInput
+from orchestra.errors import InvalidInput, listing
 from orchestra.plan.build import DEFAULTS_FILE, build_tasks, read_defaults, read_plan
 from orchestra.plan.merge import Draft
 from orchestra.plan.source import Source
@@ -104,8 +104,7 @@ def _uncommitted_warning(repository: Repository, plan_file: Path, specs: Sequenc
     paths = [path for path in repository.uncommitted(copied) if repository.root / path not in read_here]
     if not paths:
         return []
-    shown = ", ".join(paths[:5]) + (f" and {len(paths) - 5} more" if paths[5:] else "")
-    return [f"Tasks start from the base commit, which lacks your uncommitted changes to {shown}."]
+    return [f"Tasks start from the base commit, which lacks your uncommitted changes to {listing(paths, 5)}."]
 
 
 def check_agents(draft: Draft, settings: Settings, env: Mapping[str, str]) -> list[str]:

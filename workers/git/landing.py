@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from orchestra.errors import GitError, InvalidInput
+from orchestra.errors import GitError, InvalidInput, listing
 from orchestra.workers.git import merging
 from orchestra.workers.git.command import Git, printable
 from orchestra.workers.git.environment import with_identity
-from orchestra.workers.git.leftovers import GITLINK, Change, changes
+from orchestra.workers.git.leftovers import GITLINK, Change, changes, staged_changes
 from orchestra.workers.git.repository import Repository
 
 LANDED_REF = "refs/orchestra/landed"
@@ -31,10 +31,6 @@ class Refused(GitError):
         self.code, self.paths = code, tuple(paths)
 
 
-def listing(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
-
-
 def missing(git: Git, commits: Sequence[str]) -> set[str]:
     found = git.run("cat-file", "--batch-check", stdin="".join(f"{commit}\n" for commit in commits))
     return {line.split()[0] for line in found.splitlines() if line.endswith(" missing")}
@@ -52,9 +48,8 @@ def merge_all(tree: Path, messages: Mapping[str, str]) -> str:
         try:
             git.run("merge", *merging.OPTIONS, "--message", message, commit)
         except GitError as error:
-            if unmerged := git.records("ls-files", "-z", "--unmerged"):
-                paths = sorted({printable(record.partition("\t")[2]) for record in unmerged})
-                raise Clash(commit, paths) from error
+            if paths := merging.unmerged(git):
+                raise Clash(commit, list(map(printable, paths))) from error
             raise
     return git.line("rev-parse", "HEAD")
 
@@ -164,7 +159,7 @@ def _compare(git: Git, old: str, new: str) -> tuple[list[str], list[str]]:
         is_new_file = change.old.startswith(_ABSENT) and not (git.directory / path).is_dir()
         if is_new_file and os.path.lexists(git.directory / path):
             edits.setdefault(path, "??")
-    staged = {change.path: change.new for change in _staged(git, old)}
+    staged = {change.path: change.new for change in staged_changes(git, old)}
     written, in_the_way = [], []
     for path, state in edits.items():
         if wanted := changed.get(path):
@@ -181,15 +176,6 @@ def _compare(git: Git, old: str, new: str) -> tuple[list[str], list[str]]:
 
 def _is_file(change: Change | None) -> bool:
     return change is not None and not change.new.startswith((_ABSENT, GITLINK))
-
-
-def _staged(git: Git, head: str) -> list[Change]:
-    records = git.records("diff-index", "--cached", "-z", "--raw", head, "--")
-    summaries = (summary.removeprefix(":").split() for summary in records[::2])
-    return [
-        Change(path, f"{words[0]} {words[2]}", f"{words[1]} {words[3]}")
-        for words, path in zip(summaries, records[1::2], strict=True)
-    ]
 
 
 def _holds(git: Git, path: str, entry: str) -> bool:

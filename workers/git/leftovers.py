@@ -48,7 +48,14 @@ class Leftovers:
 
 
 def changes(git: Git, old: str, new: str) -> list[Change]:
-    records = git.records("diff-tree", "-r", "-z", "--raw", "--ignore-submodules=none", old, new)
+    return _read_raw(git.records("diff-tree", "-r", "-z", "--raw", "--ignore-submodules=none", old, new))
+
+
+def staged_changes(git: Git, head: str) -> list[Change]:
+    return _read_raw(git.records("diff-index", "--cached", "-z", "--raw", head, "--"))
+
+
+def _read_raw(records: list[str]) -> list[Change]:
     found = []
     for summary, path in zip(records[::2], records[1::2], strict=True):
         old_mode, new_mode, old_id, new_id, _ = summary.removeprefix(":").split()

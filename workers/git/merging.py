@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from orchestra.errors import GitError
+from orchestra.errors import GitError, listing
 from orchestra.workers.git.command import Git, printable
 from orchestra.workers.git.environment import with_identity
 
@@ -41,15 +41,18 @@ def merge(git: Git, commits: Sequence[str], keep_conflicts: bool = False) -> str
         try:
             git.run("merge", *OPTIONS, "--message", subject, commit)
         except GitError as error:
-            if not (unmerged := git.records("ls-files", "-z", "--unmerged")):
+            if not (paths := unmerged(git)):
                 raise
             if not keep_conflicts:
-                raise _conflict(commit, unmerged) from error
-            paths = sorted({record.partition("\t")[2] for record in unmerged})
+                raise _conflict(commit, list(map(printable, paths))) from error
             git.feed("update-index", "--add", "--remove", "-z", "--stdin", records=paths)
             message = f"{subject}, with conflicts\n\n{_TRAILER}{json.dumps(paths)}\n"
             git.run("commit", "--quiet", "--no-verify", "--no-gpg-sign", "--file=-", stdin=message)
     return git.line("rev-parse", "HEAD")
+
+
+def unmerged(git: Git) -> list[str]:
+    return sorted({record.partition("\t")[2] for record in git.records("ls-files", "-z", "--unmerged")})
 
 
 def conflicts_kept(git: Git, merged: str, commits: Sequence[str]) -> list[str]:
@@ -65,11 +68,9 @@ def with_markers(git: Git, commit: str, paths: Sequence[str]) -> list[str]:
     return [printable(name.partition(":")[2]) for name in found]
 
 
-def _conflict(commit: str, unmerged: Sequence[str]) -> MergeConflict:
-    paths = sorted({printable(record.partition("\t")[2]) for record in unmerged})
-    more = f" and {len(paths) - MAX_NAMED_PATHS} more" if len(paths) > MAX_NAMED_PATHS else ""
+def _conflict(commit: str, paths: Sequence[str]) -> MergeConflict:
     return MergeConflict(
-        f"Merging the dependency {commit[:12]} conflicts in {', '.join(paths[:MAX_NAMED_PATHS])}{more}. "
+        f"Merging the dependency {commit[:12]} conflicts in {listing(paths, MAX_NAMED_PATHS)}. "
         "Order the tasks that change these paths, so that one starts from the other's work.",
         paths,
     )

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestra.errors import InvalidInput, NotFound
+from orchestra.errors import InvalidInput, NotFound, listing
 from orchestra.home import Home
 from orchestra.locks import try_flock
 from orchestra.plan.build import read_defaults
@@ -21,7 +21,7 @@ from orchestra.queue.task import Task
 from orchestra.workers import scratch
 from orchestra.workers.environment import GITHUB_TOKENS
 from orchestra.workers.git import Diffstat, Repository
-from orchestra.workers.git.landing import Branch, Clash, Refused, beyond, listing, merge_all, missing
+from orchestra.workers.git.landing import Branch, Clash, Refused, beyond, merge_all, missing
 from orchestra.workers.git.merging import independent
 from orchestra.workers.landing.checks import checks_of, run_checks
 from orchestra.workers.landing.choice import Choice

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orchestra.errors import OrchestraError
+from orchestra.errors import OrchestraError, listing
 from orchestra.queue import queries
 from orchestra.queue.explain import explain
 from orchestra.queue.task import State, Task, Waiting
@@ -48,8 +48,7 @@ def require_done(tx: Transaction, tasks: Sequence[Task]) -> None:
         if any(attempt.log for attempt in first.history):
             lines.append(f"Its output: orchestra logs {first.id8}")
         if others := [task.name for task in failed[1:]]:
-            more = f" and {len(others) - _MOST_NAMED} more" if others[_MOST_NAMED:] else ""
-            lines.append(f"Also failed: {', '.join(others[:_MOST_NAMED])}{more}.")
+            lines.append(f"Also failed: {listing(others, _MOST_NAMED)}.")
         if is_rejected(first):
             lines.append(f"To ask again: orchestra retry {first.id8}")
         else:
