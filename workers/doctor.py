@@ -177,7 +177,7 @@ def _worktree(place: Place) -> Iterator[Finding]:
         for step in _STEPS:
             try:
                 trial.run(step, spec)
-            except scratch.StepFailed as failed:
+            except scratch.TrialFailed as failed:
                 fix = (
                     f"Mend `{step}` in {DEFAULTS_FILE}. A worktree has only committed files: name others in "
                     f"`copy`, and install packages in `setup`. All of the output is in {log}."

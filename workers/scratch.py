@@ -32,7 +32,7 @@ _TAIL_BYTES = 3000
 _PLACE = ("ORCHESTRA_SLOT", "ORCHESTRA_PORT", "ORCHESTRA_WORKTREE", "ORCHESTRA_TOKEN")
 
 
-class StepFailed(OrchestraError):
+class TrialFailed(OrchestraError):
     def __init__(self, step: Step, message: str, output: str) -> None:
         super().__init__(message)
         self.step, self.output = step, output
@@ -110,7 +110,7 @@ class Trial:
             keep_children=step == "setup",
         )
         if problem := trouble(ending, timeout):
-            raise StepFailed(step, f"The {step} `{line}` {problem}.", self._output.tail(_TAIL_BYTES))
+            raise TrialFailed(step, f"The {step} `{line}` {problem}.", self._output.tail(_TAIL_BYTES))
 
 
 @contextlib.contextmanager

@@ -109,6 +109,6 @@ def _checked_merge(site: Site, checkout: Checkout, tasks: list[Task], leaves: li
             env = token.without_tokens(site.context.env)
             with scratch.trial(home, checkout, commit, env, log, checks[0].spec) as trial:
                 run_checks(trial, checks)
-        except scratch.StepFailed as failed:
+        except scratch.TrialFailed as failed:
             raise Conflict(f"{failed} It ran on the merge of the goal's tasks. Its log: {log}") from failed
     return commit

@@ -154,7 +154,7 @@ def _check(home: Home, repository: Repository, request: Request, landing: Landin
     try:
         with scratch.trial(home, repository, commit, env, landing.log, checks[0].spec) as trial:
             run_checks(trial, checks)
-    except scratch.StepFailed as failed:
+    except scratch.TrialFailed as failed:
         landing.output = failed.output
         raise Refused(
             f"{failed.step}-failed",
