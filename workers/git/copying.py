@@ -11,17 +11,38 @@ from orchestra.errors import InvalidInput
 from orchestra.workers.git.admin import delete
 
 
-def copy(root: Path, tree: Path, globs: Sequence[str]) -> None:
-    """Copy what the globs match.
+def copy(root: Path, tree: Path, globs: Sequence[str]) -> list[str]:
+    """Copy what the globs match, and return those that match nothing.
 
     A file that the tree already has is replaced only by its exact name. Otherwise a folder or a wildcard
     would put the user's older files over the dependencies' work.
     """
+    matched = set()
     for pattern, parts in [(pattern, _parts(pattern)) for pattern in globs]:
         for source in _matches(root, parts, tree):
+            matched.add(pattern)
             for folder in reversed(source.relative_to(root).parents[:-1]):
                 _make_folder(tree / folder)
             _copy(source, tree / source.relative_to(root), tree, replace=source == root / pattern)
+    return [pattern for pattern in globs if pattern not in matched]
+
+
+def carries(pattern: str, path: str, is_tracked: bool) -> bool:
+    """Whether `copy` would put this file of the checkout into a tree."""
+    parts, names = PurePosixPath(pattern).parts, PurePosixPath(path).parts
+    return parts == names if is_tracked else _covers(parts, names)
+
+
+def _covers(parts: tuple[str, ...], names: tuple[str, ...]) -> bool:
+    if not (parts and names):
+        return not parts
+    if parts[0] == "**" and parts[1:]:
+        return _covers(parts[1:], names) or _covers(parts, names[1:])
+    return _fits(names[0], parts[0]) and _covers(parts[1:], names[1:])
+
+
+def _fits(name: str, part: str) -> bool:
+    return name == part or fnmatchcase(name, part)
 
 
 def _parts(pattern: str) -> tuple[str, ...]:
@@ -41,7 +62,7 @@ def _matches(folder: Path, parts: tuple[str, ...], tree: Path) -> Iterator[Path]
     if part == "**" and rest:
         yield from _matches(folder, rest, tree)
     for child in _children(folder, tree):
-        if child.name != part and not fnmatchcase(child.name, part):
+        if not _fits(child.name, part):
             continue
         if not rest:
             yield child

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestra.errors import InvalidInput, NotFound
+from orchestra.errors import InvalidInput, NotFound, listing
 from orchestra.home import Home
 from orchestra.locks import try_flock
 from orchestra.plan.build import read_defaults
@@ -21,7 +21,7 @@ from orchestra.queue.task import Task
 from orchestra.workers import scratch
 from orchestra.workers.environment import GITHUB_TOKENS
 from orchestra.workers.git import Diffstat, Repository
-from orchestra.workers.git.landing import Branch, Clash, Refused, beyond, listing, merge_all, missing
+from orchestra.workers.git.landing import Branch, Clash, Refused, beyond, merge_all, missing
 from orchestra.workers.git.merging import independent
 from orchestra.workers.landing.checks import checks_of, run_checks
 from orchestra.workers.landing.choice import Choice
@@ -154,7 +154,7 @@ def _check(home: Home, repository: Repository, request: Request, landing: Landin
     try:
         with scratch.trial(home, repository, commit, env, landing.log, checks[0].spec) as trial:
             run_checks(trial, checks)
-    except scratch.StepFailed as failed:
+    except scratch.TrialFailed as failed:
         landing.output = failed.output
         raise Refused(
             f"{failed.step}-failed",
