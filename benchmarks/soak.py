@@ -51,10 +51,11 @@ def soak(seconds: float) -> float:
         samples = []
         began = time.monotonic()
         for beat in _beats(seconds):
-            _work(client, panes, beat)
+            # Before the beat's tasks, since an attempt under way holds descriptors of its own.
             if (elapsed := time.monotonic() - began) >= len(samples) * seconds / SAMPLES:
                 samples.append(_sample(home))
                 print(f"{elapsed:5.0f}s", *(f"{n:7.1f}" for n in samples[-1].values()), file=sys.stderr)
+            _work(client, panes, beat)
         done = sum(one["counts"]["done"] for one in client.call("list_queues")["queues"]) - HISTORY
         print(f"{machine()}. {seconds / 60:g} minutes, {PANES} panes. Tasks done: {done}.\n")
     return _report(samples)
