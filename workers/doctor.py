@@ -14,7 +14,8 @@ from orchestra import config, events
 from orchestra.core import Orchestra
 from orchestra.errors import InvalidInput, OrchestraError
 from orchestra.home import Home
-from orchestra.plan.build import DEFAULTS_FILE, read_defaults
+from orchestra.plan import DEFAULTS_FILE
+from orchestra.plan.build import read_defaults
 from orchestra.queue.spec import Spec
 from orchestra.workers import scratch
 from orchestra.workers.agents.catalog import KNOWN

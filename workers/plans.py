@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestra.errors import InvalidInput
-from orchestra.plan.build import DEFAULTS_FILE, build_tasks, read_defaults, read_plan
+from orchestra.plan import DEFAULTS_FILE
+from orchestra.plan.build import build_tasks, read_defaults, read_plan
 from orchestra.plan.merge import Draft
 from orchestra.plan.source import Source
 from orchestra.plan.subtasks import heritage

@@ -11,7 +11,7 @@ import tomlkit
 from orchestra import config, files
 from orchestra.errors import InvalidInput
 from orchestra.home import Home
-from orchestra.plan.build import DEFAULTS_FILE
+from orchestra.plan import DEFAULTS_FILE
 from orchestra.workers.agents.catalog import KNOWN
 from orchestra.workers.agents.health import Health, examine
 from orchestra.workers.git import Repository

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from orchestra import limits
 from orchestra.errors import did_you_mean
+from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.model import Defaults, Plan, PlanTask
 from orchestra.plan.source import Source
 from orchestra.queue.spec import KINDS, NO_TTY_FOR_AGENTS, Spec
 from orchestra.queue.task import NewTask
 
-DEFAULTS_FILE = "orchestra.toml"
 MAX_ATTEMPTS = 3
 _KIND_NAMES = {"run": "command", "prompt": "agent", "approval": "approval"}
 

@@ -6,6 +6,7 @@ from shlex import quote
 import pytest
 from runner.harness import add, drain, working
 
+from orchestra.errors import SandboxUnavailable
 from orchestra.integrations.tools.dispatch import all_tools
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, Right
@@ -78,6 +79,16 @@ def test_the_repository_asks_for_a_sandbox_and_a_plan_cannot_decline(programs, c
     (repo / "orchestra.toml").write_text("sandbox = true\n")
     plan = {"sandbox": False, "isolation": "none", "task": [{"key": "a", "run": "true"}]}
     assert "a sandbox needs" in call("submit_plan", plan=plan)["error"]
+
+
+@pytest.mark.parametrize("setting", ["sandbox = true", "network = false"])
+def test_a_worker_without_worktrees_obeys_the_repository_too(orchestra, queue, repo, setting):
+    (repo / "orchestra.toml").write_text(setting)
+    (repo / "below").mkdir()
+    task = queue.enqueue("")
+    with pytest.raises(SandboxUnavailable):
+        drain(queue, "touch ran", cwd=repo / "below")
+    assert orchestra.task(task).state == "queued" and not (repo / "below/ran").exists()
 
 
 def test_run_with_the_flag(programs, repo, tmp_path):

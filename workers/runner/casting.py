@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from orchestra.queue.spec import Spec
 from orchestra.queue.task import Task
 from orchestra.workers.daemon import python_module
 from orchestra.workers.runner.options import CommandOptions
+from orchestra.workers.sandbox.wanted import wanted_in
 
 # A worker that runs no agent never pays for importing these.
 if TYPE_CHECKING:
@@ -72,6 +74,7 @@ class Casting:
         self._options = options
         self._worker_token = worker_token
         self._repositories: dict[tuple[Path, str | None], Spec] = {}
+        self._sandbox_wanted_in = cache(wanted_in)
         if options.agent:
             agent_named(options.agent, self._settings())
 
@@ -86,6 +89,8 @@ class Casting:
     def spec(self, task: Task) -> Spec:
         """The task's own, over the worker's, over the repository's."""
         spec = self._asked(task).over(confinement.of(task))
+        if spec.repository is None:  # A plan's tasks took the repository's word when they were submitted.
+            spec = spec.over(self._sandbox_wanted_in(Path(spec.directory or self._options.cwd)))
         return replace(spec, isolation="worktree") if spec.is_sandboxed else spec
 
     def _asked(self, task: Task) -> Spec:
