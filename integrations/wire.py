@@ -49,7 +49,8 @@ class Wire:
             self.welcome = answer = self.ask(
                 {"protocol": PROTOCOL, "mode": mode, **origin._asdict(), **options}
             )
-            if "pid" in answer and _release(answer["version"]) < _release(__version__):
+            is_older = "pid" in answer and _release(answer["version"]) < _release(__version__)
+            if is_older and not Home().is_sandboxed:  # From a sandbox it cannot be replaced, so it serves on.
                 raise _Outdated(answer["pid"], answer["version"])
             if not answer["ok"]:
                 raise from_code(answer["code"], answer["error"])

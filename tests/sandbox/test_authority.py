@@ -1,6 +1,8 @@
 """What a sandboxed task may ask of the server, and what becomes of its work."""
 
 import json
+import subprocess
+import sys
 from shlex import quote
 
 import pytest
@@ -11,6 +13,7 @@ from orchestra.integrations.tools.dispatch import all_tools
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, Right
 from orchestra.workers import doctor
+from orchestra.workers.daemon import SERVER
 
 from support import cli, wait_until
 
@@ -45,9 +48,15 @@ def test_what_cannot_be_isolated_is_refused(token, call, repo):
     assert call("whoami", token=token, under="task:00000000-1")["address"].startswith("task:")
 
 
+def start_older_server():
+    older = f"import orchestra.version as v; v.__version__ = '0.0.9'; import {SERVER.module}.__main__"
+    subprocess.run([sys.executable, "-c", older], stdout=subprocess.PIPE, check=True)
+
+
 def test_the_cli_works_inside_as_the_task_and_what_it_adds_is_sandboxed(
     programs, orchestra, queue, repo, home
 ):
+    start_older_server()  # Nothing in a sandbox can replace it, so it must serve.
     plan = {"task": [{"key": "sub", "run": "echo $HOME > $ORCHESTRA_RESULT_FILE", "sandbox": False}]}
     script = f"""set -e; exec > "$ORCHESTRA_RESULT_FILE"
         ORCHESTRA_TOKEN={home.root_token()} orchestra call whoami
