@@ -154,6 +154,19 @@ def test_an_agent_alone_gets_its_login_and_its_tools_work(
     assert [one["title"] for one in call("list_tasks", queue="q")["tasks"]][1:] == ["busy"]
 
 
+def test_claude_is_stopped_by_sigint_so_that_it_says_what_it_has_spent(
+    programs, orchestra, queue, repo, home
+):
+    (programs / "claude").write_text(
+        '#!/bin/sh\ntrap "touch told; exit" INT\ntouch began; sleep 600 & wait\n'
+    )
+    (programs / "claude").chmod(0o755)
+    task = queue.enqueue(spec=Spec(prompt="Work.", agent="claude", sandbox=True))
+    with working(queue, cwd=repo):
+        wait_until(lambda: list(home.path.glob("attempts/*/*/tree/began")))
+    assert files_in(repo, orchestra.task(task).history[-1].saved_ref) == {"began", "told"}
+
+
 def test_codex_gets_its_own_provider_and_none_of_the_users_servers(tmp_path, monkeypatch):
     (account := tmp_path / "user/.codex").mkdir()
     (account / "config.toml").write_text(

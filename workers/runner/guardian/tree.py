@@ -89,7 +89,7 @@ class Tree:
     def _end(self, find: Callable[[], list[Process]], grace: float) -> bool:
         from orchestra.workers.processes import end_processes
 
-        interrupt = self._command.pid if self._command and self._stop_by_sigint else None
+        interrupt = _inside_sandbox(self._command.pid) if self._command and self._stop_by_sigint else None
         out_of_reach = end_processes(find, grace, interrupt=interrupt)
         self.reap()
         for process in out_of_reach:
@@ -120,3 +120,14 @@ class Tree:
             return True
         is_commands = self._command is not None and session == self._command.pid
         return not is_commands and process.environ().get(KEPT_BY) == str(os.getpid())
+
+
+def _inside_sandbox(pid: int) -> int:
+    """The command that bubblewrap started, since it passes no signal on. Any other pid is left as it is."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        while (process := psutil.Process(pid)).name() == "bwrap" and (children := process.children()):
+            # The later ones are orphans that it has adopted.
+            pid = min(children, key=lambda child: (child.create_time(), child.pid)).pid
+    return pid
