@@ -15,6 +15,7 @@ from orchestra.testing import agent as stand_in
 from orchestra.workers import Worker
 from orchestra.workers.agents.catalog import KNOWN
 from orchestra.workers.agents.request import Request
+from orchestra.workers.sandbox import bwrap
 from orchestra.workers.sandbox.login import lend
 
 from support import git, wait_until
@@ -27,11 +28,14 @@ def test_setup_command_and_check_see_and_change_only_their_own(run, repo, home, 
     (other := home.folder("attempts", "other") / "file").touch()
     home.root_token()
     private = [key, other, home.path / "root.token", home.database, repo / "notes", repo / ".git/config"]
+    # A fresh /tmp alone would hide all of those.
+    private += ["/etc/shadow", "/var/log"]
     before, settings = checkout_state(repo), (repo / ".git/config").read_text()
     look = f"""
         for path in {" ".join(quote(str(path)) for path in private)}; do test ! -e "$path" || exit 9; done
         for path in /usr /etc / {quote(str(repo))}/.git/objects; do test ! -w "$path" || exit 8; done
         test ! -w /proc/sys/kernel/hostname || exit 7
+        grep -q "^CapEff:.0*$" /proc/self/status || exit 6
         echo x > {quote(str(tmp_path))}/outside; echo x >> ~/steps
     """
     task = run(
@@ -68,6 +72,11 @@ def test_only_chosen_variables_and_paths_come_in(run, home, tmp_path, monkeypatc
 def test_a_setting_cannot_lay_the_home_open(run, home, path):
     config.set_value(home, "sandbox.read", [path])
     assert "sandbox.read" in run("true", expect="dead").error
+
+
+def test_a_home_among_the_systems_folders_is_refused(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(bwrap, "SYSTEM", (*bwrap.SYSTEM, str(tmp_path)))
+    assert "would lay open" in run("true", expect="dead").error
 
 
 def test_the_network_can_be_switched_off(run):

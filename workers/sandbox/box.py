@@ -104,7 +104,7 @@ class Sandbox:
         """What to start, so that a command runs inside."""
         assert isinstance(tree, Clone), "A linked worktree would lay the user's repository open."
         readable = [*_interpreter(), *self._granted(), *(login.installations if login else ())]
-        for path in readable:
+        for path in (*map(Path, bwrap.SYSTEM), *readable):
             self._refuse_if_private(path)
         readable += [*tree.borrowed, *(self._folder / name for name in _BRIEFING)]
         writable = [tree.path, *tree.git_folders, self.scratch_home, *([login.folder] if login else [])]

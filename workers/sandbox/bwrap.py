@@ -10,8 +10,8 @@ from pathlib import Path
 from orchestra.errors import SandboxUnavailable
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/sys/devices/system/cpu")
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/sys/devices/system/cpu")
 # Not the whole of /etc, which holds keys and passwords that a runner may be able to read.
 _ETC = """alternatives ca-certificates crypto-policies debian_version fonts gai.conf group host.conf hosts
     java* ld.so.* localtime mime.types nsswitch.conf os-release passwd pki/ca-trust pki/tls/cert.pem
@@ -36,7 +36,7 @@ def options(*, readable: Iterable[Path], writable: Iterable[Path], network: bool
     words = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL", *(["--share-net"] if network else [])]
     words += ["--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/tmp"]
     etc = [path for pattern in _ETC.split() for path in Path("/etc").glob(pattern)]
-    for path in map(str, dict.fromkeys((*_KERNEL_SETTINGS, *_SYSTEM, *etc, *readable))):
+    for path in map(str, dict.fromkeys((*_KERNEL_SETTINGS, *SYSTEM, *etc, *readable))):
         words += ["--ro-bind-try", path, path]
     for path in map(str, writable):
         words += ["--bind", path, path]
