@@ -21,6 +21,8 @@ PANES = 512
 # To the server's socket, and calls under way on one of them.
 CONNECTIONS = 512
 CALLS_A_CONNECTION = 64
+# From one sandboxed attempt, so that it cannot take all of the server's.
+SANDBOX_CONNECTIONS = 64
 # One line on the server's socket. A plan of the largest size must fit, as JSON.
 FRAME_BYTES = 256 * 1024 * 1024
 # The first line, which holds the caller's environment and comes before any token is checked.

@@ -8,19 +8,25 @@ import sys
 import threading
 from contextlib import ExitStack, closing
 from functools import partial
+from http.client import HTTPConnection
 
 import anyio
 import pytest
+from anyio.abc import SocketStream
 
 from orchestra import limits
+from orchestra.config.control import Http
 from orchestra.errors import DaemonError, InvalidInput
 from orchestra.integrations import origin
 from orchestra.integrations.mcp import relay
+from orchestra.integrations.server import app, web
+from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.wire import Wire
 from orchestra.workers import daemon
 from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.panes import protocol
+from orchestra.workers.sandbox.door import Door
 
 from support import wait_until
 
@@ -65,6 +71,58 @@ def test_the_server_refuses_too_many_connections_and_too_long_lines_and_serves_o
         connection.sendall(b"x" * limits.GREETING_BYTES)
         assert "limit of 8 MiB" in json.loads(lines.readline())["error"]
     assert home.run_file("server.log").read_text() == ""
+
+
+def test_a_connection_that_says_nothing_loses_its_place(services, monkeypatch):
+    monkeypatch.setattr(app, "GREETING_SECONDS", 0.01)
+    silent, accepted = socket.socketpair()
+    clients = set()
+
+    async def serve():
+        with anyio.fail_after(30):
+            await app._serve_client(
+                services, Bells(services), clients, await SocketStream.from_socket(accepted)
+            )
+
+    with silent:
+        anyio.run(serve)
+        assert (silent.recv(1), clients) == (b"", set())
+
+
+def test_the_http_listener_refuses_too_many_connections_and_serves_on(services, monkeypatch):
+    monkeypatch.setattr(limits, "CONNECTIONS", 3)
+
+    def crowd(address):
+        def ask(connection):
+            connection.request("GET", "/nowhere")
+            with connection.getresponse() as response:
+                response.read()
+                return response.status
+
+        def ask_anew():
+            with closing(HTTPConnection(*address, timeout=60)) as connection:
+                return ask(connection)
+
+        with ExitStack() as stack:
+            held = [stack.enter_context(closing(HTTPConnection(*address, timeout=60))) for _ in range(2)]
+            assert ([*map(ask, held)], ask_anew()) == ([404, 404], 503)
+        wait_until(lambda: ask_anew() == 404)
+
+    async def serve(listener):
+        async with web.serving(services, Bells(services), Http(), listener):
+            await anyio.to_thread.run_sync(crowd, listener.getsockname())
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        anyio.run(serve, listener)
+
+
+def test_a_sandboxs_socket_refuses_too_many_connections(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "SANDBOX_CONNECTIONS", 1)
+    with closing(Door(home, tmp_path, "token")), ExitStack() as stack:
+        for _ in range(2):
+            (last := stack.enter_context(socket.socket(socket.AF_UNIX))).settimeout(60)
+            last.connect("server.sock")
+        assert "limit of 1 connections" in json.loads(last.recv(4096))["error"]
 
 
 def test_the_relay_skips_a_line_that_is_too_long(home, monkeypatch, capfd):

@@ -11,14 +11,13 @@ import socket
 import threading
 from pathlib import Path
 
-from orchestra.errors import OrchestraError
+from orchestra import limits
+from orchestra.errors import DaemonError, OrchestraError
 from orchestra.home import Home
 from orchestra.workers.daemon import SERVER
 
 log = logging.getLogger("orchestra.worker")
 
-MOST_CONNECTIONS = 64
-_GREETING_BYTES = 4 << 20
 _CHUNK_BYTES = 1 << 16
 
 
@@ -34,7 +33,7 @@ class Door:
             self._listener.bind(f"/proc/self/fd/{place}/{SERVER.name}.sock")
         finally:
             os.close(place)
-        self._listener.listen(MOST_CONNECTIONS)
+        self._listener.listen(limits.SANDBOX_CONNECTIONS)
         self._accepting = threading.Thread(target=self._accept, daemon=True)
         self._accepting.start()
 
@@ -49,11 +48,11 @@ class Door:
         with contextlib.suppress(OSError):  # That is how `close` ends this.
             while True:
                 client, _ = self._listener.accept()
-                if len(self._clients) < MOST_CONNECTIONS:
+                if len(self._clients) < limits.SANDBOX_CONNECTIONS:
                     self._clients.add(client)
                     threading.Thread(target=self._serve, args=[client], daemon=True).start()
                 else:
-                    client.close()
+                    _refuse(client)
 
     def _serve(self, client: socket.socket) -> None:
         try:
@@ -73,9 +72,15 @@ class Door:
             client.close()
 
 
+def _refuse(client: socket.socket) -> None:
+    error = f"This sandbox has reached its limit of {limits.SANDBOX_CONNECTIONS} connections. End some."
+    with client, contextlib.suppress(OSError):  # It may have gone already.
+        client.sendall(json.dumps({"ok": False, "code": DaemonError.code, "error": error}).encode() + b"\n")
+
+
 def _read_greeting(client: socket.socket) -> tuple[dict[str, object], bytes]:
     data = bytearray()
-    while b"\n" not in data and len(data) < _GREETING_BYTES and (chunk := client.recv(_CHUNK_BYTES)):
+    while b"\n" not in data and len(data) < limits.GREETING_BYTES and (chunk := client.recv(_CHUNK_BYTES)):
         data += chunk
     line, _, rest = data.partition(b"\n")
     return dict(json.loads(line)), bytes(rest)
