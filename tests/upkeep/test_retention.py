@@ -190,11 +190,12 @@ def test_old_logs_go_unless_their_task_is_live(orchestra, tidy, home):
     live = orchestra.queue("q").enqueue("").id8
     names = [f"{live}-1.log", "0-1.log", "0-1.log.tail", "1-1.log", "1-1.log.tail", "2-1.log"]
     logs = [home.folder("logs") / name for name in names]
+    logs.append(home.folder("landings") / "github-0.log")
     for log in logs:
         log.touch()
-    backdate(*logs[:4])
-    assert tidy() == {"logs": 1}
-    assert [log.exists() for log in logs] == [True, False, False, True, True, True]
+    backdate(*logs[:4], logs[-1])
+    assert tidy() == {"logs": 2}
+    assert [log.exists() for log in logs] == [True, False, False, True, True, True, False]
 
 
 def test_unused_caches_and_dead_ends_go_and_live_ones_stay(orchestra, tidy, home):

@@ -30,7 +30,8 @@ def is_older(path: str | Path, seconds: float) -> bool:
 
 
 def drop_logs(database: Database, home: Home, age: float) -> Iterator[Path]:
-    old = [log for log in home.path.glob("logs/*.log") if is_older(log, age) and is_older(f"{log}.tail", age)]
+    logs = [*home.path.glob("logs/*.log"), *home.path.glob("landings/*.log")]
+    old = [log for log in logs if is_older(log, age) and is_older(f"{log}.tail", age)]
     live = {task_id[:8] for task_id in database.read(lambda tx: tx.values(_LIVE))} if old else ()
     for log in old:
         if log.name[:8] not in live:
