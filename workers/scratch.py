@@ -43,13 +43,17 @@ class StepFailed(OrchestraError):
 
 @contextlib.contextmanager
 def scratch_tree(
-    home: Home, repository: Repository, commit: str, kind: type[Worktree] = Worktree
+    home: Home,
+    repository: Repository,
+    commit: str,
+    kind: type[Worktree] = Worktree,
+    merged: Sequence[str] = (),
 ) -> Iterator[tuple[AttemptFolder, Worktree]]:
     clear_abandoned(home)
     folder = AttemptFolder.create(home.folder("scratch"), os.urandom(4).hex(), 1)
     try:
         folder.worktree = kind(repository, folder.path)
-        folder.worktree.create(commit, [])
+        folder.worktree.create(commit, merged)
         yield folder, folder.worktree
     finally:
         _remove(folder)

@@ -10,13 +10,15 @@ from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.jobs import Job, Kind
 from orchestra.integrations.github.publish import publish
 from orchestra.integrations.github.site import Context, Site
+from orchestra.org import confinement
 from orchestra.queue import goals, names, queries
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import State, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers import scratch
-from orchestra.workers.git.command import Git
-from orchestra.workers.git.merging import independent, merge
+from orchestra.workers.git import Worktree
+from orchestra.workers.git.clone import Clone
+from orchestra.workers.git.merging import independent
 from orchestra.workers.landing.checks import checks_of, run_checks
 
 
@@ -101,8 +103,11 @@ def _take(checkout: Checkout, goal: Goal, commit: str) -> str:
 def _checked_merge(site: Site, checkout: Checkout, tasks: list[Task], leaves: list[str], digest: str) -> str:
     """No task has seen the combination, so it must pass their checks, as it must to land."""
     home = site.context.config.home
-    with scratch.scratch_tree(home, checkout, leaves[0]) as (_, tree):
-        commit = merge(Git(tree.path), leaves[1:])
+    # A linked worktree would fetch the submodules that a sandboxed task named, with the user's keys.
+    kind = Clone if any(confinement.of(task).sandbox for task in tasks) else Worktree
+    with scratch.scratch_tree(home, checkout, leaves[0], kind, leaves[1:]) as (_, tree):
+        assert tree.start
+        commit = tree.start
     if checks := checks_of([task for task in tasks if task.head], intake.defaults(site).spec(), None):
         log = home.folder("landings") / f"github-{digest[:12]}.log"
         try:
