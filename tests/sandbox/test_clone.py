@@ -6,11 +6,12 @@ from shlex import quote
 import pytest
 from runner.harness import add, drain, files_in, trees_left
 
+from orchestra.errors import GitError
 from orchestra.workers.git import Repository, Worktree
 from orchestra.workers.git.admin import delete
 from orchestra.workers.git.clone import Clone
 
-from support import git
+from support import git, make_repo
 
 
 def test_nothing_that_a_task_planted_is_run(run, repo, tmp_path):
@@ -74,6 +75,7 @@ def test_a_branch_or_stash_left_aside_keeps_the_tree(run, home):
     run("git switch -qc aside; touch a; git add a; git commit -qm A; git switch -q --detach main")
     (kept,) = home.path.glob("attempts/*/*/kept")
     assert "refs/heads/aside" in kept.read_text()
+    assert not (kept.parent / "sandbox.options").exists(), "It holds the task's variables."
 
 
 def test_folders_too_deep_to_read_keep_the_tree_and_spare_the_worker(run):
@@ -87,6 +89,19 @@ def test_dependencies_carry_code_into_a_sandbox(programs, orchestra, queue, repo
     last = add(queue, "cat a b > c", after=parents)
     drain(queue, cwd=repo, sandbox=True)
     assert git(repo, "show", f"{orchestra.task(last).commit}:c") == "a\nb"
+
+
+def test_the_runners_git_cannot_be_led_to_another_repository(programs, repo, tmp_path):
+    private = git(make_repo(tmp_path / "private"), "rev-parse", "HEAD")
+    (folder := tmp_path / "attempt").mkdir()
+    clone = Clone(Repository.find(repo), folder)
+    clone.create("main", [])
+    clone.begin_work()
+    (folder / "task.git/objects/info/alternates").write_text(f"{tmp_path}/private/.git/objects\n")
+    (folder / "task.git/HEAD").write_text(private)
+    with pytest.raises(GitError, match=private):
+        clone.commit("Work")
+    assert not clone.repository.has(private)
 
 
 def test_another_process_saves_a_dead_runners_clone_of_a_shallow_repository(programs, repo, tmp_path):

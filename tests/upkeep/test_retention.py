@@ -236,9 +236,12 @@ def test_refs_go_only_once_landed_or_when_asked(engine, clock, orchestra, repo, 
     clock.advance(13 * DAY)
     assert tidy(unlanded=True) == {}
     clock.advance(2 * DAY)
+    # A retry goes on from that ref, so no branch can stand in for it.
+    git(repo, "branch", "rescued", orchestra.task(made["failed"]).history[0].saved_ref)
     assert tidy() == {"refs": 1}
     assert with_refs() == ["unlanded", "needed", "failed"]
     assert orchestra.task(made["failed"]).history[0].saved_ref
+    git(repo, "branch", "-D", "rescued")
     assert (
         "for a person"
         in person.minted(rights=["read", "write"]).cli.attempt("apply_retention", unlanded=True)["error"]
@@ -248,12 +251,15 @@ def test_refs_go_only_once_landed_or_when_asked(engine, clock, orchestra, repo, 
     assert orchestra.task(made["failed"]).history[0].saved_ref is None
 
 
-def test_the_refs_of_purged_tasks_go_by_the_same_rule(clock, repo, person, tidy):
+def test_the_refs_of_purged_tasks_go_by_the_same_rule(clock, orchestra, repo, person, tidy):
+    job = jobs.Job(key="k", kind="issue", title="", brief="", base="main", task_id="0000000c-awaited")
+    orchestra.database.write(jobs.add, "repo", job)
     landed = git(repo, "rev-parse", "HEAD")
     unlanded = git(repo, "commit-tree", "-m", "Work", "-p", "HEAD", "HEAD^{tree}")
     staying = {
         "orchestra/0000000b/1/saved": unlanded,
         "heads/worker/q/0000000b": unlanded,
+        "orchestra/0000000c/1/head": landed,
         "orchestra/landed": landed,
     }
     for name, commit in (staying | {"orchestra/0000000a/1/head": landed}).items():
