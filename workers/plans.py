@@ -8,7 +8,8 @@ from pathlib import Path
 
 from orchestra.config import Settings
 from orchestra.errors import InvalidInput, listing
-from orchestra.plan.build import DEFAULTS_FILE, build_tasks, read_defaults, read_plan
+from orchestra.plan import DEFAULTS_FILE
+from orchestra.plan.build import build_tasks, read_defaults, read_plan
 from orchestra.plan.merge import Draft
 from orchestra.plan.source import Source
 from orchestra.plan.subtasks import heritage

@@ -1,15 +1,19 @@
 """What a sandboxed task may ask of the server, and what becomes of its work."""
 
 import json
+import subprocess
+import sys
 from shlex import quote
 
 import pytest
 from runner.harness import add, drain, working
 
+from orchestra.errors import SandboxUnavailable
 from orchestra.integrations.tools.dispatch import all_tools
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, Right
 from orchestra.workers import doctor
+from orchestra.workers.daemon import SERVER
 
 from support import cli, wait_until
 
@@ -44,9 +48,15 @@ def test_what_cannot_be_isolated_is_refused(token, call, repo):
     assert call("whoami", token=token, under="task:00000000-1")["address"].startswith("task:")
 
 
+def start_older_server():
+    older = f"import orchestra.version as v; v.__version__ = '0.0.9'; import {SERVER.module}.__main__"
+    subprocess.run([sys.executable, "-c", older], stdout=subprocess.PIPE, check=True)
+
+
 def test_the_cli_works_inside_as_the_task_and_what_it_adds_is_sandboxed(
     programs, orchestra, queue, repo, home
 ):
+    start_older_server()  # Nothing in a sandbox can replace it, so it must serve.
     plan = {"task": [{"key": "sub", "run": "echo $HOME > $ORCHESTRA_RESULT_FILE", "sandbox": False}]}
     script = f"""set -e; exec > "$ORCHESTRA_RESULT_FILE"
         ORCHESTRA_TOKEN={home.root_token()} orchestra call whoami
@@ -78,6 +88,16 @@ def test_the_repository_asks_for_a_sandbox_and_a_plan_cannot_decline(programs, c
     (repo / "orchestra.toml").write_text("sandbox = true\n")
     plan = {"sandbox": False, "isolation": "none", "task": [{"key": "a", "run": "true"}]}
     assert "a sandbox needs" in call("submit_plan", plan=plan)["error"]
+
+
+@pytest.mark.parametrize("setting", ["sandbox = true", "network = false"])
+def test_a_worker_without_worktrees_obeys_the_repository_too(orchestra, queue, repo, setting):
+    (repo / "orchestra.toml").write_text(setting)
+    (repo / "below").mkdir()
+    task = queue.enqueue("")
+    with pytest.raises(SandboxUnavailable):
+        drain(queue, "touch ran", cwd=repo / "below")
+    assert orchestra.task(task).state == "queued" and not (repo / "below/ran").exists()
 
 
 def test_run_with_the_flag(programs, repo, tmp_path):
