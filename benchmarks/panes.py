@@ -33,7 +33,7 @@ FRAME = "\x1b[?25l{}\x1b[?25h".format(
 END = "THE-END"
 FLOOD = f"read go < go; cat log; echo {END}; : > printed; exec sleep 600"
 FULL_SCREEN = f"seq -f '%g {'of some text ' * 5}' 100; echo {END}; exec sleep 600"
-READS = 200
+READS, TURNS = 100, 10
 IDLE_PANES = 200
 IDLE_SECONDS = 5
 
@@ -54,7 +54,7 @@ def redraw() -> Iterator[Row]:
 
 def screen() -> Iterator[Row]:
     require_program("tmux")
-    [ours], [peer] = medians(partial(_reads, _mcp_pane), partial(_reads, _tmux_pane))
+    [[ours, peer]] = medians(_reads)
     yield compared("Screen reads through MCP", "/s", ours, "tmux `capture-pane`", peer, at_least=3)
 
 
@@ -110,15 +110,17 @@ def _flood(pane: Pane, line: str) -> float:
     return size / 1e6 / watch.seconds
 
 
-def _reads(pane: Pane) -> float:
-    with pane(f"until [ -e sized ]; do sleep 0.1; done; {FULL_SCREEN}") as read:
-        wait_until(lambda: END in read())
-        seconds = []
-        for _ in range(READS):
+def _reads() -> tuple[float, ...]:
+    """Ours and tmux's. They take short turns, since a machine's speed drifts from second to second."""
+    script = f"until [ -e sized ]; do sleep 0.1; done; {FULL_SCREEN}"
+    with _mcp_pane(script) as ours, _tmux_pane(script) as peer:
+        wait_until(lambda: END in ours() and END in peer())
+        seconds: dict[Callable[[], str], list[float]] = {ours: [], peer: []}
+        for read in [*[ours] * READS, *[peer] * READS] * TURNS:
             with timed() as watch:
                 read()
-            seconds.append(watch.seconds)
-    return 1 / statistics.median(seconds)
+            seconds[read].append(watch.seconds)
+    return tuple(1 / statistics.median(taken) for taken in seconds.values())
 
 
 def _idle_host() -> tuple[float, float]:

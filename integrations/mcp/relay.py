@@ -108,7 +108,7 @@ class Relay:
 
     def _pass_back(self, wire: Wire) -> None:
         while line := wire.receive():
-            message = _parse(line)
+            message = _without_result(line) or _parse(line)
             with self._changed:
                 is_news = self._standing.is_news(message)
             if is_news:
@@ -163,10 +163,16 @@ class Relay:
 def _parse(line: bytes) -> "dict[str, Any]":
     """What is not a message goes on to the server, which answers it."""
     try:
-        message = json.loads(line)
+        message = json.loads(line.decode())
     except (ValueError, RecursionError):
         return {}
     return message if isinstance(message, dict) else {}
+
+
+def _without_result(line: bytes) -> "dict[str, Any]":
+    """A reply, if it has its id in front as ours do. The result is most of it, and is not our business."""
+    front = _parse(line[:end] + b',"result":0}') if (end := line.find(b',"result":', 0, 200)) > 0 else {}
+    return front if "id" in front else {}
 
 
 def _id_of(message: "dict[str, Any]", key: str = "id") -> str | int | None:

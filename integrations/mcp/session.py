@@ -37,6 +37,7 @@ async def serve(
             lambda _: connection, bells, jobs, None if channel_cursor is None else channel.CAPABILITY
         )
         service.middleware.append(shortcut.learn)
+        jobs.start_soon(shortcut.read)
         if channel_cursor is not None:
             service.middleware.append(note_opening)
             jobs.start_soon(announce, channel_cursor)

@@ -4,10 +4,12 @@ The SDK still rules on the protocol. It answers a session's first call, and only
 go around it. Whatever looks unusual is left to it.
 """
 
-from collections.abc import AsyncIterator, Callable, Mapping
-from functools import partial
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
+import anyio
 import mcp_types as types
 from mcp.server.context import CallNext, HandlerResult
 from mcp.shared.dispatcher import coerce_request_id
@@ -19,6 +21,7 @@ from orchestra.integrations.mcp import replies
 from orchestra.integrations.mcp.service import Context
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.lines import Lines
+from orchestra.integrations.server.reading import Job, read_requests
 from orchestra.integrations.tools.definition import Reply
 
 _RESERVED = "io.modelcontextprotocol/"
@@ -31,48 +34,49 @@ class Shortcut:
     def __init__(self, connection: Connection, lines: Lines) -> None:
         self._connection = connection
         self._lines = lines
-        self._running: dict[types.RequestId, Callable[[], None]] = {}
+        self._running: dict[types.RequestId, threading.Event] = {}
+        self._loop = asyncio.get_running_loop()
+        # The lines that are left to the SDK, and None at their end.
+        self._left: asyncio.Queue[bytes | None] = asyncio.Queue()
         # What the session's requests carry, and what its results do, whatever the tool.
         self._envelope: dict[str, Any] | None = None
         self._stamps: dict[str, Any] = {}
 
-    async def learn(self, context: Context, call_next: CallNext) -> HandlerResult:
+    async def learn(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         """The SDK's middleware."""
-        result = await call_next(context)
-        if context.method == "tools/call" and context.params and isinstance(result, dict):
-            self._envelope = _envelope(context.params.get("_meta") or {})
+        result = await call_next(ctx)
+        if ctx.method == "tools/call" and ctx.params and isinstance(result, dict):
             self._stamps = {key: result[key] for key in ("_meta", "resultType") if key in result}
+            self._envelope = _envelope(ctx.params.get("_meta") or {})
         return result
 
     async def __aiter__(self) -> AsyncIterator[str]:
-        async for line in self._lines:
-            if self._envelope is None or not self._take(line):
-                yield line
+        while (line := await self._left.get()) is not None:
+            yield line.decode(errors="replace")
 
     async def write(self, text: str) -> None:
-        self._lines.put(text.encode())
+        await anyio.to_thread.run_sync(self._lines.write, text.encode(), abandon_on_cancel=True)
 
     async def flush(self) -> None:
-        await self._lines.flush()
+        """`write` holds nothing back."""
 
-    def _take(self, line: str) -> bool:
-        try:
-            message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
-        except ValidationError:
-            return False
-        match message:
-            case types.JSONRPCRequest(method="tools/call", params=dict(params)) if self._is_plain(params):
-                self._running[coerce_request_id(message.id)] = self._connection.start(
-                    params["name"], params.get("arguments", {}), partial(self._answer, message.id)
-                )
-                return True
-            case types.JSONRPCNotification(method="notifications/cancelled"):
-                cancelled = cancelled_request_id_from_params(message.params)
-                if cancelled is not None and (
-                    abandon := self._running.pop(coerce_request_id(cancelled), None)
-                ):
-                    abandon()
-        return False
+    async def read(self) -> None:
+        """Until the client's lines end, and with them the SDK's."""
+        await read_requests(self._lines, self._sort)
+        self._left.put_nowait(None)
+
+    def _sort(self, line: bytes) -> Job | None:
+        match self._envelope is not None and _parse(line):
+            case types.JSONRPCRequest(method="tools/call", params=dict(asked), id=id) if self._is_plain(asked):
+                abandoned = self._running[coerce_request_id(id)] = threading.Event()
+                call = self._connection.prepare(asked["name"], asked.get("arguments", {}), abandoned)
+                return lambda: self._answer(id, call(), abandoned)
+            case types.JSONRPCNotification(method="notifications/cancelled", params=params):
+                cancelled = cancelled_request_id_from_params(params)
+                if cancelled is not None and (running := self._running.get(coerce_request_id(cancelled))):
+                    running.set()
+        self._loop.call_soon_threadsafe(self._left.put_nowait, line)
+        return None
 
     def _is_plain(self, params: Mapping[str, Any]) -> bool:
         meta = params.get("_meta", {})
@@ -84,10 +88,19 @@ class Shortcut:
             and _envelope(meta) == self._envelope
         )
 
-    def _answer(self, request_id: types.RequestId, reply: Reply) -> None:
+    def _answer(self, request_id: types.RequestId, reply: Reply, abandoned: threading.Event) -> None:
         self._running.pop(coerce_request_id(request_id), None)
-        answer = {"jsonrpc": "2.0", "id": request_id, "result": replies.result(reply) | self._stamps}
-        self._lines.put(to_json(answer, inf_nan_mode="null") + b"\n")
+        if not abandoned.is_set():
+            answer = {"jsonrpc": "2.0", "id": request_id, "result": replies.result(reply) | self._stamps}
+            self._lines.write(to_json(answer, inf_nan_mode="null") + b"\n")
+
+
+def _parse(line: bytes) -> types.JSONRPCMessage | None:
+    """None for what the SDK will refuse."""
+    try:
+        return types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+    except ValidationError:
+        return None
 
 
 def _envelope(meta: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,6 @@ import os
 import signal
 import socket
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import anyio
@@ -17,10 +16,11 @@ from orchestra.errors import DaemonError, OrchestraError
 from orchestra.integrations.origin import Origin
 from orchestra.integrations.server import chores
 from orchestra.integrations.server.bells import Bells
-from orchestra.integrations.server.connection import MOST_CALLS, Connection
+from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.listener import follow_settings
 from orchestra.integrations.server.loading import load
+from orchestra.integrations.server.reading import MOST_CALLS
 from orchestra.integrations.tools.call import Services
 from orchestra.integrations.tools.dispatch import failure
 from orchestra.integrations.tools.identity import Bridge
@@ -36,20 +36,17 @@ GREETING_SECONDS = 60
 
 
 async def serve(services: Services, post: Post) -> None:
-    anyio.to_thread.current_default_thread_limiter().total_tokens = MOST_CALLS
+    anyio.to_thread.current_default_thread_limiter().total_tokens = limits.CONNECTIONS + MOST_CALLS
     # Or descriptors would run out before the limit of connections refuses one.
     allow_many_ptys()
     bells = Bells(services)
-    clients: set[Lines] = set()
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as jobs:
-            welcome = partial(jobs.start_soon, _serve_client, services, bells, clients)
-            listener = await asyncio.start_unix_server(welcome, sock=post.listen(), backlog=socket.SOMAXCONN)
+            jobs.start_soon(_accept, services, bells, post.listen())
             jobs.start_soon(follow_settings, services, bells)
             jobs.start_soon(_do_chores, services, post, jobs.cancel_scope)
             await anext(signals)
             post.resign()
-            listener.close()
             jobs.cancel_scope.cancel()
 
 
@@ -61,16 +58,19 @@ async def _do_chores(services: Services, post: Post, server: anyio.CancelScope) 
     server.cancel()
 
 
-async def _serve_client(
-    services: Services,
-    bells: Bells,
-    clients: set[Lines],
-    reader: asyncio.StreamReader,
-    writer: asyncio.StreamWriter,
-) -> None:
+async def _accept(services: Services, bells: Bells, listener: socket.socket) -> None:
+    clients: set[Lines] = set()
+    listener.setblocking(False)
+    with listener:
+        async with anyio.create_task_group() as serving:
+            while True:
+                link, _ = await asyncio.get_running_loop().sock_accept(listener)
+                serving.start_soon(_serve_client, services, bells, clients, Lines(link))
+
+
+async def _serve_client(services: Services, bells: Bells, clients: set[Lines], lines: Lines) -> None:
     """Whatever one client does, the others are served on."""
-    with closing(writer):
-        lines = Lines(reader, writer)
+    with closing(lines):
         try:
             if len(clients) >= limits.CONNECTIONS:
                 raise DaemonError(
@@ -80,7 +80,7 @@ async def _serve_client(
             clients.add(lines)
             line = None
             with anyio.move_on_after(GREETING_SECONDS):
-                line = await lines.read(limits.GREETING_BYTES)
+                line = await lines.receive(limits.GREETING_BYTES)
             if line:
                 await _greet(services, bells, lines, json.loads(line))
             if lines.refusal:
@@ -99,7 +99,8 @@ async def _greet(services: Services, bells: Bells, lines: Lines, greeting: dict[
     origin = Origin(**{name: greeting[name] for name in Origin._fields if name in greeting})
     if greeting["mode"] != "mcp":
         await lines.send({"ok": True, **_about()})
-        await Connection(services, origin).serve_calls(lines)
+        with closing(Connection(services, origin)) as connection:
+            await connection.serve_calls(lines)
         return
     bridge = Bridge(greeting.get("name"), greeting.get("readOnly", False), tuple(greeting.get("tools", ())))
     resumed_at = cursor = greeting.get("channelCursor")

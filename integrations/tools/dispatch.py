@@ -4,6 +4,7 @@ import json
 import pkgutil
 import threading
 from collections.abc import Mapping
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,10 @@ from orchestra.integrations.tools.identity import READ_ONLY, Bridge, Disabled, i
 from orchestra.org.authority import Caller, Right
 
 # A command that finds its tool among the first does not import the rest.
-_FIRST = ("queue", "tasks", "status", "results", "plans", "workers", "panes")
+_FIRST = ("queue", "tasks", "status", "results", "plans", "workers", "panes", "restarts")
 _MODULES = (*_FIRST, *(found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)])))
+
+_as_path = lru_cache(maxsize=256)(Path)
 
 # As in hyperpanes.
 _WITHOUT_OK = ("control_status", "list_layouts", "validate_workspace")
@@ -75,7 +78,7 @@ def reader(services: Services, origin: Origin, bridge: Bridge | None) -> Call:
 def _call(services: Services, name: str, caller: Caller, origin: Origin, abandoned: threading.Event) -> Call:
     if caller.authority.is_sandboxed:  # Its word on where it is must not lead us to any file.
         return Call(services, name, caller, Path("/"), {}, abandoned)
-    return Call(services, name, caller, Path(origin.cwd), origin.env, abandoned)
+    return Call(services, name, caller, _as_path(origin.cwd), origin.env, abandoned)
 
 
 def offered(services: Services, origin: Origin, bridge: Bridge) -> list[Tool]:

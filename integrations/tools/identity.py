@@ -44,11 +44,17 @@ class Bridge:
 
 def identify(services: Services, origin: Origin, bridge: Bridge | None = None) -> Caller:
     """Checked on every call, so that a token which has ended, or a changed setting, takes effect at once."""
-    caller = services.orchestra.database.read(_authenticate, services, origin)
+    claimed = compat.read(origin.env, "ORCHESTRA_PANE_ID")
+    if tokens.is_root(services.root_token, origin.token) and not claimed:
+        caller = Caller()
+    else:
+        caller = services.orchestra.database.read(_authenticate, services, origin.token, claimed)
     if origin.under and not caller.authority.is_sandboxed:
         caller = _found_under(services, caller, origin.under)
     if bridge and caller.is_person:
-        caller = replace(caller, subject=f"bridge:{bridge.name or _repository_name(origin.cwd)}")
+        caller = Caller(
+            f"bridge:{bridge.name or _repository_name(origin.cwd)}", caller.authority, caller.token_id
+        )
     if caller.is_person:
         return caller
     control = config.load(services.orchestra.home).control
@@ -56,16 +62,17 @@ def identify(services: Services, origin: Origin, bridge: Bridge | None = None) -
         raise Disabled(
             "Agents' access is off. A person turns it on: `orchestra config set control.enabled true`."
         )
-    return replace(caller, narrowing=tuple(_narrowing(control, bridge)))
+    narrowing = tuple(_narrowing(control, bridge))
+    return replace(caller, narrowing=narrowing) if narrowing else caller
 
 
 class Disabled(Forbidden):
     code = "disabled"
 
 
-def _authenticate(tx: Transaction, services: Services, origin: Origin) -> Caller:
-    caller = tokens.authenticate(tx, services.root_token, origin.token)
-    if caller.pane_id or caller.task_id or not (claimed := compat.read(origin.env, "ORCHESTRA_PANE_ID")):
+def _authenticate(tx: Transaction, services: Services, token: str, claimed: str | None) -> Caller:
+    caller = tokens.authenticate(tx, services.root_token, token)
+    if caller.pane_id or caller.task_id or not claimed:
         return caller
     # A token that names no holder may speak for a pane it reaches, as hyperpanes' do.
     chart = Chart(tx, services.site)

@@ -79,8 +79,12 @@ _RUNNING = select(tasks.c.authority).where(
 )
 
 
+def is_root(root_token: str, token: str) -> bool:
+    return _same(token, root_token)
+
+
 def authenticate(tx: Transaction, root_token: str, token: str) -> Caller:
-    if _same(token, root_token):
+    if is_root(root_token, token):
         return Caller()
     claim, _, signature = token.rpartition(".")
     if claim and _same(signature, _sign(root_token, claim)):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Select, delete, func, select, update
@@ -12,7 +13,7 @@ from orchestra.errors import Conflict
 from orchestra.home import Home
 from orchestra.org import tokens
 from orchestra.queue.roster import this_host
-from orchestra.store.engine import Transaction
+from orchestra.store.engine import Row, Transaction
 from orchestra.store.schema.workspace import pane_holds, panes
 from orchestra.store.sql import text
 from orchestra.workspace import tabs
@@ -64,15 +65,17 @@ def site_of(home: Home) -> str:
 
 
 def _load(tx: Transaction, query: Select[Any], **parameters: Any) -> list[Pane]:
-    found = []
-    for row in tx.rows(query, **parameters):
-        fields = dict(zip(_COLUMNS, row, strict=True))
-        fields.update(args=fields["args"] and json.loads(fields["args"]), meta=json.loads(fields["meta"]))
-        found.append(Pane(**fields))
-    return found
+    return list(map(_from_row, tx.rows(query, **parameters)))
 
 
-_COLUMNS = panes.c.keys()
+@lru_cache(maxsize=1024)
+def _from_row(row: Row) -> Pane:
+    """Most calls and chores read panes, which seldom change."""
+    fields = dict(zip(panes.c.keys(), row, strict=True))
+    fields.update(args=json.loads(fields["args"] or "null"), meta=json.loads(fields["meta"]))
+    return Pane(**fields)
+
+
 _AT_SITE = select(panes).where(panes.c.site == text("site_name"))
 _OPEN = _AT_SITE.where(panes.c.closed_at.is_(None)).order_by(panes.c.position)
 _COUNT_OPEN = select(func.count()).where(panes.c.site == text("site_name"), panes.c.closed_at.is_(None))

@@ -1,6 +1,5 @@
 """Calls that go around the SDK are answered as it would answer them."""
 
-import asyncio
 import json
 import socket
 from contextlib import asynccontextmanager, closing
@@ -39,12 +38,15 @@ class Client:
     async def send(self, method, params, **more):
         await self.lines.send({"jsonrpc": "2.0", "method": method, "params": params, **more})
 
+    async def receive(self):
+        return json.loads(await self.lines.receive(10**6))
+
     async def ask(self, params, id):
         await self.send("tools/call", {"_meta": self.meta} | params, id=id)
 
     async def call(self, params, id="call"):
         await self.ask(params, id)
-        return json.loads(await anext(self.lines))
+        return await self.receive()
 
 
 @pytest.fixture
@@ -64,21 +66,21 @@ def through_sdk(monkeypatch):
 def connect(request, services, home):
     @asynccontextmanager
     async def connect():
-        ends = [await asyncio.open_connection(sock=end) for end in socket.socketpair()]
+        ours, theirs = map(Lines, socket.socketpair())
         connection = Connection(services, origin.of_this_process(home), Bridge())
-        client = Client(Lines(*ends[0]), ENVELOPE if request.param == CURRENT else {})
+        client = Client(ours, ENVELOPE if request.param == CURRENT else {})
 
         async def serve():
-            with closing(ends[1][1]), closing(connection):
-                await session.serve(connection, Bells(services), Lines(*ends[1]), None, is_resumed=False)
+            with closing(theirs), closing(connection):
+                await session.serve(connection, Bells(services), theirs, None, is_resumed=False)
 
         async with anyio.create_task_group() as jobs:
             jobs.start_soon(serve)
-            with closing(ends[0][1]):
+            with closing(ours):
                 if not client.meta:
                     about = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
                     await client.send("initialize", about | {"protocolVersion": request.param}, id=0)
-                    await anext(client.lines)
+                    await client.receive()
                     await client.send("notifications/initialized", {})
                 yield client
 

@@ -11,7 +11,6 @@ from http.client import HTTPConnection
 
 import anyio
 import pytest
-from anyio.abc import SocketStream
 
 from orchestra import limits
 from orchestra.config.control import Http
@@ -21,6 +20,7 @@ from orchestra.integrations.mcp import relay
 from orchestra.integrations.server import app, web
 from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.connection import Connection
+from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.wire import Wire
 from orchestra.workers import daemon
 from orchestra.workers.daemon import PANE_HOST, SERVER
@@ -79,9 +79,7 @@ def test_a_connection_that_says_nothing_loses_its_place(services, monkeypatch):
 
     async def serve():
         with anyio.fail_after(30):
-            await app._serve_client(
-                services, Bells(services), clients, await SocketStream.from_socket(accepted)
-            )
+            await app._serve_client(services, Bells(services), clients, Lines(accepted))
 
     with silent:
         anyio.run(serve)

@@ -61,7 +61,8 @@ async def _run(home: Home, post: Post) -> None:
 
 
 async def _serve(service: PaneService, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    protocol.read_in_small_pieces(writer)
+    # For each read asyncio would ask for so much memory that it has to be mapped, and unmapped again.
+    vars(writer.transport)["max_size"] = 64 * 1024
     # A client may leave at any moment, and those that stay are cancelled when the host ends.
     with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.CancelledError):
         try:

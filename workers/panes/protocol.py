@@ -5,7 +5,7 @@ A connection opens with `{"version": N}`. Each request is `{"call": name, ...arg
 """
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestra.errors import OrchestraError, from_code
 from orchestra.workers.panes.frames import Frame
@@ -14,18 +14,9 @@ from orchestra.workers.terminal.prompts import InputLine
 from orchestra.workers.terminal.runs import Run
 from orchestra.workers.terminal.screen import Caret, Modes
 
-if TYPE_CHECKING:
-    import asyncio
-
 VERSION = 1
-PIECE_BYTES = 64 * 1024
 MAX_REQUEST_BYTES = 64 * 1024 * 1024
 _ENCODER = json.JSONEncoder(default=vars, check_circular=False)
-
-
-def read_in_small_pieces(stream: "asyncio.StreamWriter") -> None:
-    """For each read asyncio would ask for so much memory that it has to be mapped, and unmapped again."""
-    vars(stream.transport)["max_size"] = PIECE_BYTES
 
 
 def encode(message: object) -> bytes:
