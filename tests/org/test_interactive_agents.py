@@ -149,8 +149,10 @@ def test_a_tty_task_gets_the_keys_of_its_runners_pane(manager, person, services,
 def test_a_shell_command_is_typed_once_and_a_long_message_is_cut_to_fit(manager, hire, deliver):
     pane = hire()
     manager("queue_prompt", sessionId=transcript(manager, pane)["sessionId"], text="!make deploy")
-    assert deliver() == []
+    assert [prompt.tries for prompt in deliver()] == [1]
+    wait_until(lambda: manager("read_pane", paneId=pane, mode="screen")["inputLine"]["kind"] != "typed")
     wait_until(lambda: state(manager, pane) == "idle")
+    assert deliver() == []
     say(manager, pane, f"[[agent: say {'long ' * 500}]]")
 
     def newest():

@@ -41,12 +41,14 @@ def _deliver(launcher: Launcher, pane: Pane, prompt: Prompt) -> None:
     conversation = launcher.agents.live(process)
     if conversation is None or conversation.id != prompt.conversation:
         return
-    if prompt.tries and _has_arrived(prompt, conversation):
+    screen = launcher.host.read_screen(pane.id)
+    is_unsent = bool(prompt.tries) and still_in_box(screen, prompt.text)
+    # Commands, for the agent or its shell, are not recorded as typed. They arrive when they leave the box.
+    is_command = prompt.text.lstrip().startswith(("/", "!"))
+    if prompt.tries and (not is_unsent if is_command else _has_arrived(prompt, conversation)):
         database.write(prompts.remove, prompt)
         return
     keyboard = Keyboard(launcher, database.read(_typist, launcher.site, prompt, pane), pane)
-    screen = launcher.host.read_screen(pane.id)
-    is_unsent = bool(prompt.tries) and still_in_box(screen, prompt.text)
     is_overdue = (
         prompt.typed_at is None or database.read(Transaction.now) > prompt.typed_at + CONFIRM_WITHIN_MS
     )
@@ -63,11 +65,6 @@ def _deliver(launcher: Launcher, pane: Pane, prompt: Prompt) -> None:
         keyboard.press(["enter"])
     else:
         keyboard.submit(prompt.text)
-    # Commands, for the agent or its shell, are not recorded as typed. They arrive when they leave the box.
-    if prompt.text.lstrip().startswith(("/", "!")):
-        launcher.host.wait(pane.id, idle_ms=QUIET_MS, timeout_ms=4 * QUIET_MS)
-        if not still_in_box(launcher.host.read_screen(pane.id), prompt.text):
-            database.write(prompts.remove, prompt)
 
 
 def _typist(tx: Transaction, site: str, prompt: Prompt, pane: Pane) -> Typist:
