@@ -26,6 +26,7 @@ SHORTEST_WAIT = 30
 _HERE = "."
 _COLOURS = {
     "error": "red",
+    "failed": "red",
     "review-blocked": "red",
     "closes-others": "red",
     "wait": "yellow",

@@ -41,7 +41,7 @@ def open_pull(context: Context, name: str, repo: str | None = None) -> list[pass
             else:
                 publish(site, job)
 
-    return passes.visit(context, repo, work)
+    return passes.visit(context, repo, work, publishes=True)
 
 
 def _finished(tx: Transaction, name: str, cwd: str) -> tuple[Goal, list[Task]]:

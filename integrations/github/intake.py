@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 
+from orchestra import config
 from orchestra.integrations.github import jobs, wording
 from orchestra.integrations.github.jobs import Ending, Job, Kind
 from orchestra.integrations.github.site import Site
@@ -14,6 +15,7 @@ from orchestra.queue.enqueue import enqueue
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Creator, NewTask, State
 from orchestra.store.engine import Transaction
+from orchestra.workers.runner.casting import agent_named
 
 PRIORITY = 50
 LONGEST_TITLE = 80
@@ -44,6 +46,8 @@ def has_room(site: Site, subject: str, taken: int) -> bool:
 
 def admit(site: Site, job: Job, dedupe_key: str, source: Mapping[str, object]) -> None:
     own = defaults(site)
+    if own.agent and not site.settings.agent:
+        agent_named(own.agent, config.load(site.context.config.home))
     if site.dry_run:
         return site.note(job.subject, "queue", job.title)
     prompt, checkout = wording.prompt(job), site.checkout

@@ -24,7 +24,7 @@ class Pass:
 
     @property
     def has_failed(self) -> bool:
-        return any(note.action == "error" for note in self.notes)
+        return any(note.action in ("error", "failed") for note in self.notes)
 
 
 def ingest(
@@ -69,14 +69,22 @@ def sync(context: Context, repo: str | None = None, retry: bool = False) -> list
                 if job.key in current:
                     report(site, job)
 
-    return visit(context, repo, work)
+    return visit(context, repo, work, publishes=True)
 
 
-def visit(context: Context, repo: str | None, work: Callable[[Site], None]) -> list[Pass]:
+def visit(
+    context: Context, repo: str | None, work: Callable[[Site], None], publishes: bool = False
+) -> list[Pass]:
     """Mistakes in the settings, and a missing token, are raised before any request."""
     config = context.config
     names = [config.listed(repo)] if repo else list(config.read().repos)
-    urls = {settings.api_url for settings in map(config.if_enabled, names) if settings}
+    urls = set()
+    for name in names:
+        if settings := config.if_enabled(name):
+            urls.add(settings.api_url)
+            config.require_agent(name, settings.agent)
+            if publishes and settings.pr.enabled and settings.pr.review:
+                config.require_agent(name, settings.pr.judge)
     tokens = {url: find_token(context.env, url) for url in urls}
     return [Pass(name, _visit(context, name, tokens, work)) for name in names]
 

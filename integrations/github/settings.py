@@ -14,6 +14,7 @@ from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.home import Home
 from orchestra.integrations.github.checkout import Checkout
 from orchestra.validation import describe
+from orchestra.workers.runner.casting import agent_named
 
 VARIABLES = ("ORCHESTRA_GITHUB_CONFIG", "HP_GITHUB_CONFIG")
 
@@ -61,6 +62,14 @@ class Config:
         found = self.read()
         repo = found.repos.get(name)
         return repo if found.enabled and repo and repo.enabled else None
+
+    def require_agent(self, repo: str, agent: str | None) -> None:
+        settings = config.load(self.home)
+        try:
+            if agent:
+                agent_named(agent, settings)
+        except InvalidInput as error:
+            raise InvalidInput(f"{self.path}: {repo}: {error}") from error
 
     def checkout(self, repo: Repo) -> Path | None:
         return self.path.parent / os.path.expanduser(repo.pr.checkout) if repo.pr.checkout else None

@@ -11,7 +11,7 @@ from pathlib import Path
 from orchestra import locks
 from orchestra.config.github import Repo
 from orchestra.errors import InvalidInput, OrchestraError
-from orchestra.integrations.github import passes
+from orchestra.integrations.github import passes, status
 from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.passes import Pass
 from orchestra.integrations.github.site import Context, Note
@@ -35,13 +35,27 @@ def watch(context: Context, show: Show, count: int, every: float | None) -> bool
         return True
     with _alone(context) as is_alone:
         if is_alone:
+            failed_before = _failures(context)
             crew = _Crew(context, show, count)
             try:
                 show(passes.ingest(context))
                 _keep_on(context, show, crew, every)
             finally:
                 crew.stop()
+            # Old failures do not count, or one would fail every round of cron that follows it.
+            show([news for task_id, news in _failures(context).items() if task_id not in failed_before])
     return is_alone
+
+
+def _failures(context: Context) -> dict[str, Pass]:
+    """What is labelled as failed now, by task."""
+    found = {}
+    for name, repo in context.config.read().repos.items():
+        for one in context.database.read(status.standings, name, repo):
+            if one.status == "failed":
+                detail = f"{one.detail} See `orchestra show {one.task_id[:8]}`.".lstrip()
+                found[one.task_id] = Pass(name, [Note(one.subject, "failed", detail)])
+    return found
 
 
 def _keep_on(context: Context, show: Show, crew: "_Crew", every: float | None) -> None:

@@ -55,6 +55,17 @@ def test_watch_once_is_the_whole_cron_job(world, monkeypatch):
     assert f"pr-opened {pull.url}" in cli("github", "status").stdout
 
 
+def test_watch_once_exits_with_1_in_the_round_in_which_a_task_fails(world):
+    (world.clone / "orchestra.toml").write_text("max_attempts = 1\n")
+    world.configure(check="test ! -e bad.txt")
+    issue = world.hub.open_issue(body="[[agent: write bad.txt x]]")
+    output = cli("github", "watch", "--once", "-j", 1, expect=1).stdout
+    [task] = world.tasks
+    assert task.state.has_failed and "hp:failed" in issue.labels
+    assert f"Its check did not pass. See `orchestra show {task.id8}`." in output
+    assert cli("github", "watch", "--once").stdout == ""
+
+
 def test_an_overlapping_watch_leaves_and_closing_the_issue_keeps_the_work(world, tmp_path):
     issue = world.hub.open_issue(body=f"[[agent: write half.txt x; write {tmp_path}/began x; sleep 600]]")
     with start("watch", "-j", "1") as first:

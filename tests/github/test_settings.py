@@ -81,6 +81,26 @@ def test_a_mistake_is_named_before_any_request(world, monkeypatch, change, argum
     assert "hunter2" not in reply["error"] and world.fake.requests == []
 
 
+@pytest.mark.parametrize("dry_run", [True, False])
+@pytest.mark.parametrize(
+    ("tool", "change"), [("github_ingest", {"agent": "clade"}), ("github_sync", {"pr": {"judge": "clade"}})]
+)
+def test_a_misspelt_agent_is_named_before_any_request(world, tool, change, dry_run):
+    world.configure(**change)
+    reply = world.call(tool, dryRun=dry_run)
+    assert not reply["ok"] and reply["code"] == "invalid-input" and world.fake.requests == []
+    assert re.search(f"github.json.*{NAME}.*Did you mean 'claude'", reply["error"])
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_a_misspelt_agent_in_the_clone_queues_nothing(world, dry_run):
+    world.configure(agent=None)
+    (world.clone / "orchestra.toml").write_text('agent = "clade"\n')
+    world.hub.open_issue()
+    [note] = world.notes("github_ingest", failing=True, dryRun=dry_run)
+    assert "Did you mean 'claude'" in note["detail"] and world.tasks == []
+
+
 def test_the_token_comes_from_two_variables_and_then_from_gh(world, tmp_path, monkeypatch):
     (tmp_path / "gh").write_text('#!/bin/sh\necho "from-$1-$2-$4"\n')
     (tmp_path / "gh").chmod(0o755)
