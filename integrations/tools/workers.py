@@ -12,6 +12,10 @@ from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import PositiveMs, Reply, RequestId, tool
 from orchestra.integrations.tools.panes import find_project, open_panes
 from orchestra.org.authority import Right
+from orchestra.queue import queries
+from orchestra.queue.spec import Spec
+from orchestra.queue.task import State
+from orchestra.store.engine import Transaction
 from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.plans import worktree_defaults
 from orchestra.workers.runner.casting import CLAUDE_ACCOUNT, agent_named
@@ -19,6 +23,8 @@ from orchestra.workers.sandbox import bwrap
 from orchestra.workers.steering.launch import NewPane, Opening
 from orchestra.workers.steering.staffing import runner_pane
 from orchestra.workspace.panes import open_panes as all_open_panes
+
+_MOST_LOOKED_AT = 1000
 
 
 @tool("queue", Right.SPAWN)
@@ -97,11 +103,20 @@ def spawn_workers(
             runner_pane(call.opener, queue, number, flags, replace(look, env={**look.env, **account}))
         )
 
+    in_effect = call.database.read(_isolation_in, queue, isolation)
+
     def reply(opening: Opening) -> Reply:
-        asked = {"queue": queue, "count": count, "layout": layout, "isolation": isolation, "stream": stream}
+        asked = {"queue": queue, "count": count, "layout": layout, "isolation": in_effect, "stream": stream}
         return {**asked, "logDir": log_dir, "paneIds": [pane.id for pane in opening.panes]}
 
     return open_panes(call, wanted, window_id, tab_id, request_id, reply, known, project_tab)
+
+
+def _isolation_in(tx: Transaction, queue: str, default: str) -> str:
+    """A task's own isolation wins over its worker's."""
+    specs = [task.spec or Spec() for task in queries.page(tx, queue, State.QUEUED, limit=_MOST_LOOKED_AT)]
+    found = {spec.isolation or default for spec in specs if not spec.approval}
+    return "mixed" if len(found) > 1 else next(iter(found), default)
 
 
 @tool(None, Right.WRITE, destructive=True)

@@ -1,3 +1,5 @@
+import pytest
+
 from orchestra.workspace.panes import CHANGES
 
 from support import git, is_running, wait_until
@@ -64,6 +66,16 @@ def test_workers_open_in_their_project(call, repo):
     spawned = call("spawn_workers", queue="q", command="true", project=repo.name, projectTab=True)
     pane = call.panes()[spawned["paneIds"][0]]
     assert (pane["cwd"], pane["tabTitle"]) == (str(repo), repo.name)
+
+
+@pytest.mark.parametrize(
+    ("own", "replied"), [(["worktree"], "worktree"), (["none"], "none"), (["worktree", "none"], "mixed")]
+)
+def test_spawning_reports_the_isolation_that_a_plans_tasks_get(call, repo, own, replied):
+    tasks = [{"key": one, "run": "true", "isolation": one, "after": ["gate"]} for one in own]
+    plan = {"name": "p", "task": [{"key": "gate", "approval": "Go?"}, *tasks]}
+    queue = call("submit_plan", plan=plan, cwd=str(repo))["queue"]
+    assert call("spawn_workers", queue=queue, cwd=str(repo))["isolation"] == replied
 
 
 def test_a_scope_holds(call):
