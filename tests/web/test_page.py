@@ -8,6 +8,7 @@ import pytest
 from orchestra import NewTask
 from orchestra.integrations.cli import demo_project
 from orchestra.queue import questions
+from orchestra.workers import Worker
 from orchestra.workers.daemon import SERVER
 
 from support import cli, git, wait_until
@@ -67,6 +68,34 @@ def test_watching_the_demo_and_landing_it(page, expect, person, tmp_path, monkey
     press(page.get_by_role("dialog"), "Land")
     expect(page.get_by_role("dialog")).to_contain_text("4 tasks landed")
     assert "prose/report.py" in git(repository, "ls-tree", "-r", "--name-only", "main")
+
+
+@pytest.fixture
+def done_task(person, orchestra, repo):
+    plan = {"name": "small", "task": [{"key": "add", "run": "touch new.txt"}]}
+    submitted = person("submit_plan", plan=plan, cwd=str(repo), workers=0)
+    Worker(orchestra.queue(submitted["queue"])).run()
+
+
+def test_focus_returns_to_the_button_after_landing(page, expect, done_task):
+    page.get_by_role("navigation", name="Goals").get_by_role("link", name="small").click()
+    land = page.get_by_role("main").get_by_role("button", name="Land", exact=True)
+    land.press("Enter")
+    page.get_by_label("Branch").press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("1 task landed")
+    page.keyboard.press("Enter")
+    expect(land).to_be_focused()
+
+
+def test_focus_follows_a_task_that_is_sent_back(page, expect, done_task):
+    page.get_by_role("navigation", name="Goals").get_by_role("link", name="small").click()
+    page.locator(".node").click()
+    page.get_by_role("button", name="Send back").press("Enter")
+    before = page.url
+    page.keyboard.type("Once more")
+    page.keyboard.press("Control+Enter")
+    expect(page).not_to_have_url(before)
+    expect(page.get_by_role("main")).to_be_focused()
 
 
 def test_typing_takes_a_pane_over_and_outlives_the_server(page, expect, person, manager, home):

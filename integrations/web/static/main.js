@@ -16,12 +16,20 @@ async function arrive() {
   redraw();
 }
 
+/** When what had the focus is moved or removed, the keyboard must not start again from the top of the page. */
+function keepFocus(before) {
+  if (before === document.body || document.activeElement !== document.body) return;
+  (before.isConnected ? before : document.querySelector("main")).focus({ preventScroll: true });
+}
+
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
 addEventListener("hashchange", arrive);
 addEventListener("keydown", onShortcut);
 on("problem", ({ error }) => toast(error, true));
 start(() => {
+  const focused = document.activeElement;
   render(document.getElementById("app"), shell());
+  keepFocus(focused);
   watchShown();
 });
 arrive();

@@ -42,8 +42,9 @@ export function goalView({ id }) {
           {
             key: "land",
             class: counts.done === total(counts) && "primary",
-            disabled: landing.has(goal.id),
-            onclick: () => land(goal),
+            // A button that is `disabled` loses the focus.
+            "aria-disabled": landing.has(goal.id),
+            onclick: () => (landing.has(goal.id) ? null : land(goal)),
           },
           landing.has(goal.id) ? "Landing…" : "Land",
         ),
