@@ -12,7 +12,7 @@ import click
 from orchestra.clock import parse_duration
 from orchestra.errors import DaemonError, InvalidInput, OrchestraError, from_code
 from orchestra.home import Home
-from orchestra.integrations.cli.text import plain, plain_lines
+from orchestra.integrations.cli.text import dim, plain, plain_lines
 from orchestra.integrations.origin import Origin, of_this_process, recover_identity
 from orchestra.integrations.wire import Wire, greet
 from orchestra.workers.daemon import SERVER
@@ -88,6 +88,24 @@ def warn(message: str) -> None:
     click.echo(f"{click.style('warning:', fg='yellow')} {plain(message)}", err=True)
 
 
+def complain(message: str) -> None:
+    click.echo(f"{click.style('error:', fg='red')} {plain_lines(message)}", err=True)
+
+
+def show_steps() -> None:
+    """Say on stderr what is being waited for, since a setup or a check can take long."""
+    import logging
+
+    class Steps(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            click.echo(dim(plain(record.getMessage(), 200)), err=True)
+
+    for name in ("orchestra.landing", "orchestra.scratch"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [Steps()], False
+        logger.setLevel(logging.INFO)
+
+
 def common_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     database = click.option("--db", "database", metavar="PATH|URL", help="The database [ORCHESTRA_DB].")
     return database(click.option("--json", "as_json", is_flag=True, help="Print the tool's reply.")(function))
@@ -110,7 +128,7 @@ def command(name: str | None = None, **settings: Any) -> Callable[[Callable[...,
             except OrchestraError as error:
                 if as_json:
                     click.echo(json.dumps({"ok": False, "code": error.code, "error": str(error)}))
-                click.echo(f"{click.style('error:', fg='red')} {plain_lines(str(error))}", err=True)
+                complain(str(error))
                 sys.exit(error.exit_code)
             except KeyboardInterrupt:
                 sys.exit(130)

@@ -7,7 +7,6 @@ import click
 from orchestra.errors import InvalidInput, NotFound
 from orchestra.integrations.cli import money, text
 from orchestra.integrations.cli.base import Client, Reply, command
-from orchestra.integrations.cli.tasks import crew
 
 
 @command()
@@ -62,7 +61,7 @@ def _render(reply: Reply) -> str:
         [text.plain(one["account"]), f"{one['cause']}, for {text.ago(one['until'], time.time() * 1000)} more"]
         for one in reply.get("cooldowns", ())
     ]
-    return "\n".join(filter(None, (text.table(rows), crew(reply).strip())))
+    return "\n".join(filter(None, (text.table(rows), text.crew(reply).strip())))
 
 
 def _title(scope: str) -> str:
@@ -70,6 +69,3 @@ def _title(scope: str) -> str:
     return {"day": "today", "task": f"task {name[:8]}", "queue": f"queue {name}, today"}.get(
         kind, f"{kind} {name}"
     )
-
-
-COMMANDS: list[click.Command] = [budget]

@@ -9,14 +9,6 @@ from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import Client, Reply, command
 
 
-@click.group()
-def config() -> None:
-    """Read and change your settings. A change takes effect at once.
-
-    Example: orchestra config set control.input true
-    """
-
-
 @command()
 @click.argument("key", required=False)
 def get(client: Client, key: str | None) -> None:
@@ -69,5 +61,9 @@ def unset(client: Client, key: str) -> None:
     client.show(client.call("set_config", key=key), lambda _: "")
 
 
-for _command in (get, set_, unset):
-    config.add_command(_command)
+@click.group(commands=[get, set_, unset])
+def config() -> None:
+    """Read and change your settings. A change takes effect at once.
+
+    Example: orchestra config set control.input true
+    """

@@ -6,14 +6,6 @@ from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import Client, command
 
 
-@click.group()
-def db() -> None:
-    """Upgrade, back up or move the database.
-
-    Example: orchestra db backup queue-backup.db
-    """
-
-
 @command()
 def upgrade(client: Client) -> None:
     """Bring the schema up to date. Opening the database does this too.
@@ -54,5 +46,9 @@ def copy(client: Client, target: str) -> None:
     )
 
 
-for _command in (upgrade, backup, copy):
-    db.add_command(_command)
+@click.group(commands=[upgrade, backup, copy])
+def db() -> None:
+    """Upgrade, back up or move the database.
+
+    Example: orchestra db backup queue-backup.db
+    """

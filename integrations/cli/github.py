@@ -1,21 +1,19 @@
 """Commands for GitHub."""
 
 import json
-import signal
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from orchestra.clock import format_duration
-from orchestra.errors import InvalidInput, OrchestraError, StoreUnavailable
-from orchestra.home import Home
-from orchestra.integrations.cli import text
+from orchestra.errors import InvalidInput, OrchestraError
+from orchestra.integrations.cli import signals, text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, duration, warn
+from orchestra.integrations.cli.dry_run import locally
+from orchestra.integrations.cli.github_notes import News, show_notes
 
 if TYPE_CHECKING:
     from orchestra.integrations.github.passes import Pass
@@ -24,24 +22,6 @@ EVERY = 300
 SHORTEST_WAIT = 30
 # What a flag holds when it was given no repository.
 _HERE = "."
-_COLOURS = {
-    "error": "red",
-    "failed": "red",
-    "review-blocked": "red",
-    "closes-others": "red",
-    "wait": "yellow",
-    "pr-opened": "green",
-    "pushed": "green",
-}
-_DEEDS = ("queue", "cancel", "label", "unlabel", "comment", "delete", "review", "push", "open")
-
-
-@click.group()
-def github() -> None:
-    """Turn labelled issues and failed CI into draft pull requests.
-
-    Example: orchestra github watch --once
-    """
 
 
 def _shared_flags(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -88,7 +68,7 @@ def init(client: Client, api_url: str | None, dry_run: bool, **arguments: Any) -
             f"Give an issue the label {text.plain(label)}, and run `orchestra github watch`."
         )
 
-    with _here(client, dry_run):
+    with locally(client, dry_run):
         client.show(client.call("github_init", apiUrl=api_url, dryRun=dry_run, **arguments), render)
 
 
@@ -110,12 +90,12 @@ def ingest(
 
     Example: orchestra github ingest --issues acme/shop --dry-run
     """
-    with _here(client, dry_run):
+    with locally(client, dry_run):
         given = {source: _named(client, repo, config) for source, repo in sources.items() if repo}
         if len({repo.casefold() for repo in given.values()}) > 1:
             raise InvalidInput("--issues and --ci must name the same repository.")
         which = {"repo": next(iter(given.values()), None), "sources": list(given), "label": label}
-        return _show(
+        return show_notes(
             client, client.call("github_ingest", **which, config=config, dryRun=dry_run, maxChars=WHOLE)
         )
 
@@ -143,11 +123,11 @@ def sync(
     """
     if once and every:
         raise InvalidInput("Give --once or --watch, not both.")
-    _leave_on_signals()
-    with _here(client, dry_run):
+    signals.leave_on()
+    with locally(client, dry_run):
         arguments |= {"dryRun": dry_run, "maxChars": WHOLE}
-        code = _show(client, client.call("github_sync", retry=retry, **arguments))
-        news = _News(client)
+        code = show_notes(client, client.call("github_sync", retry=retry, **arguments))
+        news = News(client)
         while every:
             time.sleep(every)
             try:
@@ -173,7 +153,7 @@ def watch(client: Client, once: bool, jobs: int, every: float, config: str | Non
     from orchestra.integrations.tools.dispatch import reader
     from orchestra.integrations.tools.github import context_of, passes_reply
 
-    news = _News(client)
+    news = News(client)
     seen: list[Pass] = []
 
     def show(passes: "list[Pass]") -> None:
@@ -182,12 +162,12 @@ def watch(client: Client, once: bool, jobs: int, every: float, config: str | Non
         if not (once and client.as_json):
             reply = {"ok": True, **passes_reply(passes, dry_run)}
             if dry_run:
-                _show(client, reply)
+                show_notes(client, reply)
             else:
                 news.show(reply)
 
-    _leave_on_signals()
-    with _here(client, dry_run):
+    signals.leave_on()
+    with locally(client, dry_run):
         context = context_of(reader(client.services, client.origin, None), config, dry_run)
         ran = run(context, show, jobs, None if once else every)
     if once and client.as_json:
@@ -224,7 +204,7 @@ def status(client: Client, dry_run: bool, **arguments: Any) -> None:
         body = text.table(rows, indent="  ") or "  Nothing has been queued yet."
         return "  ".join([text.heading(repo["repo"]), *remarks]) + f"\n{body}"
 
-    with _here(client, dry_run):
+    with locally(client, dry_run):
         client.show(client.call("github_status", **arguments), lambda r: "\n\n".join(map(render, r["repos"])))
 
 
@@ -237,9 +217,9 @@ def pr(client: Client, dry_run: bool, **arguments: Any) -> int:
 
     Example: orchestra github pr export
     """
-    with _here(client, dry_run):
+    with locally(client, dry_run):
         reply = client.call("github_pr", dryRun=dry_run, **arguments)
-    _show(client, reply)
+    show_notes(client, reply)
     actions = {note["action"] for repo in reply["repos"] for note in repo["notes"]}
     return int(not actions & {"pr-opened", "pr-exists", "open"})
 
@@ -251,84 +231,9 @@ def _named(client: Client, repo: str, config: str | None) -> str:
     return Config.find(client.home, env, cwd, config).listed_for(cwd, env) if repo == _HERE else repo
 
 
-@contextmanager
-def _here(client: Client, dry_run: bool) -> Iterator[None]:
-    """Keeps the calls in this process. A dry run makes no database, and does without one that is down."""
-    client.stay_local()
-    if not dry_run or _has_database(client):
-        yield
-        return
-    import tempfile
-    from contextlib import closing
+@click.group(commands=[init, watch, ingest, sync, status, pr])
+def github() -> None:
+    """Turn labelled issues and failed CI into draft pull requests.
 
-    from orchestra.core import Orchestra
-    from orchestra.integrations.tools.call import Services
-    from orchestra.store.database import Database
-
-    with tempfile.TemporaryDirectory(prefix="orchestra-dry-run-") as folder:
-        scratch = Home(folder, Path(folder, "empty.db"))
-        scratch.settings_file = client.home.settings_file
-        client.home = scratch
-        with closing(Services(Orchestra(Database(scratch.database, "normal"), scratch))) as client.services:
-            yield
-        del client.services
-
-
-def _has_database(client: Client) -> bool:
-    if "://" not in client.home.database and not Path(client.home.database).exists():
-        return False
-    try:
-        return bool(client.services)
-    except StoreUnavailable as error:
-        warn(f"{error} The dry run goes on as if nothing had been handled yet.")
-        return False
-
-
-def _leave_on_signals() -> None:
-    """By way of an exception, so that leases are given back and running work is saved."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: sys.exit(0))
-
-
-def _lines(reply: Reply) -> Iterator[tuple[str, str, str]]:
-    for repo in reply["repos"]:
-        for note in repo["notes"]:
-            action = note["action"]
-            word = f"would {action}" if reply["dryRun"] and action in _DEEDS else action
-            detail = ": ".join(filter(None, [note.get("reason"), note.get("detail")]))
-            subject = f"{repo['repo']} {note.get('subject', '')}"
-            yield text.plain(subject), click.style(word, fg=_COLOURS.get(action)), text.plain(detail)
-
-
-def _show(client: Client, reply: Reply) -> int:
-    client.show(reply, lambda r: text.table(_lines(r)) or "Nothing to do.")
-    return int(any(repo["failed"] for repo in reply["repos"]))
-
-
-class _News:
-    """For a loop's log: a skip or a wait is said once, and a pass with nothing to say prints nothing."""
-
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._said: set[tuple[str, str | None, str]] = set()
-
-    def show(self, reply: Reply) -> None:
-        for repo in reply["repos"]:
-            repo["notes"] = [note for note in repo["notes"] if self._is_news(repo["repo"], note)]
-        if any(repo["notes"] for repo in reply["repos"]):
-            _show(self._client, reply)
-
-    def _is_news(self, repo: str, note: Reply) -> bool:
-        if note["action"] not in ("skip", "wait"):
-            return True
-        skip = (repo, note.get("subject"), note.get("reason") or note["detail"])
-        is_new = skip not in self._said and note.get("reason") != "already-queued"
-        self._said.add(skip)
-        return is_new
-
-
-for _command in (init, watch, ingest, sync, status, pr):
-    github.add_command(_command)
-
-COMMANDS: list[click.Command] = [github]
+    Example: orchestra github watch --once
+    """

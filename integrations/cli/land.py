@@ -6,21 +6,7 @@ import click
 
 from orchestra.errors import from_code
 from orchestra.integrations.cli import text
-from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, warn
-
-
-def show_steps() -> None:
-    """Say on stderr what is being waited for, since a setup or a check can take long."""
-    import logging
-
-    class Steps(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            click.echo(text.dim(text.plain(record.getMessage(), 200)), err=True)
-
-    for name in ("orchestra.landing", "orchestra.scratch"):
-        logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [Steps()], False
-        logger.setLevel(logging.INFO)
+from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, complain, show_steps, warn
 
 
 def _keys(_context: click.Context, _parameter: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
@@ -68,7 +54,7 @@ def land(
     if "output" in reply:
         click.echo(text.program_output(reply["output"]).rstrip(), err=True)
         click.echo(text.dim(f"All of the output: {text.plain(reply['log'])}"), err=True)
-    click.echo(f"{click.style('error:', fg='red')} {text.plain_lines(reply['error'])}", err=True)
+    complain(reply["error"])
     return 1
 
 
@@ -90,6 +76,3 @@ def _report(reply: Reply) -> str:
         rows = ([text.task_name(task), text.plain(task["reason"])] for task in reply["notLanded"])
         lines += ["Not landed:", text.table(rows, indent="  ")]
     return "\n".join(lines)
-
-
-COMMANDS: list[click.Command] = [land]

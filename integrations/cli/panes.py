@@ -11,14 +11,6 @@ from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command
 
 
-@click.group()
-def pane() -> None:
-    """Open, read, type into and close panes. PANE is an id or a unique label.
-
-    Example: orchestra pane open --label web -- npm run dev
-    """
-
-
 @command("list")
 def list_(client: Client) -> None:
     """The open panes.
@@ -151,5 +143,9 @@ def close(client: Client, name: str) -> None:
     client.show(client.call("close_pane", paneId=name), lambda reply: f"Closed {reply['paneId']}.")
 
 
-for _command in (list_, open_, read, send, take, release, close):
-    pane.add_command(_command)
+@click.group(commands=[list_, open_, read, send, take, release, close])
+def pane() -> None:
+    """Open, read, type into and close panes. PANE is an id or a unique label.
+
+    Example: orchestra pane open --label web -- npm run dev
+    """

@@ -4,7 +4,6 @@ import click
 
 from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import Client, Reply, command
-from orchestra.integrations.cli.tasks import crew
 
 
 @command()
@@ -16,7 +15,7 @@ def approve(client: Client, task: str, message: str | None) -> None:
     Example: orchestra approve export/ship
     """
     reply = client.call("approve_task", taskId=task, note=message)
-    client.show(reply, lambda reply: f"Approved {text.task_name(reply['task'])}.{crew(reply)}")
+    client.show(reply, lambda reply: f"Approved {text.task_name(reply['task'])}.{text.crew(reply)}")
 
 
 @command()
@@ -40,7 +39,7 @@ def answer(client: Client, task: str, words: tuple[str, ...]) -> None:
     Example: orchestra answer api "Use semicolons"
     """
     reply = client.call("answer_question", taskId=task, answer=" ".join(words))
-    client.show(reply, lambda reply: f"Answered {text.task_name(reply['task'])}.{crew(reply)}")
+    client.show(reply, lambda reply: f"Answered {text.task_name(reply['task'])}.{text.crew(reply)}")
 
 
 @command()
@@ -54,9 +53,6 @@ def redo(client: Client, task: str, feedback: str) -> None:
 
     def render(reply: Reply) -> str:
         others = f", with {text.count(reply['descendants'], 'task')} after it" if reply["descendants"] else ""
-        return f"Sent {text.task_name(reply['task'])} back{others}.{crew(reply)}"
+        return f"Sent {text.task_name(reply['task'])} back{others}.{text.crew(reply)}"
 
     client.show(client.call("redo_task", taskId=task, feedback=feedback), render)
-
-
-COMMANDS: list[click.Command] = [approve, reject, answer, redo]

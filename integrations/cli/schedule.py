@@ -112,6 +112,3 @@ def schedule() -> None:
 
     Example: orchestra schedule add nightly --cron "0 3 * * *" --plan tasks.md
     """
-
-
-COMMANDS: list[click.Command] = [schedule]

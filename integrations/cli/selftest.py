@@ -1,12 +1,11 @@
 """`orchestra selftest`."""
 
-import signal
 import sys
 from typing import TYPE_CHECKING
 
 import click
 
-from orchestra.integrations.cli import text
+from orchestra.integrations.cli import signals, text
 from orchestra.integrations.cli.base import Client, Reply, command, duration
 
 if TYPE_CHECKING:
@@ -52,9 +51,7 @@ def selftest(client: Client, seconds: float | None, faults: int | None, seed: in
     seed = random.randrange(10**6) if seed is None else seed
     if seconds is None:
         seconds = DEFAULT_SECONDS if faults is None else 0
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    signals.end_as_on_ctrl_c()
     if not client.as_json:
         click.echo(f"Killing and freezing workers of its own, with the seed {seed}.")
 

@@ -10,8 +10,7 @@ import click
 
 from orchestra.errors import Conflict, OrchestraError
 from orchestra.integrations.cli import text
-from orchestra.integrations.cli.base import Client, command, warn
-from orchestra.integrations.cli.land import show_steps
+from orchestra.integrations.cli.base import Client, command, show_steps, warn
 
 if TYPE_CHECKING:
     from orchestra.workers.doctor import Finding
@@ -98,6 +97,3 @@ def _lines(finding: "Finding") -> str:
     more += [f"Fix: {text.plain(finding.fix)}"] if finding.fix else []
     first = f"{status} {text.plain(finding.name):<11} {text.plain(finding.detail)}"
     return f"\n{' ' * 21}".join([first, *more])
-
-
-COMMANDS: list[click.Command] = [init, doctor]

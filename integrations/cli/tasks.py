@@ -85,7 +85,7 @@ def retry(client: Client, task: str, feedback: str | None) -> None:
     Example: orchestra retry api -m "The fixture moved to tests/data"
     """
     reply = client.call("retry_task", taskId=task, feedback=feedback)
-    client.show(reply, lambda reply: f"Queued {text.task_name(reply['task'])} again.{crew(reply)}")
+    client.show(reply, lambda reply: f"Queued {text.task_name(reply['task'])} again.{text.crew(reply)}")
 
 
 @command()
@@ -106,7 +106,7 @@ def resume(client: Client, name: str) -> None:
     Example: orchestra resume build
     """
     reply = client.call("pause_queue", queue=name, paused=False)
-    client.show(reply, lambda reply: f"Resumed {_group(reply)}.{crew(reply)}")
+    client.show(reply, lambda reply: f"Resumed {_group(reply)}.{text.crew(reply)}")
 
 
 @command()
@@ -123,7 +123,3 @@ def purge(client: Client, name: str) -> None:
 
 def _group(reply: Reply) -> str:
     return text.plain(f"the goal {reply['goalId']}" if "goalId" in reply else f"the queue {reply['queue']}")
-
-
-def crew(reply: Reply) -> str:
-    return f" Its goal has {text.count(len(reply['paneIds']), 'worker')}." if reply.get("paneIds") else ""

@@ -61,6 +61,10 @@ def task_name(task: Mapping[str, Any]) -> str:
     return plain(task.get("key") or (task.get("id") or task["taskId"])[:8], 40)
 
 
+def crew(reply: Mapping[str, Any]) -> str:
+    return f" Its goal has {count(len(reply['paneIds']), 'worker')}." if reply.get("paneIds") else ""
+
+
 def diffstat(stat: Mapping[str, Any]) -> str:
     added, removed = (
         click.style(f"+{stat['insertions']}", fg="green"),

@@ -50,6 +50,3 @@ def _open(home: Home, url: str) -> None:
     path = home.run_file("page.html")
     write_private(path, f'<meta http-equiv="refresh" content="0;url={html.escape(url)}">\n')
     webbrowser.open(path.as_uri())
-
-
-COMMANDS: list[click.Command] = [ui]

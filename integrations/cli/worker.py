@@ -1,7 +1,6 @@
-"""Commands that start workers, and clear up after them."""
+"""Commands that start workers."""
 
 import shlex
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -9,8 +8,8 @@ from typing import Any
 
 import click
 
-from orchestra.integrations.cli import text
-from orchestra.integrations.cli.base import Client, Reply, command, duration, ms
+from orchestra.integrations.cli import signals, text
+from orchestra.integrations.cli.base import Client, command, duration, ms
 
 _RUN_THE_REST = {"allow_interspersed_args": False}
 _FLAGS = [
@@ -106,10 +105,8 @@ def worker(
         echo=sys.stdout.buffer,
         **{name: value for name, value in options.items() if value is not None},
     )
-    for number in STOP_SIGNALS:
-        # The worker passes the signal on once it has stopped. Being told to stop is no failure.
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: sys.exit(0))
+    # The worker passes the signal on once it has stopped. Being told to stop is no failure.
+    signals.leave_on(STOP_SIGNALS)
     with notifying(services.orchestra.database, services.orchestra.home):
         runner.run()
     time.sleep(linger or 0)
@@ -140,25 +137,3 @@ def spawn(client: Client, queue: str, argv: tuple[str, ...], single_pane: bool, 
             flags.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
     reply = client.call("spawn_workers", queue=queue, workerFlags=flags, **shared, **named)
     client.show(reply, lambda r: f"Started {text.count(r['count'], 'worker')} in: {' '.join(r['paneIds'])}")
-
-
-@command()
-@click.option("--unlanded", is_flag=True, help="Also drop old work that is on no branch of yours.")
-def gc(client: Client, unlanded: bool) -> None:
-    """Save and clear what dead runners left, make missing branches, and drop what is old.
-
-    Example: orchestra gc
-    """
-
-    def render(reply: Reply) -> str:
-        lines = []
-        for one in reply["attempts"]:
-            saved = f"saved under {one['savedRef']}" if "savedRef" in one else "nothing to save"
-            kept = f"; its tree stays at {one['keptTree']}" if "keptTree" in one else ""
-            lines.append(f"Attempt {one['attempt']} of {one['id8']}: {saved}{kept}. {one.get('problem', '')}")
-        lines += [one.get("problem") or f"Made the branch {one['branch']}." for one in reply["branches"]]
-        for kind, number in reply["removed"].items():
-            lines.append(f"Removed old {kind.replace('Panes', ' panes')}: {number}.")
-        return "\n".join(map(text.plain, lines + reply["problems"])) or "Nothing to clear."
-
-    client.show(client.call("collect_garbage") | client.call("apply_retention", unlanded=unlanded), render)

@@ -11,14 +11,6 @@ _TAKES_FLAGS = {"ignore_unknown_options": True}
 _words = click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="FILE | FLAGS")
 
 
-@click.group()
-def workspace() -> None:
-    """Check or open a workspace: windows, tabs and panes, from a file or from flags.
-
-    Example: orchestra workspace launch dev.json
-    """
-
-
 def _counted(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {noun if count != 1 else noun[:-1]}" for noun, count in counts.items())
 
@@ -79,7 +71,9 @@ def launch(client: Client, words: tuple[str, ...]) -> None:
     )
 
 
-workspace.add_command(validate)
-workspace.add_command(launch)
+@click.group(commands=[validate, launch])
+def workspace() -> None:
+    """Check or open a workspace: windows, tabs and panes, from a file or from flags.
 
-COMMANDS: list[click.Command] = [workspace]
+    Example: orchestra workspace launch dev.json
+    """

@@ -1,0 +1,35 @@
+"""What signals do to a command. One that was ignored when it started, as under nohup, stays ignored."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+_ENDING = (signal.SIGTERM, signal.SIGHUP)
+
+
+def leave_on(numbers: Iterable[int] = _ENDING) -> None:
+    """With exit 0 and by way of an exception, so that leases are given back and running work is saved."""
+    _handle(numbers, lambda *_: sys.exit(0))
+
+
+def end_as_on_ctrl_c() -> None:
+    _handle(_ENDING, signal.default_int_handler)
+
+
+@contextmanager
+def interrupt_deferred() -> Iterator[list[int]]:
+    """Ctrl-C while workers start or stop would leave some of them running. It is only noted."""
+    received: list[int] = []
+    before = signal.getsignal(signal.SIGINT)
+    _handle([signal.SIGINT], lambda number, _: received.append(number))
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _handle(numbers: Iterable[int], handler: Callable[..., None]) -> None:
+    for number in numbers:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, handler)
