@@ -26,9 +26,7 @@ def backup_database(call: Call, path: str | None = None) -> Reply:
     """Write a snapshot to a new SQLite file."""
     call.caller.require_unscoped("A backup")
     if path is None:
-        path = str(
-            call.services.orchestra.home.folder("backups") / time.strftime("orchestra-%Y%m%d-%H%M%S.db")
-        )
+        path = str(call.home.folder("backups") / time.strftime("orchestra-%Y%m%d-%H%M%S.db"))
     target = call.cwd / os.path.expanduser(path)
     return {"to": str(target), "rows": back_up(call.database, target)}
 

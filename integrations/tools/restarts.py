@@ -1,4 +1,4 @@
-"""Restarting a pane, the server, or everything."""
+"""Restarting a pane, the server or everything, and stopping the daemons."""
 
 import socket
 import threading
@@ -10,6 +10,7 @@ from orchestra.integrations.tools.conversations import conversation_of, pane_wit
 from orchestra.integrations.tools.definition import Reply, tool
 from orchestra.org.authority import Right
 from orchestra.store.engine import Transaction
+from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.steering.restarter import RESTARTER
 from orchestra.workspace import prompts
 from orchestra.workspace.panes import open_panes
@@ -71,6 +72,21 @@ def restart_app(
     else:
         order.close()
     return {"scope": scope, "restarting": True}
+
+
+@tool(None, Right.WRITE, destructive=True)
+def stop_daemons(call: Call, panes: bool = False) -> Reply:
+    """Stop the server, and with `panes` every pane and their host. Runners save their work first."""
+    call.caller.require_unscoped("Stopping the server")
+    if call.services.is_server:
+        raise InvalidInput("The server cannot answer once it has stopped. Run `orchestra server stop`.")
+    SERVER.stop(call.home)
+    if panes:
+        call.launcher.close(call.database.read(open_panes, call.launcher.site))
+        PANE_HOST.stop(call.home)
+        # A pane may have started it again meanwhile.
+        SERVER.stop(call.home)
+    return {}
 
 
 def _close_after(answered: threading.Event, order: socket.socket) -> None:

@@ -97,7 +97,7 @@ def _goal_changes(call: Call, name: str) -> tuple[Reply, list[results.Change]]:
 def collect_garbage(call: Call) -> Reply:
     """Save and clear what dead runners left on this machine, and make missing branches."""
     call.caller.require_unscoped("gc")
-    root = attempts_root(call.services.orchestra.home, call.database)
+    root = attempts_root(call.home, call.database)
     cleared = gc.clear_dead_attempts(call.database, root, kept_too=True)
     scratch.clear_abandoned(call.home)
     return {

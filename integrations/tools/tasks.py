@@ -86,7 +86,7 @@ def _finish_branches(call: Call, ended: Iterable[Task]) -> None:
     if branched := [task for task in ended if task.branch]:
         from orchestra.workers.runner.gc import finish_branches
 
-        finish_branches(call.database, call.services.orchestra.home, branched)
+        finish_branches(call.database, call.home, branched)
 
 
 @tool("queue", Right.READ)

@@ -16,13 +16,11 @@ from orchestra.queue import queries
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import State
 from orchestra.store.engine import Transaction
-from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.plans import worktree_defaults
 from orchestra.workers.runner.casting import CLAUDE_ACCOUNT, agent_named
 from orchestra.workers.sandbox import bwrap
 from orchestra.workers.steering.launch import NewPane, Opening
 from orchestra.workers.steering.staffing import runner_pane
-from orchestra.workspace.panes import open_panes as all_open_panes
 
 _MOST_LOOKED_AT = 1000
 
@@ -117,19 +115,3 @@ def _isolation_in(tx: Transaction, queue: str, default: str) -> str:
     specs = [task.spec or Spec() for task in queries.page(tx, queue, State.QUEUED, limit=_MOST_LOOKED_AT)]
     found = {spec.isolation or default for spec in specs if not spec.approval}
     return "mixed" if len(found) > 1 else next(iter(found), default)
-
-
-@tool(None, Right.WRITE, destructive=True)
-def stop_daemons(call: Call, panes: bool = False) -> Reply:
-    """Stop the server, and with `panes` every pane and their host. Runners save their work first."""
-    call.caller.require_unscoped("Stopping the server")
-    if call.services.is_server:
-        raise InvalidInput("The server cannot answer once it has stopped. Run `orchestra server stop`.")
-    home = call.services.orchestra.home
-    SERVER.stop(home)
-    if panes:
-        call.launcher.close(call.database.read(all_open_panes, call.launcher.site))
-        PANE_HOST.stop(home)
-        # A pane may have started it again meanwhile.
-        SERVER.stop(home)
-    return {}
