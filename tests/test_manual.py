@@ -1,5 +1,6 @@
 """The README, the manual and the help say only what the product does."""
 
+import json
 import re
 import runpy
 import shlex
@@ -10,8 +11,12 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from orchestra import config
 from orchestra.integrations.cli.main import cli
+from orchestra.integrations.tools.dispatch import find_tool
+from orchestra.plan.source import Source
 from orchestra.version import __version__
+from orchestra.workers.plans import draft_plan
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,6 +30,11 @@ def blocks(page, *languages):
 
 def prose(page):
     return FENCE.sub("", page.read_text())
+
+
+def script_of(page):
+    inline = re.findall(r"`(orchestra [a-z][^`|\n]*)`", prose(page))
+    return "\n".join([*blocks(page, "sh", "console", "cron", "ini", "yaml"), *inline])
 
 
 def commands(command=cli, path=()):
@@ -72,9 +82,7 @@ def test_a_wrong_command_or_flag_is_noticed():
 
 @each_page
 def test_the_commands_on_a_page_exist(page):
-    script = "\n".join(blocks(page, "sh", "console", "cron", "ini", "yaml"))
-    inline = "\n".join(re.findall(r"`(orchestra [a-z][^`.|\n]*)`", prose(page)))
-    assert [(words, wrong) for words in calls(f"{script}\n{inline}") if (wrong := unknown_words(words))] == []
+    assert [(words, wrong) for words in calls(script_of(page)) if (wrong := unknown_words(words))] == []
 
 
 @each_page
@@ -112,6 +120,41 @@ def test_a_python_example_runs(code, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["example.py"])
     runpy.run_path(str(tmp_path / "example.py"), run_name="__main__")
     assert capsys.readouterr().out.splitlines() == re.findall(r"^print\(.*# (.*)", code, re.MULTILINE)
+
+
+def samples(language):
+    return [
+        pytest.param(code, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, code in enumerate(blocks(page, language))
+        if not code.startswith("# Codex")
+    ]
+
+
+@pytest.mark.parametrize("code", samples("toml"))
+def test_a_toml_example_is_a_plan_or_valid_settings(code, repo, home):
+    if "[[task]]" in code:
+        assert draft_plan(Source.from_text(code, "plan.toml"), repo).tasks
+    else:
+        home.settings_file.parent.mkdir(parents=True, exist_ok=True)
+        home.settings_file.write_text(code)
+        assert config.load(home) != config.Settings()
+
+
+@pytest.mark.parametrize("code", samples("markdown"))
+def test_a_markdown_example_is_a_plan(code, repo):
+    (repo / "tasks.md").write_text(code)
+    assert draft_plan(Source.from_file(repo / "tasks.md"), repo).tasks
+
+
+@each_page
+def test_the_settings_and_tool_calls_on_a_page_are_accepted(page, home):
+    for words in calls(script_of(page)):
+        match words:
+            case ["config", "set", key, value]:
+                config.set_value(home, key, config.parse_value(value))
+            case ["call", name, arguments] if name != "TOOL":
+                find_tool(name).parse(json.loads(arguments))
 
 
 def test_each_help_has_a_true_example_of_its_command():
