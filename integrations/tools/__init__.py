@@ -2,7 +2,7 @@
 
 MCP, the page, `orchestra call` and the CLI all go through `dispatch.invoke`.
 
-how a tool works    definition, dispatch, call, views; who may: identity, sets, sandboxed
+how a tool works    definition, dispatch, call, paths, views; who may: identity, sets, sandboxed
 tasks               queue, tasks, plans, creating, workers, results, people, budgets, landing
 where work is from  schedules, github
 panes               panes, screens, input, conversations, commands, restarts, statuses

@@ -14,6 +14,7 @@ from orchestra.integrations.tools import sandboxed, views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.creating import admitted
 from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Reply, RequestId, tool
+from orchestra.integrations.tools.paths import path_of
 from orchestra.org.authority import Right
 from orchestra.plan import merge, subtasks
 from orchestra.plan.build import read_defaults
@@ -30,7 +31,6 @@ from orchestra.workers.runner.folder import attempts_root
 from orchestra.workers.sandbox import bwrap
 from orchestra.workers.steering import staffing
 
-_PATH_BYTES = 4096
 _PANE_ID_CHARACTERS = 16
 _PLAN = (
     "{name, base, budget_usd, task: [{key, prompt | run | approval, after: [keys], title, agent, model, "
@@ -57,7 +57,7 @@ def submit_plan(
 ) -> Reply:
     """Enqueue a graph of tasks, whole or not at all. Each runs in its own git worktree, on top of its
     dependencies' commits. Submitting again keeps tasks by key; `rerun` replaces some, `fresh` all."""
-    directory = (call.cwd / os.path.expanduser(limits.check_text("cwd", cwd or "", _PATH_BYTES))).resolve()
+    directory = path_of(call, "cwd", cwd).resolve()
     notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
     source = _source(plan, path, directory)
     own = call.database.read(call.task, None) if call.caller.task_id else None

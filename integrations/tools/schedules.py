@@ -20,6 +20,7 @@ from orchestra.integrations.tools.definition import (
     tool,
     wire_name,
 )
+from orchestra.integrations.tools.paths import PATH_BYTES, path_of
 from orchestra.org.authority import Right
 from orchestra.schedules import book
 from orchestra.schedules.book import Overlap, Schedule
@@ -29,7 +30,6 @@ from orchestra.workers import schedules
 from orchestra.workers.daemon import SERVER
 from orchestra.workers.plan_agents import check_agents
 
-_PATH_BYTES = 4096
 _LONGEST_TEXT = 1000
 _SHOWN = (
     *("name", "cron", "every_ms", "overlap", "queue", "payload", "plan", "workers", "creator"),
@@ -72,11 +72,12 @@ def add_schedule(
         creator=call.caller.subject,
         token_id=call.caller.token_id,
     )
+    warnings: list[str] = []
     if plan is None:
         text = limits.check_text("The payload", payload or "", limits.PAYLOAD_BYTES)
         schedule = replace(schedule, payload=text)
     else:
-        schedule = _with_plan(call, schedule, plan, cwd, workers)
+        schedule, warnings = _with_plan(call, schedule, plan, cwd, workers)
     call.queue(limits.check_name("A queue's name", schedule.queue))
     if schedule.workers:
         schedules.keep_environment(call.launcher, schedule, call.env)
@@ -88,18 +89,19 @@ def add_schedule(
             schedules.forget_environment(call.launcher, schedule)
     if not call.services.is_server:
         SERVER.connect(call.home).close()
-    return reply
+    return reply | ({"warning": " ".join(warnings)} if warnings else {})
 
 
-def _with_plan(call: Call, schedule: Schedule, plan: str, cwd: str | None, workers: int) -> Schedule:
-    """The plan is checked now, while someone is there to mend it."""
+def _with_plan(
+    call: Call, schedule: Schedule, plan: str, cwd: str | None, workers: int
+) -> tuple[Schedule, list[str]]:
+    """The plan is checked now, while someone is there to mend it and to read the warnings."""
     call.caller.require(Right.SPAWN, "Scheduling a plan")
-    directory = (call.cwd / os.path.expanduser(limits.check_text("cwd", cwd or "", _PATH_BYTES))).resolve()
+    directory = path_of(call, "cwd", cwd).resolve()
     path = directory / os.path.expanduser(plan)
-    limits.check_text("The plan's path", str(path), _PATH_BYTES)
+    limits.check_text("The plan's path", str(path), PATH_BYTES)
     draft = schedules.draft_of(path, directory, workers)
-    check_agents(draft, call.settings, call.env)
-    return replace(
+    planned = replace(
         schedule,
         queue=draft.goal.queue,
         plan=str(path),
@@ -107,6 +109,7 @@ def _with_plan(call: Call, schedule: Schedule, plan: str, cwd: str | None, worke
         site=call.services.site,
         workers=workers,
     )
+    return planned, check_agents(draft, call.settings, call.env)
 
 
 @tool("queue", Right.READ)

@@ -1,6 +1,5 @@
 """Starting runners in panes."""
 
-import os
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -11,6 +10,7 @@ from orchestra.errors import InvalidInput
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import PositiveMs, Reply, RequestId, tool
 from orchestra.integrations.tools.panes import find_project, open_panes
+from orchestra.integrations.tools.paths import path_of
 from orchestra.org.authority import Right
 from orchestra.queue import queries
 from orchestra.queue.spec import Spec
@@ -63,7 +63,7 @@ def spawn_workers(
     limits.check_name("A queue's name", call.queue(queue))
     call.caller.require(Right.WRITE, "Running a worker")
     known = find_project(call, project)
-    directory = (call.cwd / os.path.expanduser(cwd or (known.path if known else ""))).resolve()
+    directory = path_of(call, "cwd", cwd or (known.path if known else None)).resolve()
     if sandbox or not network:
         bwrap.require()
         isolation = "worktree"

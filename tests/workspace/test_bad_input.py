@@ -1,3 +1,5 @@
+import pytest
+
 from orchestra.integrations.tools.views import size
 
 
@@ -27,3 +29,15 @@ def test_a_workspaces_errors_fit_in_a_reply(call):
     reply = call("validate_workspace", spec={"panes": [{str(n) * 900: 1} for n in range(40)]})
     assert reply["errors"][0].startswith("panes.0.000")
     assert size(reply) <= 10_000
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("spawn_workers", {"queue": "q", "cwd": "a\0"}),
+        ("backup_database", {"path": "a\0"}),
+        ("copy_database", {"to": "a\0"}),
+    ],
+)
+def test_a_nul_in_a_path_is_refused(call, tool, arguments):
+    assert "contains a NUL" in call.refusal(tool, **arguments)
