@@ -1,6 +1,5 @@
 """Starting runners in panes."""
 
-import os
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -11,14 +10,19 @@ from orchestra.errors import InvalidInput
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import PositiveMs, Reply, RequestId, tool
 from orchestra.integrations.tools.panes import find_project, open_panes
+from orchestra.integrations.tools.paths import path_of
 from orchestra.org.authority import Right
-from orchestra.workers.daemon import PANE_HOST, SERVER
+from orchestra.queue import queries
+from orchestra.queue.spec import Spec
+from orchestra.queue.task import State
+from orchestra.store.engine import Transaction
 from orchestra.workers.runner.casting import CLAUDE_ACCOUNT, agent_named
 from orchestra.workers.runner.options import worktree_defaults
 from orchestra.workers.sandbox import bwrap
 from orchestra.workers.steering.launch import NewPane, Opening
 from orchestra.workers.steering.staffing import runner_pane
-from orchestra.workspace.panes import open_panes as all_open_panes
+
+_MOST_LOOKED_AT = 1000
 
 
 @tool("queue", Right.SPAWN)
@@ -59,7 +63,7 @@ def spawn_workers(
     limits.check_name("A queue's name", call.queue(queue))
     call.caller.require(Right.WRITE, "Running a worker")
     known = find_project(call, project)
-    directory = (call.cwd / os.path.expanduser(cwd or (known.path if known else ""))).resolve()
+    directory = path_of(call, "cwd", cwd or (known.path if known else None)).resolve()
     if sandbox or not network:
         bwrap.require()
         isolation = "worktree"
@@ -97,24 +101,17 @@ def spawn_workers(
             runner_pane(call.opener, queue, number, flags, replace(look, env={**look.env, **account}))
         )
 
+    in_effect = call.database.read(_isolation_in, queue, isolation)
+
     def reply(opening: Opening) -> Reply:
-        asked = {"queue": queue, "count": count, "layout": layout, "isolation": isolation, "stream": stream}
+        asked = {"queue": queue, "count": count, "layout": layout, "isolation": in_effect, "stream": stream}
         return {**asked, "logDir": log_dir, "paneIds": [pane.id for pane in opening.panes]}
 
     return open_panes(call, wanted, window_id, tab_id, request_id, reply, known, project_tab)
 
 
-@tool(None, Right.WRITE, destructive=True)
-def stop_daemons(call: Call, panes: bool = False) -> Reply:
-    """Stop the server, and with `panes` every pane and their host. Runners save their work first."""
-    call.caller.require_unscoped("Stopping the server")
-    if call.services.is_server:
-        raise InvalidInput("The server cannot answer once it has stopped. Run `orchestra server stop`.")
-    home = call.services.orchestra.home
-    SERVER.stop(home)
-    if panes:
-        call.launcher.close(call.database.read(all_open_panes, call.launcher.site))
-        PANE_HOST.stop(home)
-        # A pane may have started it again meanwhile.
-        SERVER.stop(home)
-    return {}
+def _isolation_in(tx: Transaction, queue: str, default: str) -> str:
+    """A task's own isolation wins over its worker's."""
+    specs = [task.spec or Spec() for task in queries.page(tx, queue, State.QUEUED, limit=_MOST_LOOKED_AT)]
+    found = {spec.isolation or default for spec in specs if not spec.approval}
+    return "mixed" if len(found) > 1 else next(iter(found), default)
