@@ -7,8 +7,9 @@ BENCH := .venv/bench
 demo: .venv/installed
 	$(BIN)/orchestra demo
 
+# Tests start thousands of processes. Each would compile our source anew, if none may write bytecode.
 test: .venv/installed
-	$(BIN)/pytest -n 3 $(ARGS)
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 3 $(ARGS)
 
 test-agents: .venv/installed
 	$(BIN)/python tests/agents/real/run.py $(ARGS)
