@@ -11,9 +11,9 @@ from starlette.routing import Route
 
 from orchestra import limits
 from orchestra.config.control import Http
-from orchestra.integrations.mcp import endpoint
 from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.guard import Guard
+from orchestra.integrations.server.loading import load
 from orchestra.integrations.tools.call import Services
 from orchestra.integrations.web.routes import PAGE_ROUTES
 
@@ -32,6 +32,7 @@ async def serving(
     async with contextlib.AsyncExitStack() as stack:
         routes = list(PAGE_ROUTES) if settings.page else []
         if settings.enabled:
+            endpoint = await load("orchestra.integrations.mcp.endpoint")
             routes.insert(
                 0, Route("/mcp", await stack.enter_async_context(endpoint.running(services, bells)))
             )
