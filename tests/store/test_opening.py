@@ -18,29 +18,34 @@ from orchestra.store.schema import all_tables, metadata
 from support import cli, connect
 
 DRAIN = """
-import sys
+import multiprocessing, os, sys
 from orchestra import Orchestra
-sys.stdin.read()
-with Orchestra.open() as orchestra:
-    queue = orchestra.queue("q")
-    for number in range(10):
-        queue.enqueue(f"{sys.argv[1]}-{number}")
-    while claims := queue.claim(sys.argv[1]):
-        claims[0].ack()
-        print(claims[0].task.payload)
+
+def drain(name):
+    together.wait()
+    with Orchestra.open() as orchestra:
+        queue = orchestra.queue("q")
+        for number in range(10):
+            queue.enqueue(f"{name}-{number}")
+        while claims := queue.claim(name):
+            claims[0].ack()
+            os.write(1, f"{claims[0].task.payload} ".encode())
+
+# Forked after the imports, so that they are paid for once and hold nobody back.
+import alembic.command, orchestra.store.postgres.engine
+context = multiprocessing.get_context("fork")
+together = context.Barrier(16)
+processes = [context.Process(target=drain, args=[f"p{n}"]) for n in range(16)]
+for process in processes:
+    process.start()
+for process in processes:
+    process.join()
+sys.exit(any(process.exitcode for process in processes))
 """
 
 
 def test_sixteen_processes_open_a_new_database_at_once_and_drain_it(engine):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    processes = [subprocess.Popen([sys.executable, "-c", DRAIN, f"p{n}"], **pipes) for n in range(16)]
-    for process in processes:
-        process.stdin.close()
-    done = []
-    for process in processes:
-        with process:
-            done += process.stdout.read().split()
-        assert process.returncode == 0
+    done = subprocess.check_output([sys.executable, "-c", DRAIN], text=True).split()
     assert sorted(done) == sorted(f"p{n}-{number}" for n in range(16) for number in range(10))
 
 
