@@ -67,7 +67,9 @@ class Shortcut:
 
     def _sort(self, line: bytes) -> Job | None:
         match self._envelope is not None and _parse(line):
-            case types.JSONRPCRequest(method="tools/call", params=dict(asked), id=id) if self._is_plain(asked):
+            case types.JSONRPCRequest(method="tools/call", params=dict(asked), id=id) if self._is_plain(
+                asked
+            ):
                 abandoned = self._running[coerce_request_id(id)] = threading.Event()
                 call = self._connection.prepare(asked["name"], asked.get("arguments", {}), abandoned)
                 return lambda: self._answer(id, call(), abandoned)
@@ -93,6 +95,7 @@ class Shortcut:
         if not abandoned.is_set():
             answer = {"jsonrpc": "2.0", "id": request_id, "result": replies.result(reply) | self._stamps}
             self._lines.write(to_json(answer, inf_nan_mode="null") + b"\n")
+            abandoned.set()
 
 
 def _parse(line: bytes) -> types.JSONRPCMessage | None:

@@ -36,7 +36,7 @@ class Connection:
     def prepare(
         self, name: str, arguments: Mapping[str, Any], abandoned: threading.Event
     ) -> Callable[[], Reply]:
-        """A call for a thread to run, since tools block. Setting `abandoned` tells it to stop waiting."""
+        """A call for a thread to run, since tools block. Set `abandoned` once nobody waits for it."""
         if sum(not one.is_set() for one in self._under_way.copy()) >= limits.CALLS_A_CONNECTION:
             crowded = Conflict(
                 f"This connection has reached the limit of {limits.CALLS_A_CONNECTION} calls at once. "
@@ -64,10 +64,13 @@ class Connection:
         return await anyio.to_thread.run_sync(offered, self.services, self.origin, self.bridge or Bridge())
 
     async def serve_calls(self, lines: Lines) -> None:
+        def answer(call: Callable[[], Reply], abandoned: threading.Event) -> None:
+            lines.say(call())
+            abandoned.set()
+
         def sort(line: bytes) -> Job:
-            request = json.loads(line)
-            call = self.prepare(request["tool"], request["arguments"], threading.Event())
-            return lambda: lines.say(call())
+            request, abandoned = json.loads(line), threading.Event()
+            return partial(answer, self.prepare(request["tool"], request["arguments"], abandoned), abandoned)
 
         await read_requests(lines, sort)
 

@@ -3,6 +3,7 @@
 import json
 import socket
 from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 
 import anyio
 import pytest
@@ -13,6 +14,8 @@ from orchestra.integrations.mcp.service import Service
 from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.lines import Lines
+from orchestra.integrations.tools.definition import TOOLS
+from orchestra.integrations.tools.dispatch import find_tool
 from orchestra.integrations.tools.identity import Bridge
 
 from support import is_in_a_call, wait_until
@@ -28,7 +31,7 @@ CALLS = [
     {"name": "list_tasks", "arguments": {"no": None}},
     {"name": "no_such_tool", "arguments": {}},
 ]
-WAIT = {"name": "claim_task", "arguments": {"queue": "empty", "worker": "w", "waitMs": 600_000}}
+WAIT = {"name": "read_messages", "arguments": {"waitMs": 600_000}}
 
 
 class Client:
@@ -97,6 +100,16 @@ async def test_later_calls_go_around_the_sdk_and_get_the_same_replies(connect, t
             assert await client.call(call) == first
             assert await client.call(call | {"_meta": client.meta | {"progressToken": 7}}) == first
         assert through_sdk == [call["name"]]
+
+
+async def test_a_tool_learns_when_its_reply_has_gone_out(connect, monkeypatch):
+    calls = []
+    noting = replace(find_tool("list_queues"), function=lambda call: calls.append(call) or {})
+    monkeypatch.setitem(TOOLS, "list_queues", noting)
+    async with connect() as client:
+        for _ in range(2):
+            await client.call(CALLS[0])
+            assert await anyio.to_thread.run_sync(calls.pop().abandoned.wait, 60)
 
 
 async def test_what_is_not_plain_still_gets_the_sdks_refusal(connect):
