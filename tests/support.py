@@ -13,6 +13,8 @@ import sqlalchemy
 
 from orchestra.home import Home
 
+import warm
+
 
 def wait_until(condition, timeout=60):
     """Poll until the condition gives something true, and return that."""
@@ -67,7 +69,11 @@ def make_repo(path, files=None):
 
 def cli(*args, cwd=None, expect=0, **options):
     """Run `orchestra` as a user does, and check its exit code."""
-    done = subprocess.run(["orchestra", *map(str, args)], cwd=cwd, capture_output=True, text=True, **options)
+    arguments = list(map(str, args))
+    if options:
+        done = subprocess.run(["orchestra", *arguments], cwd=cwd, capture_output=True, text=True, **options)
+    else:
+        done = warm.run(arguments, cwd)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == expect, done.stdout + done.stderr
     return done
