@@ -7,11 +7,20 @@ from importlib import import_module
 
 # Type checkers take this name as true, wherever it comes from. Importing `typing` would cost the relay 4 ms.
 TYPE_CHECKING = False
+# More than our largest program makes while it starts.
+_IMPORTED_OBJECTS = 400_000
 
 
 def spare_the_collector() -> None:
-    """For our own programs. What they import lives to the end, and searching it takes a fifth of a start."""
-    gc.set_threshold(50_000)
+    """For our own programs. What they import lives to the end, so searching it only slows their start."""
+    usual = gc.get_threshold()
+
+    def resume(*_: object) -> None:
+        gc.set_threshold(*usual)
+        gc.callbacks.remove(resume)
+
+    gc.set_threshold(_IMPORTED_OBJECTS)
+    gc.callbacks.append(resume)
     atexit.register(gc.freeze)
 
 
