@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# The system's Python if it will do. It is built optimised, and takes a third less time than pyenv's does.
+FITS := import sys, ensurepip; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell /usr/bin/python3 -c "$(FITS)" 2>/dev/null && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
 BENCH := .venv/bench
 
@@ -9,7 +11,7 @@ demo: .venv/installed
 
 # Tests start thousands of processes. Each would compile our source anew, if none may write bytecode.
 test: .venv/installed
-	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 3 $(ARGS)
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 4 $(ARGS)
 
 test-agents: .venv/installed
 	$(BIN)/python tests/agents/real/run.py $(ARGS)
