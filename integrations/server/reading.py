@@ -35,6 +35,8 @@ class _Readers:
         self._loop = asyncio.get_running_loop()
         self._turn = threading.Lock()
         self._jobs: list[Job] = []
+        # Or a client that reads no replies would collect every thread. Cancelled calls take a moment to end.
+        self._room = threading.Semaphore(2 * limits.CALLS_A_CONNECTION)
         self._is_watched = False
 
     def relieve(self) -> None:
@@ -52,10 +54,7 @@ class _Readers:
 
     def _run(self, job: Job) -> bool:
         """False if another thread reads by now."""
-        # Without this bound, a client that reads no replies would collect every thread.
-        if len(self._jobs) >= limits.CALLS_A_CONNECTION:
-            job()
-            return True
+        self._room.acquire()
         self._jobs.append(job)
         self._turn.release()
         if len(self._jobs) > 1:
@@ -67,6 +66,7 @@ class _Readers:
             job()
         finally:
             self._jobs.remove(job)
+            self._room.release()
         return self._turn.acquire(blocking=False)
 
     def _watch(self, seen: Job | None = None) -> None:

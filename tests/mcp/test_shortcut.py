@@ -8,6 +8,7 @@ from dataclasses import replace
 import anyio
 import pytest
 
+from orchestra import limits
 from orchestra.integrations import origin
 from orchestra.integrations.mcp import session
 from orchestra.integrations.mcp.service import Service
@@ -125,6 +126,19 @@ async def test_what_is_not_plain_still_gets_the_sdks_refusal(connect):
             assert "error" in await client.call(odd), odd
         assert "error" in await client.call({"name": "enqueue_task", "arguments": {"payload": "\ud83d"}})
         assert "result" in await client.call(CALLS[0])
+
+
+async def test_reading_goes_on_when_a_wait_replaces_a_cancelled_one_at_the_limit(connect, monkeypatch):
+    monkeypatch.setattr(limits, "CALLS_A_CONNECTION", 2)
+    async with connect() as client:
+        await client.call(CALLS[0])
+        for number in range(2):
+            await client.ask(WAIT, number)
+        assert "limit of 2 calls" in (await client.call(WAIT))["result"]["structuredContent"]["error"]
+        await client.send("notifications/cancelled", {"requestId": 0})
+        await client.ask(WAIT, 2)
+        with anyio.fail_after(30):
+            assert "limit of 2 calls" in (await client.call(WAIT))["result"]["structuredContent"]["error"]
 
 
 async def test_a_wait_holds_up_nothing_and_ends_when_it_is_cancelled_or_its_client_goes(connect, through_sdk):
