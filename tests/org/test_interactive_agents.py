@@ -146,6 +146,26 @@ def test_a_tty_task_gets_the_keys_of_its_runners_pane(manager, person, services,
     assert wait_until(lambda: orchestra.task(task.id).result) == "Ada"
 
 
+def test_a_command_that_a_dialog_cut_off_goes_back_and_one_that_ends_its_agent_is_done(
+    manager, hire, deliver, monkeypatch
+):
+    def refuse(*_):
+        raise prompt_delivery.Refused("A dialog opened.")
+
+    pane = hire()
+    session = transcript(manager, pane)["sessionId"]
+    manager("queue_prompt", sessionId=session, text="!make deploy")
+    with monkeypatch.context() as patch:
+        patch.setattr(prompt_delivery.Keyboard, "submit", refuse)
+        assert deliver() == []
+    assert "not delivered. A dialog opened." in manager("read_messages")["messages"][0]["body"]
+
+    manager("queue_prompt", sessionId=session, text="/exit")
+    deliver()
+    wait_until(lambda: manager("read_pane", paneId=pane)["status"] == "exited")
+    assert deliver() == []
+
+
 def test_a_shell_command_is_typed_once_and_a_long_message_is_cut_to_fit(manager, hire, deliver):
     pane = hire()
     manager("queue_prompt", sessionId=transcript(manager, pane)["sessionId"], text="!make deploy")

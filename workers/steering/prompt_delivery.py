@@ -27,7 +27,10 @@ def deliver_all(launcher: Launcher) -> None:
     open_panes = launcher.database.read(panes.open_panes, launcher.site)
     launcher.agents.note_all([pane.id for pane in open_panes])
     for prompt in launcher.database.read(prompts.next_of_each, launcher.site):
-        if pane := launcher.agents.holder(open_panes, prompt.conversation):
+        pane = launcher.agents.holder(open_panes, prompt.conversation)
+        if prompt.tries and _is_command(prompt) and not (pane and _waits_in(launcher, pane, prompt)):
+            launcher.database.write(prompts.remove, prompt)
+        elif pane:
             try:
                 # A closed gate or a dialog passes, and the prompt waits for the next round.
                 with contextlib.suppress(Refused, PaneExited):
@@ -41,16 +44,14 @@ def _deliver(launcher: Launcher, pane: Pane, prompt: Prompt) -> None:
     conversation = launcher.agents.live(process)
     if conversation is None or conversation.id != prompt.conversation:
         return
-    screen = launcher.host.read_screen(pane.id)
-    is_unsent = bool(prompt.tries) and still_in_box(screen, prompt.text)
-    # Commands, for the agent or its shell, are not recorded as typed. They arrive when they leave the box.
-    is_command = prompt.text.lstrip().startswith(("/", "!"))
-    if prompt.tries and (not is_unsent if is_command else _has_arrived(prompt, conversation)):
+    if prompt.tries and _has_arrived(prompt, conversation):
         database.write(prompts.remove, prompt)
         return
     keyboard = Keyboard(launcher, database.read(_typist, launcher.site, prompt, pane), pane)
-    is_overdue = (
-        prompt.typed_at is None or database.read(Transaction.now) > prompt.typed_at + CONFIRM_WITHIN_MS
+    screen = launcher.host.read_screen(pane.id)
+    is_unsent = bool(prompt.tries) and still_in_box(screen, prompt.text)
+    is_overdue = prompt.typed_at is None or (
+        not _is_command(prompt) and database.read(Transaction.now) > prompt.typed_at + CONFIRM_WITHIN_MS
     )
     if process.quiet_ms < QUIET_MS or not (is_unsent or (is_overdue and ready_for_typing(screen))):
         return
@@ -61,10 +62,25 @@ def _deliver(launcher: Launcher, pane: Pane, prompt: Prompt) -> None:
     database.write(
         prompts.begin_typing, prompt, read_transcript(conversation.kind, conversation.transcript).cursor
     )
-    if is_unsent:
-        keyboard.press(["enter"])
-    else:
-        keyboard.submit(prompt.text)
+    try:
+        if is_unsent:
+            keyboard.press(["enter"])
+        else:
+            keyboard.submit(prompt.text)
+    except (Refused, PaneExited) as error:
+        if not _is_command(prompt):
+            raise
+        database.write(prompts.return_to_sender, prompt, str(error))
+
+
+def _is_command(prompt: Prompt) -> bool:
+    """For the agent or its shell. No transcript records one, so it has arrived once it leaves the box."""
+    return prompt.text.lstrip().startswith(("/", "!"))
+
+
+def _waits_in(launcher: Launcher, pane: Pane, prompt: Prompt) -> bool:
+    screen, is_running = launcher.host.look(pane.id)
+    return is_running and still_in_box(screen, prompt.text)
 
 
 def _typist(tx: Transaction, site: str, prompt: Prompt, pane: Pane) -> Typist:
