@@ -11,7 +11,7 @@ demo: .venv/installed
 
 # Tests start thousands of processes. Each would compile our source anew, if none may write bytecode.
 test: .venv/installed
-	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 4 $(ARGS)
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-agents: .venv/installed
 	$(BIN)/python tests/agents/real/run.py $(ARGS)

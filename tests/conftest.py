@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import shutil
 import signal
@@ -10,11 +11,11 @@ import pytest
 
 from orchestra import Orchestra
 from orchestra.home import Home
-from orchestra.lazy import spare_the_collector
 from orchestra.store.database import Database
 from orchestra.testing import ManualClock
 from orchestra.workers.daemon import PANE_HOST, SERVER
 
+import warm
 from cluster import Cluster
 from support import make_repo, processes_marked, wait_until
 
@@ -27,9 +28,17 @@ PROGRAMS = """
 
 
 def pytest_configure():
-    spare_the_collector()
+    gc.set_threshold(100_000)
     # A shell starts background jobs with this ignored, which the processes under test would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    warm.stop()
 
 
 @pytest.fixture(scope="session")
@@ -45,7 +54,7 @@ def search_path(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch, search_path):
+def home(request, tmp_path, monkeypatch, search_path):
     """Each test has its own HOME and Orchestra home, and fails if it leaves a process behind."""
     for name in list(os.environ):
         if name.startswith(("ORCHESTRA_", "HYPERPANES_", "HP_", "GIT", "GH_", "XDG_", "TMUX", "PG")):
@@ -58,6 +67,9 @@ def home(tmp_path, monkeypatch, search_path):
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("ORCHESTRA_SCREEN", "pyte")
     monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("cold_daemons"):
+        for daemon in (SERVER, PANE_HOST):
+            monkeypatch.setattr(daemon, "command", warm.python_module(daemon.module))
     older = psutil.pids()
     yield Home()
     for daemon in (SERVER, PANE_HOST):

@@ -49,8 +49,8 @@ def is_in_a_call():
 
 
 def git(repo, *args):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
-    done = subprocess.run(["git", *identity, *args], cwd=repo, capture_output=True, text=True)
+    settings = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "maintenance.auto=0"]
+    done = subprocess.run(["git", *settings, *args], cwd=repo, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -69,11 +69,8 @@ def make_repo(path, files=None):
 
 def cli(*args, cwd=None, expect=0, **options):
     """Run `orchestra` as a user does, and check its exit code."""
-    arguments = list(map(str, args))
-    if options:
-        done = subprocess.run(["orchestra", *arguments], cwd=cwd, capture_output=True, text=True, **options)
-    else:
-        done = warm.run(arguments, cwd)
+    program = ["orchestra"] if options else warm.python_module("orchestra")
+    done = subprocess.run([*program, *map(str, args)], cwd=cwd, capture_output=True, text=True, **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == expect, done.stdout + done.stderr
     return done

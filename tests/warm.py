@@ -1,76 +1,106 @@
-"""Runs `orchestra` in a fork of a process that has done the imports, which take most of its time."""
+"""Starts our programs as forks of a process that has done their imports, which take most of their time.
 
-import atexit
+In /proc such a fork shows the command line and the environment of its forker, and not its own.
+"""
+
+import contextlib
 import gc
 import importlib
-import json
+import marshal
 import os
+import runpy
+import select
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
-from functools import cache
+import threading
 
-LIBRARIES = "alembic.command click github psycopg rich.console rich.live orchestra.core orchestra.config"
+_STORE = "alembic.command psycopg orchestra.core orchestra.config"
+IMPORTS = {
+    "orchestra": f"{_STORE} click github rich.console rich.live",
+    "orchestra.integrations.server": f"{_STORE} orchestra.integrations.server.app uvicorn",
+    "orchestra.workers.panes.host": "orchestra.workers.panes.service orchestra.workers.terminal.pyte_screen",
+}
+# Hands the forker all that it was started with, and ends as the fork does.
+_STAND_IN = """
+import _socket, marshal, posix, sys
+forker = _socket.socket(_socket.AF_UNIX)
+forker.connect(sys.argv[1])
+standard = b"".join(number.to_bytes(4, sys.byteorder) for number in range(3))
+forker.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, standard)])
+forker.sendall(marshal.dumps([sys.argv[2:], posix.getcwd(), posix.environ]))
+forker.shutdown(_socket.SHUT_WR)
+posix._exit(int(forker.recv(100)))
+"""
 
-
-def run(arguments, cwd=None):
-    """As `subprocess.run` with `capture_output` and `text`."""
-    request = json.dumps([arguments, os.fspath(cwd or "."), os.getcwd(), dict(os.environ)])
-    with ExitStack() as stack:
-        files = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(2)]
-        ours, theirs = map(stack.enter_context, socket.socketpair())
-        socket.send_fds(_forker(), [b"."], [one.fileno() for one in (theirs, *files)])
-        theirs.close()
-        ours.sendall(request.encode())
-        ours.shutdown(socket.SHUT_WR)
-        code = int(ours.recv(100))
-        for file in files:
-            file.seek(0)
-        return subprocess.CompletedProcess(arguments, code, *(file.read() for file in files))
-
-
-@cache
-def _forker():
-    ours, theirs = socket.socketpair()
-    with theirs:
-        # With no HOME, so that it counts as no test's process.
-        forker = subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs, cwd="/", env={})
-    atexit.register(forker.wait)
-    atexit.register(ours.close)
-    return ours
+_addresses = {}
+_starting = threading.Lock()
+_forkers = contextlib.ExitStack()
+stop = _forkers.close
 
 
-def _await_a_command():
-    """Returns in each new process, once it looks as if a test had started it."""
+def python_module(module):
+    """In place of the command `python -m module`."""
+    with _starting:
+        if module not in _addresses:
+            _addresses[module] = _start_forker(module)
+    return [sys.executable, "-I", "-S", "-c", _STAND_IN, _addresses[module]]
+
+
+def _start_forker(module):
+    address = f"{_forkers.enter_context(tempfile.TemporaryDirectory(dir='/tmp'))}/forker"
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address)
+        listener.listen()
+        command = [sys.executable, "-P", __file__, module, str(listener.fileno())]
+        # With no HOME, it counts as no test's process. It ends when its input does.
+        options = {
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "cwd": "/",
+            "env": {"LC_CTYPE": "C.UTF-8"},
+        }
+        _forkers.enter_context(subprocess.Popen(command, pass_fds=[listener.fileno()], **options))
+    return address
+
+
+def _fork_for_each_caller(listener):
+    """Returns in each fork, with its caller."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    with socket.socket(fileno=os.dup(0)) as requests:
-        while (descriptors := socket.recv_fds(requests, 1, 3)[1]) and os.fork():
-            for descriptor in descriptors:
-                os.close(descriptor)
-    if not descriptors:
-        os._exit(0)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    with socket.socket(fileno=descriptors[0]) as test, test.makefile() as request:
-        arguments, cwd, tests_cwd, environment = json.load(request)
+    with listener:
+        while 0 not in select.select([0, listener], [], [])[0]:
+            caller, _ = listener.accept()
+            if not os.fork():
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                return caller
+            caller.close()
+    os._exit(0)
+
+
+def _take_the_place_of(caller):
+    with caller, caller.makefile("rb") as request:
+        standard = socket.recv_fds(caller, 1, 3)[1]
+        sys.argv[1:], cwd, environment = marshal.loads(request.read())
         if pid := os.fork():
-            test.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            caller.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
             os._exit(0)
-    for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *descriptors[1:]]):
+    os.setsid()
+    for number, descriptor in enumerate(standard):
         os.dup2(descriptor, number)
         os.close(descriptor)
-    os.chdir(os.path.join(tests_cwd, cwd))
-    os.environ.update(environment)
-    sys.argv = ["orchestra", *arguments]
+    os.chdir(cwd)
+    os.environb.clear()
+    os.environb.update(environment)
 
 
 if __name__ == "__main__":
+    _, module, descriptor = sys.argv
     gc.disable()
-    for library in LIBRARIES.split():
-        importlib.import_module(library)
+    for name in IMPORTS[module].split():
+        importlib.import_module(name)
     gc.freeze()
     gc.enable()
-    _await_a_command()
-    importlib.import_module("orchestra.__main__").main()
+    _take_the_place_of(_fork_for_each_caller(socket.socket(fileno=int(descriptor))))
+    runpy.run_module(module, run_name="__main__")

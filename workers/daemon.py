@@ -49,6 +49,7 @@ class Daemon:
     def __init__(self, name: str, module: str) -> None:
         self.name = name
         self.module = module
+        self.command = python_module(module)
 
     def pid(self, home: Home) -> int | None:
         """Not for the daemon itself to call: looking at its own lock would drop it."""
@@ -116,7 +117,7 @@ class Daemon:
             try:
                 # Its stdout closes once it listens. Anything written there is why it cannot.
                 refusal = subprocess.run(
-                    python_module(self.module),
+                    self.command,
                     cwd="/",
                     env=kept | home.environment(),
                     stdin=subprocess.DEVNULL,

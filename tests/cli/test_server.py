@@ -10,6 +10,8 @@ from orchestra.workers.daemon import SERVER, python_module
 
 from support import cli, processes_marked, wait_until
 
+pytestmark = pytest.mark.cold_daemons
+
 
 @pytest.fixture
 def long_home(tmp_path, monkeypatch, home):

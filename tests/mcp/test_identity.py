@@ -14,6 +14,8 @@ from orchestra.workers.daemon import SERVER
 
 from support import cli_json, wait_until
 
+pytestmark = pytest.mark.cold_daemons
+
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 SCRIPT = [
     {"id": 0, "method": "initialize", "params": HELLO},

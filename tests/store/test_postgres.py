@@ -10,6 +10,8 @@ from orchestra.workers.daemon import SERVER
 from cluster import PASSWORD
 from support import cli, cli_json, processes_marked, wait_until
 
+pytestmark = pytest.mark.cold_daemons
+
 
 @pytest.fixture
 def url(cluster, monkeypatch):

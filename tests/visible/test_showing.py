@@ -2,11 +2,14 @@ import os
 import subprocess
 
 import psutil
+import pytest
 
 from orchestra import config
 from orchestra.workers.visible.tmux import Tmux
 
 from support import processes_marked, wait_until
+
+pytestmark = pytest.mark.cold_daemons
 
 
 def views(tmp_path):
