@@ -109,14 +109,19 @@ class Relay:
     def _pass_back(self, wire: Wire) -> None:
         while line := wire.receive():
             message = _without_result(line) or _parse(line)
+            request_id = None if "method" in message else _id_of(message)
             with self._changed:
                 is_news = self._standing.is_news(message)
+                request = None if request_id is None else self._pending.get(request_id)
+                if request and "result" in message:
+                    self._standing.note_granted(request)
             if is_news:
                 self._write(line)
-            if "method" not in message and (request_id := _id_of(message)) is not None:
+            if request:
                 with self._changed:
-                    if (request := self._pending.pop(request_id, None)) and "result" in message:
-                        self._standing.note_granted(request)
+                    # The client has its reply, and may have used the id again by now.
+                    if self._pending.get(request["id"]) is request:
+                        del self._pending[request["id"]]
                     self._changed.notify()
         with self._changed:
             # They are not sent again: nobody knows which of them took effect.

@@ -3,10 +3,12 @@ import os
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 from orchestra import NewTask
+from orchestra.integrations.mcp import relay as relaying
 from orchestra.integrations.mcp.standing import Standing
 from orchestra.queue.spec import Spec
 from orchestra.workers.daemon import SERVER
@@ -147,6 +149,21 @@ def test_the_relay_imports_the_standard_library_alone():
         "print(*{name.partition('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["orchestra"]
+
+
+def test_an_id_that_is_used_again_at_once_loses_neither_request(home, monkeypatch):
+    def subscription(uri):
+        message = {"id": 1, "method": "resources/subscribe", "params": {"uri": uri}}
+        return json.dumps(message).encode() + b"\n"
+
+    replies, later = [b"", *[b'{"id":1,"result":{}}\n'] * 2], [subscription("second")]
+    relay = relaying.Relay(home, {})
+    relay._wire = Mock(receive=replies.pop)
+    monkeypatch.setattr(relay, "_write", lambda _: later and relay._forward(later.pop()))
+    monkeypatch.setattr(relay, "_resume", lambda: None)
+    relay._forward(subscription("first"))
+    relay._pass_back(relay._wire)
+    assert [one["params"]["uri"] for one in relay._standing.replay([])] == ["first", "second"]
 
 
 def test_a_handshake_that_was_refused_is_not_replayed_to_the_next_server():
