@@ -9,19 +9,26 @@ from importlib import import_module
 TYPE_CHECKING = False
 # More than our largest program makes while it starts.
 _IMPORTED_OBJECTS = 400_000
+_USUAL = gc.get_threshold()
 
 
 def spare_the_collector() -> None:
     """For our own programs. What they import lives to the end, so searching it only slows their start."""
-    usual = gc.get_threshold()
-
-    def resume(*_: object) -> None:
-        gc.set_threshold(*usual)
-        gc.callbacks.remove(resume)
-
     gc.set_threshold(_IMPORTED_OBJECTS)
-    gc.callbacks.append(resume)
+    gc.callbacks.append(_collect_as_usual)
     atexit.register(gc.freeze)
+
+
+def resume_the_collector() -> None:
+    """For one that stays, once it has started. Or its garbage would pile up until the first collection."""
+    if _collect_as_usual in gc.callbacks:
+        gc.freeze()
+        _collect_as_usual()
+
+
+def _collect_as_usual(*_: object) -> None:
+    gc.callbacks[:] = [callback for callback in gc.callbacks if callback is not _collect_as_usual]
+    gc.set_threshold(*_USUAL)
 
 
 def lazy_names(package: str, exports: dict[str, str]) -> Callable[[str], object]:

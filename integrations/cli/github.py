@@ -14,6 +14,7 @@ from orchestra.integrations.cli import signals, text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, duration, warn
 from orchestra.integrations.cli.dry_run import locally
 from orchestra.integrations.cli.github_notes import News, show_notes
+from orchestra.lazy import resume_the_collector
 
 if TYPE_CHECKING:
     from orchestra.integrations.github.passes import Pass
@@ -169,6 +170,7 @@ def watch(client: Client, once: bool, jobs: int, every: float, config: str | Non
     signals.leave_on()
     with locally(client, dry_run):
         context = context_of(reader(client.services, client.origin, None), config, dry_run)
+        resume_the_collector()
         ran = run(context, show, jobs, None if once else every)
     if once and client.as_json:
         click.echo(json.dumps({"ok": True, "overlapped": not ran, **passes_reply(seen, dry_run)}))

@@ -10,6 +10,7 @@ import click
 
 from orchestra.integrations.cli import signals, text
 from orchestra.integrations.cli.base import Client, command, duration, ms
+from orchestra.lazy import resume_the_collector
 
 _RUN_THE_REST = {"allow_interspersed_args": False}
 _FLAGS = [
@@ -108,6 +109,7 @@ def worker(
     # The worker passes the signal on once it has stopped. Being told to stop is no failure.
     signals.leave_on(STOP_SIGNALS)
     with notifying(services.orchestra.database, services.orchestra.home):
+        resume_the_collector()
         runner.run()
     time.sleep(linger or 0)
 

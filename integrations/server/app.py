@@ -25,6 +25,7 @@ from orchestra.integrations.tools.call import Services
 from orchestra.integrations.tools.dispatch import failure
 from orchestra.integrations.tools.identity import Bridge
 from orchestra.integrations.wire import PROTOCOL
+from orchestra.lazy import resume_the_collector
 from orchestra.version import __version__
 from orchestra.workers.daemon import Post
 from orchestra.workers.panes.ptys import allow_many_ptys
@@ -33,12 +34,15 @@ log = logging.getLogger("orchestra.server")
 
 # A connection that says nothing must not keep its place.
 GREETING_SECONDS = 60
+# The client that started the server has made it import the rest by then.
+_STARTING_SECONDS = 10
 
 
 async def serve(services: Services, post: Post) -> None:
     anyio.to_thread.current_default_thread_limiter().total_tokens = limits.CONNECTIONS + MOST_CALLS
     # Or descriptors would run out before the limit of connections refuses one.
     allow_many_ptys()
+    asyncio.get_running_loop().call_later(_STARTING_SECONDS, resume_the_collector)
     bells = Bells(services)
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as jobs:
