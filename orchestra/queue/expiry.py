@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import case, exists, null, select, update
+from sqlalchemy import case, null, select, update
 
 from orchestra.queue import graph, leases
 from orchestra.queue.leases import Lease
@@ -33,10 +33,13 @@ def _expiry(where: Any) -> Transition:
 
 _ANY_DUE = select(graph.any_timed(IS_DUE))
 _END_DELAYS = update(tasks).where(_due_and("queued")).values(due_at=null(), held_by=null())
+# Not EXISTS, which PostgreSQL may turn into a join that begins by reading every attempt.
 _BY_AGENT = (
-    exists()
-    .where(attempts.c.task == tasks.c.seq, attempts.c.number == tasks.c.claims, attempts.c.agent.is_not(None))
+    select(attempts.c.agent)
+    .where(attempts.c.task == tasks.c.seq, attempts.c.number == tasks.c.claims)
     .correlate(tasks)
+    .scalar_subquery()
+    .is_not(None)
 )
 _EXPIRE_DUE = _expiry(_due_and("claimed", ~_BY_AGENT))
 _AGENTS_DUE = select(tasks.c.seq, tasks.c.fencing_token).where(_due_and("claimed", _BY_AGENT))

@@ -69,3 +69,6 @@ def test_a_claim_does_not_wade_through_the_backlog(queue, orchestra, engine):
         if name == "done":
             queue.ack_many(claims)
         assert cost() <= shallow * 1.2 + 10, name
+        if engine == "postgres":  # As autovacuum does, whenever it likes.
+            orchestra.database.write(lambda tx: tx.run(text("ANALYZE")))
+            assert cost() <= shallow * 1.2 + 10, name
