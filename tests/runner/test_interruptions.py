@@ -1,6 +1,7 @@
 """Interrupt a runner anywhere: no work is lost, nothing is published twice, and no process is left."""
 
 import signal
+import threading
 import time
 import types
 
@@ -9,7 +10,7 @@ import pytest
 from runner.harness import add, branches, checkout_state, drain, files_in, outcomes, trees_left, working
 
 from orchestra.errors import StoreUnavailable
-from orchestra.queue import queries, roster
+from orchestra.queue import queries
 from orchestra.workers import results
 from orchestra.workers.runner import heartbeat
 from orchestra.workers.runner.code import AttemptCode
@@ -233,7 +234,8 @@ def test_a_machine_that_slept_keeps_its_leases(clock, orchestra, queue, gate, mo
     with working(queue, lease=600) as worker:
         gate.reached()
         with working(queue) as rival:
-            wait_until(lambda: len(orchestra.database.read(roster.entries)) == 2)
+            # A heartbeat notices the jump only if it has read the clocks before.
+            wait_until(lambda: [thread.name for thread in threading.enumerate()].count("heartbeat") == 2)
             # Inside a transaction, so that no other one straddles the jump.
             orchestra.database.write(lambda tx: clock.advance(8 * 3600))
             queue.enqueue(spec=task.spec)
