@@ -9,6 +9,7 @@ RESULT_BYTES = 1024 * 1024
 ERROR_CHARACTERS = 16_000
 NAME_BYTES = 1000
 TITLE_BYTES = 4000
+PATH_BYTES = 4096
 # A command is one argument of sh, and Linux takes 128 KiB for one.
 COMMAND_BYTES = 128_000
 # A pane's arguments and variables together. macOS takes no more for a whole process.

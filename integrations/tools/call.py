@@ -1,5 +1,6 @@
 """What a tool is given: who calls, from where, and the checked ways to reach a task, a queue or a pane."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -8,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestra import config
+from orchestra import config, limits
 from orchestra.core import Orchestra
 from orchestra.errors import Forbidden, InvalidInput
 from orchestra.home import Home
@@ -84,6 +85,11 @@ class Call:
         from orchestra.workers.steering.launch import Opener
 
         return Opener(self.caller, self.cwd, self.env)
+
+    def path(self, argument: str, given: str | None, start: Path | None = None) -> Path:
+        """A relative one starts at the caller's directory, or at `start`, and never at the server's."""
+        checked = limits.check_text(argument, given or "", limits.PATH_BYTES)
+        return (start or self.cwd) / os.path.expanduser(checked)
 
     def queue(self, name: str) -> str:
         self.caller.require_queue(name)

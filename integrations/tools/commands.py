@@ -70,7 +70,7 @@ def run_command(
             pane = call.database.read(call.pane, pane_id or "?")
         started = running.start(call.launcher, typist, pane, command_id, command, wait_ms)
     except Refused as refusal:
-        return {"ok": False, "refused": True, "reason": str(refusal)}
+        return views.refused(refusal)
     progress = _wait(call, started, wait_ms)
     if progress.interaction is not None and call.database.write(records.hand_over, started):
         env, read_only = environment_of(call), is_watch_only(call)

@@ -90,7 +90,7 @@ def queue_prompt(
     try:
         typist = prompter(call, pane_with(call, session_id), text, confirm)
     except Refused as refusal:
-        return {"ok": False, "refused": True, "reason": str(refusal)}
+        return views.refused(refusal)
 
     def add(tx: Transaction) -> Reply:
         prompts.add(tx, call.services.site, session_id, typist, text)

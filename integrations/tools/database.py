@@ -8,7 +8,6 @@ from orchestra.errors import Conflict
 from orchestra.home import absolute_address
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import Reply, tool
-from orchestra.integrations.tools.paths import path_of
 from orchestra.org.authority import Right
 from orchestra.queue import roster
 from orchestra.store.copy import back_up, copy_store
@@ -27,7 +26,7 @@ def backup_database(call: Call, path: str | None = None) -> Reply:
     call.caller.require_unscoped("A backup")
     if path is None:
         path = str(call.home.folder("backups") / time.strftime("orchestra-%Y%m%d-%H%M%S.db"))
-    target = path_of(call, "path", path)
+    target = call.path("path", path)
     return {"to": str(target), "rows": back_up(call.database, target)}
 
 
@@ -40,5 +39,5 @@ def copy_database(call: Call, to: str) -> Reply:
             f"The worker {busy[0].name} (pid {busy[0].pid} on {busy[0].host}) is running. "
             "What it finishes from now on would run again from the copy. Stop the workers first."
         )
-    with closing(Database(absolute_address(to if "://" in to else str(path_of(call, "to", to))))) as target:
+    with closing(Database(absolute_address(to if "://" in to else str(call.path("to", to))))) as target:
         return {"to": target.engine.label, "rows": copy_store(call.database, target)}

@@ -18,7 +18,7 @@ from orchestra.integrations.tools.identity import READ_ONLY, Bridge, Disabled, i
 from orchestra.org.authority import Caller, Right
 
 # A command that finds its tool among the first does not import the rest.
-_FIRST = ("queue", "tasks", "status", "results", "plans", "workers", "panes", "restarts")
+_FIRST = ("queue", "tasks", "overviews", "results", "plans", "workers", "panes", "restarts")
 _MODULES = (*_FIRST, *(found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)])))
 
 _as_path = lru_cache(maxsize=256)(Path)

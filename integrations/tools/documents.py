@@ -1,6 +1,5 @@
 """Showing a file or a diff in a pane."""
 
-import os
 from pathlib import Path
 
 from orchestra.errors import InvalidInput, NotFound
@@ -32,7 +31,7 @@ def open_document(
     if path is None:
         (text, title), form = _diff(call, task_id), format_ or "diff"
     else:
-        file = call.cwd / os.path.expanduser(path)
+        file = call.path("path", path)
         text = documents.read(call.home, file, _roots(call))
         title, form = file.name, format_ or documents.format_of(file)
     with call.launcher.exclusively():

@@ -27,13 +27,12 @@ _UNTIL_HANDED_BACK_MS = 365 * 86_400_000
 def typing(
     call: Call, name: str, confirm: bool, owner: str | None, type_: Callable[[Keyboard], Reply]
 ) -> Reply:
-    """A refusal is an answer and not an error, as in hyperpanes."""
     pane = call.database.read(call.pane, name or "?")
     try:
         keyboard = Keyboard(call.launcher, Typist(call.caller, InputGate.of(call.env), confirm, owner), pane)
         return {"paneId": pane.id, **type_(keyboard)}
     except Refused as refusal:
-        return {"ok": False, "refused": True, "reason": str(refusal)}
+        return views.refused(refusal)
 
 
 @tool("panes", Right.INPUT, destructive=True)

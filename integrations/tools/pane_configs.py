@@ -85,7 +85,7 @@ def _parse(call: Call, config: dict[str, Any]) -> Channels:
         problems = [describe(one, one["loc"], configs.NEUTRAL, "channel") for one in invalid.errors()[:5]]
         raise InvalidInput(f"{call.tool}: {' '.join(problems)}") from None
     if changes.get("logo") is not None:
-        path = call.cwd / os.path.expanduser(changes["logo"])
+        path = call.path("logo", changes["logo"])
         _data_url(path)
         changes["logo"] = str(path)
     return changes

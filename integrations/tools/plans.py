@@ -1,6 +1,5 @@
 """Submitting plans, and keeping their goals staffed."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,6 @@ from orchestra.integrations.tools import sandboxed, views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.creating import admitted
 from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Reply, RequestId, tool
-from orchestra.integrations.tools.paths import path_of
 from orchestra.org.authority import Right
 from orchestra.plan import merge, subtasks
 from orchestra.plan.build import read_defaults
@@ -56,9 +54,9 @@ def submit_plan(
 ) -> Reply:
     """Enqueue a graph of tasks, whole or not at all. Each runs in its own git worktree, on top of its
     dependencies' commits. Submitting again keeps tasks by key; `rerun` replaces some, `fresh` all."""
-    directory = path_of(call, "cwd", cwd).resolve()
+    directory = call.path("cwd", cwd).resolve()
     notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
-    source = _source(plan, path, directory)
+    source = _source(call, plan, path, directory)
     own = call.database.read(call.task, None) if call.caller.task_id else None
     parent = None if "name" in source.table else own
     if call.caller.authority.is_sandboxed:
@@ -108,11 +106,11 @@ def submit_plan(
     return reply
 
 
-def _source(plan: dict[str, Any] | str | None, path: str | None, directory: Path) -> Source:
+def _source(call: Call, plan: dict[str, Any] | str | None, path: str | None, directory: Path) -> Source:
     if (plan is None) == (path is None):
         raise InvalidInput("submit_plan needs either `plan` or `path`.")
     if path is not None:
-        return Source.from_file(directory / os.path.expanduser(path), path)
+        return Source.from_file(call.path("path", path, directory), path)
     return Source.from_text(plan, "plan") if isinstance(plan, str) else Source("plan", plan or {})
 
 

@@ -32,7 +32,7 @@ def list_projects(call: Call) -> Reply:
 def add_project(call: Call, dir: Text, request_id: RequestId = None) -> Reply:
     """Remember a directory as a project. Adding it again changes nothing."""
     call.caller.require_unscoped("Adding a project")
-    path = call.cwd / os.path.expanduser(dir)
+    path = call.path("dir", dir)
     if not dir or not os.path.isdir(path):
         raise InvalidInput(f"{dir!r} is not a directory. Give one that exists.")
     path = path.resolve()

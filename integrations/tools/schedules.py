@@ -1,6 +1,5 @@
 """Adding, listing, removing and ticking schedules."""
 
-import os
 import secrets
 from dataclasses import asdict, replace
 from typing import Annotated
@@ -20,7 +19,6 @@ from orchestra.integrations.tools.definition import (
     tool,
     wire_name,
 )
-from orchestra.integrations.tools.paths import PATH_BYTES, path_of
 from orchestra.org.authority import Right
 from orchestra.schedules import book
 from orchestra.schedules.book import Overlap, Schedule
@@ -97,9 +95,8 @@ def _with_plan(
 ) -> tuple[Schedule, list[str]]:
     """The plan is checked now, while someone is there to mend it and to read the warnings."""
     call.caller.require(Right.SPAWN, "Scheduling a plan")
-    directory = path_of(call, "cwd", cwd).resolve()
-    path = directory / os.path.expanduser(plan)
-    limits.check_text("The plan's path", str(path), PATH_BYTES)
+    directory = call.path("cwd", cwd).resolve()
+    path = call.path("plan", plan, directory)
     draft = schedules.draft_of(path, directory, workers)
     planned = replace(
         schedule,

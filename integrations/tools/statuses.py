@@ -1,6 +1,5 @@
 """What a caller shows about its own work."""
 
-import os
 import re
 from typing import Annotated
 
@@ -58,4 +57,4 @@ def _address(call: Call, text: str) -> str:
         return text
     if re.match("[A-Za-z][A-Za-z0-9+.-]*:", text):
         raise InvalidInput(f"{text!r} cannot be a deliverable. Give a path, or an http or https URL.")
-    return limits.storable(str(call.cwd / os.path.expanduser(text)))
+    return limits.storable(str(call.path("text", text)))

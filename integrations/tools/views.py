@@ -128,6 +128,11 @@ def fit_text(read: Callable[[int], Reply], max_chars: int) -> Reply:
     return reply
 
 
+def refused(refusal: Exception) -> Reply:
+    """A refusal to type is an answer and not an error, as in hyperpanes."""
+    return {"ok": False, "refused": True, "reason": str(refusal)}
+
+
 def need_view(task: Task, explanation: Explanation) -> Reply:
     return {
         "taskId": task.id,

@@ -10,7 +10,6 @@ from orchestra.errors import InvalidInput
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import PositiveMs, Reply, RequestId, tool
 from orchestra.integrations.tools.panes import find_project, open_panes
-from orchestra.integrations.tools.paths import path_of
 from orchestra.org.authority import Right
 from orchestra.queue import queries
 from orchestra.queue.spec import Spec
@@ -63,7 +62,7 @@ def spawn_workers(
     limits.check_name("A queue's name", call.queue(queue))
     call.caller.require(Right.WRITE, "Running a worker")
     known = find_project(call, project)
-    directory = path_of(call, "cwd", cwd or (known.path if known else None)).resolve()
+    directory = call.path("cwd", cwd or (known.path if known else None)).resolve()
     if sandbox or not network:
         bwrap.require()
         isolation = "worktree"

@@ -56,9 +56,9 @@ def build_workspace(call: Call, spec: Spec, path: str | None = None) -> Reply:
 
 
 def _writable(call: Call, name: str) -> Path:
-    if "\0" in name or not name.lower().endswith(_SUFFIXES):
+    if not name.lower().endswith(_SUFFIXES):
         raise InvalidInput("A workspace file's name ends in .json or .hyperpanes.")
-    path = Path(os.path.realpath(call.cwd / os.path.expanduser(name)))
+    path = Path(os.path.realpath(call.path("path", name)))
     if path.suffix.lower() not in _SUFFIXES:
         raise InvalidInput(f"{name} is a link to {path}, which is no workspace file. Give another path.")
     if not call.caller.authority.is_everywhere:
@@ -99,7 +99,7 @@ def launch_workspace(
     """Open a workspace in new windows, whole or not at all. `path` wins over `spec`."""
     if path is None and spec is None:
         raise InvalidInput("launch_workspace needs a spec or a path.")
-    file = None if path is None else call.cwd / os.path.expanduser(path)
+    file = None if path is None else call.path("path", path)
     try:
         workspace = load(file) if file else parse(spec)
     except InvalidWorkspace as invalid:

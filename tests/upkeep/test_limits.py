@@ -186,6 +186,10 @@ WIDE = "x" * 100_000
         ("search_panes", {"query": "x" * 1001}, "1000"),
         ("spawn_workers", {"queue": "q", "count": 65}, "64"),
         ("set_status", {"text": "x" * 201}, "200"),
+        ("submit_plan", {"path": WIDE}, "4,096"),
+        ("open_document", {"path": WIDE}, "4,096"),
+        ("launch_workspace", {"path": WIDE}, "4,096"),
+        ("add_project", {"dir": WIDE}, "4,096"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
