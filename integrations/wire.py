@@ -35,14 +35,16 @@ def _release(version: str) -> list[int]:
 def greet(home: Home, connection: socket.socket, origin: Origin, mode: str, **options: object) -> "Wire":
     """A server from before an upgrade is replaced first. Panes and workers do not depend on it."""
     try:
-        return Wire(connection, origin, mode, **options)
+        return Wire(home, connection, origin, mode, **options)
     except _Outdated as outdated:
         SERVER.stop(home, only=outdated.pid)
-    return Wire(SERVER.connect(home), origin, mode, **options)
+    return Wire(home, SERVER.connect(home), origin, mode, **options)
 
 
 class Wire:
-    def __init__(self, connection: socket.socket, origin: Origin, mode: str, **options: object) -> None:
+    def __init__(
+        self, home: Home, connection: socket.socket, origin: Origin, mode: str, **options: object
+    ) -> None:
         self._socket = connection
         self._lines = connection.makefile("rb")
         try:
@@ -50,7 +52,7 @@ class Wire:
                 {"protocol": PROTOCOL, "mode": mode, **origin._asdict(), **options}
             )
             is_older = "pid" in answer and _release(answer["version"]) < _release(__version__)
-            if is_older and not Home().is_sandboxed:  # From a sandbox it cannot be replaced, so it serves on.
+            if is_older and not home.is_sandboxed:  # From a sandbox it cannot be replaced, so it serves on.
                 raise _Outdated(answer["pid"], answer["version"])
             if not answer["ok"]:
                 raise from_code(answer["code"], answer["error"])

@@ -107,6 +107,11 @@ def absolute_address(database: str) -> str:
     return str(Path(database).expanduser().resolve())
 
 
+def checkout_around(directory: Path) -> Path | None:
+    """The root of the git checkout that a directory is in, found without starting git."""
+    return next((folder for folder in (directory, *directory.parents) if (folder / ".git").exists()), None)
+
+
 def _platform_folder(variable: str, default: str) -> Path:
     if sys.platform == "darwin":
         default = "Library/Application Support"

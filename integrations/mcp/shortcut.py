@@ -7,6 +7,7 @@ go around it. Whatever looks unusual is left to it.
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from typing import Any
 
 import anyio
@@ -67,12 +68,11 @@ class Shortcut:
 
     def _sort(self, line: bytes) -> Job | None:
         match self._envelope is not None and _parse(line):
-            case types.JSONRPCRequest(method="tools/call", params=dict(asked), id=id) if self._is_plain(
-                asked
-            ):
-                abandoned = self._running[coerce_request_id(id)] = threading.Event()
-                call = self._connection.prepare(asked["name"], asked.get("arguments", {}), abandoned)
-                return lambda: self._answer(id, call(), abandoned)
+            case types.JSONRPCRequest(method="tools/call", params=dict(asked), id=request_id):
+                if self._is_plain(asked):
+                    abandoned = self._running[coerce_request_id(request_id)] = threading.Event()
+                    send = partial(self._answer, request_id, abandoned)
+                    return self._connection.job(asked["name"], asked.get("arguments", {}), abandoned, send)
             case types.JSONRPCNotification(method="notifications/cancelled", params=params):
                 cancelled = cancelled_request_id_from_params(params)
                 if cancelled is not None and (running := self._running.get(coerce_request_id(cancelled))):
@@ -90,12 +90,11 @@ class Shortcut:
             and _envelope(meta) == self._envelope
         )
 
-    def _answer(self, request_id: types.RequestId, reply: Reply, abandoned: threading.Event) -> None:
+    def _answer(self, request_id: types.RequestId, abandoned: threading.Event, reply: Reply) -> None:
         self._running.pop(coerce_request_id(request_id), None)
         if not abandoned.is_set():
             answer = {"jsonrpc": "2.0", "id": request_id, "result": replies.result(reply) | self._stamps}
             self._lines.write(to_json(answer, inf_nan_mode="null") + b"\n")
-            abandoned.set()
 
 
 def _parse(line: bytes) -> types.JSONRPCMessage | None:

@@ -33,21 +33,24 @@ class Connection:
     bridge: Bridge | None = None
     _under_way: set[threading.Event] = field(default_factory=set, init=False, compare=False)
 
-    def prepare(
-        self, name: str, arguments: Mapping[str, Any], abandoned: threading.Event
-    ) -> Callable[[], Reply]:
-        """A call for a thread to run, since tools block. Set `abandoned` once nobody waits for it."""
-        if sum(not one.is_set() for one in self._under_way.copy()) >= limits.CALLS_A_CONNECTION:
-            crowded = Conflict(
-                f"This connection has reached the limit of {limits.CALLS_A_CONNECTION} calls at once. "
-                "Wait for one to end."
-            )
-            return partial(failure, crowded)
-        self._under_way.add(abandoned)
-        return partial(self._call, name, arguments, abandoned)
+    def job(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        abandoned: threading.Event,
+        send: Callable[[Reply], None],
+    ) -> Job:
+        """A call for a thread to run and answer, since tools block. Setting `abandoned` cancels it."""
+        call = self._admit(name, arguments, abandoned)
+
+        def answer() -> None:
+            send(call())
+            abandoned.set()
+
+        return answer
 
     async def invoke(self, name: str, arguments: Mapping[str, Any]) -> Reply:
-        call = self.prepare(name, arguments, abandoned := threading.Event())
+        call = self._admit(name, arguments, abandoned := threading.Event())
         try:
             return await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
         finally:
@@ -64,19 +67,27 @@ class Connection:
         return await anyio.to_thread.run_sync(offered, self.services, self.origin, self.bridge or Bridge())
 
     async def serve_calls(self, lines: Lines) -> None:
-        def answer(call: Callable[[], Reply], abandoned: threading.Event) -> None:
-            lines.say(call())
-            abandoned.set()
-
         def sort(line: bytes) -> Job:
-            request, abandoned = json.loads(line), threading.Event()
-            return partial(answer, self.prepare(request["tool"], request["arguments"], abandoned), abandoned)
+            request = json.loads(line)
+            return self.job(request["tool"], request["arguments"], threading.Event(), lines.say)
 
         await read_requests(lines, sort)
 
     def close(self) -> None:
         for abandoned in self._under_way.copy():
             abandoned.set()
+
+    def _admit(
+        self, name: str, arguments: Mapping[str, Any], abandoned: threading.Event
+    ) -> Callable[[], Reply]:
+        if sum(not one.is_set() for one in self._under_way.copy()) >= limits.CALLS_A_CONNECTION:
+            crowded = Conflict(
+                f"This connection has reached the limit of {limits.CALLS_A_CONNECTION} calls at once. "
+                "Wait for one to end."
+            )
+            return partial(failure, crowded)
+        self._under_way.add(abandoned)
+        return partial(self._call, name, arguments, abandoned)
 
     def _call(self, name: str, arguments: Mapping[str, Any], abandoned: threading.Event) -> Reply:
         try:

@@ -35,8 +35,9 @@ class Lines:
         return None
 
     def write(self, line: bytes) -> None:
-        with self._writing, contextlib.suppress(OSError):
-            self._socket.sendall(line)
+        with self._writing, contextlib.suppress(ConnectionError):
+            if not self._reader.closed:
+                self._socket.sendall(line)
 
     def say(self, message: Reply) -> None:
         self.write(json.dumps(message).encode() + b"\n")

@@ -10,6 +10,7 @@ from pathlib import Path
 from orchestra import compat, config, limits
 from orchestra.config.control import Control
 from orchestra.errors import Forbidden, NotFound, Unauthenticated
+from orchestra.home import checkout_around
 from orchestra.integrations.origin import Origin
 from orchestra.integrations.tools import sets
 from orchestra.integrations.tools.call import Services
@@ -46,15 +47,13 @@ def identify(services: Services, origin: Origin, bridge: Bridge | None = None) -
     """Checked on every call, so that a token which has ended, or a changed setting, takes effect at once."""
     claimed = compat.read(origin.env, "ORCHESTRA_PANE_ID")
     if tokens.is_root(services.root_token, origin.token) and not claimed:
-        caller = Caller()
+        caller = Caller()  # The commonest caller needs no transaction.
     else:
         caller = services.orchestra.database.read(_authenticate, services, origin.token, claimed)
     if origin.under and not caller.authority.is_sandboxed:
         caller = _found_under(services, caller, origin.under)
     if bridge and caller.is_person:
-        caller = Caller(
-            f"bridge:{bridge.name or _repository_name(origin.cwd)}", caller.authority, caller.token_id
-        )
+        caller = replace(caller, subject=f"bridge:{bridge.name or _repository_name(origin.cwd)}")
     if caller.is_person:
         return caller
     control = config.load(services.orchestra.home).control
@@ -111,7 +110,6 @@ def _narrowing(control: Control, bridge: Bridge | None) -> Iterator[Scope]:
 @lru_cache(maxsize=256)
 def _repository_name(cwd: str) -> str:
     """The same each time an agent starts in a repository, so that it finds its mail and children again."""
-    here = Path(cwd)
-    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    root = checkout_around(Path(cwd)) or Path(cwd)
     name = "".join(character if character.isalnum() else "-" for character in root.name[:40])
     return f"{name}-{zlib.crc32(bytes(root)):08x}"

@@ -12,8 +12,6 @@ from orchestra.integrations.tools.definition import PositiveMs, Reply, RequestId
 from orchestra.integrations.tools.panes import find_project, open_panes
 from orchestra.org.authority import Right
 from orchestra.queue import queries
-from orchestra.queue.spec import Spec
-from orchestra.queue.task import State
 from orchestra.store.engine import Transaction
 from orchestra.workers.runner.casting import CLAUDE_ACCOUNT, agent_named
 from orchestra.workers.runner.options import worktree_defaults
@@ -111,6 +109,6 @@ def spawn_workers(
 
 def _isolation_in(tx: Transaction, queue: str, default: str) -> str:
     """A task's own isolation wins over its worker's."""
-    specs = [task.spec or Spec() for task in queries.page(tx, queue, State.QUEUED, limit=_MOST_LOOKED_AT)]
+    specs = queries.queued_specs(tx, queue, _MOST_LOOKED_AT)
     found = {spec.isolation or default for spec in specs if not spec.approval}
     return "mixed" if len(found) > 1 else next(iter(found), default)

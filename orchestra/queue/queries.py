@@ -9,7 +9,8 @@ from sqlalchemy import ColumnElement, Select, exists, func, or_, select
 
 from orchestra.errors import InvalidInput, NotFound, did_you_mean
 from orchestra.queue import graph
-from orchestra.queue.rows import COLUMNS, to_attempt, to_task
+from orchestra.queue.rows import COLUMNS, to_attempt, to_spec, to_task
+from orchestra.queue.spec import Spec
 from orchestra.queue.task import Counts, State, Task, Waiting
 from orchestra.store.engine import Row, Transaction
 from orchestra.store.schema.queue import (
@@ -102,6 +103,15 @@ def page(
             raise InvalidInput(f"{state!r} is not a state; they are {', '.join(State)}.{hint}")
         query = query.where(state_is(State(state)))
     return load(tx, query.limit(limit), after=after)
+
+
+_QUEUED_SPECS = select(tasks.c.spec).where(IN_QUEUE, state_is("queued")).order_by(tasks.c.seq)
+
+
+def queued_specs(tx: Transaction, queue: str, limit: int) -> list[Spec]:
+    """Of the oldest queued tasks, without reading their payloads."""
+    stored = tx.values(_QUEUED_SPECS.limit(limit), queue_name=queue)
+    return [to_spec(one) if one else Spec() for one in set(stored)]
 
 
 IN_GOAL = (tasks.c.goal == text("goal_id")) & IS_CURRENT

@@ -52,7 +52,7 @@ def to_task(row: Row, waiting: Waiting | None = None, *, own_claim: bool = False
         depends_on=tuple(depends_on.split()) if depends_on else (),
         key=key,
         waiting=waiting,
-        spec=_to_spec(spec) if spec else None,
+        spec=to_spec(spec) if spec else None,
         commit=commit,
         branch=branch,
         head=head,
@@ -74,7 +74,7 @@ def to_attempt(row: Row) -> Attempt:
     return Attempt(**stored)
 
 
-def _to_spec(stored: str) -> Spec:
+def to_spec(stored: str) -> Spec:
     try:
         return Spec.from_json(stored)
     except (json.JSONDecodeError, AttributeError, TypeError):

@@ -31,7 +31,7 @@ from support import is_in_a_call, wait_until
 
 
 def connect(home):
-    return closing(Wire(SERVER.connect(home), origin.of_this_process(home), "call"))
+    return closing(Wire(home, SERVER.connect(home), origin.of_this_process(home), "call"))
 
 
 def test_the_server_refuses_too_many_connections_and_too_long_lines_and_serves_on(home, monkeypatch):

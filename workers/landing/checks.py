@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from orchestra.org import confinement
 from orchestra.queue.spec import Spec
 from orchestra.queue.task import Task
-from orchestra.workers.runner.briefing import brief
+from orchestra.workers.runner.task_files import write_inputs
 from orchestra.workers.scratch import Trial
 
 _ABOUT_ITS_TASK = re.compile(r"(ORCHESTRA|HP)_(TASK|PAYLOAD)_")
@@ -41,10 +41,10 @@ def checks_of(tasks: Sequence[Task], defaults: Spec, instead: str | None) -> lis
 def run_checks(trial: Trial, checks: Sequence[Check]) -> None:
     trial.tree.copy(list(dict.fromkeys(glob for check in checks for glob in check.spec.copy or ())))
     for check in {_identity(one.spec.setup or "", one.task, one.spec): one for one in checks}.values():
-        trial.run("setup", check.spec, brief(check.task, [], trial.tree.folder))
+        trial.run("setup", check.spec, write_inputs(check.task, [], trial.tree.folder))
     trial.tree.begin_work()
     for check in checks:
-        trial.run("check", check.spec, brief(check.task, [], trial.tree.folder))
+        trial.run("check", check.spec, write_inputs(check.task, [], trial.tree.folder))
 
 
 def _identity(line: str, task: Task, spec: Spec) -> tuple[object, ...]:

@@ -12,13 +12,13 @@ from orchestra.queue.task import Outcome
 from orchestra.workers.git import Worktree
 from orchestra.workers.runner.agent_run import AgentRun
 from orchestra.workers.runner.attempt import CommandAttempt, Ended
-from orchestra.workers.runner.briefing import read_result
 from orchestra.workers.runner.endings import describe_exit
 from orchestra.workers.runner.findings import Finding
 from orchestra.workers.runner.guardian.protocol import TIMEOUT, Ending
 from orchestra.workers.runner.job import Verdict, verdict_on_stop
 from orchestra.workers.runner.options import shell
 from orchestra.workers.runner.prompt import Brief
+from orchestra.workers.runner.task_files import read_result
 
 _KEPT_OUTPUT = 1 << 20
 _QUOTED_OUTPUT = 12_000

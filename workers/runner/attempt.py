@@ -15,7 +15,6 @@ from orchestra.queue.spec import Spec
 from orchestra.queue.task import Outcome
 from orchestra.store.database import Database
 from orchestra.workers.git import MergeConflict, Worktree
-from orchestra.workers.runner.briefing import read_result
 from orchestra.workers.runner.code import AttemptCode
 from orchestra.workers.runner.endings import describe_exit
 from orchestra.workers.runner.folder import AttemptFolder
@@ -25,6 +24,7 @@ from orchestra.workers.runner.guardian.streams import Sink
 from orchestra.workers.runner.job import Job, Verdict, verdict_on_stop
 from orchestra.workers.runner.options import CommandOptions, shell
 from orchestra.workers.runner.output import Output
+from orchestra.workers.runner.task_files import read_result
 
 if TYPE_CHECKING:
     from orchestra.workers.sandbox.box import Sandbox

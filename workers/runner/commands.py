@@ -22,13 +22,13 @@ from orchestra.workers.environment import GITHUB_TOKENS, inherited
 from orchestra.workers.runner import gc
 from orchestra.workers.runner.attempt import CommandAttempt
 from orchestra.workers.runner.berth import Berth
-from orchestra.workers.runner.briefing import brief
 from orchestra.workers.runner.casting import Casting
 from orchestra.workers.runner.folder import AttemptFolder, attempts_root
 from orchestra.workers.runner.guardian import Guardian
 from orchestra.workers.runner.job import Job, Verdict
 from orchestra.workers.runner.options import CommandOptions
 from orchestra.workers.runner.output import Output
+from orchestra.workers.runner.task_files import write_inputs
 
 if TYPE_CHECKING:
     from orchestra.workers.sandbox.box import Sandbox
@@ -196,7 +196,7 @@ class Commands:
     ) -> dict[str, str]:
         parents = self._database.read(queries.parents, task) if task.depends_on else []
         asked = self._database.read(questions.of_task, task.seq) if task.claims > 1 else []
-        variables = brief(
+        variables = write_inputs(
             task,
             parents,
             folder.path,

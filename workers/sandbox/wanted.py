@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+from orchestra.home import checkout_around
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.queue.spec import Spec
 
 
 def wanted_in(directory: Path) -> Spec:
     """Without git, and without pydantic unless there is a file to read: every worker asks this."""
-    root = next((folder for folder in (directory, *directory.parents) if (folder / ".git").exists()), None)
+    root = checkout_around(directory)
     if root is None or not (root / DEFAULTS_FILE).exists():
         return Spec()
     from orchestra.plan.build import read_defaults

@@ -1,4 +1,4 @@
-"""What a task's command is told: its variables and files. Its payload only ever travels as data."""
+"""A command's variables and files, and its result. Its payload only ever travels as data."""
 
 import json
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _NOT_FAILURES = (
 )
 
 
-def brief(
+def write_inputs(
     task: Task, parents: Sequence[Task], folder: Path, asked: Sequence[Question] = (), **more: str
 ) -> dict[str, str]:
     """Write the task's files into its folder, and return its variables."""
