@@ -155,8 +155,11 @@ def test_panes_are_closed_and_then_erased_but_the_organisation_holds(
     backdate(*home.path.glob(f"panes/{done}/*"), *home.path.glob(f"panes/{boss.pane_id}/*"))
     assert tidy() == {"exitedPanes": 1}
     assert "bye" in person("read_pane", paneId=done)["output"]
+    for pane in (done, fresh):
+        (home.folder("views") / f"{pane}-0-typing.lock").touch()
     clock.advance(8 * DAY)
     assert tidy() == {"closedPanes": 2, "tokens": 1}
+    assert os.listdir(home.path / "views") == [f"{fresh}-0-typing.lock"]
     staying = {boss.pane_id, leaf.pane_id, fresh}
     assert {path.stem for path in home.path.glob("panes/*")} == staying
     assert {path.stem for path in home.path.glob("recipes/*")} == staying
@@ -260,15 +263,18 @@ def test_the_refs_of_purged_tasks_go_by_the_same_rule(clock, orchestra, repo, pe
         "orchestra/0000000b/1/saved": unlanded,
         "heads/worker/q/0000000b": unlanded,
         "orchestra/0000000c/1/head": landed,
+        "orchestra/github/0000000c12": landed,
+        "orchestra/github/0000000d12": unlanded,
         "orchestra/landed": landed,
     }
-    for name, commit in (staying | {"orchestra/0000000a/1/head": landed}).items():
+    going = dict.fromkeys(["orchestra/0000000a/1/head", "orchestra/github/0000000e12"], landed)
+    for name, commit in (staying | going).items():
         git(repo, "update-ref", f"refs/{name}", commit)
     person.origin = person.origin._replace(cwd=str(repo))
     clock.now = time.time()
     assert tidy() == {}
     clock.advance(15 * DAY)
-    assert tidy() == {"refs": 1}
+    assert tidy() == {"refs": 2}
     assert set(git(repo, "for-each-ref", "--format=%(refname:lstrip=1)").split()) == {*staying, "heads/main"}
 
 

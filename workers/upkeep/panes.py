@@ -52,6 +52,8 @@ def _is_alive(process: psutil.Process) -> bool:
 def erase(launcher: Launcher, closed: list[str]) -> Iterator[str]:
     for pane_id in closed:
         launcher.forget_launch(pane_id)
+        for lock in launcher.home.path.glob(f"views/{pane_id}-*.lock"):
+            lock.unlink(missing_ok=True)
         if (folder := PaneFolder(launcher.home, pane_id)).path.exists():
             folder.delete()
             yield pane_id

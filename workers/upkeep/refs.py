@@ -19,7 +19,9 @@ from orchestra.workers.git import Repository
 from orchestra.workers.git.command import Git
 from orchestra.workers.git.durability import OUR_REFS
 
-_AGING = re.compile(rf"{OUR_REFS}(?:([0-9a-f]{{8}})/[0-9]+/(?:head|saved)|fetched/[0-9a-f]+)")
+_ID8 = "([0-9a-f]{8})"
+# An attempt's work, a goal's merge for its pull request, or a fetched commit.
+_AGING = re.compile(rf"{OUR_REFS}(?:{_ID8}/[0-9]+/(?:head|saved)|github/{_ID8}[0-9a-f]+|fetched/[0-9a-f]+)")
 _PLACES = union(
     select(attempts.c.checkout).where(attempts.c.host == text("machine"), attempts.c.checkout.is_not(None)),
     select(goals.c.directory).where(goals.c.host == text("machine"), goals.c.repository.is_not(None)),
@@ -39,7 +41,7 @@ class _Ref:
     name: str
     commit: str
     committed_at: int
-    # Of its task. A commit that was fetched by its id has none.
+    # Of its task or its GitHub job. A commit that was fetched by its id has none.
     id8: str | None
 
 
@@ -54,7 +56,7 @@ def drop(
     git = repository.git
     listed = git.run("for-each-ref", "--format=%(refname) %(objectname) %(committerdate:unix)", OUR_REFS)
     found = [
-        _Ref(name, commit, int(date or 0), match[1])
+        _Ref(name, commit, int(date or 0), match[1] or match[2])
         for name, commit, date in (line.split(" ") for line in listed.split("\n")[:-1])
         if (match := _AGING.fullmatch(name))
     ]
