@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from orchestra.errors import GitError, InvalidInput, listing
 from orchestra.workers.git import merging
 from orchestra.workers.git.command import Git, printable
-from orchestra.workers.git.environment import with_identity
+from orchestra.workers.git.environment import add_settings, with_identity
 from orchestra.workers.git.leftovers import GITLINK, Change, changes, staged_changes
 from orchestra.workers.git.repository import Repository
 
@@ -86,7 +86,9 @@ class Branch:
             update = ("update-ref", "--no-deref", "-m", "orchestra land", f"refs/heads/{self.name}")
             with_identity(self.repository.git).run(*update, commit, self.tip or "")
             return None
-        git = with_identity(Git(checkout, {"GIT_REFLOG_ACTION": "orchestra land"}))
+        # A strategy such as `ours` overrides --ff-only. Not by `-c`, which cuts a branch's name at a "=".
+        plain = add_settings(os.environ, {f"branch.{self.name}.mergeOptions": "", "pull.twohead": "ort"})
+        git = with_identity(Git(checkout, {"GIT_REFLOG_ACTION": "orchestra land"}, inherited=plain))
         git.feed("update-index", "--add", "-z", "--stdin", records=written)
         # One git moves the files and the branch. In its own session, it finishes even if we are killed.
         options = ("--no-squash", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
