@@ -31,6 +31,12 @@ class Refused(GitError):
         self.code, self.paths = code, tuple(paths)
 
 
+class Clash(merging.MergeConflict):
+    def __init__(self, commit: str, paths: Sequence[str]) -> None:
+        super().__init__(f"Merging {commit[:12]} conflicts in {listing(paths)}.", paths)
+        self.commit = commit
+
+
 def missing(git: Git, commits: Sequence[str]) -> set[str]:
     found = git.run("cat-file", "--batch-check", stdin="".join(f"{commit}\n" for commit in commits))
     return {line.split()[0] for line in found.splitlines() if line.endswith(" missing")}
@@ -42,22 +48,12 @@ def beyond(git: Git, tip: str, commits: Sequence[str]) -> set[str]:
 
 
 def merge_all(tree: Path, messages: Mapping[str, str]) -> str:
-    """Merge each commit, under its message, into a scratch tree's HEAD. A conflict names the message."""
+    """Merge each commit, under its message, into a scratch tree's HEAD."""
     git = with_identity(Git(tree).with_settings("core.sparseCheckout=false"))
     for commit, message in messages.items():
-        try:
-            git.run("merge", *merging.OPTIONS, "--message", message, commit)
-        except GitError as error:
-            if paths := merging.unmerged(git):
-                raise Clash(commit, list(map(printable, paths))) from error
-            raise
+        if paths := merging.merge_one(git, commit, message):
+            raise Clash(commit, list(map(printable, paths)))
     return git.line("rev-parse", "HEAD")
-
-
-class Clash(merging.MergeConflict):
-    def __init__(self, commit: str, paths: Sequence[str]) -> None:
-        super().__init__(f"Merging {commit[:12]} conflicts in {listing(paths)}.", paths)
-        self.commit = commit
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from orchestra.workers.git.environment import with_identity
 
 MAX_NAMED_PATHS = 50
 _TRAILER = "Orchestra-Conflicts: "
-OPTIONS = (
+_OPTIONS = (
     *("--quiet", "--ff", "--commit", "--strategy=ort", "--no-edit", "--no-log", "--no-stat"),
     *("--no-autostash", "--no-gpg-sign", "--no-verify", "--no-verify-signatures"),
 )
@@ -38,21 +38,24 @@ def merge(git: Git, commits: Sequence[str], keep_conflicts: bool = False) -> str
     git = with_identity(git)
     for commit in commits:
         subject = f"Merge dependency {commit[:12]}"
-        try:
-            git.run("merge", *OPTIONS, "--message", subject, commit)
-        except GitError as error:
-            if not (paths := unmerged(git)):
-                raise
+        if paths := merge_one(git, commit, subject):
             if not keep_conflicts:
-                raise _conflict(commit, list(map(printable, paths))) from error
+                raise _conflict(commit, list(map(printable, paths)))
             git.feed("update-index", "--add", "--remove", "-z", "--stdin", records=paths)
             message = f"{subject}, with conflicts\n\n{_TRAILER}{json.dumps(paths)}\n"
             git.run("commit", "--quiet", "--no-verify", "--no-gpg-sign", "--file=-", stdin=message)
     return git.line("rev-parse", "HEAD")
 
 
-def unmerged(git: Git) -> list[str]:
-    return sorted({record.partition("\t")[2] for record in git.records("ls-files", "-z", "--unmerged")})
+def merge_one(git: Git, commit: str, message: str) -> list[str]:
+    """Merge a commit into HEAD, and return the paths that are left in conflict."""
+    try:
+        git.run("merge", *_OPTIONS, "--message", message, commit)
+    except GitError:
+        if not (unmerged := git.records("ls-files", "-z", "--unmerged")):
+            raise
+        return sorted({record.partition("\t")[2] for record in unmerged})
+    return []
 
 
 def conflicts_kept(git: Git, merged: str, commits: Sequence[str]) -> list[str]:
