@@ -15,7 +15,7 @@ from pathlib import Path
 from orchestra.errors import GitError, SandboxUnavailable
 from orchestra.workers.git import admin, environment, remotes, snapshot
 from orchestra.workers.git.command import Git, file_errors, is_object_id, printable, without_location
-from orchestra.workers.git.leftovers import GITLINK
+from orchestra.workers.git.entries import staged_gitlinks
 from orchestra.workers.git.submodules import State
 from orchestra.workers.git.worktree import Worktree
 from orchestra.workers.sandbox import bwrap, planted
@@ -112,9 +112,7 @@ class Clone(Worktree):
         self._hand_over_index()
 
     def _submodule_states(self) -> dict[str, State]:
-        entries = (record.split("\t", 1) for record in self._git.records("ls-files", "-z", "--stage"))
-        paths = [path for entry, path in entries if entry.startswith(GITLINK)]
-        return {path: State(dirt=_stamps(self.path / path)) for path in paths}
+        return {path: State(dirt=_stamps(self.path / path)) for path in staged_gitlinks(self._git)}
 
     def _write_excludes(self) -> None:
         text = (self._admin / "info/exclude").read_bytes() + b"\n"

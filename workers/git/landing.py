@@ -8,12 +8,11 @@ from pathlib import Path, PurePosixPath
 from orchestra.errors import GitError, InvalidInput, listing
 from orchestra.workers.git import merging
 from orchestra.workers.git.command import Git, printable
+from orchestra.workers.git.entries import ABSENT, GITLINK, Change, changes, staged_changes
 from orchestra.workers.git.environment import add_settings, with_identity
-from orchestra.workers.git.leftovers import GITLINK, Change, changes, staged_changes
 from orchestra.workers.git.repository import Repository
 
 LANDED_REF = "refs/orchestra/landed"
-_ABSENT = "000000"
 _UNDER_WAY = {"MERGE_HEAD": "a merge", "CHERRY_PICK_HEAD": "a cherry-pick", "REVERT_HEAD": "a revert"}
 # These detach HEAD, and put the branch back where they think it belongs when they end.
 _BORROWERS = {
@@ -154,7 +153,7 @@ def _compare(git: Git, old: str, new: str) -> tuple[list[str], list[str]]:
     edits = {path.removesuffix("/"): state for state, path in git.status("--ignore-submodules=all")}
     for path, change in changed.items():
         # Git does not list ignored files, and they are the user's too.
-        is_new_file = change.old.startswith(_ABSENT) and not (git.directory / path).is_dir()
+        is_new_file = change.old.startswith(ABSENT) and not (git.directory / path).is_dir()
         if is_new_file and os.path.lexists(git.directory / path):
             edits.setdefault(path, "??")
     staged = {change.path: change.new for change in staged_changes(git, old)}
@@ -163,7 +162,7 @@ def _compare(git: Git, old: str, new: str) -> tuple[list[str], list[str]]:
         if wanted := changed.get(path):
             if staged.get(path, wanted.new) != wanted.new or not _holds(git, path, wanted.new):
                 in_the_way.append(printable(path))
-            elif not wanted.new.startswith(_ABSENT):
+            elif not wanted.new.startswith(ABSENT):
                 written.append(path)
         elif (path in folders and not (git.directory / path).is_dir()) or (
             "D" not in state and any(_is_file(changed.get(str(up))) for up in PurePosixPath(path).parents)
@@ -173,12 +172,12 @@ def _compare(git: Git, old: str, new: str) -> tuple[list[str], list[str]]:
 
 
 def _is_file(change: Change | None) -> bool:
-    return change is not None and not change.new.startswith((_ABSENT, GITLINK))
+    return change is not None and not change.new.startswith((ABSENT, GITLINK))
 
 
 def _holds(git: Git, path: str, entry: str) -> bool:
     file = git.directory / path
-    if entry.startswith(_ABSENT):
+    if entry.startswith(ABSENT):
         return not os.path.lexists(file)
     is_plain = entry.startswith("100") and file.is_file() and not file.is_symlink()
     return is_plain and git.line("hash-object", "--", path) == entry.split()[1]

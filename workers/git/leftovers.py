@@ -8,18 +8,8 @@ from functools import cached_property
 
 from orchestra.workers.git.command import Git
 
-GITLINK = "160000"
 # Git tries every pattern on every file, so a folder with more leftovers than this gets a single one.
 MAX_PATTERNS_IN_FOLDER = 500
-
-
-@dataclass(frozen=True)
-class Change:
-    """One path's entry before and after, each as `<mode> <object>`. An absent one is all zeros."""
-
-    path: str
-    old: str
-    new: str
 
 
 @dataclass(frozen=True)
@@ -45,22 +35,6 @@ class Leftovers:
     @cached_property
     def _repositories(self) -> tuple[str, ...]:
         return tuple(path for path in self.untracked if path.endswith("/"))
-
-
-def changes(git: Git, old: str, new: str) -> list[Change]:
-    return _read_raw(git.records("diff-tree", "-r", "-z", "--raw", "--ignore-submodules=none", old, new))
-
-
-def staged_changes(git: Git, head: str) -> list[Change]:
-    return _read_raw(git.records("diff-index", "--cached", "-z", "--raw", head, "--"))
-
-
-def _read_raw(records: list[str]) -> list[Change]:
-    found = []
-    for summary, path in zip(records[::2], records[1::2], strict=True):
-        old_mode, new_mode, old_id, new_id, _ = summary.removeprefix(":").split()
-        found.append(Change(path, f"{old_mode} {old_id}", f"{new_mode} {new_id}"))
-    return found
 
 
 def ignore_patterns(git: Git, untracked: Iterable[str]) -> str:

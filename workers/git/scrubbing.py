@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from orchestra.workers.git.command import Git
-from orchestra.workers.git.leftovers import Change, Leftovers, changes
+from orchestra.workers.git.entries import Change, changes
+from orchestra.workers.git.leftovers import Leftovers
 from orchestra.workers.git.snapshot import scratch_index
 
 # The headers that a rewrite replaces, and the signatures that it would break.

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from orchestra.errors import GitError
 from orchestra.workers.git.command import Git
-from orchestra.workers.git.leftovers import GITLINK, Leftovers, changes, ignore_patterns
+from orchestra.workers.git.entries import GITLINK, changes
+from orchestra.workers.git.leftovers import Leftovers, ignore_patterns
 
 
 @dataclass(frozen=True)

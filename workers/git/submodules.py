@@ -13,8 +13,9 @@ from orchestra.errors import GitError
 from orchestra.workers.git import durability, remotes
 from orchestra.workers.git.admin import delete
 from orchestra.workers.git.command import Git, printable
+from orchestra.workers.git.entries import staged_gitlinks
 from orchestra.workers.git.environment import identity
-from orchestra.workers.git.leftovers import GITLINK, ignore_patterns
+from orchestra.workers.git.leftovers import ignore_patterns
 from orchestra.workers.git.repository import Repository
 
 
@@ -127,8 +128,7 @@ def _declared(git: Git) -> dict[str, tuple[str, str]]:
     """The path and commit of each submodule that both `.gitmodules` and the index know, by name."""
     if not (git.directory / ".gitmodules").is_file():
         return {}
-    entries = (record.split("\t", 1) for record in git.records("ls-files", "-z", "--stage"))
-    commits = {path: entry.split()[1] for entry, path in entries if entry.startswith(GITLINK)}
+    commits = staged_gitlinks(git)
     return {
         key.removeprefix("submodule.").removesuffix(".path"): (path, commits[path])
         for key, path in git.config(r"^submodule\..*\.path$", "--file=.gitmodules").items()
