@@ -14,7 +14,7 @@ from pathlib import Path
 
 from orchestra.errors import GitError, SandboxUnavailable
 from orchestra.workers.git import admin, environment, remotes, snapshot
-from orchestra.workers.git.command import Git, file_errors, is_object_id, printable, without_location
+from orchestra.workers.git.command import Git, file_errors, is_object_id, without_location
 from orchestra.workers.git.entries import staged_gitlinks
 from orchestra.workers.git.submodules import State
 from orchestra.workers.git.worktree import Worktree
@@ -128,16 +128,15 @@ class Clone(Worktree):
         self._import_index()
         return super()._snapshot()
 
-    def _unsaveable(self, files: snapshot.Snapshot) -> list[str]:
+    def _stranded(self, gitlinks: Sequence[str]) -> list[str]:
         before = self._manifest.submodules
-        paths = [one for one in files.gitlinks if _stamps(self.path / one) != before.get(one, State()).dirt]
-        replaced = ["."] if (self.path / ".git").is_dir() else []
+        paths = [one for one in gitlinks if _stamps(self.path / one) != before.get(one, State()).dirt]
         # In a linked worktree these would live on in the user's repository.
         git, refs = self._git, self._their_refs()
         tips = {tip: name for name, tip in refs.items() if name.startswith(("refs/heads/", "refs/stash"))}
         found = git.run("cat-file", "--batch-check", stdin="".join(f"{tip}\n" for tip in tips)).splitlines()
         aside = [tips[line.split()[0]] for line in found if line.endswith(" missing")]
-        return sorted(map(printable, {*paths, *files.omitted, *replaced, *aside}))
+        return [*paths, *aside]
 
     def _commit_unfinished(self, message: str) -> str:
         if not self.path.is_dir():
@@ -145,7 +144,7 @@ class Clone(Worktree):
         return super()._commit_unfinished(message)
 
     def _keep_submodule_commits(self) -> None:
-        """That would take running git in them. `_unsaveable` names them instead."""
+        """That would take running git in them. `_stranded` names them instead."""
 
     def _commit_files(self, files: snapshot.Snapshot, message: str) -> str:
         commit = super()._commit_files(files, message)

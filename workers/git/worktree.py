@@ -231,9 +231,12 @@ class Worktree:
         return snapshot.take(self._git, self._admin, self._manifest.initial, self._manifest.leftovers)
 
     def _unsaveable(self, files: snapshot.Snapshot) -> list[str]:
-        paths = submodules.unsaveable(self.repository, self._git, files.gitlinks, self._manifest.submodules)
         replaced = ["."] if (self.path / ".git").is_dir() else []  # By a `git init` of the command's.
-        return sorted(map(printable, {*paths, *files.omitted, *replaced}))
+        return sorted(map(printable, {*self._stranded(files.gitlinks), *files.omitted, *replaced}))
+
+    def _stranded(self, gitlinks: Sequence[str]) -> list[str]:
+        """Where work lies in a repository that goes with the tree."""
+        return submodules.unsaveable(self.repository, self._git, gitlinks, self._manifest.submodules)
 
     def _commit_unfinished(self, message: str) -> str:
         if self.path.is_dir():
