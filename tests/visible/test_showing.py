@@ -93,6 +93,15 @@ def test_errors_say_what_is_missing(agent, home, tmp_path):
     # None of these programs connects to a display.
     agent = agent.but(DISPLAY="unused")
     assert "terminals.program" in agent.attempt("show_pane", paneId=pane)["error"]
-    for setting, said in (("nosuch", "'nosuch' was not found"), ("sh -c 'echo broken; exit 1'", "broken")):
+    unstartable = tmp_path / "tmux"
+    unstartable.write_text("#!/no/such/interpreter\n")
+    unstartable.chmod(0o755)
+    for setting, said in (
+        ("nosuch", "'nosuch' was not found"),
+        ("sh -c 'echo broken; exit 1'", "broken"),
+        (str(unstartable), f"Cannot start {unstartable}"),
+    ):
         config.set_value(home, "terminals.program", setting)
         assert said in agent.attempt("show_pane", paneId=pane)["error"]
+    in_tmux = agent.but(TMUX=f"{tmp_path}/gone,1,0", PATH=str(tmp_path))
+    assert f"Cannot start {unstartable}" in in_tmux.attempt("show_pane", paneId=pane)["error"]

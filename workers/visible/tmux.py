@@ -82,3 +82,5 @@ class Tmux:
             )
         except subprocess.TimeoutExpired:
             raise CannotShow(f"The tmux server at {self.socket} does not answer.") from None
+        except OSError as error:
+            raise CannotShow(f"Cannot start {self.program}: {error.strerror}.") from None

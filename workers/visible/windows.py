@@ -45,15 +45,18 @@ def open_window(env: Whereabouts, setting: str, command: Sequence[str], log: Pat
     else:
         argv = [*_terminal(env, setting), *command]
     with open(log, "wb") as output:
-        terminal = subprocess.Popen(
-            argv,
-            env={name: value for name, value in env.items() if not name.startswith("TMUX")},
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+        try:
+            terminal = subprocess.Popen(
+                argv,
+                env={name: value for name, value in env.items() if not name.startswith("TMUX")},
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise CannotShow(f"Cannot start {argv[0]}: {error.strerror}. {_SET_IT}") from None
     threading.Thread(target=terminal.wait, daemon=True).start()
     return terminal
 
