@@ -11,7 +11,7 @@ from orchestra.workers.agents.catalog import KNOWN
 from orchestra.workers.environment import inherited
 
 _PROVIDERS = ("ANTHROPIC_", "CLAUDE_", "OPENAI_", "CODEX_", "GEMINI_", "GOOGLE_API_KEY", "GOOGLE_GENAI_")
-_LOGIN_FOLDERS = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME")
+_LOGIN_FOLDERS = [known.account_variable for known in KNOWN.values() if known.account_variable]
 _REFUSAL = """#!/bin/sh
 echo "${0##*/} is not run in tests. Use an agent step, which the stand-in plays." >&2
 exit 127
