@@ -5,6 +5,8 @@ agent           what every adapter provides; claude, codex, gemini and template 
 request         what is asked of an agent, and the invocation that an adapter makes of it
 mentions        keeps quoted text from naming files in a prompt
 stream, report  an agent's output as progress lines, and what it comes to
+troubles        what an agent's error message means
+fields          reads an agent's JSON, whatever its shape
 screen          an interactive agent's state, from its screen
 conversations   a running agent's conversation, and its transcript
 health          whether an agent is installed and logged in

@@ -3,7 +3,8 @@
 Each worker slot has a guardian: a small process in a session of its own. It starts the task's commands
 itself, so it can end them whatever becomes of the runner.
 
-In the runner, `handle` is the interface, `link` one guardian process, and `streams` a command's output.
+In the runner, `handle` is the interface, `link` one guardian process, `streams` a command's output, and
+`lending` its keyboard.
 In the guardian, `watch` decides when processes end, `tree` knows which, and `spawn` starts them.
 `protocol` is what the two sides say.
 """
