@@ -72,12 +72,25 @@ def test_watching_the_demo_and_landing_it(page, expect, person, tmp_path, monkey
 
 @pytest.fixture
 def done_task(person, orchestra, repo):
-    plan = {"name": "small", "task": [{"key": "add", "run": "touch new.txt"}]}
+    plan = {"name": "small", "task": [{"key": "add", "run": r"printf 'one\rdiff --git x\ntwo' > new.txt"}]}
     submitted = person("submit_plan", plan=plan, cwd=str(repo), workers=0)
     Worker(orchestra.queue(submitted["queue"])).run()
 
 
-def test_focus_returns_to_the_button_after_landing(page, expect, done_task):
+def test_changes_and_receipts_show_only_what_is_there(page, expect, done_task):
+    page.get_by_role("navigation", name="Goals").get_by_role("link", name="small").click()
+    expect(page.locator(".file summary")).to_have_text(["new.txt"])
+    expect(page.locator(".file [data-kind=added]")).to_have_text(["+one diff --git x", "+two"])
+    drawn = """async () => {
+        const [{ render }, { facts }] = await Promise.all([import("/dom.js"), import("/views/parts.js")]);
+        const parent = document.createElement("div");
+        render(parent, facts(["Tokens", 0], ["Queue", "q"]));
+        return parent.textContent;
+    }"""
+    assert page.evaluate(drawn) == "Queueq"
+
+
+def test_landing_returns_the_focus_and_claims_nothing_without_a_reply(page, expect, done_task, home):
     page.get_by_role("navigation", name="Goals").get_by_role("link", name="small").click()
     land = page.get_by_role("main").get_by_role("button", name="Land", exact=True)
     land.press("Enter")
@@ -85,6 +98,12 @@ def test_focus_returns_to_the_button_after_landing(page, expect, done_task):
     expect(page.get_by_role("dialog")).to_contain_text("1 task landed")
     page.keyboard.press("Enter")
     expect(land).to_be_focused()
+
+    land.press("Enter")
+    os.kill(SERVER.pid(home), signal.SIGKILL)
+    expect(page.locator(".offline")).to_be_visible()
+    page.get_by_label("Branch").press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("It may have landed")
 
 
 def test_focus_follows_a_task_that_is_sent_back(page, expect, done_task):
@@ -118,6 +137,8 @@ def test_typing_takes_a_pane_over_and_outlives_the_server(page, expect, person, 
     expect(pane).not_to_contain_text("you have the keyboard")
     manager("recolor_pane", paneId=pane_id, color="#ff0000")
     expect(pane).to_have_css("border-top-color", "rgb(255, 0, 0)")
+    manager("recolor_pane", paneId=pane_id, color="var(--none, red)")
+    wait_until(lambda: not pane.evaluate("pane => pane.style.getPropertyValue('--frame')"))
 
     page.keyboard.press("PageUp")
     expect(screen.locator(".history > div").first).to_have_text("1")
@@ -264,3 +285,6 @@ def test_approving_and_answering_while_markup_stays_text(page, expect, person, o
     shows_it(".task-row", 2)
     expect(page.locator(".task-row")).to_have_count(2)
     assert page.evaluate("window.hacked") is None
+    page.keyboard.type("none")
+    page.get_by_role("link", name="Show all tasks").click()
+    expect(page.get_by_role("searchbox")).to_have_value("")

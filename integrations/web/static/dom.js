@@ -53,6 +53,7 @@ function set(node, name, value, before) {
       if (before?.[one] !== value?.[one]) node.style.setProperty(`--${one}`, value?.[one] ?? "");
     }
   } else if (name.startsWith("on") || name === "selected") node[name] = value;
+  else if (name === "value") node.value = value ?? "";
   else if (name.startsWith("aria-") && value != null) node.setAttribute(name, value);
   else if (value == null || value === false) node.removeAttribute(name);
   else node.setAttribute(name, value === true ? "" : value);

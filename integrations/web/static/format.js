@@ -17,5 +17,6 @@ export function ago(at) {
   return Date.now() - at < 60000 ? "just now" : `${duration(Date.now() - at)} ago`;
 }
 
-/** Agents choose colours freely, and only a real one may reach a style. */
-export const colour = (value) => (value && CSS.supports("color", value) ? value : null);
+/** Agents choose colours freely, and only a real one may reach a style. A `var()` passes for any property. */
+export const colour = (value) =>
+  value && CSS.supports("color", value) && !CSS.supports("width", value) ? value : null;

@@ -7,6 +7,8 @@ import { loaded } from "./parts.js";
 
 const MAX_CHARS = 150000;
 const KINDS = { "+": "added", "-": "removed", "@": "hunk" };
+// Not `^`, which also matches after a carriage return in a file's own text.
+const FILE_START = /(?<=\n)(?=diff --git )/;
 // Thousands of lines, described once for each reply.
 const drawn = new WeakMap();
 
@@ -33,7 +35,7 @@ function draw({ diff, diffstat: stat, more }, target) {
     ".diff",
     null,
     diffstat(stat),
-    diff.split(/^(?=diff --git )/m).map(file),
+    diff.split(FILE_START).map(file),
     more &&
       h(
         "p.hint",

@@ -109,7 +109,7 @@ async function land(goal) {
     toast(`${reply.branch} has all of it already.`);
   else
     ask({
-      title: reply.ok ? `Landed on ${reply.branch}` : "Nothing landed",
+      title: reply.ok ? `Landed on ${reply.branch}` : reply.lost ? "It may have landed" : "Nothing landed",
       body: report(reply),
       confirm: "Close",
       cancel: null,

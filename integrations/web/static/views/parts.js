@@ -130,6 +130,6 @@ export function facts(...rows) {
   return h(
     "dl.facts",
     null,
-    rows.map(([name, value]) => value && [h("dt", null, name), h("dd", null, value)]),
+    rows.filter(([, value]) => value).map(([name, value]) => [h("dt", null, name), h("dd", null, value)]),
   );
 }
