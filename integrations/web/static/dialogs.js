@@ -14,6 +14,15 @@ export function toast(text, isProblem = false) {
   setTimeout(() => node.remove(), isProblem ? 12000 : 3500);
 }
 
+export async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    toast("Copied.");
+  } catch {
+    toast("The browser does not allow copying here. Select the text and copy it.", true);
+  }
+}
+
 /** `content` is given the function that closes the dialog, whose argument is the result. */
 function open(className, label, content, place = () => {}) {
   return new Promise((resolve) => {

@@ -1,6 +1,6 @@
 // One pane in its frame.
 
-import { menu } from "../dialogs.js";
+import { copy, menu } from "../dialogs.js";
 import { h } from "../dom.js";
 import { colour } from "../format.js";
 import { iconButton } from "../icons.js";
@@ -9,7 +9,7 @@ import { act, query } from "../store.js";
 import { screenOf } from "../terminal/screens.js";
 import { close, handBack, move, rename, takeOver, zoom } from "./pane-actions.js";
 import { activityOf, button, dot } from "./parts.js";
-import { copy, statusStrip } from "./statuses.js";
+import { statusStrip } from "./statuses.js";
 
 const TEXT_SIZE = 13;
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -26,7 +26,7 @@ export function paneFrame(pane, tab, { config, statuses, task }) {
     id: paneId,
     tabindex: 0,
     "aria-label": label,
-    class: [tab.focusedPaneId === paneId && "focused", pane.manual && "manual"].filter(Boolean).join(" "),
+    class: tab.focusedPaneId === paneId && "focused",
     vars: { ...rect, frame: colour(pane.color), ...look(pane, config) },
     onpointerdown: () => (tab.focusedPaneId !== paneId ? act("focus_pane", { paneId }) : null),
     onkeydown: (event) => onKey(event, pane, tab, screen),

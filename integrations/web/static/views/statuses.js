@@ -1,18 +1,9 @@
 // What a pane or a task says about itself.
 
-import { toast } from "../dialogs.js";
+import { copy } from "../dialogs.js";
 import { h } from "../dom.js";
 import { icon } from "../icons.js";
 import { meter } from "./parts.js";
-
-export async function copy(text) {
-  try {
-    await navigator.clipboard.writeText(text);
-    toast("Copied.");
-  } catch {
-    toast("The browser does not allow copying here. Select the text and copy it.", true);
-  }
-}
 
 export function statusStrip(statuses) {
   return statuses.length > 0 && h(".statuses", null, statuses.map(status));

@@ -36,7 +36,7 @@ export function workspaceView(here) {
         h("nav.switcher", { "aria-label": "Panes" }, tab.panes.map(paneButton)),
       h(
         ".tiles",
-        { "data-layout": tab.effectiveLayout },
+        null,
         tab.panes.filter((pane) => pane.rect).map((pane) => paneFrame(pane, tab, about(pane.paneId))),
       ),
     );
