@@ -1,30 +1,14 @@
-import json
-import os
-import socket
-
 import pytest
 
-from orchestra.integrations.origin import Origin
 from orchestra.integrations.tools.call import Services
-from orchestra.integrations.tools.dispatch import invoke
-from orchestra.integrations.tools.views import as_json
-from orchestra.workers.daemon import SERVER
+
+from callers import Agent, services
+
+__all__ = ["services"]
 
 
-class Tools:
-    """Calls tools in this process, with one token."""
-
-    def __init__(self, services, token):
-        self.services, self.token = services, token
-
-    def attempt(self, tool, /, **arguments):
-        origin = Origin(self.token, os.getcwd(), dict(os.environ))
-        return json.loads(as_json(invoke(self.services, origin, tool, arguments)))
-
-    def __call__(self, tool, /, **arguments):
-        reply = self.attempt(tool, **arguments)
-        assert reply.get("ok", True), reply
-        return reply
+class Tools(Agent):
+    """Calls tools as the command line does: with a token, and through no bridge."""
 
     def refusal(self, tool, /, **arguments):
         reply = self.attempt(tool, **arguments)
@@ -50,14 +34,13 @@ class Tools:
 
 
 @pytest.fixture
-def served(orchestra, home):
-    services = Services(orchestra)
-    yield Tools(services, home.root_token())
-    services.launcher.host.close()
+def call(services):
+    return Tools(services)
 
 
 @pytest.fixture
-def call(served, monkeypatch):
-    """As `served`, but opening a pane does not start the server, which takes a second."""
-    monkeypatch.setattr(SERVER, "connect", lambda home: socket.socket(socket.AF_UNIX))
-    return served
+def served(orchestra):
+    """As `call`, but opening a pane starts the server, which takes a second."""
+    opened = Services(orchestra)
+    yield Tools(opened)
+    opened.close()

@@ -33,7 +33,7 @@ def test_a_restarted_pane_has_no_more_than_its_restarter(engine, call):
     assert "unauthenticated" in old.refusal("list_panes")
     assert environment(call, pane)["KEPT"] == "yes"
     assert not any(name.endswith("ALLOW_INPUT") for name in environment(call, pane))
-    call("revoke_token", token=scoped.token)
+    call("revoke_token", token=scoped.origin.token)
     assert "unauthenticated" in new.refusal("list_panes")
     assert "revoked" in call.refusal("restart_pane", paneId=pane)
     assert call.panes()[pane]["status"] == "running"
