@@ -1,11 +1,8 @@
-"""The README, the manual and the help say only what the product does."""
+"""The commands, flags and arguments that the pages and the help name exist, in prose too."""
 
 import json
 import re
-import runpy
 import shlex
-import sys
-from pathlib import Path
 
 import click
 import pytest
@@ -14,22 +11,9 @@ from click.testing import CliRunner
 from orchestra import config
 from orchestra.integrations.cli.main import cli
 from orchestra.integrations.tools.dispatch import find_tool
-from orchestra.plan.source import Source
 from orchestra.version import __version__
-from orchestra.workers.plans import draft_plan
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-
-
-def blocks(page, *languages):
-    return [code for language, code in FENCE.findall(page.read_text()) if language in languages]
-
-
-def prose(page):
-    return FENCE.sub("", page.read_text())
+from .pages import blocks, each_page, prose
 
 
 def script_of(page):
@@ -83,68 +67,6 @@ def test_a_wrong_command_or_flag_is_noticed():
 @each_page
 def test_the_commands_on_a_page_exist(page):
     assert [(words, wrong) for words in calls(script_of(page)) if (wrong := unknown_words(words))] == []
-
-
-@each_page
-def test_the_links_on_a_page_resolve(page):
-    def resolves(link):
-        path, _, anchor = link.partition("#")
-        target = page.parent / path if path else page
-        if not anchor or not target.exists():
-            return target.exists()
-        headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
-        return anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
-
-    links = re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
-    assert [link for link in links if not resolves(link)] == []
-
-
-def test_the_readme_links_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
-
-
-def programs():
-    """The examples that stand alone: they begin with an import. The README's and its twin run once."""
-    found = {}
-    for page in PAGES:
-        for number, code in enumerate(blocks(page, "python")):
-            if code.startswith(("from ", "import ")):
-                found.setdefault("".join(code.split()), pytest.param(code, id=f"{page.stem}-{number}"))
-    return found.values()
-
-
-@pytest.mark.parametrize("code", programs())
-def test_a_python_example_runs(code, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "example.py").write_text(code)
-    monkeypatch.setattr(sys, "argv", ["example.py"])
-    runpy.run_path(str(tmp_path / "example.py"), run_name="__main__")
-    assert capsys.readouterr().out.splitlines() == re.findall(r"^print\(.*# (.*)", code, re.MULTILINE)
-
-
-def samples(language):
-    return [
-        pytest.param(code, id=f"{page.stem}-{number}")
-        for page in PAGES
-        for number, code in enumerate(blocks(page, language))
-        if not code.startswith("# Codex")
-    ]
-
-
-@pytest.mark.parametrize("code", samples("toml"))
-def test_a_toml_example_is_a_plan_or_valid_settings(code, repo, home):
-    if "[[task]]" in code:
-        assert draft_plan(Source.from_text(code, "plan.toml"), repo).tasks
-    else:
-        home.settings_file.parent.mkdir(parents=True, exist_ok=True)
-        home.settings_file.write_text(code)
-        assert config.load(home) != config.Settings()
-
-
-@pytest.mark.parametrize("code", samples("markdown"))
-def test_a_markdown_example_is_a_plan(code, repo):
-    (repo / "tasks.md").write_text(code)
-    assert draft_plan(Source.from_file(repo / "tasks.md"), repo).tasks
 
 
 @each_page
