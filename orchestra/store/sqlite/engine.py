@@ -167,7 +167,7 @@ class SqliteEngine(Engine):
 
 def _connect(path: str, durability: str, timeout: float) -> Connection:
     connection = sqlite3.connect(
-        path, timeout, isolation_level=None, check_same_thread=False, factory=Connection
+        path, timeout=timeout, isolation_level=None, check_same_thread=False, factory=Connection
     )
     try:
         connection.execute(f"PRAGMA synchronous = {durability}")
