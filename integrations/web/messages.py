@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from orchestra.workspace.spec import MOST_PANES, Part
+from orchestra import limits
+from orchestra.workspace.spec import Part
 
 
 class Ask(Part):
@@ -20,7 +21,7 @@ class Watch(Part):
     """The panes on show. Their changed rows come as `{type: "frames", frames}`."""
 
     type: Literal["watch"]
-    pane_ids: Annotated[list[str], Field(max_length=MOST_PANES)]
+    pane_ids: Annotated[list[str], Field(max_length=limits.PANES)]
 
 
 class Drawn(Part):

@@ -250,6 +250,10 @@ def test_approving_and_answering_while_markup_stays_text(page, expect, person, o
 
     shows_it(".need", 2)
     press(page, "Answer")
+    page.get_by_label("Your answer").fill("   ")
+    press(page, "Send")
+    expect(page.locator(".dialog-body")).to_contain_text("The answer")
+    expect(page.get_by_label("Your answer")).to_have_value("   ")
     page.get_by_label("Your answer").fill("The second.")
     press(page, "Send")
     shows_it(".need")

@@ -44,35 +44,44 @@ export async function cancel(task) {
 }
 
 export async function sendBack(task) {
-  const given = await ask({
+  const question = {
     title: `Send ${nameOf(task)} back`,
     body: "It runs again with your feedback, and so does everything that depends on it.",
-    fields: [{ name: "feedback", label: "What should change", long: true, required: true }],
     confirm: "Send back",
-  });
-  const reply = given && (await act("redo_task", { taskId: task.id, ...given }));
-  if (reply?.ok) go("task", { id: reply.task.id });
+  };
+  const reply = await sendText(question, { label: "What should change", required: true }, (feedback) =>
+    act("redo_task", { taskId: task.id, feedback }),
+  );
+  if (reply) go("task", { id: reply.task.id });
 }
 
-async function reject(taskId, name) {
-  const fields = [{ name: "reason", label: "Reason (optional)", long: true }];
-  const given = await ask({ title: `Reject ${name}?`, fields, confirm: "Reject", danger: true });
-  if (given) act("reject_task", { taskId, reason: given.reason || null }, `Rejected ${name}.`);
+function reject(taskId, name) {
+  const question = { title: `Reject ${name}?`, confirm: "Reject", danger: true };
+  sendText(question, { label: "Reason (optional)" }, (reason) =>
+    act("reject_task", { taskId, reason }, `Rejected ${name}.`),
+  );
 }
 
-async function answer(why) {
-  const fields = [{ name: "answer", label: "Your answer", long: true, required: true }];
-  const given = await ask({
-    title: `Question from ${nameOf(why)}`,
-    body: asked(why),
-    fields,
-    confirm: "Send",
-  });
-  if (given) act("answer_question", { taskId: why.taskId, ...given }, "Answered.");
+function answer(why) {
+  const question = { title: `Question from ${nameOf(why)}`, body: asked(why), confirm: "Send" };
+  sendText(question, { label: "Your answer", required: true }, (answer) =>
+    act("answer_question", { taskId: why.taskId, answer }, "Answered."),
+  );
 }
 
-async function retry(taskId, name) {
-  const fields = [{ name: "feedback", label: "Feedback for the next attempt (optional)", long: true }];
-  const given = await ask({ title: `Retry ${name}`, fields, confirm: "Retry" });
-  if (given) act("retry_task", { taskId, feedback: given.feedback || null }, `Retrying ${name}.`);
+function retry(taskId, name) {
+  const question = { title: `Retry ${name}`, confirm: "Retry" };
+  sendText(question, { label: "Feedback for the next attempt (optional)" }, (feedback) =>
+    act("retry_task", { taskId, feedback }, `Retrying ${name}.`),
+  );
+}
+
+/** The reply, or null if the person backs out. A text that is refused comes back, with the reason. */
+async function sendText(question, field, send) {
+  const given = await ask({ ...question, fields: [{ ...field, name: "text", long: true }] });
+  if (!given) return null;
+  const reply = await send(given.text || null);
+  if (reply.ok) return reply;
+  if (!given.text) return null;
+  return sendText({ ...question, body: reply.error }, { ...field, value: given.text }, send);
 }
