@@ -17,7 +17,7 @@ from orchestra.integrations.tools.mail import mailbox
 from orchestra.integrations.tools.views import as_json
 from orchestra.org import inbox
 from orchestra.queue import graph
-from orchestra.workspace import panes
+from orchestra.workspace import tabs
 
 _TEXT, _JSON = "text/plain", "application/json"
 
@@ -114,4 +114,4 @@ def listing(call: Call) -> list[types.Resource]:
 
 
 def mark_listing(call: Call) -> Mark:
-    return Mark(listing(call), (panes.CHANGES, bells.PANE_STATES))
+    return Mark(listing(call), (tabs.CHANGES, bells.PANE_STATES))

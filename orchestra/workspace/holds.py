@@ -9,7 +9,7 @@ from orchestra.org.authority import Caller
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.workspace import pane_holds
 from orchestra.store.sql import NOW, text
-from orchestra.workspace.panes import CHANGES
+from orchestra.workspace.tabs import CHANGES
 
 Kind = Literal["lock", "manual"]
 _A_PERSON = "a person"

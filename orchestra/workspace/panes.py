@@ -21,7 +21,6 @@ from orchestra.workspace import tabs
 DEFAULT_COLOR = "#3b82f6"
 LONGEST_LABEL = 80
 META_BYTES = 16 * 1024
-CHANGES = tabs.CHANGES
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +108,7 @@ def add(tx: Transaction, pane: Pane) -> None:
     stored = {"args": json.dumps(pane.args) if pane.args else None, "meta": json.dumps(pane.meta)}
     check_meta(pane.meta)
     tx.insert(panes, asdict(pane) | stored)
-    tx.notify(CHANGES)
+    tx.notify(tabs.CHANGES)
 
 
 def check_meta(meta: Mapping[str, str]) -> None:
@@ -118,7 +117,7 @@ def check_meta(meta: Mapping[str, str]) -> None:
 
 def change(tx: Transaction, pane: Pane, /, **values: str | int | None) -> None:
     tx.run(update(panes).where(panes.c.id == pane.id).values(**values))
-    tx.notify(CHANGES)
+    tx.notify(tabs.CHANGES)
 
 
 def close(tx: Transaction, pane: Pane) -> None:

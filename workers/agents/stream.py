@@ -101,6 +101,16 @@ class StreamReader:
         """Why the agent will get no further by itself. Stop it then: the report will give this trouble."""
         return self._events.stuck if self._events and not self._events.ended else None
 
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._events and self._events.ended)
+
+    @property
+    def spent(self) -> tuple[float | None, int | None]:
+        """The dollars and the tokens so far, where known."""
+        events = self._events
+        return (events.cost_usd, events.tokens.total if events.tokens else None) if events else (None, None)
+
     def report(self, exit_code: int | None) -> Report:
         """`exit_code` is None, negative or above 128 for a run that was killed."""
         self.flush()

@@ -35,17 +35,6 @@ _HALTED = "halted"
 _SERVER_VARIABLES = tuple(f"ORCHESTRA_{name}" for name in ("HOME", "DB", "CONFIG", "TOKEN", "RUNNER"))
 
 
-class _MeteredReader(StreamReader):
-    @property
-    def usage(self) -> Usage:
-        events = self._events
-        return Usage(events.cost_usd, events.tokens.total if events.tokens else None) if events else Usage()
-
-    @property
-    def has_ended(self) -> bool:
-        return bool(self._events and self._events.ended)
-
-
 @dataclass
 class AgentRun:
     job: Job
@@ -90,7 +79,7 @@ class AgentRun:
         )
         invocation = agent.invocation(request)
         invocation.write_files()
-        reader = _MeteredReader(*filter(None, [agent.events]), model=model)
+        reader = StreamReader(*filter(None, [agent.events]), model=model)
         self.output.say(f"agent: {account}")
         argv, env = invocation.argv, {**env, **invocation.env, "PWD": str(cwd)}
         if self.sandbox:
@@ -108,7 +97,7 @@ class AgentRun:
         )
         self._show(reader.flush())
         if ending.exit_code is not None:
-            self._meter(reader.usage)
+            self._meter(Usage(*reader.spent))
         report = reader.report(ending.exit_code)
         trouble = report.trouble
         if self._halted_by and ending.stopped in (None, _HALTED):
@@ -119,9 +108,9 @@ class AgentRun:
             )
         return ending, replace(report, trouble=trouble)
 
-    def _follow(self, reader: _MeteredReader, lines: Iterable[str]) -> None:
+    def _follow(self, reader: StreamReader, lines: Iterable[str]) -> None:
         self._show(lines)
-        self._meter(usage := reader.usage)
+        self._meter(usage := Usage(*reader.spent))
         trouble = reader.stuck
         if (usage.tokens or 0) >= self.permit.tokens and not reader.has_ended:
             trouble = Trouble(TroubleKind.BUDGET, "It was stopped at its budget of tokens.")
