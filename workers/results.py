@@ -44,10 +44,13 @@ def read_attempt_log(attempt: Attempt, since: int | None, limit: int) -> LogChun
     try:
         return read_log(Path(attempt.log), since, limit)
     except NotFound:
-        if attempt.outcome is None and attempt.host == this_host():
+        if attempt.host != this_host():
+            where = f"It was written to {attempt.log} on the host {attempt.host}."
+            raise NotFound(f"The log is not here. {where}") from None
+        if attempt.outcome is None:
             return LogChunk("", 0, 0, 0)
         raise NotFound(
-            f"The log is not here. It was written to {attempt.log} on the host {attempt.host}."
+            f"The log {attempt.log} is gone. The setting keep.logs says how long logs stay."
         ) from None
 
 

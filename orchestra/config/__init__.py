@@ -95,7 +95,7 @@ def set_value(home: Home, key: str, value: Any) -> None:
         table.pop(name, None)
     else:
         table[name] = value
-    _validate(document.unwrap(), f"Cannot set {key}")
+    _validate(document.unwrap(), "Nothing was set")
     path.parent.mkdir(parents=True, exist_ok=True)
     write_private(path, tomlkit.dumps(document))
 

@@ -201,6 +201,14 @@ def test_old_logs_go_unless_their_task_is_live(orchestra, tidy, home):
     assert [log.exists() for log in logs] == [True, False, False, True, True, True, False]
 
 
+def test_a_log_that_went_names_the_setting(orchestra, tidy, home, person):
+    task = orchestra.queue("q").enqueue("")
+    Worker(orchestra.queue("q"), "echo hello").run()
+    backdate(*home.path.glob("logs/*"))
+    assert tidy() == {"logs": 1}
+    assert "keep.logs" in person.attempt("read_task_log", taskId=task.id)["error"]
+
+
 def test_unused_caches_and_dead_ends_go_and_live_ones_stay(orchestra, tidy, home):
     with closing(Berth(home)) as held, socket.socket(socket.AF_UNIX) as live, orchestra.database.watch():
         with closing(Berth(home)) as left, socket.socket(socket.AF_UNIX) as dead:
