@@ -31,9 +31,10 @@ def draft_plan(
     notes: str | None = None,
     parent: Task | None = None,
     sandbox: bool = False,
+    may_be_empty: bool = False,
 ) -> Draft:
     """Check a plan and pin its base. Nothing is stored yet. With a `parent`, they are its subtasks."""
-    plan = read_plan(source)
+    plan = read_plan(source, may_be_empty)
     if not cwd.is_dir():
         raise InvalidInput(f"The directory {cwd} does not exist. Give another cwd.")
     repository = Repository.find(cwd)

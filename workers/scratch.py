@@ -113,7 +113,7 @@ class Trial:
             timeout=timeout,
             keep_children=step == "setup",
         )
-        if problem := trouble(ending, timeout):
+        if problem := trouble(ending, timeout, spec.is_sandboxed):
             raise TrialFailed(step, f"The {step} `{line}` {problem}.", self._output.tail(_TAIL_BYTES))
 
 

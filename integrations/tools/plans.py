@@ -69,7 +69,7 @@ def submit_plan(
     defaults = read_defaults(Path(draft.goal.directory)).spec() if own else None
     call.queue(parent.queue if parent else draft.goal.queue)
     if workers and any(new.spec and new.spec.is_sandboxed for new in draft.tasks):
-        bwrap.require()
+        bwrap.require_for_worker(call.env)
     if dry_run:
         return _preview(draft, call.database.read(merge.compare, draft), max_chars)
 

@@ -62,7 +62,7 @@ def spawn_workers(
     known = find_project(call, project)
     directory = call.path("cwd", cwd or (known.path if known else None)).resolve()
     if sandbox or not network:
-        bwrap.require()
+        bwrap.require_for_worker({**call.env, **(env or {})})
         isolation = "worktree"
     if isolation == "worktree" and not any(flag.startswith("--remote") for flag in worker_flags or ()):
         worktree_defaults(directory, base)

@@ -23,13 +23,13 @@ def read_defaults(root: Path) -> Defaults:
     return Source.from_file(path).validate(Defaults) if path.exists() else Defaults()
 
 
-def read_plan(source: Source) -> Plan:
+def read_plan(source: Source, may_be_empty: bool = False) -> Plan:
     if len(source.tasks) > limits.PLAN_TASKS:
         raise source.error(
             f"{len(source.tasks):,} tasks are over the limit of {limits.PLAN_TASKS:,}. Split it."
         )
     plan = source.validate(Plan)
-    if not plan.task:
+    if not (plan.task or may_be_empty):
         raise source.error(
             "the plan has no tasks. Add a [[task]] with a key and a prompt, or a command to run."
         )

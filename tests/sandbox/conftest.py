@@ -13,6 +13,10 @@ from orchestra.integrations.tools.dispatch import invoke
 from orchestra.integrations.tools.views import as_json
 from orchestra.workers.sandbox import bwrap
 
+from callers import person, services
+
+__all__ = ["person", "services"]
+
 BWRAP, PROBLEM = shutil.which("bwrap"), bwrap.problem()
 
 

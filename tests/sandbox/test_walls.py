@@ -12,7 +12,7 @@ from runner.harness import add, checkout_state, drain, files_in, outcomes, trees
 from orchestra import Spec, config
 from orchestra.errors import InvalidInput, SandboxUnavailable
 from orchestra.testing import agent as stand_in
-from orchestra.workers import Worker
+from orchestra.workers import Pipeline, Worker
 from orchestra.workers.agents.catalog import KNOWN
 from orchestra.workers.agents.request import Request
 from orchestra.workers.sandbox import bwrap
@@ -120,6 +120,33 @@ def test_without_bwrap_nothing_runs_and_nothing_is_spent(
             drain(queue, cwd=repo, **options)
     assert (orchestra.task(task).state, orchestra.task(task).attempts) == ("queued", 0)
     assert not (tmp_path / "ran").exists() and not trees_left(home)
+
+
+def test_workers_are_not_started_for_a_caller_who_lacks_bwrap(programs, person, repo, search_path):
+    person.origin = person.origin._replace(cwd=str(repo), env={**person.origin.env, "PATH": search_path})
+    plan = {"task": [{"key": "a", "run": "true"}]}
+    for reply in (
+        person.attempt("spawn_workers", queue="q", command="true", sandbox=True),
+        person.attempt("submit_plan", plan=plan, sandbox=True, workers=1),
+    ):
+        assert "apt install" in reply["error"]
+
+
+def test_a_hidden_program_is_blamed_on_the_sandbox(run, programs):
+    (programs / "builder").symlink_to("/bin/true")
+    assert "sandbox.read" in run("true", setup="builder", expect="dead").error
+
+
+def test_a_pipeline_runs_where_the_repository_asks_for_a_sandbox(programs, orchestra, repo):
+    (repo / "orchestra.toml").write_text("sandbox = true\n")
+    flow = Pipeline("p", directory=repo)
+
+    @flow.task
+    def is_absent(said: str) -> tuple[str, bool]:
+        return said, not programs.exists()
+
+    inside = flow.shell(f'test -e {quote(str(programs))} || printf absent > "$ORCHESTRA_RESULT_FILE"')
+    assert flow.run(is_absent(inside), jobs=1) == ("absent", False)
 
 
 def test_a_function_never_runs_a_sandboxed_task(programs, orchestra, queue, repo):

@@ -33,8 +33,6 @@ from orchestra.workers.runner.worker import Worker
 
 log = logging.getLogger("orchestra.pipeline")
 
-# A plan needs a task, and a pipeline may have only functions. This one is never stored.
-_ANY_TASK = {"key": "any", "run": "true", "isolation": "none"}
 _WOULD_RUN = (None, Waiting.DELAY, Waiting.DEPENDENCIES, Waiting.COOLDOWN, Waiting.BUDGET)
 
 
@@ -86,13 +84,13 @@ class Run:
     def _empty_draft(self) -> merge.Draft:
         repository = Repository.find(self._cwd)
         if repository is None or repository.has("HEAD") or self._settings.table.get("base"):
-            return self._draft_of([_ANY_TASK])
+            return self._draft_of([])
         # A plan needs a first commit, but functions do not, and a new project has none.
         return merge.Draft(draft_goal(self._settings.table["name"], repository.root), [])
 
     def _draft_of(self, planned: Sequence[Mapping[str, Any]]) -> merge.Draft:
         table = {**self._settings.table, "task": list(planned)}
-        return draft_plan(replace(self._settings, table=table), self._cwd)
+        return draft_plan(replace(self._settings, table=table), self._cwd, may_be_empty=True)
 
     def _new_tasks(self, nodes: Sequence[Node]) -> Iterator[NewTask]:
         planned = [{**one.step.fields, "key": one.key} for one in nodes if isinstance(one.step, Planned)]

@@ -194,4 +194,5 @@ class CommandAttempt:
         if name == "command" and ending.exit_code == PUT_BACK:
             raise Ended(Verdict(Outcome.DEFERRED))
         if ending.exit_code:
-            raise Ended(Verdict(self._failing_as, f"The {name} {describe_exit(ending.exit_code)}."))
+            how = describe_exit(ending.exit_code, self.spec.is_sandboxed)
+            raise Ended(Verdict(self._failing_as, f"The {name} {how}."))

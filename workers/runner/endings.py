@@ -5,14 +5,21 @@ import signal
 from orchestra.clock import format_duration
 from orchestra.workers.runner.guardian.protocol import TIMEOUT, Ending
 
+_NOT_FOUND = 127
 
-def describe_exit(exit_code: int) -> str:
+
+def describe_exit(exit_code: int, sandboxed: bool = False) -> str:
+    if sandboxed and exit_code == _NOT_FOUND:
+        return (
+            f"exited with {exit_code}. Its sandbox hides the programs outside the system's folders: "
+            "name their folder in the setting sandbox.read"
+        )
     if exit_code < 0:
         return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
     return f"exited with {exit_code}"
 
 
-def trouble(ending: Ending, timeout: float) -> str | None:
+def trouble(ending: Ending, timeout: float, sandboxed: bool = False) -> str | None:
     """What went wrong with a command, to follow its name in a sentence."""
     if ending.stopped == TIMEOUT:
         return f"did not finish in {format_duration(timeout)}"
@@ -20,4 +27,4 @@ def trouble(ending: Ending, timeout: float) -> str | None:
         return f"was stopped ({ending.stopped})"
     if ending.error or ending.exit_code is None:
         return f"could not start: {ending.error}"
-    return describe_exit(ending.exit_code) if ending.exit_code else None
+    return describe_exit(ending.exit_code, sandboxed) if ending.exit_code else None

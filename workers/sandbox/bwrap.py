@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from orchestra.errors import SandboxUnavailable
@@ -22,11 +22,11 @@ _KERNEL_SETTINGS = ("/proc/sys", "/proc/sysrq-trigger")
 _PROBE_SECONDS = 60
 
 
-def program() -> str:
-    """From this process's PATH. A task's own must never choose it."""
+def program(search_path: str | None = None) -> str:
+    """By default from this process's PATH. A task's own must never choose what we run."""
     if sys.platform != "linux":
         raise SandboxUnavailable("The sandbox needs Linux. Run its tasks on a worker there.")
-    if found := shutil.which("bwrap"):
+    if found := shutil.which("bwrap", path=search_path):
         return os.path.abspath(found)
     raise SandboxUnavailable("The sandbox needs bwrap, which is not on PATH: `apt install bubblewrap`.")
 
@@ -64,6 +64,12 @@ def require() -> None:
             f"The sandbox does not start ({said}). It needs bubblewrap 0.5 or newer, git in /usr/bin, "
             "and a system that lets users make namespaces."
         )
+
+
+def require_for_worker(env: Mapping[str, str]) -> None:
+    """Before starting one with these variables, whose PATH may differ from ours."""
+    program(env.get("PATH"))
+    require()
 
 
 def problem() -> str | None:
