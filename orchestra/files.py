@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import sys
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,27 @@ from orchestra.errors import InvalidInput
 _MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
-def read_text(path: Path, keep_line_ends: bool = False) -> str:
+def read_text(path: Path, keep_line_ends: bool = False, limit: int = limits.PLAN_BYTES) -> str:
     try:
         with open(path, "rb") as file:
-            data = file.read(limits.PLAN_BYTES + 1)
+            data = file.read(limit + 1)
     except (OSError, ValueError) as error:
         raise InvalidInput(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
-    if len(data) > limits.PLAN_BYTES:
-        raise InvalidInput(f"{path} is over the limit of {limits.PLAN_BYTES >> 20} MiB. Split it.")
-    text = decode(data, str(path))
+    text = _within(limit, data, str(path))
     return text if keep_line_ends else re.sub("\r\n?", "\n", text)
+
+
+def read_input(limit: int) -> str:
+    """Standard input, which may never end."""
+    if sys.stdin is None:
+        raise InvalidInput("Standard input is closed. Give the text as an argument.")
+    return _within(limit, sys.stdin.buffer.read(limit + 1), "standard input")
+
+
+def _within(limit: int, data: bytes, source: str) -> str:
+    if len(data) > limit:
+        raise InvalidInput(f"{source} is over the limit of {limits.format_size(limit)}. Split it.")
+    return decode(data, source)
 
 
 def decode(data: bytes, source: str) -> str:

@@ -19,6 +19,8 @@ PLAN_BYTES = 128 * 1024 * 1024
 INTEGER = 2**31 - 1
 # Open at once in one home. Each takes a pty and two of the host's descriptors.
 PANES = 512
+# Typed into a pane, and not yet read by its program.
+UNREAD_INPUT_BYTES = 2 * 1024 * 1024
 # To the server's socket, and calls under way on one of them.
 CONNECTIONS = 512
 CALLS_A_CONNECTION = 64

@@ -1,7 +1,6 @@
 """The two raw ways to the tools: `orchestra call` and `orchestra mcp`."""
 
 import json
-import sys
 
 import click
 
@@ -18,11 +17,11 @@ def call(client: Client, tool: str, arguments: str) -> int:
 
     Example: orchestra call list_tasks '{"queue": "build", "state": "dead"}'
     """
-    from orchestra import files
+    from orchestra import files, limits
 
     client.as_json = True
-    given = files.decode(sys.stdin.buffer.read(), "standard input") if arguments == "-" else arguments
     try:
+        given = files.read_input(limits.FRAME_BYTES) if arguments == "-" else arguments
         reply = client.try_call(tool, files.parse(given, "arguments.json"))
     except InvalidInput as error:
         reply = {

@@ -16,7 +16,7 @@ _MOST_NEEDS = 3
 
 
 def follow(client: Client, submitted: Reply) -> None:
-    goal_id, cursor = submitted["goalId"], submitted["cursor"]
+    goal_id, queue, cursor = submitted["goalId"], submitted["queue"], submitted["cursor"]
     names = {task["id"]: text.task_name(task) for task in submitted["tasks"]}
     began, staffed, started = time.time() * 1000, time.monotonic(), {}
     with Display(enabled=not client.as_json) as display:
@@ -29,7 +29,7 @@ def follow(client: Client, submitted: Reply) -> None:
                 reply = client.call(
                     "wait_tasks", goalId=goal_id, after=cursor, timeoutMs=_REFRESH_MS, maxChars=50_000
                 )
-                while (news := client.call("list_events", goalId=goal_id, after=cursor))["events"]:
+                while (news := client.call("list_events", queue=queue, after=cursor))["events"]:
                     cursor = news["cursor"]
                     for event in news["events"]:
                         if event["type"] == "claimed":
@@ -47,6 +47,8 @@ def follow(client: Client, submitted: Reply) -> None:
 
 
 def _line(event: Reply, names: dict[str, str]) -> str | None:
+    if event["type"] == "disk-low":
+        return text.plain(event["detail"])
     name = names.get(event.get("taskId", ""))
     if name is None or event["type"] in ("enqueued", "unblocked", "answered"):
         return None

@@ -17,7 +17,7 @@ def gc(client: Client, unlanded: bool) -> None:
     def render(reply: Reply) -> str:
         lines = []
         for one in reply["attempts"]:
-            saved = f"saved under {one['savedRef']}" if "savedRef" in one else "nothing to save"
+            saved = f"saved under {one['savedRef']}" if "savedRef" in one else "nothing saved"
             kept = f"; its tree stays at {one['keptTree']}" if "keptTree" in one else ""
             lines.append(f"Attempt {one['attempt']} of {one['id8']}: {saved}{kept}. {one.get('problem', '')}")
         lines += [one.get("problem") or f"Made the branch {one['branch']}." for one in reply["branches"]]

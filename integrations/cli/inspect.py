@@ -91,6 +91,8 @@ def why(client: Client, task: str) -> None:
     """
 
     def render(reply: Reply) -> str:
+        if reply["state"] in ("failed", "dead", "cancelled"):  # The reason says which.
+            return f"{text.task_name(reply)} {_advice(reply, chr(10)).removeprefix('It ')}"
         waiting = f" ({reply['waiting']})" if "waiting" in reply else ""
         return f"{text.task_name(reply)} is {text.state(reply['state'])}{waiting}. {_advice(reply, chr(10))}"
 

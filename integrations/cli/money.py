@@ -41,4 +41,5 @@ def verification(receipt: Reply) -> str:
 def cautions(receipt: Reply) -> dict[str, str]:
     """What a reviewer should look at."""
     found = {"edited tests": receipt.get("editedTests"), "denied": receipt.get("denied")}
-    return {label: text.plain(", ".join(items), 200) for label, items in found.items() if items}
+    found["left work in"] = [receipt["keptTree"]] if "keptTree" in receipt else None
+    return {label: text.plain(", ".join(items), 300) for label, items in found.items() if items}

@@ -1,11 +1,10 @@
 """`orchestra pane`."""
 
 import os
-import sys
 
 import click
 
-from orchestra import compat
+from orchestra import compat, files, limits
 from orchestra.errors import Forbidden, InvalidInput
 from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command
@@ -102,7 +101,7 @@ def send(
         os.environ["ORCHESTRA_ALLOW_INPUT"] = "1"
     calls: list[tuple[str, Reply]] = [("send_keys", {"keys": list(keys)})] if keys else []
     if line is not None:
-        data = sys.stdin.read().removesuffix("\n") if line == "-" else line
+        data = files.read_input(limits.UNREAD_INPUT_BYTES).removesuffix("\n") if line == "-" else line
         calls.insert(0, ("send_input", {"data": data, "submit": enter}))
     for tool, arguments in calls:
         reply = client.call(tool, paneId=name, confirm=True, owner=owner, **arguments)

@@ -7,10 +7,10 @@ from orchestra.integrations.wire import greet
 from orchestra.workers.daemon import PANE_HOST, SERVER
 
 
-def _show_pids(client: Client, url: str | None = None) -> None:
+def _show_pids(client: Client, url: str | None = None, gone: str = "not running") -> None:
     def render(reply: Reply) -> str:
         pids = {"server": reply["pid"], "pane host": reply["hostPid"]}
-        lines = [f"{name}: {f'running, pid {pid}' if pid else 'not running'}" for name, pid in pids.items()]
+        lines = [f"{name}: {f'running, pid {pid}' if pid else gone}" for name, pid in pids.items()]
         return "\n".join([*lines, f"MCP over HTTP: {url}"] if url else lines)
 
     reply = {"ok": True, "pid": SERVER.pid(client.home), "hostPid": PANE_HOST.pid(client.home)}
@@ -65,7 +65,7 @@ def stop(client: Client, everything: bool) -> None:
     """
     client.stay_local()
     client.call("stop_daemons", panes=everything)
-    _show_pids(client)
+    _show_pids(client, gone="stopped")
 
 
 @click.group(commands=[start, status, restart, stop])

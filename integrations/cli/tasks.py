@@ -1,6 +1,5 @@
 """Commands that add and steer tasks."""
 
-import sys
 from pathlib import Path
 
 import click
@@ -39,14 +38,14 @@ def enqueue(
 
     Example: orchestra enqueue build src/api --title "Build the API" --priority 5
     """
-    from orchestra import files
+    from orchestra import files, limits
 
     if source and payload is not None:
         raise InvalidInput("Give a PAYLOAD or --from FILE, not both.")
     if source:
-        payload = files.read_text(source, keep_line_ends=True)
+        payload = files.read_text(source, keep_line_ends=True, limit=limits.PAYLOAD_BYTES)
     elif payload == "-":
-        payload = files.decode(sys.stdin.buffer.read(), "standard input")
+        payload = files.read_input(limits.PAYLOAD_BYTES)
     reply = client.call(
         "enqueue_task",
         queue=queue,

@@ -35,6 +35,8 @@ class Receipt:
     unpriced_runs: int
     denied: tuple[str, ...]
     edited_tests: tuple[str, ...]
+    # Its worktree, if that holds work which its commit could not.
+    kept_tree: str | None = None
 
 
 def is_test(path: str) -> bool:
@@ -67,4 +69,5 @@ def receipt_of(task: Task) -> Receipt:
         unpriced_runs=len(runs) - len(costs),
         denied=tuple(dict.fromkeys(denial for run in runs for denial in run.denied)),
         edited_tests=accepted.edited_tests,
+        kept_tree=accepted.kept_tree,
     )

@@ -1,7 +1,8 @@
 import pytest
 
 from orchestra.errors import Conflict, InvalidInput
-from orchestra.workers.panes.ptys import MAX_CANONICAL_LINE, MAX_QUEUED_INPUT
+from orchestra.limits import UNREAD_INPUT_BYTES
+from orchestra.workers.panes.ptys import MAX_CANONICAL_LINE
 
 
 def finish(host):
@@ -27,7 +28,7 @@ def test_ctrl_c_interrupts(host, start):
 
 
 def test_input_waits_for_a_slow_program_within_a_bound(host, start, tmp_path):
-    data = bytes(range(256)) * (MAX_QUEUED_INPUT // 256)
+    data = bytes(range(256)) * (UNREAD_INPUT_BYTES // 256)
     start(f"stty raw -echo; mkfifo go; echo ready; cat go; head -c {len(data)} >typed", ready="ready")
     with pytest.raises(InvalidInput, match="Nothing was sent"):
         host.write("p", data + b"x")

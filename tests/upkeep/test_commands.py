@@ -1,10 +1,18 @@
+import json
 import os
+import re
 import subprocess
 
+import pytest
+
+from orchestra import config
 from orchestra.org.authority import ROOT
 from orchestra.queue import creators
 
+import warm
 from support import cli, wait_until
+
+PIPED = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
 
 
 def test_gc_applies_retention(home):
@@ -23,6 +31,37 @@ def test_status_and_a_wait_say_that_the_disk_is_low(orchestra, person):
             assert "Low disk" in need["reason"]
         finally:
             worker.terminate()
+
+
+def test_a_piped_run_says_that_the_disk_is_low(orchestra, home, tmp_path):
+    (tmp_path / "plan.toml").write_text('[[task]]\nkey = "a"\nrun = "true"\n')
+    config.set_value(home, "disk.min_free", "1000000T")
+    with subprocess.Popen([*warm.python_module("orchestra"), "run", "plan.toml"], **PIPED) as run:
+        assert any(line.startswith("Low disk") for line in run.stdout)
+        config.set_value(home, "disk.min_free", "0")
+        assert "1 of 1 task done" in run.stdout.read()
+
+
+@pytest.mark.parametrize(
+    ("words", "limit"),
+    [("enqueue q -", "1 MiB"), ("enqueue q --from /dev/stdin", "1 MiB"), ("pane send any -", "2 MiB")],
+)
+def test_endless_input_is_refused(words, limit):
+    with open("/dev/zero", "rb") as endless:
+        done = subprocess.run([*warm.python_module("orchestra"), *words.split()], stdin=endless, **PIPED)
+    assert (done.returncode, f"over the limit of {limit}" in done.stdout) == (2, True)
+
+
+def test_why_names_an_ending_once(orchestra):
+    orchestra.cancel(task := orchestra.queue("q").enqueue(""))
+    assert cli("why", task.id).stdout == f"{task.id8} was cancelled.\nTry: orchestra retry {task.id8}\n"
+
+
+def test_a_run_names_the_work_that_a_done_task_left_behind(repo):
+    plan = {"task": [{"key": "a", "run": "git init -q inner && touch inner/work"}]}
+    (repo.parent / "plan.json").write_text(json.dumps(plan))
+    kept = re.search("a left work in: (.*)", cli("run", "../plan.json", cwd=repo).stdout)[1]
+    assert os.path.exists(f"{kept}/inner/work")
 
 
 def test_a_search_refuses_a_regex_that_would_fill_the_memory(person):

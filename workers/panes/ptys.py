@@ -16,10 +16,10 @@ import traceback
 from ptyprocess import PtyProcess
 
 from orchestra.errors import Conflict, InvalidInput
+from orchestra.limits import UNREAD_INPUT_BYTES
 from orchestra.workers.panes.records import Launch
 
 MAX_COLS, MAX_ROWS = 1000, 500
-MAX_QUEUED_INPUT = 2 * 1024 * 1024
 MAX_CANONICAL_LINE = 1023 if sys.platform == "darwin" else 4095
 _IUTF8 = 0x4000
 _INPUT_FLAGS, _LOCAL_FLAGS = 0, 3
@@ -108,10 +108,10 @@ class Pty:
         return bytes(data) or None
 
     def type(self, data: bytes) -> None:
-        if len(self._queued) + len(data) > MAX_QUEUED_INPUT:
-            kind = InvalidInput if len(data) > MAX_QUEUED_INPUT else Conflict
+        if len(self._queued) + len(data) > UNREAD_INPUT_BYTES:
+            kind = InvalidInput if len(data) > UNREAD_INPUT_BYTES else Conflict
             raise kind(
-                f"A pane holds at most {MAX_QUEUED_INPUT} bytes that its program has not read, and "
+                f"A pane holds at most {UNREAD_INPUT_BYTES} bytes that its program has not read, and "
                 f"{len(self._queued)} are waiting. Nothing was sent. Send less, or let it catch up."
             )
         self._line_length = self._line_after(data) if self._local_flags() & termios.ICANON else 0
@@ -119,7 +119,7 @@ class Pty:
 
     def answer(self, data: bytes) -> None:
         """Reply to a query, unless the program asks and asks without reading."""
-        if data and len(self._queued) < MAX_QUEUED_INPUT:
+        if data and len(self._queued) < UNREAD_INPUT_BYTES:
             self._queue(data)
 
     def hides_typing(self) -> bool:
