@@ -1,6 +1,6 @@
 import pytest
 
-from orchestra.workspace.panes import CHANGES
+from orchestra.workspace.tabs import CHANGES
 
 from support import git, is_running, wait_until
 

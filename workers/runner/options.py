@@ -153,7 +153,7 @@ def worktree_defaults(cwd: Path, base: str | None, remote: str | None = None) ->
 
     repository = Repository.find(cwd)
     if repository is None:
-        raise InvalidInput(f"A worktree or a sandbox needs a git repository, and {cwd} is not in one.")
+        raise InvalidInput(f"Worktrees and sandboxes need a git repository, and {cwd} is not in one.")
     base = base or repository.current_branch() or repository.resolve("HEAD")
     if remote is None:
         repository.resolve(base)
