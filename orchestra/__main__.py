@@ -17,8 +17,10 @@ def main() -> None:
         sys.exit(relay.main(read_only="--read-only" in sys.argv, channel="--channel" in sys.argv, **options))
 
     spare_the_collector()
+    from orchestra.integrations.cli import signals
     from orchestra.integrations.cli.main import cli
 
+    signals.never_drop_an_interrupt()
     cli(prog_name="orchestra")
 
 

@@ -29,6 +29,24 @@ def interrupt_deferred() -> Iterator[list[int]]:
         signal.signal(signal.SIGINT, before)
 
 
+def never_drop_an_interrupt() -> None:
+    """Python drops what a finaliser raises, and a signal may arrive in one: each import runs some."""
+    report = sys.unraisablehook
+
+    def raise_at_the_next_call(dropped: "sys.UnraisableHookArgs") -> None:
+        if not isinstance(ending := dropped.exc_value, KeyboardInterrupt | SystemExit):
+            report(dropped)
+            return
+
+        def on_event(_frame: object, event: str, _argument: object) -> None:
+            if event in ("call", "c_call"):
+                raise ending  # Which also removes this function.
+
+        sys.setprofile(on_event)
+
+    sys.unraisablehook = raise_at_the_next_call
+
+
 def _handle(numbers: Iterable[int], handler: Callable[..., None]) -> None:
     for number in numbers:
         if signal.getsignal(number) != signal.SIG_IGN:
