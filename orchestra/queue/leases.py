@@ -80,17 +80,17 @@ def extend(tx: Transaction, lease: Lease, ms: int, *, from_now: bool) -> float:
     return float(row[1] / 1000)
 
 
+_DONE = {"state": constant("done"), "due_at": null(), "result": text("answer")}
 _ACK = ending(
     "acked",
     FENCE,
-    state=constant("done"),
-    due_at=null(),
-    result=text("answer"),
+    **_DONE,
     repository=text("repository_id"),
     head=text("code_head"),
     commit_id=text("code_commit"),
     branch=text("code_branch"),
 )
+_ACK_LEAF = ending("acked", FENCE & (tasks.c.has_dependents == constant(0)), **_DONE)
 _DONE_UNDER = select(tasks.c.fencing_token).where(state_is("done"), FENCE)
 
 
@@ -98,16 +98,13 @@ def ack_many(
     tx: Transaction, leases: Sequence[Lease], result: str | None = None, code: Code | None = None
 ) -> list[Lease]:
     """Complete the tasks whose leases hold, and return the stale leases. Repeating an ack changes nothing."""
-    if result is not None:
-        result = limits.storable(result) if isinstance(result, str) else result
-        limits.encode("The result", result, limits.RESULT_BYTES)
     rows = end(
         tx,
         _ACK,
         leases,
         Outcome.DONE,
         None,
-        answer=result,
+        answer=_checked(result),
         repository_id=code and code.repository,
         code_head=code and code.head,
         code_commit=code and code.commit,
@@ -124,6 +121,20 @@ def ack_many(
 def ack(tx: Transaction, lease: Lease, result: str | None = None, code: Code | None = None) -> None:
     if ack_many(tx, [lease], result, code):
         raise stale(tx, [lease])
+
+
+def ack_if_leaf(tx: Transaction, queue: str, lease: Lease, result: str | None) -> bool:
+    """An ack in one statement. False, with nothing changed, if the task has dependents or the lease ended."""
+    tx.notify(graph.topic(queue))  # First, so that it commits with the statement.
+    how = {"ending": Outcome.DONE.value, "reason": None, "answer": _checked(result)}
+    return bool(tx.change(_ACK_LEAF, **how, **fence([lease])))
+
+
+def _checked(result: str | None) -> str | None:
+    if result is not None:
+        result = limits.storable(result) if isinstance(result, str) else result
+        limits.encode("The result", result, limits.RESULT_BYTES)
+    return result
 
 
 def _put_back(event: str, **values: Any) -> Transition:

@@ -39,7 +39,8 @@ class Claim:
         return self._database.write(leases.extend, self.lease, ms, from_now=True)
 
     def ack(self, result: str | None = None) -> State:
-        self._database.write(leases.ack, self.lease, result)
+        if not self._database.write_eagerly(leases.ack_if_leaf, self.task.queue, self.lease, result):
+            self._database.write(leases.ack, self.lease, result)
         return State.DONE
 
     def nack(self, error: str | None = None, *, requeue: bool = True, delay: float | None = None) -> State:
@@ -137,13 +138,14 @@ class Queue:
 
     def ack_many(self, claims: Iterable[Claim], result: str | None = None) -> None:
         """Complete the claims in one transaction. StaleLease names any that were lost; the rest are done."""
-        held = []
-        for claim in claims:
+        held = list(claims)
+        for claim in held:
             # Another database's numbers could match a lease here by chance.
             if not isinstance(claim, Claim) or claim._database.id != self.database.id:
                 raise InvalidInput("ack_many takes the claims that `claim` gave, from this same database.")
-            held.append(claim.lease)
-        if stale := self.database.write(leases.ack_many, held, result):
+        if len(held) == 1:
+            held[0].ack(result)
+        elif stale := self.database.write(leases.ack_many, [claim.lease for claim in held], result):
             raise self.database.read(leases.stale, stale)
 
     def counts(self) -> Counts:

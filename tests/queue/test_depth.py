@@ -26,6 +26,7 @@ def cycle(tx):
     assert claiming.seconds_until_due(tx, "build") == 1
     assert graph.can_go_on(tx, "build")
     leases.ack(tx, lease)
+    assert not leases.ack_if_leaf(tx, "build", lease, None)
     control.set_paused(tx, control.Group("queue", "build"), True)
     assert claiming.claim(tx, "build", "w") == []
     control.set_paused(tx, control.Group("queue", "build"), False)

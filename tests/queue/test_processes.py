@@ -9,6 +9,9 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from orchestra import NewTask
+from orchestra.queue import graph
+
+from support import wait_until
 
 
 def race(scenario):
@@ -97,6 +100,17 @@ def test_a_blocked_claim_is_woken_by_the_doorbell_of_another_process(engine, orc
             blocked.result()[0].ack()
             while not waits.empty():
                 waits.get()
+
+
+def test_an_ack_rings_its_queue(engine, orchestra):
+    queue = orchestra.queue("build")
+    queue.enqueue()
+    (claim,) = queue.claim("w")
+    with orchestra.database.watch(graph.topic("build")) as watch:
+        # A listener rings once when it has connected.
+        assert engine == "sqlite" or wait_until(watch.wait)
+        claim.ack()
+        assert wait_until(watch.wait)
 
 
 def test_a_blocked_claim_ends_with_a_delay_a_lease_or_its_patience(engine, orchestra):

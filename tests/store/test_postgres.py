@@ -1,5 +1,6 @@
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -8,7 +9,7 @@ from orchestra.queue import claiming, graph
 from orchestra.workers.daemon import SERVER
 
 from cluster import PASSWORD
-from support import cli, cli_json, processes_marked, wait_until
+from support import cli, cli_json, connect, processes_marked, wait_until
 
 pytestmark = pytest.mark.cold_daemons
 
@@ -57,8 +58,35 @@ def test_the_library_its_listener_and_the_server_ride_out_a_restart(url, cluster
         wait_until(hears_a_ring)
 
 
-def test_a_claim_passes_over_a_task_that_another_transaction_holds(url):
+def test_an_ack_whose_commit_fails_is_an_error(url):
+    with Orchestra.open() as orchestra:
+        task = orchestra.queue("q").enqueue("")
+        (claim,) = orchestra.queue("q").claim("w")
+        with connect() as connection:
+            connection.exec_driver_sql(
+                "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'late'; END $$;"
+                "CREATE CONSTRAINT TRIGGER late AFTER UPDATE ON orchestra_tasks"
+                " INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()"
+            )
+        with pytest.raises(StoreError, match="late") as failed:
+            claim.ack()
+        assert (type(failed.value), orchestra.task(task).state) == (StoreError, "claimed")
 
+
+def test_an_ack_releases_a_first_dependent_that_was_added_as_it_began(url):
+    with Orchestra.open() as orchestra, ThreadPoolExecutor() as pool:
+        queue = orchestra.queue("q")
+        parent = queue.enqueue("parent")
+        (claim,) = queue.claim("w")
+        with connect() as connection:
+            queue.enqueue("child", depends_on=[parent], connection=connection)
+            acking = pool.submit(claim.ack)
+            wait_until(lambda: connection.exec_driver_sql("SELECT 1 FROM pg_locks WHERE NOT granted").all())
+        acking.result()
+        assert [one.task.payload for one in queue.claim("w")] == ["child"]
+
+
+def test_a_claim_passes_over_a_task_that_another_transaction_holds(url):
     with Orchestra.open() as orchestra:
         queue = orchestra.queue("q")
         queue.enqueue("first"), queue.enqueue("second")

@@ -14,9 +14,9 @@ from orchestra.store.engine import POLL_SECONDS, Watch, topic_tag
 _RECONNECT_SECONDS = 0.5
 
 
-def notifications(topics: Iterable[str]) -> str:
-    """The SQL that rings, once its transaction commits."""
-    return "".join(f"NOTIFY orchestra, '{topic_tag(topic)}';" for topic in topics)
+def notifications(topics: Iterable[str]) -> list[str]:
+    """The statements that ring, once their transaction commits."""
+    return [f"NOTIFY orchestra, '{topic_tag(topic)}'" for topic in topics]
 
 
 class Listener:

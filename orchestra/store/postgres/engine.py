@@ -129,8 +129,8 @@ class PostgresEngine(Engine):
             driver.execute("SELECT 1")
             with driver.transaction():
                 result = work(transaction)
-                if transaction.topics:
-                    driver.execute(notifications(transaction.topics).encode(), prepare=False)
+                for notification in notifications(transaction.topics):
+                    driver.execute(notification.encode(), prepare=False)
             return result
 
         try:

@@ -1,7 +1,7 @@
 """One of our own connections, and the two things for which psycopg's cursors are too slow.
 
 A round trip costs more than a transition's work. So a transition goes straight to libpq, and takes its
-transaction's BEGIN along.
+transaction's BEGIN and its notifications so far along.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from psycopg.pq.abc import PGresult
 from orchestra.store.engine import Row
 
 _PLACEHOLDER = re.compile(r"%\((\w+)\)s|%%")
-_SUCCESSES = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK)
+_SUCCESSES = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK, pq.ExecStatus.PIPELINE_SYNC)
 
 
 class _Prepared(NamedTuple):
@@ -50,21 +50,23 @@ class Session:
         """For what has no parameters and returns no rows."""
         self._check(self._libpq.exec_(sql))
 
-    def prepared_rows(self, sql: str, parameters: dict[str, Any]) -> list[Row]:
-        """The statement stays prepared for good, so it must be one of a few."""
+    def prepared_rows(self, sql: str, parameters: dict[str, Any], commands: list[str]) -> list[Row]:
+        """`commands` go first. The statement stays prepared for good, so it must be one of a few."""
         name, order, transformer = self._prepared.get(sql) or self._prepare(sql)
         values = [_plain(parameters[parameter]) for parameter in order]
         dumped = transformer.dump_sequence(values, [PyFormat.TEXT] * len(values))
         libpq = self._libpq
         libpq.enter_pipeline_mode()
         if begins := not (self.has_begun or self.is_eager):
-            libpq.send_query_params(b"BEGIN", None)
+            commands = ["BEGIN", *commands]
+        for command in commands:
+            libpq.send_query_params(command.encode(), None)
         libpq.send_query_prepared(name, dumped)
         libpq.pipeline_sync()
         self._flush()
-        if begins:
+        for _ in commands:
             self._check(self._next_result())
-            self.has_begun = True
+        self.has_begun |= begins
         result = self._next_result()
         if result.status not in _SUCCESSES:
             # If the server is hanging up, this result says why and nothing more comes.
@@ -75,11 +77,11 @@ class Session:
         transformer.set_pgresult(result, set_loaders=transformer.pgresult is None)
         return transformer.load_rows(0, result.ntuples, tuple)
 
-    def commit(self, last_words: str) -> None:
+    def commit(self, commands: list[str]) -> None:
         if self._libpq.transaction_status == pq.TransactionStatus.INERROR:
             # The server would take COMMIT for ROLLBACK, and report success.
             raise errors.InFailedSqlTransaction("a statement failed, so nothing was committed")
-        if sql := f"{last_words}COMMIT" if self.has_begun else last_words:
+        if sql := ";".join([*commands, "COMMIT"] if self.has_begun else commands):
             self.command(sql.encode())
 
     def is_lost(self) -> bool:
@@ -120,7 +122,8 @@ class Session:
         raise psycopg.OperationalError(self._libpq.get_error_message())
 
     def _leave_pipeline(self) -> None:
-        self._next_result()
+        # A transition that commits by itself does so here, after its rows.
+        self._check(self._next_result())
         self._libpq.exit_pipeline_mode()
 
     def _receive(self, events: int) -> None:

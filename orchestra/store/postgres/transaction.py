@@ -11,6 +11,7 @@ from sqlalchemy.sql import ClauseElement
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from orchestra.store.engine import Compiled, Counters, Row, Transaction
+from orchestra.store.postgres.doorbell import notifications
 from orchestra.store.postgres.session import Session
 from orchestra.store.schema.queue import tasks
 from orchestra.store.sql import Among, NextFencingToken, Now, Transition
@@ -87,7 +88,8 @@ class PostgresTransaction(Transaction):
     def change(self, transition: Transition, /, **parameters: Any) -> list[Row]:
         compiled = _as_one_statement(transition)
         if isinstance(self._connection, Session):
-            return self._connection.prepared_rows(compiled.sql, self._bound(compiled, parameters))
+            ringing, self.topics = notifications(self.topics), set()
+            return self._connection.prepared_rows(compiled.sql, self._bound(compiled, parameters), ringing)
         rows: list[Row] = self._execute(compiled, parameters).fetchall()
         return rows
 
