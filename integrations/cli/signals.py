@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 _ENDING = (signal.SIGTERM, signal.SIGHUP)
+_MOMENT_SECONDS = 0.05
 
 
 def leave_on(numbers: Iterable[int] = _ENDING) -> None:
@@ -33,18 +34,18 @@ def never_drop_an_interrupt() -> None:
     """Python drops what a finaliser raises, and a signal may arrive in one: each import runs some."""
     report = sys.unraisablehook
 
-    def raise_at_the_next_call(dropped: "sys.UnraisableHookArgs") -> None:
+    def raise_in_a_moment(dropped: "sys.UnraisableHookArgs") -> None:
         if not isinstance(ending := dropped.exc_value, KeyboardInterrupt | SystemExit):
             report(dropped)
             return
 
-        def on_event(_frame: object, event: str, _argument: object) -> None:
-            if event in ("call", "c_call"):
-                raise ending  # Which also removes this function.
+        def on_alarm(*_: object) -> None:
+            raise ending
 
-        sys.setprofile(on_event)
+        signal.signal(signal.SIGALRM, on_alarm)
+        signal.setitimer(signal.ITIMER_REAL, _MOMENT_SECONDS)
 
-    sys.unraisablehook = raise_at_the_next_call
+    sys.unraisablehook = raise_in_a_moment
 
 
 def _handle(numbers: Iterable[int], handler: Callable[..., None]) -> None:
