@@ -39,8 +39,7 @@ class Claim:
         return self._database.write(leases.extend, self.lease, ms, from_now=True)
 
     def ack(self, result: str | None = None) -> State:
-        if not self._database.write_eagerly(leases.ack_if_leaf, self.task.queue, self.lease, result):
-            self._database.write(leases.ack, self.lease, result)
+        _ack(self._database, self, result)
         return State.DONE
 
     def nack(self, error: str | None = None, *, requeue: bool = True, delay: float | None = None) -> State:
@@ -144,7 +143,7 @@ class Queue:
             if not isinstance(claim, Claim) or claim._database.id != self.database.id:
                 raise InvalidInput("ack_many takes the claims that `claim` gave, from this same database.")
         if len(held) == 1:
-            held[0].ack(result)
+            _ack(self.database, held[0], result)
         elif stale := self.database.write(leases.ack_many, [claim.lease for claim in held], result):
             raise self.database.read(leases.stale, stale)
 
@@ -168,6 +167,11 @@ class Queue:
     def purge(self) -> int:
         """Delete the finished tasks that no unfinished one needs, and say how many."""
         return self.database.write(control.purge, control.Group("queue", self.name))
+
+
+def _ack(database: Database, claim: Claim, result: str | None) -> None:
+    if not database.write_eagerly(leases.ack_if_leaf, claim.task.queue, claim.lease, result):
+        database.write(leases.ack, claim.lease, result)
 
 
 def _connection_of(given: "Connection | Session") -> Connection:

@@ -177,6 +177,15 @@ def test_putting_back_has_a_ceiling_that_a_retry_renews(queue, orchestra):
         orchestra.retry(task)
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_ack_many_takes_claims_whose_own_handle_was_closed(queue, count):
+    queue.enqueue_many([NewTask()] * count)
+    with Orchestra.open() as other:
+        claims = other.queue(queue.name).claim("w", count)
+    queue.ack_many(claims)
+    assert queue.counts().done == count
+
+
 def test_ack_many_completes_the_live_claims_and_names_the_rest(queue, orchestra, tmp_path):
     queue.enqueue_many(NewTask(str(n)) for n in range(150))
     claims = queue.claim("w", count=100)

@@ -107,8 +107,10 @@ def test_an_ack_rings_its_queue(engine, orchestra):
     queue.enqueue()
     (claim,) = queue.claim("w")
     with orchestra.database.watch(graph.topic("build")) as watch:
-        # A listener rings once when it has connected.
-        assert engine == "sqlite" or wait_until(watch.wait)
+        # It hears nothing until its listener has connected.
+        orchestra.database.write(lambda tx: tx.notify(graph.topic("build")))
+        wait_until(watch.wait)
+        wait_until(lambda: not watch.wait(0.05))
         claim.ack()
         assert wait_until(watch.wait)
 
