@@ -16,7 +16,9 @@ _MOST_NEEDS = 3
 
 
 def follow(client: Client, submitted: Reply) -> None:
-    goal_id, queue, cursor = submitted["goalId"], submitted["queue"], submitted["cursor"]
+    goal_id, queue = submitted["goalId"], submitted["queue"]
+    # A low disk is news of the queue, and a goal may have tasks in others. So each has its cursor.
+    waited = cursor = submitted["cursor"]
     names = {task["id"]: text.task_name(task) for task in submitted["tasks"]}
     began, staffed, started = time.time() * 1000, time.monotonic(), {}
     with Display(enabled=not client.as_json) as display:
@@ -27,8 +29,9 @@ def follow(client: Client, submitted: Reply) -> None:
                         raise OrchestraError(f"The workers keep failing. The last one said:\n{problem}")
                     staffed = time.monotonic()
                 reply = client.call(
-                    "wait_tasks", goalId=goal_id, after=cursor, timeoutMs=_REFRESH_MS, maxChars=50_000
+                    "wait_tasks", goalId=goal_id, after=waited, timeoutMs=_REFRESH_MS, maxChars=50_000
                 )
+                waited = reply["cursor"]
                 while (news := client.call("list_events", queue=queue, after=cursor))["events"]:
                     cursor = news["cursor"]
                     for event in news["events"]:

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from orchestra import compat, files, limits
+from orchestra import compat
 from orchestra.errors import Forbidden, InvalidInput
 from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command
@@ -94,6 +94,8 @@ def send(
 
     Example: orchestra pane send server "npm test"
     """
+    from orchestra import files, limits
+
     if line is None and not keys:
         raise InvalidInput("Give a TEXT, or a key with --key.")
     if not compat.read(os.environ, "ORCHESTRA_TOKEN"):

@@ -2,10 +2,12 @@ import json
 import os
 import re
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
 from orchestra import config
+from orchestra.integrations.cli.follow import follow
 from orchestra.org.authority import ROOT
 from orchestra.queue import creators
 
@@ -40,6 +42,23 @@ def test_a_piped_run_says_that_the_disk_is_low(orchestra, home, tmp_path):
         assert any(line.startswith("Low disk") for line in run.stdout)
         config.set_value(home, "disk.min_free", "0")
         assert "1 of 1 task done" in run.stdout.read()
+
+
+def test_a_run_waits_on_after_its_goal_has_a_failure_in_another_queue(orchestra, person):
+    goal = person("submit_plan", plan={"task": [{"key": "a", "run": "true"}]})
+    person("enqueue_task", queue="other", payload="", goalId=goal["goalId"])
+    orchestra.queue("other").claim("w")[0].nack(requeue=False)
+    timed_out = []
+
+    def call(tool, **arguments):
+        reply = {} if tool == "staff_goal" else person(tool, **arguments)
+        if tool == "wait_tasks":
+            timed_out.append(reply["timedOut"])
+            reply["settled"] = len(timed_out) == 2
+        return reply
+
+    follow(SimpleNamespace(as_json=True, call=call), goal)
+    assert timed_out == [False, True]
 
 
 @pytest.mark.parametrize(
