@@ -11,8 +11,8 @@ _NOT_FOUND = 127
 def describe_exit(exit_code: int, sandboxed: bool = False) -> str:
     if sandboxed and exit_code == _NOT_FOUND:
         return (
-            f"exited with {exit_code}. Its sandbox hides the programs outside the system's folders: "
-            "name their folder in the setting sandbox.read"
+            f"exited with {exit_code}. If the program is outside the system's folders, "
+            "the sandbox hides it: name its folder in the setting sandbox.read"
         )
     if exit_code < 0:
         return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
