@@ -1,8 +1,10 @@
 """A process of the selftest's own. Only these are ever killed or frozen."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,6 +16,7 @@ from orchestra.integrations.cli.main import cli
 from orchestra.integrations.selftest.scratch import Scratch
 from orchestra.workers.runner.worker import STOP_SIGNALS
 
+_PR_SET_PDEATHSIG = 1
 # Children are forked, so that a fault costs no imports. The parent has no thread or open database meanwhile.
 _FORKING = multiprocessing.get_context("fork")
 for _module in ("workers.runner.commands", "integrations.tools.dispatch"):
@@ -23,12 +26,17 @@ for _module in ("workers.runner.commands", "integrations.tools.dispatch"):
 class Child:
     def __init__(self, scratch: Scratch, role: str, work: Callable[[], None]) -> None:
         self.role = role
-        self._process = _FORKING.Process(target=_live, args=[scratch, work, os.getpid()])
+        ours, theirs = os.pipe()
+        self._process = _FORKING.Process(target=_live, args=[scratch, work, os.getpid(), theirs])
         # A signal that came before the child has dropped our handlers would pass for a crash.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             self._process.start()
+            os.close(theirs)
+            # Frozen before it is tied to us, it would outlive us.
+            os.read(ours, 1)
         finally:
+            os.close(ours)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     @classmethod
@@ -64,12 +72,15 @@ class Child:
         self.wait()
 
 
-def _live(scratch: Scratch, work: Callable[[], None], parent: int) -> None:
+def _live(scratch: Scratch, work: Callable[[], None], parent: int, starting: int) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     # Out of Ctrl-C's reach. The kernel also wakes a frozen group whose parent dies.
     os.setpgid(0, 0)
+    if sys.platform == "linux":  # This ends even one that freezes just after its parent has died.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.close(starting)
     with scratch.log.open("ab") as log:
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)

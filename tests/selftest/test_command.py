@@ -10,7 +10,7 @@ import pytest
 
 from orchestra import Orchestra
 
-from support import cli, processes_marked, wait_until
+from support import cli, is_running, processes_marked, wait_until
 
 # The token drops out of every statement that the queue then builds. The guard on the state stays.
 WITHOUT_THE_FENCE = """
@@ -20,6 +20,26 @@ among = sql.among
 sql.among = lambda column, name: true() if column.name == "fencing_token" else among(column, name)
 from orchestra.__main__ import main
 main()
+"""
+
+
+FREEZING_AS_AN_ORPHAN = """
+import os, pathlib, signal
+from orchestra.integrations.selftest.child import Child
+from orchestra.integrations.selftest.scratch import Scratch
+
+def work():
+    pathlib.Path(folder, "working").touch()
+    while os.getppid() == parent:
+        os.sched_yield()
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+parent, folder = os.getpid(), pathlib.Path(os.environ["TMPDIR"])
+child = Child(Scratch.create(folder, None), "producer", work)
+while not (folder / "working").exists():
+    os.sched_yield()
+print(child.pid, flush=True)
+os._exit(0)
 """
 
 
@@ -60,6 +80,12 @@ def test_a_database_with_other_tasks_is_refused(engine, orchestra, scratch_root)
     assert "holds tasks of the queue 'build'" in refusal.stderr
     assert orchestra.queue("build").tasks() == [task]
     assert not any(scratch_root.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can end a frozen orphan")
+def test_a_child_that_freezes_after_its_parent_has_died_ends_too():
+    pid = int(subprocess.check_output([sys.executable, "-c", FREEZING_AS_AN_ORPHAN]))
+    wait_until(lambda: not is_running(pid), timeout=20)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
