@@ -51,10 +51,6 @@ class Chaos:
             self._children.append(Child.of_command(self._scratch, *command))
             self._await_all()
 
-    def close(self) -> None:
-        while self._children:
-            self._children.pop().kill()
-
     def _kill_worker(self, worker: Child) -> None:
         self._kill(worker)
         if not self._in_role("gc") and self._random.random() < 0.5:

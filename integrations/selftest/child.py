@@ -27,7 +27,9 @@ class Child:
     def __init__(self, scratch: Scratch, role: str, work: Callable[[], None]) -> None:
         self.role = role
         ours, theirs = os.pipe()
-        self._process = _FORKING.Process(target=_live, args=[scratch, work, os.getpid(), theirs])
+        self._process = _FORKING.Process(
+            name=__name__, target=_live, args=[scratch, work, os.getpid(), theirs]
+        )
         # A signal that came before the child has dropped our handlers would pass for a crash.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
@@ -70,6 +72,14 @@ class Child:
     def kill(self) -> None:
         self.send(signal.SIGKILL)
         self.wait()
+
+
+def kill_all() -> None:
+    """Also one whose start was interrupted, and which its caller therefore never got."""
+    for process in _FORKING.active_children():
+        if process.name == __name__:
+            process.kill()
+            process.join()
 
 
 def _live(scratch: Scratch, work: Callable[[], None], parent: int, starting: int) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from orchestra.integrations.selftest import child
 from orchestra.integrations.selftest.chaos import PATIENCE, Chaos
 from orchestra.integrations.selftest.checker import Evidence, check
 from orchestra.integrations.selftest.scratch import Scratch
@@ -60,7 +61,7 @@ def run_selftest(
             chaos.finish()
             left = orphans(scratch, _ORPHAN_GRACE)
         finally:
-            chaos.close()
+            child.kill_all()
             end_processes(scratch.descendants, grace=1)
         evidence = Evidence.gather(scratch)
         findings = check(evidence) | {"orphans": left, "crashes": chaos.crashes}

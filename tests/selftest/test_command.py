@@ -43,6 +43,18 @@ os._exit(0)
 """
 
 
+ENDED_WHILE_HIRING = """
+import os, psutil, shutil, signal
+from orchestra.__main__ import main
+from orchestra.integrations.selftest import child
+
+live, rmtree = child._live, shutil.rmtree
+child._live = lambda *given: (os.kill(os.getppid(), signal.SIGTERM), live(*given))
+shutil.rmtree = lambda folder: (print("children:", psutil.Process().children()), rmtree(folder))
+main()
+"""
+
+
 @pytest.fixture(autouse=True)
 def scratch_root(tmp_path, monkeypatch):
     (tmp_path / "temp é").mkdir()
@@ -86,6 +98,12 @@ def test_a_database_with_other_tasks_is_refused(engine, orchestra, scratch_root)
 def test_a_child_that_freezes_after_its_parent_has_died_ends_too():
     pid = int(subprocess.check_output([sys.executable, "-c", FREEZING_AS_AN_ORPHAN]))
     wait_until(lambda: not is_running(pid), timeout=20)
+
+
+def test_a_child_that_is_just_starting_ends_before_its_folder_goes():
+    command = [sys.executable, "-c", ENDED_WHILE_HIRING, "selftest"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (130, "children: []")
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
