@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, exists, func, or_, select
@@ -91,18 +92,25 @@ def with_history(tx: Transaction, task: Task) -> Task:
     return replace(task, history=tuple(map(to_attempt, tx.rows(_HISTORY, seq=task.seq))))
 
 
+_NO_LIMIT = 2**63 - 1
+
+
+@cache
+def _page_query(of_one_queue: bool, state: State | None) -> Select[Any]:
+    query = selecting(tasks.c.seq > number("after")).limit(number("most"))
+    if of_one_queue:
+        query = query.where(IN_QUEUE)
+    return query if state is None else query.where(state_is(state))
+
+
 def page(
     tx: Transaction, queue: str | None, state: str | None = None, after: int = 0, limit: int | None = None
 ) -> list[Task]:
-    query = selecting(tasks.c.seq > number("after"))
-    if queue is not None:
-        query = query.where(tasks.c.queue == queue)
-    if state is not None:
-        if state not in list(State):
-            hint = did_you_mean(str(state), State)
-            raise InvalidInput(f"{state!r} is not a state; they are {', '.join(State)}.{hint}")
-        query = query.where(state_is(State(state)))
-    return load(tx, query.limit(limit), after=after)
+    if state is not None and state not in list(State):
+        hint = did_you_mean(str(state), State)
+        raise InvalidInput(f"{state!r} is not a state; they are {', '.join(State)}.{hint}")
+    query = _page_query(queue is not None, None if state is None else State(state))
+    return load(tx, query, queue_name=queue, after=after, most=_NO_LIMIT if limit is None else limit)
 
 
 _QUEUED_SPECS = select(tasks.c.spec).where(IN_QUEUE, state_is("queued")).order_by(tasks.c.seq)
