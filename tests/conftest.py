@@ -25,9 +25,13 @@ PROGRAMS = """
     mkdir mkfifo mv nohup printf ps pwd rm sed seq setsid sh sleep sort stty tail tee test tmux touch tr
     true tty uname vim wc xargs yes
 """
+# Tests make and delete files in great numbers, which is cheaper here than on a disk.
+MEMORY = "/dev/shm"
 
 
 def pytest_configure():
+    if is_roomy(MEMORY):
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY)
     gc.set_threshold(100_000)
     # A shell starts background jobs with this ignored, which the processes under test would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -47,8 +51,11 @@ def search_path(tmp_path_factory):
     for name in PROGRAMS.split():
         if found := shutil.which(name):
             (folder / name).symlink_to(found)
-    for name, command in {"python": "", "python3": "", "orchestra": "-P -m orchestra"}.items():
-        (folder / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" {command} "$@"\n')
+    python = f'exec "{sys.executable}"'
+    if_warm = f'test -n "${warm.VARIABLE}" && {python} -P "{warm.__file__}" orchestra "$@"'
+    scripts = {"python": python, "python3": python, "orchestra": f"{if_warm}\n{python} -P -m orchestra"}
+    for name, script in scripts.items():
+        (folder / name).write_text(f'#!/bin/sh\n{script} "$@"\n')
         (folder / name).chmod(0o755)
     return str(folder)
 
@@ -68,8 +75,7 @@ def home(request, tmp_path, monkeypatch, search_path):
     monkeypatch.setenv("ORCHESTRA_SCREEN", "pyte")
     monkeypatch.chdir(tmp_path)
     if not request.node.get_closest_marker("cold_daemons"):
-        for daemon in (SERVER, PANE_HOST):
-            monkeypatch.setattr(daemon, "command", warm.python_module(daemon.module))
+        warm.fork_the_daemons(monkeypatch)
     older = psutil.pids()
     yield Home()
     for daemon in (SERVER, PANE_HOST):
@@ -87,12 +93,15 @@ def home(request, tmp_path, monkeypatch, search_path):
 
 @pytest.fixture(scope="session")
 def cluster():
-    with Cluster.start_new(under="/dev/shm" if has_room("/dev/shm") else "/tmp") as running:
+    with Cluster.start_new(under=MEMORY if is_roomy(MEMORY) else "/tmp") as running:
         yield running
 
 
-def has_room(folder):
-    return os.path.isdir(folder) and shutil.disk_usage(folder).free > 2**30
+def is_roomy(folder):
+    """Well above the space at which workers pause, in a place where programs may run."""
+    if not os.path.isdir(folder) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
+        return False
+    return shutil.disk_usage(folder).free > 4 * 2**30
 
 
 # Migrating takes longer than most tests do, so `orchestra` opens a copy of one of these.

@@ -1,9 +1,13 @@
 """Starts our programs as forks of a process that has done their imports, which take most of their time.
 
 In /proc such a fork shows the command line and the environment of its forker, and not its own.
+
+Run as a script, this is such a forker, or else `orchestra` itself with forks for its daemons.
 """
 
+import atexit
 import contextlib
+import functools
 import gc
 import importlib
 import marshal
@@ -17,10 +21,14 @@ import sys
 import tempfile
 import threading
 
+from orchestra.workers.daemon import PANE_HOST, SERVER
+
 _STORE = "alembic.command psycopg orchestra.core orchestra.config"
+_TOOLS = "orchestra.integrations.tools.dispatch orchestra.workers.runner.commands"
+_SERVING = "orchestra.integrations.server.app orchestra.integrations.mcp.session"
 IMPORTS = {
-    "orchestra": f"{_STORE} click github rich.console rich.live",
-    "orchestra.integrations.server": f"{_STORE} orchestra.integrations.server.app uvicorn",
+    "orchestra": f"{_STORE} {_TOOLS} orchestra.integrations.cli.main github rich.console rich.live",
+    "orchestra.integrations.server": f"{_STORE} {_TOOLS} {_SERVING} uvicorn",
     "orchestra.workers.panes.host": "orchestra.workers.panes.service orchestra.workers.terminal.pyte_screen",
 }
 # Hands the forker all that it was started with, and ends as the fork does.
@@ -35,7 +43,9 @@ forker.shutdown(_socket.SHUT_WR)
 posix._exit(int(forker.recv(100)))
 """
 
-_addresses = {}
+# Names the forkers' folder to a program whose daemons are to be forks. Its own children are not told.
+VARIABLE = "WARM_DAEMONS"
+
 _starting = threading.Lock()
 _forkers = contextlib.ExitStack()
 stop = _forkers.close
@@ -44,17 +54,38 @@ stop = _forkers.close
 def python_module(module):
     """In place of the command `python -m module`."""
     with _starting:
-        if module not in _addresses:
-            _addresses[module] = _start_forker(module)
-    return [sys.executable, "-I", "-S", "-c", _STAND_IN, _addresses[module]]
+        address = f"{_folder()}/{module}"
+        if not os.path.exists(address):
+            _start_forker(module, address)
+    return _stand_in(address)
 
 
-def _start_forker(module):
-    address = f"{_forkers.enter_context(tempfile.TemporaryDirectory(dir='/tmp'))}/forker"
+def fork_the_daemons(monkeypatch):
+    """Those that this process starts, and those that its `orchestra` commands do."""
+    for daemon in (SERVER, PANE_HOST):
+        python_module(daemon.module)
+        monkeypatch.setattr(daemon, "command", _daemon_command(daemon, _folder()))
+    monkeypatch.setenv(VARIABLE, _folder())
+
+
+@functools.cache
+def _folder():
+    return _forkers.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+
+
+def _stand_in(address):
+    return [sys.executable, "-I", "-S", "-c", _STAND_IN, address]
+
+
+def _daemon_command(daemon, folder):
+    return ["/usr/bin/env", f"{VARIABLE}={folder}", *_stand_in(f"{folder}/{daemon.module}")]
+
+
+def _start_forker(module, address):
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)
         listener.listen()
-        command = [sys.executable, "-P", __file__, module, str(listener.fileno())]
+        command = [sys.executable, "-P", __file__, "forker", module, str(listener.fileno())]
         # With no HOME, it counts as no test's process. It ends when its input does.
         options = {
             "stdin": subprocess.PIPE,
@@ -63,7 +94,6 @@ def _start_forker(module):
             "env": {"LC_CTYPE": "C.UTF-8"},
         }
         _forkers.enter_context(subprocess.Popen(command, pass_fds=[listener.fileno()], **options))
-    return address
 
 
 def _fork_for_each_caller(listener):
@@ -95,12 +125,41 @@ def _take_the_place_of(caller):
     os.environb.update(environment)
 
 
-if __name__ == "__main__":
-    _, module, descriptor = sys.argv
+def _run(module):
+    if folder := os.environ.pop(VARIABLE, None):
+        for daemon in (SERVER, PANE_HOST):
+            daemon.command = _daemon_command(daemon, folder)
+    runpy.run_module(module, run_name="__main__")
+
+
+def _leave_at_once(codes):
+    """Freeing the modules would copy every page that a fork shares, which takes longer than its command."""
+    if codes and isinstance(codes[0], int):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(codes[0])
+
+
+def _be_a_forker(module, descriptor):
+    codes = []
+    # The first to be registered is the last to run.
+    atexit.register(_leave_at_once, codes)
     gc.disable()
     for name in IMPORTS[module].split():
         importlib.import_module(name)
     gc.freeze()
     gc.enable()
     _take_the_place_of(_fork_for_each_caller(socket.socket(fileno=int(descriptor))))
-    runpy.run_module(module, run_name="__main__")
+    try:
+        _run(module)
+    except SystemExit as ending:
+        codes.append(ending.code)
+        raise
+    codes.append(0)
+
+
+if __name__ == "__main__":
+    if (program := sys.argv.pop(1)) == "forker":
+        _be_a_forker(*sys.argv[1:])
+    else:
+        _run(program)

@@ -74,6 +74,7 @@ def output_of(process, expect=0):
     return shown
 
 
+@pytest.mark.cold_daemons
 def test_ctrl_c_saves_and_the_same_command_resumes(run, orchestra, home):
     process = run.start()
     run.reach_attempt(1)

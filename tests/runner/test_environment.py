@@ -202,6 +202,7 @@ def test_output_is_echoed_by_line_and_a_closed_echo_fails_nothing(orchestra, que
     assert orchestra.task(task).state == "done"
 
 
+@pytest.mark.cold_daemons
 def test_a_server_that_a_task_needs_outlives_it_but_its_token_does_not(
     orchestra, queue, home, gate, tmp_path
 ):
