@@ -92,15 +92,14 @@ def with_history(tx: Transaction, task: Task) -> Task:
     return replace(task, history=tuple(map(to_attempt, tx.rows(_HISTORY, seq=task.seq))))
 
 
-_NO_LIMIT = 2**63 - 1
-
-
 @cache
-def _page_query(of_one_queue: bool, state: State | None) -> Select[Any]:
-    query = selecting(tasks.c.seq > number("after")).limit(number("most"))
+def _page_query(of_one_queue: bool, state: State | None, is_limited: bool) -> Select[Any]:
+    query = selecting(tasks.c.seq > number("after"))
     if of_one_queue:
         query = query.where(IN_QUEUE)
-    return query if state is None else query.where(state_is(state))
+    if state is not None:
+        query = query.where(state_is(state))
+    return query.limit(number("most")) if is_limited else query
 
 
 def page(
@@ -109,8 +108,8 @@ def page(
     if state is not None and state not in list(State):
         hint = did_you_mean(str(state), State)
         raise InvalidInput(f"{state!r} is not a state; they are {', '.join(State)}.{hint}")
-    query = _page_query(queue is not None, None if state is None else State(state))
-    return load(tx, query, queue_name=queue, after=after, most=_NO_LIMIT if limit is None else limit)
+    query = _page_query(queue is not None, None if state is None else State(state), limit is not None)
+    return load(tx, query, queue_name=queue, after=after, most=int(limit or 0))
 
 
 _QUEUED_SPECS = select(tasks.c.spec).where(IN_QUEUE, state_is("queued")).order_by(tasks.c.seq)

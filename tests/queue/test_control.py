@@ -129,5 +129,6 @@ def test_tasks_are_listed_by_state_and_in_pages(queue, orchestra):
     tasks = queue.enqueue_many([NewTask()] * 5)
     queue.claim("w")[0].ack()
     assert queue.tasks("queued", after=tasks[1].seq, limit=2) == tasks[2:4]
+    assert (queue.tasks("queued", limit=0), len(queue.tasks(limit=True))) == ([], 1)
     assert [task.id for task in queue.tasks(state="done")] == [tasks[0].id]
     assert orchestra.queues() == {"build": queue.counts()}
