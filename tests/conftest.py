@@ -99,7 +99,7 @@ def cluster():
 
 def is_roomy(folder):
     """Well above the space at which workers pause, in a place where programs may run."""
-    if not os.path.isdir(folder) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
+    if not os.access(folder, os.W_OK) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
         return False
     return shutil.disk_usage(folder).free > 4 * 2**30
 

@@ -133,6 +133,7 @@ def test_a_bad_plan_exits_2_and_a_dry_run_0_and_neither_enqueues(command, orches
     assert orchestra.queues() == {}
 
 
+@pytest.mark.cold_daemons
 def test_the_demo_recovers_and_leaves_nothing(tmp_path, home):
     (scratch := tmp_path / "scratch").mkdir()
     shown = cli("demo", env=os.environ | {"TMPDIR": str(scratch)}).stdout

@@ -128,6 +128,7 @@ def test_detached_work_outlives_its_runner_and_its_pane_host(run, home):
     wait_until(lambda: not any(home.folder("recipes").iterdir()))
 
 
+@pytest.mark.cold_daemons
 def test_a_terminal_shows_a_live_table_and_closing_it_leaves_the_work_going(run):
     terminal = PtyProcess.spawn(run.argv, cwd=run.repo, env=os.environ | {"TERM": "xterm"})
     try:

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import tempfile
 import tomllib
 from shlex import quote
 
@@ -28,7 +29,7 @@ def test_setup_command_and_check_see_and_change_only_their_own(run, repo, home, 
     (other := home.folder("attempts", "other") / "file").touch()
     home.root_token()
     private = [key, other, home.path / "root.token", home.database, repo / "notes", repo / ".git/config"]
-    # A fresh /tmp alone would hide all of those.
+    # A fresh /tmp and /dev alone would hide all of those.
     private += ["/etc/shadow", "/var/log"]
     before, settings = checkout_state(repo), (repo / ".git/config").read_text()
     look = f"""
@@ -49,6 +50,13 @@ def test_setup_command_and_check_see_and_change_only_their_own(run, repo, home, 
     assert (checkout_state(repo), (repo / ".git/config").read_text()) == (before, settings)
     assert git(repo, "for-each-ref", "refs/heads/mine", "refs/tags") == ""
     assert trees_left(home) == [other]
+
+
+def test_each_command_has_a_tmp_of_its_own(run):
+    with tempfile.TemporaryDirectory(dir="/tmp") as ours:
+        look = f"test ! -e {ours} && mkdir {ours} && touch {ours}/theirs"
+        assert run(look, setup=look, check=look).state == "done"
+        assert os.listdir(ours) == []
 
 
 def test_only_chosen_variables_and_paths_come_in(run, home, tmp_path, monkeypatch, search_path):

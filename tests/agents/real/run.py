@@ -48,6 +48,7 @@ def run_isolated(command):
         env = {
             "HOME": home,
             "TMPDIR": home,
+            "PYTEST_DEBUG_TEMPROOT": home,
             "PATH": f"{programs}:{SYSTEM_PATH}",
             "LANG": "C.UTF-8",
             "TERM": "xterm-256color",
