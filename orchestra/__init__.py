@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from orchestra.aio import AsyncClaim, AsyncOrchestra, AsyncQueue
     from orchestra.core import Orchestra
     from orchestra.events import Event
+    from orchestra.options import Spec
     from orchestra.queue.budgets import Budget
     from orchestra.queue.queue import Claim, Queue
     from orchestra.queue.receipt import Receipt
-    from orchestra.queue.spec import Spec
     from orchestra.queue.task import Attempt, Counts, NewTask, State, Task
 else:
     __getattr__ = lazy_names(
@@ -34,7 +34,7 @@ else:
             "queue.budgets": "Budget",
             "queue.queue": "Claim Queue",
             "queue.receipt": "Receipt",
-            "queue.spec": "Spec",
+            "options": "Spec",
             "queue.task": "Attempt Counts NewTask State Task",
         },
     )

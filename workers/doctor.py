@@ -13,9 +13,9 @@ from orchestra import config, events
 from orchestra.core import Orchestra
 from orchestra.errors import OrchestraError
 from orchestra.home import Home
+from orchestra.options import Spec
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.build import read_defaults
-from orchestra.queue.spec import Spec
 from orchestra.workers import scratch
 from orchestra.workers.agents.catalog import KNOWN
 from orchestra.workers.agents.health import examine

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestra.config import Settings
 from orchestra.errors import InvalidInput, listing
+from orchestra.options import Spec
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.build import build_tasks, read_defaults, read_plan
 from orchestra.plan.merge import Draft
@@ -15,7 +16,6 @@ from orchestra.plan.source import Source
 from orchestra.plan.subtasks import heritage
 from orchestra.queue.goals import Goal
 from orchestra.queue.roster import this_host
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Task
 from orchestra.workers.git import Repository
 from orchestra.workers.runner.casting import agent_named, default_agent

@@ -9,7 +9,7 @@ from typing import Literal
 
 from orchestra.errors import GitError, OrchestraError
 from orchestra.home import Home
-from orchestra.queue.spec import Spec
+from orchestra.options import Spec
 from orchestra.workers.environment import inherited
 from orchestra.workers.git import Repository, Worktree
 from orchestra.workers.git.clone import Clone

@@ -8,11 +8,11 @@ from orchestra import config
 from orchestra.integrations.github import jobs, wording
 from orchestra.integrations.github.jobs import Ending, Job, Kind
 from orchestra.integrations.github.site import Site
+from orchestra.options import Spec
 from orchestra.plan.build import MAX_ATTEMPTS, read_defaults
 from orchestra.plan.model import Defaults
 from orchestra.queue import budgets, control, queries
 from orchestra.queue.enqueue import enqueue
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Creator, NewTask, State
 from orchestra.store.engine import Transaction
 from orchestra.workers.runner.casting import agent_named

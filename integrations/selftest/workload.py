@@ -8,8 +8,8 @@ from random import Random
 
 from orchestra.errors import StaleLease
 from orchestra.integrations.selftest.scratch import Scratch
+from orchestra.options import Spec
 from orchestra.queue.queue import Claim, Queue
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import NewTask, Task
 
 BACKLOG = 12

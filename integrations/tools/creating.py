@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from orchestra.integrations.tools.call import Call
+from orchestra.options import Spec
 from orchestra.plan import subtasks
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import NewTask
 from orchestra.store.engine import Transaction
 

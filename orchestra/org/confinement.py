@@ -2,8 +2,8 @@
 
 from sqlalchemy import update
 
+from orchestra.options import Spec
 from orchestra.org.authority import Authority, Scope
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import tasks

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from orchestra import limits
 from orchestra.errors import did_you_mean
+from orchestra.options import KINDS, NO_TTY_FOR_AGENTS, Spec
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.model import Defaults, Plan, PlanTask
 from orchestra.plan.source import Source
-from orchestra.queue.spec import KINDS, NO_TTY_FOR_AGENTS, Spec
 from orchestra.queue.task import NewTask
 
 MAX_ATTEMPTS = 3

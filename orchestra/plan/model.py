@@ -16,8 +16,8 @@ from pydantic.alias_generators import to_camel
 
 from orchestra import limits
 from orchestra.clock import parse_duration
+from orchestra.options import Isolation, OnRetry, Spec
 from orchestra.queue.budgets import MOST_DOLLARS, MOST_TOKENS, Limit
-from orchestra.queue.spec import Isolation, OnRetry, Spec
 
 
 def _as_list(value: Any) -> Any:
@@ -79,6 +79,7 @@ class Defaults(BaseModel):
     network: bool | None = None
     on_retry: OnRetry | None = None
     expect_change: bool | None = None
+    allow_files: Annotated[tuple[InsidePath, ...], BeforeValidator(_as_list)] | None = None
     tty: bool | None = None
     agent: Name | None = None
     model: Name | None = None

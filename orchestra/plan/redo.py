@@ -6,10 +6,10 @@ from sqlalchemy import select
 
 from orchestra import limits
 from orchestra.errors import Conflict, InvalidInput
+from orchestra.options import Spec
 from orchestra.plan import merge
 from orchestra.queue import payers, queries
 from orchestra.queue.enqueue import enqueue
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Creator, NewTask, Task
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IS_CURRENT, tasks

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestra.errors import Forbidden
+from orchestra.options import Spec
 from orchestra.org import confinement
 from orchestra.queue import creators, payers, queries
 from orchestra.queue.enqueue import enqueue
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Creator, NewTask, Task
 from orchestra.store.engine import Transaction
 

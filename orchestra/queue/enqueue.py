@@ -10,8 +10,8 @@ from sqlalchemy import select, update
 from orchestra import events, limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput, NotFound
+from orchestra.options import check_spec
 from orchestra.queue import budgets, graph, payers, queries
-from orchestra.queue.spec import check_spec
 from orchestra.queue.task import Creator, NewTask, Task, Waiting
 from orchestra.store.database import store_id
 from orchestra.store.engine import Transaction

@@ -9,9 +9,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, exists, func, or_, select
 
 from orchestra.errors import InvalidInput, NotFound, did_you_mean
+from orchestra.options import Spec
 from orchestra.queue import graph
 from orchestra.queue.rows import COLUMNS, to_attempt, to_spec, to_task
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Counts, State, Task, Waiting
 from orchestra.store.engine import Row, Transaction
 from orchestra.store.schema.queue import (

@@ -11,9 +11,9 @@ from orchestra import limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput
 from orchestra.home import Home
+from orchestra.options import Spec
 from orchestra.queue import claiming, control, graph, leases, queries
 from orchestra.queue.enqueue import enqueue
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Counts, Creator, NewTask, State, Task
 from orchestra.store.database import Database
 

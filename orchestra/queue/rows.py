@@ -2,8 +2,8 @@
 
 import json
 
+from orchestra.options import Spec
 from orchestra.queue.budgets import to_dollars
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Attempt, State, Task, Waiting
 from orchestra.store.engine import Row
 from orchestra.store.schema.queue import attempts
@@ -69,6 +69,7 @@ def to_attempt(row: Row) -> Attempt:
         stored[name] = stored[name] and stored[name] / 1000
     for name in ("denied", "edited_tests"):
         stored[name] = tuple(stored[name].split("\n")) if stored[name] else ()
+    stored["options"] = stored["options"] and to_spec(stored["options"])
     stored["cost_usd"] = to_dollars(stored.pop("microdollars"))
     stored["ran_agent"] = stored.pop("charged_on") is not None or None
     return Attempt(**stored)

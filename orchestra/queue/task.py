@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 
-from orchestra.queue.spec import Spec
+from orchestra.options import Spec
 
 
 class _Word(StrEnum):
@@ -103,6 +103,8 @@ class Attempt:
     tokens: int | None = None
     cost_usd: float | None = None
     ran_agent: bool | None = None
+    # The task's own, with what its worker and its repository added. Variables are kept in the home instead.
+    options: Spec | None = field(default=None, hash=False)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import pytest
 
 from orchestra import NewTask
 from orchestra.integrations.tools.identity import Bridge
+from orchestra.options import Spec
 from orchestra.org import tokens
 from orchestra.org.authority import Caller
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import State
 from orchestra.workers import Worker
 from orchestra.workers.landing.choice import choose

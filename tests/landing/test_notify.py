@@ -4,9 +4,9 @@ import time
 
 from orchestra import NewTask, config, events
 from orchestra.integrations.tools import notifications
+from orchestra.options import Spec
 from orchestra.org import alerts
 from orchestra.queue import approvals, budgets, holds, questions
-from orchestra.queue.spec import Spec
 from orchestra.workers import notify
 
 from support import cli, is_running, wait_until

@@ -10,7 +10,7 @@ import pytest
 from orchestra import NewTask
 from orchestra.integrations.mcp import relay as relaying
 from orchestra.integrations.mcp.standing import Standing
-from orchestra.queue.spec import Spec
+from orchestra.options import Spec
 from orchestra.workers.daemon import SERVER
 
 from support import wait_until

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from orchestra import Conflict, InvalidInput, Spec
+from orchestra.options import KINDS
 from orchestra.plan import model
 from orchestra.queue import holds
-from orchestra.queue.spec import KINDS
 from orchestra.testing import StandIn
 from orchestra.workers import Pipeline, StepFailed, StepWaiting
 from orchestra.workers.pipeline.flow import Defaults

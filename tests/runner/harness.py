@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
+from orchestra.options import Spec
 from orchestra.queue.roster import this_host
-from orchestra.queue.spec import Spec
 from orchestra.workers import Worker
 
 from support import git, wait_until

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from runner.harness import add, branches, checkout_state, drain, files_in, outcomes, trees_left, working
 
-from orchestra.queue.spec import Spec
+from orchestra.options import Spec
 from orchestra.workers import results
 from orchestra.workers.runner import gc
 from orchestra.workers.runner.folder import attempts_root

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from orchestra.options import Spec
 from orchestra.org import confinement
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Task
 from orchestra.workers.runner.task_files import write_inputs
 from orchestra.workers.scratch import Trial

@@ -9,9 +9,9 @@ from typing import Any, Literal, ParamSpec, Protocol, Self, TypedDict, TypeVar, 
 from orchestra import limits
 from orchestra.core import Orchestra
 from orchestra.errors import InvalidInput, NotFound, did_you_mean
+from orchestra.options import Isolation, OnRetry
 from orchestra.plan.model import Plan
 from orchestra.plan.source import Source
-from orchestra.queue.spec import Isolation, OnRetry
 from orchestra.workers.pipeline.function import Function
 from orchestra.workers.pipeline.run import Run
 from orchestra.workers.pipeline.steps import FanOut, Gather, Planned, Step

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from orchestra import config
 from orchestra.errors import StoreUnavailable
+from orchestra.options import Spec
 from orchestra.queue import budgets
 from orchestra.queue.admission import Permit
-from orchestra.queue.spec import Spec
 from orchestra.store.database import Database
 from orchestra.workers.agents.agent import KnownAgent
 from orchestra.workers.agents.report import Report, Trouble, TroubleKind

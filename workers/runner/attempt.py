@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from orchestra.errors import OrchestraError, StoreUnavailable
+from orchestra.options import Spec
 from orchestra.queue import questions
 from orchestra.queue.history import Notes
 from orchestra.queue.receipt import is_test
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Outcome
 from orchestra.store.database import Database
 from orchestra.workers.git import MergeConflict, Worktree

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from orchestra.errors import OrchestraError
 from orchestra.home import Home
+from orchestra.options import Spec
 from orchestra.org import confinement
 from orchestra.queue.accounts import Account
 from orchestra.queue.admission import Offer
 from orchestra.queue.roster import this_host
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Task
 from orchestra.workers.daemon import python_module
 from orchestra.workers.runner.options import CommandOptions, worktree_defaults

@@ -7,9 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from orchestra.errors import GitError
+from orchestra.options import Spec
 from orchestra.queue import queries
 from orchestra.queue.leases import Code
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Attempt, Task
 from orchestra.store.database import Database
 from orchestra.workers.git import Repository, Resume, Worktree, branch_name

@@ -12,11 +12,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestra.errors import GitError, OrchestraError, SandboxUnavailable, StoreUnavailable
+from orchestra.options import Spec
 from orchestra.org import confinement, tokens
 from orchestra.org.authority import Caller
 from orchestra.queue import history, queries, questions
 from orchestra.queue.queue import Queue
-from orchestra.queue.spec import Spec
 from orchestra.queue.task import Outcome, Task
 from orchestra.workers.environment import GITHUB_TOKENS, inherited
 from orchestra.workers.runner import gc

@@ -8,7 +8,7 @@ from typing import BinaryIO, TypedDict, get_args
 from orchestra import limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput, did_you_mean
-from orchestra.queue.spec import NO_TTY_FOR_AGENTS, OnRetry, Permissions, Spec, check_spec
+from orchestra.options import NO_TTY_FOR_AGENTS, OnRetry, Permissions, Spec, check_spec
 
 MAX_SLOTS = 256
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from orchestra.queue.spec import Spec
+from orchestra.options import Spec
 from orchestra.queue.task import Task
 from orchestra.workers.agents.mentions import escape_mentions
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from orchestra.home import checkout_around
+from orchestra.options import Spec
 from orchestra.plan import DEFAULTS_FILE
-from orchestra.queue.spec import Spec
 
 
 def wanted_in(directory: Path) -> Spec:

@@ -136,6 +136,8 @@ attempts = Table(
     number_column("microdollars", nullable=True),
     # The day that its agent started on, if it did.
     number_column("charged_on", nullable=True),
+    # As JSON: the task's own, with what its worker and its repository added.
+    text_column("options", nullable=True),
     sqlite_with_rowid=False,
 )
 

@@ -36,6 +36,8 @@ class Spec:
     network: bool | None = None
     on_retry: OnRetry | None = None
     expect_change: bool | None = None
+    # Globs of the paths that may be committed though they are huge, very many, or links that lead outside.
+    allow_files: tuple[str, ...] | None = None
     tty: bool | None = None
     agent: str | None = None
     model: str | None = None
@@ -97,7 +99,7 @@ _CHOICES = {
     "on_retry": get_args(OnRetry),
     "permissions": get_args(Permissions),
 }
-_LISTS = {"copy": "globs", "allow": "commands", "redo_from": "commits"}
+_LISTS = {"copy": "globs", "allow_files": "globs", "allow": "commands", "redo_from": "commits"}
 KINDS = ("run", "prompt", "approval")
 NO_TTY_FOR_AGENTS = "An agent runs headless, so it takes no tty. Remove that, or run it as a command."
 
