@@ -17,6 +17,9 @@ LAUNCH_BYTES = 1024 * 1024
 PLAN_TASKS = 100_000
 PLAN_BYTES = 128 * 1024 * 1024
 INTEGER = 2**31 - 1
+# In one task's commit. GitHub warns of a file of this size, and refuses one of twice that.
+COMMITTED_FILE_BYTES = 50 * 1024 * 1024
+COMMITTED_NEW_FILES = 1000
 # Open at once in one home. Each takes a pty and two of the host's descriptors.
 PANES = 512
 # Typed into a pane, and not yet read by its program.

@@ -15,6 +15,7 @@ from orchestra.store.database import Database
 from orchestra.testing import ManualClock
 from orchestra.workers.daemon import PANE_HOST, SERVER
 
+import release
 import warm
 from cluster import Cluster
 from support import make_repo, processes_marked, wait_until
@@ -147,3 +148,8 @@ def orchestra(request, home, migrated_sqlite):
 @pytest.fixture
 def repo(tmp_path):
     return make_repo(tmp_path / "my répo")
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    return release.unpack(tmp_path_factory.mktemp("release"))

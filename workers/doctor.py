@@ -16,17 +16,19 @@ from orchestra.home import Home
 from orchestra.options import Spec
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.build import read_defaults
-from orchestra.workers import scratch
 from orchestra.workers.agents.catalog import KNOWN
 from orchestra.workers.agents.health import examine
+from orchestra.workers.checks.clean import clean_checkout, set_up
+from orchestra.workers.checks.runner import StepFailed
 from orchestra.workers.daemon import PANE_HOST, SERVER
 from orchestra.workers.git import Repository
 from orchestra.workers.git.command import Git
 from orchestra.workers.runner.casting import agent_named, default_agent
+from orchestra.workers.runner.logs import AttemptLog
 from orchestra.workers.sandbox import bwrap
 
 OLDEST_GIT = (2, 34)
-_STEPS: tuple[scratch.Step, ...] = ("setup", "check")
+_TAIL_CHARACTERS = 3000
 
 
 @dataclass(frozen=True)
@@ -171,24 +173,27 @@ def _worktree(place: Place) -> Iterator[Finding]:
         return
     spec, commit = _defaults(place), repository.resolve("HEAD")
     log = place.home.folder() / "doctor.log"
-    with scratch.trial(place.home, repository, commit, place.env, log, spec) as trial:
+    with (
+        AttemptLog(log) as output,
+        clean_checkout(place.home, repository, commit, spec, place.env, output.write) as runner,
+    ):
         yield Finding("worktree", "ok", f"Made one at {commit[:8]}")
         if spec.copy:
-            yield _copied(spec.copy, unmatched=trial.tree.copy(spec.copy))
-        for step in _STEPS:
-            try:
-                trial.run(step, spec)
-            except scratch.TrialFailed as failed:
-                fix = (
-                    f"Mend `{step}` in {DEFAULTS_FILE}. A worktree has only committed files: name others in "
-                    f"`copy`, and install packages in `setup`. All of the output is in {log}."
-                )
-                yield Finding(step, "failed", str(failed), fix, failed.output)
-                return
-            if line := spec.setup if step == "setup" else spec.check:
-                yield Finding(step, "ok", line)
-            if step == "setup":
-                trial.tree.begin_work()
+            yield _copied(spec.copy, unmatched=runner.copy())
+        try:
+            set_up(runner)
+            if spec.setup:
+                yield Finding("setup", "ok", spec.setup)
+            if spec.check:
+                runner.check(spec.check)
+                yield Finding("check", "ok", spec.check)
+        except StepFailed as failed:
+            fix = (
+                f"Mend `{failed.step}` in {DEFAULTS_FILE}. A checkout has only committed files: name others "
+                f"in `copy`, and install packages in `setup`. All of the output is in {log}."
+            )
+            yield Finding(failed.step, "failed", str(failed), fix, failed.tail(_TAIL_CHARACTERS))
+            return
     if not spec.check:
         fix = f"Set `check` in {DEFAULTS_FILE}. `orchestra init` proposes one."
         yield Finding("check", "warning", "There is none, so finished tasks are unverified.", fix)

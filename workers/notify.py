@@ -89,7 +89,7 @@ def _settings(home: Home) -> "Notify | None":
 
 def _send(home: Home, settings: "Notify", alert: Alert) -> str | None:
     """Returns what went wrong."""
-    from orchestra.workers.runner.endings import trouble
+    from orchestra.workers.checks.endings import describe
     from orchestra.workers.runner.guardian import Guardian
     from orchestra.workers.runner.guardian.protocol import NO_LEASE
     from orchestra.workers.runner.options import shell
@@ -128,7 +128,7 @@ def _send(home: Home, settings: "Notify", alert: Alert) -> str | None:
             timeout=settings.timeout,
             stdin=Path(stdin.name),
         )
-    if problem := trouble(ending, settings.timeout):
+    if problem := describe(ending, settings.timeout):
         if said:  # It may quote a secret address, so it stays out of the database.
             log.warning("notify.command said: %s", said.decode(errors="replace").strip())
         return f"{problem}."

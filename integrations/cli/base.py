@@ -100,7 +100,7 @@ def show_steps() -> None:
         def emit(self, record: logging.LogRecord) -> None:
             click.echo(dim(plain(record.getMessage(), 200)), err=True)
 
-    for name in ("orchestra.landing", "orchestra.scratch"):
+    for name in ("orchestra.landing", "orchestra.checks"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [Steps()], False
         logger.setLevel(logging.INFO)

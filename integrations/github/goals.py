@@ -10,16 +10,14 @@ from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.jobs import Job, Kind
 from orchestra.integrations.github.publish import publish
 from orchestra.integrations.github.site import Context, Site
-from orchestra.org import confinement
 from orchestra.queue import goals, names, queries
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import State, Task
 from orchestra.store.engine import Transaction
-from orchestra.workers import scratch
-from orchestra.workers.git import Worktree
-from orchestra.workers.git.clone import Clone
-from orchestra.workers.git.merging import independent
-from orchestra.workers.landing.checks import checks_of, run_checks
+from orchestra.workers.checks.combined import checks_of, run_checks
+from orchestra.workers.checks.runner import StepFailed
+from orchestra.workers.git.merging import independent, merge
+from orchestra.workers.runner.logs import AttemptLog
 
 
 def open_pull(context: Context, name: str, repo: str | None = None) -> list[passes.Pass]:
@@ -103,17 +101,14 @@ def _take(checkout: Checkout, goal: Goal, commit: str) -> str:
 def _checked_merge(site: Site, checkout: Checkout, tasks: list[Task], leaves: list[str], digest: str) -> str:
     """No task has seen the combination, so it must pass their checks, as it must to land."""
     home = site.context.config.home
-    # A linked worktree would fetch the submodules that a sandboxed task named, with the user's keys.
-    kind = Clone if any(confinement.of(task).sandbox for task in tasks) else Worktree
-    with scratch.scratch_tree(home, checkout, leaves[0], kind, leaves[1:]) as (_, tree):
-        assert tree.start
-        commit = tree.start
-    if checks := checks_of([task for task in tasks if task.head], intake.defaults(site).spec(), None):
+    commit = merge(checkout.git, leaves)
+    if checks := checks_of(home, [task for task in tasks if task.head], intake.defaults(site).spec()):
         log = home.folder("landings") / f"github-{digest[:12]}.log"
         try:
-            env = token.without_tokens(site.context.env)
-            with scratch.trial(home, checkout, commit, env, log, checks[0].spec) as trial:
-                run_checks(trial, checks)
-        except scratch.TrialFailed as failed:
+            with AttemptLog(log) as output:
+                run_checks(
+                    home, checkout, commit, checks, token.without_tokens(site.context.env), output.write
+                )
+        except StepFailed as failed:
             raise Conflict(f"{failed} It ran on the merge of the goal's tasks. Its log: {log}") from failed
     return commit

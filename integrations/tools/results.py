@@ -8,7 +8,8 @@ from orchestra.org.authority import Right
 from orchestra.queue import queries
 from orchestra.queue.task import State, Task
 from orchestra.store.engine import Transaction
-from orchestra.workers import results, scratch
+from orchestra.workers import results
+from orchestra.workers.checks import clean
 from orchestra.workers.runner import gc
 from orchestra.workers.runner.folder import attempts_root
 
@@ -99,7 +100,7 @@ def collect_garbage(call: Call) -> Reply:
     call.caller.require_unscoped("gc")
     root = attempts_root(call.home, call.database)
     cleared = gc.clear_dead_attempts(call.database, root, kept_too=True)
-    scratch.clear_abandoned(call.home)
+    clean.clear_abandoned(call.home)
     return {
         "attempts": [views.view(one) for one in cleared],
         "branches": [views.view(one) for one in gc.repair_branches(call.database)],

@@ -37,12 +37,12 @@ def require(caller: Caller, tool: str, arguments: Mapping[str, Any]) -> None:
 
 def checkout_of(call: Call, parent: Task | None) -> Path:
     """Where a sandboxed task's subtasks belong, by its runner's word and not its own."""
-    from orchestra.workers.git import Worktree
+    from orchestra.workers.git import Checkout
     from orchestra.workers.runner.folder import attempts_root
 
     if parent is None:
         raise Forbidden("A sandboxed task cannot begin a goal. Leave out the plan's name, to add subtasks.")
-    tree = Worktree.recover(attempts_root(call.home, call.database) / f"{parent.id8}-{parent.claims}")
+    tree = Checkout.recover(attempts_root(call.home, call.database) / f"{parent.id8}-{parent.claims}")
     if tree is None:
         raise Forbidden("A sandboxed task can add subtasks only through its own runner's server.")
     return tree.repository.root

@@ -10,7 +10,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from orchestra.integrations.tools.definition import Reply, wire_name
 from orchestra.queue.explain import Explanation
 from orchestra.queue.receipt import Receipt, receipt_of
-from orchestra.queue.task import Task
+from orchestra.queue.task import Attempt, Task
 
 Item = TypeVar("Item")
 
@@ -80,11 +80,16 @@ def with_progress(shown: Iterable[Reply], reports: Mapping[str, str]) -> list[Re
     return [task | {"progress": reports[task["id"]]} if task["id"] in reports else task for task in shown]
 
 
+def _attempt_view(attempt: Attempt, longest: int | None) -> Reply:
+    options = {"options": _clipped(view(attempt.options), longest)} if attempt.options else {}
+    return _clipped(view(attempt), longest) | options
+
+
 def task_detail(task: Task, max_chars: int) -> Reply:
     """With its spec, receipt and history. To fit, long texts are cut, then old attempts left out."""
 
     def detail(longest: int | None, attempts: int) -> Reply:
-        history = [_clipped(view(one), longest) for one in task.history[len(task.history) - attempts :]]
+        history = [_attempt_view(one, longest) for one in task.history[len(task.history) - attempts :]]
         spec = {"spec": _clipped(view(task.spec), longest)} if task.spec else {}
         is_finished = task.history and not task.state.is_live
         receipt = {"receipt": _clipped(receipt_view(receipt_of(task)), longest)} if is_finished else {}

@@ -51,6 +51,7 @@ class Outcome(_Word):
     CHECK_FAILED = "check-failed"
     NO_CHANGE = "no-change"
     CONFLICT = "conflict"
+    REFUSED = "refused"
     TIMEOUT = "timeout"
     EXPIRED = "expired"
     CANCELLED = "cancelled"

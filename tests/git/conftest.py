@@ -4,12 +4,12 @@ import subprocess
 
 import pytest
 
-from orchestra.workers.git import Repository, Worktree
+from orchestra.workers.git import Checkout, Repository, merging
 
 from support import git, make_repo
 
 
-class Attempt(Worktree):
+class Attempt(Checkout):
     """A worktree, with a shell that stands in for setup, the command and the check."""
 
     def sh(self, script):
@@ -43,12 +43,13 @@ def blank(repository, tmp_path):
 
 
 @pytest.fixture
-def attempt(blank):
+def attempt(repository, blank):
     """Makes attempts, and takes each through its setup and its command."""
 
-    def make(command="", *, setup="", parents=(), resume=None):
+    def make(command="", *, setup="", copy=(), parents=(), resume=None):
         tree = blank()
-        tree.create("main", parents, resume)
+        tree.create(resume or merging.merge(repository.git, [repository.resolve("main"), *parents]))
+        tree.copy(copy)
         if setup:
             tree.sh(setup)
         tree.begin_work()

@@ -3,13 +3,13 @@ import os
 import pytest
 
 from orchestra.errors import InvalidInput
-from orchestra.workers.git import Worktree
+from orchestra.workers.git import Checkout
 
 
 @pytest.fixture
 def tree(blank):
     tree = blank()
-    tree.create("main", [])
+    tree.create("main")
     return tree
 
 
@@ -27,7 +27,7 @@ def test_ignored_files_dotfiles_folders_and_symlinks_are_copied(repo, tree):
 
 def test_only_its_exact_name_replaces_a_tracked_file(blank, side):
     tree = blank()
-    tree.create("main", [side])
+    tree.create(side)
     tree.copy(["*"])
     assert (tree.path / "a.txt").read_text() == "side\n"
     tree.copy(["a.txt"])
@@ -49,7 +49,7 @@ def test_nothing_outside_is_read_or_written(repo, tmp_path, tree):
 
 def test_a_tree_inside_the_checkout_is_not_copied_into_itself(repo, repository):
     (repo / "home").mkdir()
-    tree = Worktree(repository, repo / "home")
-    tree.create("main", [])
+    tree = Checkout(repository, repo / "home")
+    tree.create("main")
     tree.copy(["**"])
     assert not (tree.path / "home").exists()

@@ -8,7 +8,7 @@ from orchestra.workers.git.scrubbing import without_setup
 
 from support import git
 
-SETUP = "echo secret | tee .env x.log; mkdir out; touch 'out/[a] *'; echo setup >> a.txt; rm .gitignore"
+SETUP = "echo secret >x.log; mkdir out; touch 'out/[a] *'; echo setup >> a.txt; rm .gitignore"
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,8 @@ SETUP = "echo secret | tee .env x.log; mkdir out; touch 'out/[a] *'; echo setup 
     ],
 )
 def test_no_commit_holds_a_leftover(repo, attempt, command):
-    tree = attempt(command, setup=SETUP)
+    (repo / ".env").write_text("secret")
+    tree = attempt(command, setup=SETUP, copy=[".env"])
     for commit in (tree.save("refs/orchestra/saved", "Work"), tree.commit("Work")):
         assert git(repo, "log", "--format=%s", "--name-only", f"main..{commit}").split() == [
             "Work",
@@ -81,7 +82,7 @@ def test_setups_lines_are_taken_out(original, prepared, final, expected):
 
 def test_a_big_folder_of_leftovers_is_one_pattern_and_still_loses_no_work(attempt, files):
     tree = attempt("touch deps/work", setup="mkdir deps; cd deps; seq 600 | xargs touch")
-    assert (tree.folder / "checkout.excludes").read_text() == "/deps/\n"
+    assert (tree.git_dir / "excludes").read_text() == "/deps/\n"
     assert files(tree.commit("Work")) == {".gitignore", "a.txt", "deps/work"}
 
 
@@ -90,10 +91,10 @@ def test_the_environment_adds_to_the_users_and_reaches_only_this_tree(repo, blan
     (Path.home() / ".config/git/ignore").write_text("*.swp")
     own = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "status.short", "GIT_CONFIG_VALUE_0": "true"}
     tree = blank()
-    tree.create("main", [])
+    tree.create("main")
     env = tree.environment({**os.environ, **own, "GIT_DIR": str(repo / ".git")})
-    for folder in (tree.path, repo):
-        (folder / ".env").touch()
+    (repo / ".env").touch()
+    tree.copy([".env"])
     tree.begin_work()
     for name in ("x.swp", "work"):
         (tree.path / name).touch()

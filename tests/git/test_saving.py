@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from orchestra.errors import GitError
-from orchestra.workers.git import Worktree, admin
+from orchestra.workers.git import Checkout, WorkRefused
+from orchestra.workers.git import files as tree_files
 
 from support import git
 
@@ -14,7 +15,7 @@ REF = "refs/orchestra/saved/1"
 
 def save(tree):
     """As another process would, from the folder alone."""
-    return Worktree.recover(tree.folder).save(REF, "Saved")
+    return Checkout.recover(tree.folder).save(REF, "Saved")
 
 
 def test_commits_edits_and_new_files_are_saved_and_the_tree_stays_as_it_was(repo, repository, attempt, files):
@@ -35,7 +36,7 @@ def test_commits_edits_and_new_files_are_saved_and_the_tree_stays_as_it_was(repo
 def test_no_work_makes_no_ref(repository, attempt, blank):
     assert save(attempt("touch x.log", setup="touch .env; echo setup >> a.txt")) is None
     tree = blank()
-    tree.create("main", [])
+    tree.create("main")
     tree.sh("touch half-installed")
     assert save(tree) is None and repository.ref(REF) is None
 
@@ -93,8 +94,9 @@ def test_nested_repositories_are_reported_and_cost_no_other_file(attempt, files)
     tree.sh("touch b git~1")
     assert files(save(tree)) == {".gitignore", "a.txt", "added", "b"}
     assert tree.unsaveable() == ["added", "empty", "full", "git~1"]
-    assert "b" in files(tree.commit("Work"))
-    assert Worktree.recover(tree.folder).unsaveable() == ["added", "empty", "full", "git~1"]
+    with pytest.raises(WorkRefused, match="added, empty, full, git~1"):
+        tree.commit("Work")
+    assert Checkout.recover(tree.folder).unsaveable() == ["added", "empty", "full", "git~1"]
 
 
 def test_an_unreadable_folder_is_reported(attempt):
@@ -115,8 +117,8 @@ def test_a_crash_in_remove_does_not_spoil_the_saved_work(repository, attempt, mo
     tree = attempt("touch b c")
     saved = save(tree)
     with monkeypatch.context() as patch:
-        patch.setattr(admin, "remove", lambda *_: (tree.path / "b").unlink())
-        Worktree.recover(tree.folder).remove()
+        patch.setattr(tree_files, "delete", lambda *_: (tree.path / "b").unlink(missing_ok=True))
+        Checkout.recover(tree.folder).remove()
     assert tree.save(REF, "Late") == saved == repository.ref(REF)
     with pytest.raises(GitError, match="removed"):
         tree.commit("Late")

@@ -200,3 +200,15 @@ def test_the_check_gets_no_github_token_that_a_task_was_denied(call, orchestra, 
     Worker(orchestra.queue("q")).run()
     assert "--into" in call("land_goal", goalId="label")["error"]
     assert call("land_goal", goalId="label", into="main")["verified"]
+
+
+def test_the_check_runs_with_the_options_that_its_worker_added(call, orchestra, repo, home):
+    (repo / ".env").write_text("A=1")
+    queue = orchestra.queue("q")
+    task = queue.enqueue(spec=Spec(run="touch a"), goal="label")
+    check = 'test -e made && test -e .env && test "$KEY" = "$(echo made up)"'
+    options = {"setup": "touch made", "check": check, "copy": [".env"], "env": {"KEY": "made up"}}
+    Worker(queue, cwd=repo, worktree=True, timeout=50, **options).run()
+    assert call("land_goal", goalId="label", into="main")["checks"] == [check]
+    ran_with = orchestra.task(task).history[0].options
+    assert (ran_with.setup, ran_with.timeout, ran_with.env) == ("touch made", 50, None)

@@ -158,3 +158,18 @@ def test_spawned_workers_share_their_accounts(bench, orchestra):
     bench.call("spawn_workers", queue="q", agent="stand-in", isolation="worktree", accounts=["a", "b"])
     wait_until(lambda: orchestra.task(task).state == "done")
     assert bench.outcomes(task) == ["usage-limit", "done"]
+
+
+def test_the_base_check_has_resources_of_its_own(bench, tmp_path):
+    listen = (
+        "import os, socket, time; s = socket.create_server(('127.0.0.1', int(os.environ['ORCHESTRA_PORT'])))"
+    )
+    setup = (
+        f"python -c \"{listen}; open('up', 'w'); time.sleep(600)\" & until test -e up; do sleep 0.05; done"
+    )
+    check = f"echo $ORCHESTRA_PORT $ORCHESTRA_SLOT $ORCHESTRA_CACHE_DIR | tr -d ' ' >>{tmp_path}/seen; false"
+    task = bench.add("write a a", attempts=1, setup=setup, check=check, timeout=60)
+    bench.drain()
+    assert bench.outcomes(task) == ["base-failing"]
+    seen = (tmp_path / "seen").read_text().split()
+    assert seen[0][:5] != seen[-1][:5] and seen[0][5:] != seen[-1][5:]

@@ -8,9 +8,8 @@ import pytest
 from runner.harness import add, drain, files_in, trees_left
 
 from orchestra.errors import GitError
-from orchestra.workers.git import Repository, Worktree
-from orchestra.workers.git.admin import delete
-from orchestra.workers.git.clone import Clone
+from orchestra.workers.git import Checkout, Repository
+from orchestra.workers.git.files import delete
 
 from support import git, make_repo
 
@@ -31,8 +30,8 @@ def test_nothing_that_a_task_planted_is_run(run, repo, tmp_path):
         ) done
         echo b > inner/a; echo edited > README.md
     """
-    task = run(plant)
-    assert files_in(repo, task.commit) == {"planted", ".gitattributes", "inner"}
+    task = run(plant, expect="dead")
+    assert files_in(repo, task.history[-1].saved_ref) == {"planted", ".gitattributes", "inner"}
     assert task.history[-1].kept_tree and not list(tmp_path.rglob("ran"))
 
 
@@ -54,7 +53,7 @@ def test_commits_edits_and_forced_files_come_out_without_leftovers(run, repo):
     "spoil",
     [
         "mkfifo .gitignore .gitattributes; rm $G/index; mkfifo $G/index $G/MERGE_HEAD",
-        "for n in index config orchestra.excludes; do ln -sf {secret} $G/$n; done; ln -sf {secret} .git",
+        "for n in index config excludes; do ln -sf {secret} $G/$n; done; ln -sf {secret} .git",
         "rm -rf $G/* .git",
         "mkdir -p ~/a/b; chmod 0 ~/a/b ~/a",
     ],
@@ -68,15 +67,20 @@ def test_files_are_saved_whatever_became_of_the_git_folder(run, repo, home, tmp_
 
 def test_a_link_is_committed_as_a_link(run, repo, tmp_path):
     (secret := tmp_path / "secret").write_text("made up")
-    task = run(f"ln -sf {quote(str(secret))} README.md")
+    task = run(f"ln -sf {quote(str(secret))} README.md", allow_files=("README.md",))
     assert git(repo, "show", f"{task.commit}:README.md") == str(secret)
 
 
-def test_a_branch_or_stash_left_aside_keeps_the_tree(run, home):
-    run("git switch -qc aside; touch a; git add a; git commit -qm A; git switch -q --detach main")
+def test_a_branch_left_aside_is_saved(run, repo, home):
+    task = run("git switch -qc aside; touch a; git add a; git commit -qm Aside; git switch -q --detach main")
+    assert "Aside" in git(repo, "log", "--format=%s", task.history[-1].saved_ref).split()
+    assert task.commit is None and not trees_left(home)
+
+
+def test_a_kept_tree_does_not_keep_the_tasks_variables(run, home):
+    run("git init -q nested", expect="dead")
     (kept,) = home.path.glob("attempts/*/*/kept")
-    assert "refs/heads/aside" in kept.read_text()
-    assert not (kept.parent / "sandbox.options").exists(), "It holds the task's variables."
+    assert not (kept.parent / "sandbox.options").exists()
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="os.fwalk may not recurse")
@@ -96,8 +100,8 @@ def test_dependencies_carry_code_into_a_sandbox(programs, orchestra, queue, repo
 def test_the_runners_git_cannot_be_led_to_another_repository(programs, repo, tmp_path):
     private = git(make_repo(tmp_path / "private"), "rev-parse", "HEAD")
     (folder := tmp_path / "attempt").mkdir()
-    clone = Clone(Repository.find(repo), folder)
-    clone.create("main", [])
+    clone = Checkout(Repository.find(repo), folder, sandboxed=True)
+    clone.create("main")
     clone.begin_work()
     (folder / "task.git/objects/info/alternates").write_text(f"{tmp_path}/private/.git/objects\n")
     (folder / "task.git/HEAD").write_text(private)
@@ -110,10 +114,10 @@ def test_another_process_saves_a_dead_runners_clone_of_a_shallow_repository(prog
     git(repo, "commit", "-q", "--allow-empty", "-m", "Second")
     git(tmp_path, "clone", "-q", "--depth=1", repo.as_uri(), "shallow")
     (folder := tmp_path / 'attempt: "é"').mkdir()
-    clone = Clone(Repository.find(tmp_path / "shallow"), folder)
-    clone.create("main", [])
+    clone = Checkout(Repository.find(tmp_path / "shallow"), folder, sandboxed=True)
+    clone.create("main")
     clone.begin_work()
     git(clone.path, "commit", "-q", "--allow-empty", "-m", "Mine")
     (clone.path / "a").write_text("a")
-    saved = Worktree.recover(folder).save("refs/orchestra/saved", "Saved")
+    saved = Checkout.recover(folder).save("refs/orchestra/saved", "Saved")
     assert git(tmp_path / "shallow", "log", "--format=%s", saved).split() == ["Saved", "Mine", "Second"]

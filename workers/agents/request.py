@@ -32,7 +32,7 @@ class Request:
     permissions: Permissions = "edit"
     allow: Sequence[str] = ()  # Commands that it may run, with any further arguments.
     check: str | None = None
-    git_folders: Sequence[Path] = ()  # For a linked worktree: the common git folder, and its own.
+    git_folders: Sequence[Path] = ()  # Where a commit writes, outside the tree.
     other_folders: Sequence[Path] = ()  # Outside `cwd`, to read and write: its result file's, a cache.
     account: Path | None = None
     dollars: float | None = None  # Only Claude Code can stop itself at a sum.

@@ -1,11 +1,13 @@
 """The one place that runs git, with everything switched off that could prompt, linger or run user code."""
 
 import contextlib
+import io
 import os
 import re
 import signal
 import subprocess
-from collections.abc import Container, Iterable, Iterator, Mapping
+import tempfile
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,6 +25,7 @@ SETTINGS = (
     "core.untrackedCache=false",
     "gc.auto=0",
     "i18n.commitEncoding=UTF-8",
+    "index.sparse=false",
     "maintenance.auto=false",
     "rerere.enabled=false",
     "submodule.recurse=false",
@@ -91,14 +94,14 @@ class Git:
         self, *args: str, stdin: str = "", ok: Container[int] = (0,), timeout: float | None = None
     ) -> str:
         """The command's output. An exit status outside `ok` is a GitError."""
-        return os.fsdecode(self._finish(args, stdin, ok, timeout).stdout)
+        return os.fsdecode(self.call(*args, stdin=os.fsencode(stdin), ok=ok, timeout=timeout).stdout)
 
     def line(self, *args: str, stdin: str = "", ok: Container[int] = (0,)) -> str:
         return self.run(*args, stdin=stdin, ok=ok).removesuffix("\n")
 
-    def records(self, *args: str, ok: Container[int] = (0,)) -> list[str]:
+    def records(self, *args: str, stdin: str = "", ok: Container[int] = (0,)) -> list[str]:
         """The output of a command that was given `-z`."""
-        return self.run(*args, ok=ok).split("\0")[:-1]
+        return self.run(*args, stdin=stdin, ok=ok).split("\0")[:-1]
 
     def feed(self, *args: str, records: Iterable[str]) -> None:
         """Run a command that reads `-z` records, unless there are none."""
@@ -116,7 +119,7 @@ class Git:
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         args = ("merge-base", "--is-ancestor", "--end-of-options", older, newer)
-        return self._finish(args, "", (0, 1), None).returncode == 0
+        return self.call(*args, ok=(0, 1)).returncode == 0
 
     def config(self, pattern: str, *options: str) -> dict[str, str]:
         """The settings whose names match a regular expression."""
@@ -125,7 +128,7 @@ class Git:
 
     def untracked(self) -> list[str]:
         """The untracked files that are not ignored. What git cannot look into ends in a slash."""
-        done = self._finish(("ls-files", "-z", "--others", "--exclude-standard"), "", (0,), None)
+        done = self.call("ls-files", "-z", "--others", "--exclude-standard")
         unreadable = re.findall(r"could not open directory '(.*?/)': ", os.fsdecode(done.stderr))
         return os.fsdecode(done.stdout).split("\0")[:-1] + unreadable
 
@@ -134,13 +137,59 @@ class Git:
         found = self.records("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", *options)
         return [(record[:2], record[3:]) for record in found]
 
-    def _finish(
-        self, args: tuple[str, ...], stdin: str, ok: Container[int], timeout: float | None
+    def blobs(self, ids: Sequence[str]) -> dict[str, bytes]:
+        """The content of each, read by one process."""
+        output = io.BytesIO(
+            self.call("cat-file", "--batch", stdin=lines(ids).encode()).stdout if ids else b""
+        )
+        found = {}
+        while header := output.readline().decode().split():
+            if header[-1] == "missing":
+                raise GitError(f"The object {header[0]} is missing from {printable(str(self.directory))}.")
+            found[header[0]] = output.read(int(header[2]))
+            output.readline()
+        return found
+
+    def sizes(self, ids: Sequence[str]) -> dict[str, int]:
+        """Of those objects that exist."""
+        found = self.run("cat-file", "--batch-check", stdin=lines(ids)).splitlines() if ids else []
+        return {words[0]: int(words[2]) for words in map(str.split, found) if words[-1] != "missing"}
+
+    def store(self, content: bytes, *options: str) -> str:
+        """Write an object, by default a blob, and return its id."""
+        return self.call("hash-object", "-w", "--stdin", *options, stdin=content).stdout.decode().strip()
+
+    def commit_tree(self, tree: str, parents: Sequence[str], message: str) -> str:
+        """This git must have an identity."""
+        links = [word for parent in parents for word in ("-p", parent)]
+        text = message.replace("\0", "").encode(errors="replace").decode().strip() + "\n"
+        return self.line("commit-tree", "--no-gpg-sign", *links, tree, stdin=text)
+
+    def message(self, commit: str) -> str:
+        return self.run("cat-file", "commit", commit).partition("\n\n")[2]
+
+    @contextlib.contextmanager
+    def scratch_index(self) -> Iterator["Git"]:
+        """Git with an empty index that nobody else uses. In a private git folder, it goes with that."""
+        with tempfile.TemporaryDirectory(prefix="scratch-", dir=self.variables.get("GIT_DIR")) as folder:
+            yield self.with_variables(GIT_INDEX_FILE=f"{folder}/index")
+
+    def tree_with(self, tree: str, entries: Mapping[str, str]) -> str:
+        """A tree with some paths set to other entries, each as `<mode> <object>`."""
+        if not entries:
+            return tree
+        with self.scratch_index() as git:
+            git.run("read-tree", tree)
+            git.feed("update-index", "-z", "--index-info", records=(f"{e}\t{p}" for p, e in entries.items()))
+            return git.line("write-tree")
+
+    def call(
+        self, *args: str, stdin: bytes = b"", ok: Container[int] = (0,), timeout: float | None = None
     ) -> subprocess.CompletedProcess[bytes]:
         timeout = timeout or self.patience
         with self._start(args, piped=bool(stdin)) as process:
             try:
-                output, complaint = process.communicate(os.fsencode(stdin) or None, timeout)
+                output, complaint = process.communicate(stdin or None, timeout)
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
                 # Not chained: that exception quotes the arguments, and a URL may hold a password.
@@ -177,6 +226,10 @@ class Git:
 
 def without_location(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name not in LOCATION_VARIABLES}
+
+
+def lines(items: Iterable[str]) -> str:
+    return "".join(f"{item}\n" for item in items)
 
 
 def is_object_id(text: str) -> bool:

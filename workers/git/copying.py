@@ -8,29 +8,33 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from orchestra.errors import InvalidInput
-from orchestra.workers.git.admin import delete
+from orchestra.workers.git.files import delete
 
 
-def copy(root: Path, tree: Path, globs: Sequence[str]) -> list[str]:
-    """Copy what the globs match, and return those that match nothing.
+def copy(root: Path, tree: Path, globs: Sequence[str]) -> dict[str, list[str]]:
+    """Copy what the globs match. Returns the files that each copied, for those that match something.
 
     A file that the tree already has is replaced only by its exact name. Otherwise a folder or a wildcard
     would put the user's older files over the dependencies' work.
     """
-    matched = set()
+    matched: dict[str, list[str]] = {}
     for pattern, parts in [(pattern, _parts(pattern)) for pattern in globs]:
         for source in _matches(root, parts, tree):
-            matched.add(pattern)
             for folder in reversed(source.relative_to(root).parents[:-1]):
                 _make_folder(tree / folder)
-            _copy(source, tree / source.relative_to(root), tree, replace=source == root / pattern)
-    return [pattern for pattern in globs if pattern not in matched]
+            made = _copy(source, tree / source.relative_to(root), tree, replace=source == root / pattern)
+            matched.setdefault(pattern, []).extend(str(path.relative_to(tree)) for path in made)
+    return matched
 
 
 def carries(pattern: str, path: str, is_tracked: bool) -> bool:
     """Whether `copy` would put this file of the checkout into a tree."""
-    parts, names = PurePosixPath(pattern).parts, PurePosixPath(path).parts
-    return parts == names if is_tracked else _covers(parts, names)
+    return PurePosixPath(pattern) == PurePosixPath(path) if is_tracked else covers(pattern, path)
+
+
+def covers(pattern: str, path: str) -> bool:
+    """Whether a glob matches a path, or a folder that it is in."""
+    return _covers(PurePosixPath(pattern).parts, PurePosixPath(path).parts)
 
 
 def _covers(parts: tuple[str, ...], names: tuple[str, ...]) -> bool:
@@ -72,14 +76,15 @@ def _matches(folder: Path, parts: tuple[str, ...], tree: Path) -> Iterator[Path]
             raise InvalidInput(f"Cannot copy through the symlink {child}. Copy the link itself.")
 
 
-def _copy(source: Path, target: Path, tree: Path, replace: bool) -> None:
+def _copy(source: Path, target: Path, tree: Path, replace: bool) -> Iterator[Path]:
     if _is_folder(source):
         _make_folder(target)
         for child in _children(source, tree):
-            _copy(child, target / child.name, tree, replace=False)
+            yield from _copy(child, target / child.name, tree, replace=False)
     elif (source.is_symlink() or source.is_file()) and (replace or not os.path.lexists(target)):
         delete(target)
         shutil.copy2(source, target, follow_symlinks=False)
+        yield target
 
 
 def _children(folder: Path, tree: Path) -> list[Path]:

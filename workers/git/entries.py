@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from orchestra.workers.git.command import Git
 
-ABSENT, GITLINK = "000000", "160000"
+ABSENT, SYMLINK, GITLINK = "000000", "120000", "160000"
 
 
 @dataclass(frozen=True)

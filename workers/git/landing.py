@@ -1,15 +1,14 @@
 """Moving a branch of the user's forward: the one place that writes to their checkout."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from orchestra.errors import GitError, InvalidInput, listing
-from orchestra.workers.git import merging
 from orchestra.workers.git.command import Git, printable
+from orchestra.workers.git.config import add_settings, with_identity
 from orchestra.workers.git.entries import ABSENT, GITLINK, Change, changes, staged_changes
-from orchestra.workers.git.environment import add_settings, with_identity
 from orchestra.workers.git.repository import Repository
 
 LANDED_REF = "refs/orchestra/landed"
@@ -30,29 +29,9 @@ class Refused(GitError):
         self.code, self.paths = code, tuple(paths)
 
 
-class Clash(merging.MergeConflict):
-    def __init__(self, commit: str, paths: Sequence[str]) -> None:
-        super().__init__(f"Merging {commit[:12]} conflicts in {listing(paths)}.", paths)
-        self.commit = commit
-
-
-def missing(git: Git, commits: Sequence[str]) -> set[str]:
-    found = git.run("cat-file", "--batch-check", stdin="".join(f"{commit}\n" for commit in commits))
-    return {line.split()[0] for line in found.splitlines() if line.endswith(" missing")}
-
-
 def beyond(git: Git, tip: str, commits: Sequence[str]) -> set[str]:
     """The commits, and their ancestors, that the tip lacks."""
     return set(git.run("rev-list", "--stdin", stdin="\n".join([*commits, f"^{tip}", ""])).split())
-
-
-def merge_all(tree: Path, messages: Mapping[str, str]) -> str:
-    """Merge each commit, under its message, into a scratch tree's HEAD."""
-    git = with_identity(Git(tree).with_settings("core.sparseCheckout=false"))
-    for commit, message in messages.items():
-        if paths := merging.merge_one(git, commit, message):
-            raise Clash(commit, list(map(printable, paths)))
-    return git.line("rev-parse", "HEAD")
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""What `copy` and `setup` left in a tree, which is never part of the work."""
+"""What `copy` and `setup` left in a tree, which is not part of the work."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,15 +14,18 @@ MAX_PATTERNS_IN_FOLDER = 500
 
 @dataclass(frozen=True)
 class Leftovers:
-    # Files one by one, since the command may add work of its own beside them. A nested repository ends in /.
+    # What is never work: ignored files, copied files, and nested repositories, which end in a slash.
+    # They are listed one by one, since the command may add work of its own beside them.
     untracked: list[str] = field(default_factory=list)
+    # The other new files, each with its entry. One that the command edits becomes its work.
+    created: dict[str, str] = field(default_factory=dict)
     # Each tracked path that they changed, with the entry that they left.
     edited: dict[str, str] = field(default_factory=dict)
     # Ignore patterns for the untracked files that the repository does not ignore already.
     patterns: str = ""
 
     def __bool__(self) -> bool:
-        return bool(self.untracked or self.edited)
+        return bool(self.untracked or self.created or self.edited)
 
     def holds(self, path: str) -> bool:
         """Whether a path is one of the untracked leftovers."""
@@ -37,8 +40,8 @@ class Leftovers:
         return tuple(path for path in self.untracked if path.endswith("/"))
 
 
-def ignore_patterns(git: Git, untracked: Iterable[str]) -> str:
-    """The text of an ignore file that hides these paths."""
+def ignore_patterns(git: Git, untracked: Iterable[str], visible: Container[str] = ()) -> str:
+    """An ignore file that hides these paths. The `visible` are hidden only with a whole folder."""
     paths = list(untracked)
     if len(paths) > MAX_PATTERNS_IN_FOLDER:
         whole = set(git.records("ls-files", "-z", "--others", "--directory", "--exclude-standard"))
@@ -46,6 +49,10 @@ def ignore_patterns(git: Git, untracked: Iterable[str]) -> str:
         sizes = Counter(tops)
         chosen = zip(tops, paths, strict=True)
         paths = sorted({top if sizes[top] > MAX_PATTERNS_IN_FOLDER else path for top, path in chosen})
+    return as_patterns(path for path in paths if path not in visible)
+
+
+def as_patterns(paths: Iterable[str]) -> str:
     # An ignore file has no way to spell a line break.
     return "".join(
         "/" + re.sub(r"[\r\n]", "?", re.sub(r"[\\*?\[ ]", r"\\\g<0>", path)) + "\n" for path in paths

@@ -17,26 +17,29 @@ FILE = "checkout.json"
 class Manifest:
     root: str
     common_dir: str
-    name: str  # Of the admin folder.
-    is_clone: bool = False
-
+    sandboxed: bool = False
     # From `create` on. The commit checked out is `start`, or the saved work of an earlier attempt.
     start: str = ""
     initial: str = ""
-
+    # From `copy` on: the text of each ignored file that was copied.
+    secrets: dict[str, str] = field(default_factory=dict)
     # From `begin_work` on.
     working: bool = False
     leftovers: Leftovers = field(default_factory=Leftovers)
     submodules: dict[str, State] = field(default_factory=dict)
-
-    # From `commit` on.
+    # From `commit` on. `everything` also reaches the commits that the task left behind.
     commit: str = ""
+    everything: str = ""
     unsaveable: list[str] = field(default_factory=list)
+    # Only in a folder from before checkouts had their own git folders: its name under `.git/worktrees`.
+    name: str = ""
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest | None":
         try:
             fields = json.loads((folder / FILE).read_bytes())
+            if "is_clone" in fields:
+                fields["sandboxed"] = fields.pop("is_clone")
             fields["leftovers"] = Leftovers(**fields["leftovers"])
             fields["submodules"] = {path: State(**state) for path, state in fields["submodules"].items()}
             return cls(**fields)

@@ -1,17 +1,31 @@
-"""Taking the leftovers out of trees and commits. Whatever holds none keeps its id."""
+"""Making a task's trees and commits fit to keep: no leftovers, no secrets, and the user's filters applied.
 
+Whatever is fit already keeps its id.
+"""
+
+import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
-from orchestra.workers.git.command import Git
-from orchestra.workers.git.entries import Change, changes
+from orchestra.workers.git.command import Git, lines
+from orchestra.workers.git.entries import ABSENT, Change, changes
+from orchestra.workers.git.filters import Filters
 from orchestra.workers.git.leftovers import Leftovers
-from orchestra.workers.git.snapshot import scratch_index
+from orchestra.workers.git.secrets import Secrets
 
 # The headers that a rewrite replaces, and the signatures that it would break.
 STALE_HEADERS = re.compile(r"^(tree|parent|gpgsig|gpgsig-sha256|mergetag) .*\n( .*\n)*", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Scrubbed:
+    tree: str
+    # Whole copies of a secret file, which were left out, and files from which a secret was removed.
+    copies: list[str] = field(default_factory=list)
+    leaks: list[str] = field(default_factory=list)
+    filtered: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -19,44 +33,78 @@ class Scrubber:
     git: Git
     initial: str  # The commit that was checked out when the leftovers were made.
     leftovers: Leftovers
+    secrets: Secrets
+    filters: Filters | None
 
-    def tree(self, tree: str) -> str:
-        if not self.leftovers:
-            return tree
+    @property
+    def _has_work(self) -> bool:
+        return bool(self.leftovers or self.secrets or (self.filters and self.filters.names))
+
+    def tree(self, tree: str) -> Scrubbed:
+        if not self._has_work:
+            return Scrubbed(tree)
         found = changes(self.git, self.initial, tree)
-        work = [change.path for change in found if not self.leftovers.holds(change.path)]
-        corrections = [
-            f"{entry}\t{change.path}"
-            for change in found
-            if (entry := self._entry(change, work)) != change.new
-        ]
-        if not corrections:
-            return tree
-        with scratch_index(self.git) as git:
-            git.run("read-tree", tree)
-            git.feed("update-index", "-z", "--index-info", records=corrections)
-            return git.line("write-tree")
+        work = [change.path for change in found if not self._is_left_over(change)]
+        entries = {change.path: self._entry(change, work) for change in found}
 
-    def history(self, heads: Sequence[str]) -> list[str]:
-        """What stands for each head, once no commit since the initial one holds a leftover."""
-        if not self.leftovers or set(heads) <= {self.initial}:
-            return list(heads)
+        def own_files() -> dict[str, tuple[str | None, str]]:
+            return {
+                one.path: (one.old.split()[1] if one.old.startswith("100") else None, entry.split()[1])
+                for one in found
+                if (entry := entries[one.path]) != one.old and entry.startswith("100")
+            }
+
+        def put(path: str, blob: str) -> None:
+            entries[path] = f"{entries[path].split()[0]} {blob}"
+
+        copies, leaks = [], []
+        files = own_files() if self.secrets else {}
+        contents = self.git.blobs([new for _, new in files.values()])
+        for path, (old, new) in files.items():
+            if old is None and self.secrets.is_copy(contents[new], new):
+                copies.append(path)
+                entries[path] = f"{ABSENT} {'0' * len(new)}"
+            elif (content := self.secrets.removed_from(contents[new])) != contents[new]:
+                leaks.append(path)
+                put(path, self.git.store(content))
+        filtered = self.filters.apply(tree, own_files()) if self.filters else {}
+        for path, blob in filtered.items():
+            put(path, blob)
+        corrections = {one.path: entries[one.path] for one in found if entries[one.path] != one.new}
+        return Scrubbed(self.git.tree_with(tree, corrections), copies, leaks, list(filtered))
+
+    def history(self, heads: Sequence[str], others: Sequence[str]) -> dict[str, str]:
+        """What stands for each of the task's own commits. `others` are revisions for those that are not."""
         listing = self.git.run(
             *("rev-list", "--topo-order", "--reverse", "--no-commit-header", "--format=%H %T %P"),
-            *(*heads, f"^{self.initial}", "--"),
+            *("--ignore-missing", "--stdin", "--not", *others, "--"),
+            stdin=lines(heads),
         )
         rewritten: dict[str, str] = {}
         for commit, old_tree, *old_parents in map(str.split, listing.splitlines()):
-            tree = self.tree(old_tree)
+            rewritten[commit] = commit
+            if not self._has_work:
+                continue
+            tree = self.tree(old_tree).tree
             parents = list(dict.fromkeys(rewritten.get(parent, parent) for parent in old_parents))
-            if (tree, parents) != (old_tree, old_parents):
-                emptied = len(parents) == 1 and tree == self.git.tree_id(parents[0])
-                rewritten[commit] = parents[0] if emptied else self._rewrite(commit, tree, parents)
-        return [rewritten.get(head, head) for head in heads]
+            headers, _, old_message = self.git.run("cat-file", "commit", commit).partition("\n\n")
+            message = os.fsdecode(self.secrets.removed_from(os.fsencode(old_message)))
+            if (tree, parents, message) == (old_tree, old_parents, old_message):
+                continue
+            if len(parents) == 1 and tree == self.git.tree_id(parents[0]):
+                rewritten[commit] = parents[0]
+            else:
+                links = f"tree {tree}\n" + "".join(f"parent {parent}\n" for parent in parents)
+                text = links + STALE_HEADERS.sub("", headers + "\n") + "\n" + message
+                rewritten[commit] = self.git.store(os.fsencode(text), "-t", "commit")
+        return rewritten
+
+    def _is_left_over(self, change: Change) -> bool:
+        return self.leftovers.holds(change.path) or self.leftovers.created.get(change.path) == change.new
 
     def _entry(self, change: Change, work: Sequence[str]) -> str:
         """The entry that a path would have if only the command had run."""
-        if self.leftovers.holds(change.path):
+        if self._is_left_over(change):
             return change.old
         left = self.leftovers.edited.get(change.path)
         if left is None:
@@ -76,12 +124,6 @@ class Scrubber:
             new = self.git.line("hash-object", "-w", "--stdin", stdin=without_setup(*texts))
         return f"{old_mode if new_mode == left_mode else new_mode} {new}"
 
-    def _rewrite(self, commit: str, tree: str, parents: Sequence[str]) -> str:
-        headers, _, message = self.git.run("cat-file", "commit", commit).partition("\n\n")
-        links = f"tree {tree}\n" + "".join(f"parent {parent}\n" for parent in parents)
-        text = links + STALE_HEADERS.sub("", headers + "\n") + "\n" + message
-        return self.git.line("hash-object", "-t", "commit", "-w", "--stdin", stdin=text)
-
 
 @dataclass(frozen=True)
 class _Hunk:
@@ -95,16 +137,16 @@ def without_setup(original: str, prepared: str, final: str) -> str:
     `git merge-file` will not do: it calls edits of neighbouring lines a conflict, and two appends are that.
     Where both changed the same lines, the command's version stands.
     """
-    lines = _lines(prepared)
-    work = _hunks(lines, _lines(final))
+    before = _lines(prepared)
+    work = _hunks(before, _lines(final))
     touched = {number for hunk in work for number in hunk.replaced}
     undo = [
         hunk
-        for hunk in _hunks(lines, _lines(original))
+        for hunk in _hunks(before, _lines(original))
         if hunk not in work and (not hunk.lines or touched.isdisjoint(hunk.replaced))
     ]
     dropped = touched.union(*(hunk.replaced for hunk in undo))
-    slots = [[] if number in dropped else [line] for number, line in enumerate(lines)] + [[]]
+    slots = [[] if number in dropped else [line] for number, line in enumerate(before)] + [[]]
     for hunk in sorted((*undo, *work), key=lambda hunk: hunk.replaced.stop)[::-1]:
         slots[hunk.replaced.start][:0] = hunk.lines
     result = [line for slot in slots for line in slot]
@@ -117,11 +159,11 @@ def _hunks(old: list[str], new: list[str]) -> list[_Hunk]:
     for kind, start, stop, new_start, new_stop in SequenceMatcher(None, old, new).get_opcodes():
         if kind == "equal":
             continue
-        lines = new[new_start:new_stop]
-        if stop - start == len(lines):  # Line for line, so that each can be undone alone.
-            hunks += [_Hunk(range(at, at + 1), [line]) for at, line in enumerate(lines, start)]
+        added = new[new_start:new_stop]
+        if stop - start == len(added):  # Line for line, so that each can be undone alone.
+            hunks += [_Hunk(range(at, at + 1), [line]) for at, line in enumerate(added, start)]
         else:
-            hunks.append(_Hunk(range(start, stop), lines))
+            hunks.append(_Hunk(range(start, stop), added))
     return hunks
 
 

@@ -1,17 +1,17 @@
 """Reading a tree's files into git through an index of our own, so that nothing in the tree changes."""
 
-import contextlib
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestra.errors import GitError
 from orchestra.workers.git.command import Git
 from orchestra.workers.git.entries import GITLINK, changes
 from orchestra.workers.git.leftovers import Leftovers, ignore_patterns
+
+# Of the files that setup created. By it git finds the edited ones without reading them all.
+_SETUP_INDEX = "setup.index"
 
 
 @dataclass(frozen=True)
@@ -21,18 +21,15 @@ class Snapshot:
     omitted: list[str]  # Nested repositories, unreadable folders, and names that git refuses to store.
 
 
-@contextlib.contextmanager
-def scratch_index(git: Git) -> Iterator[Git]:
-    """Git with an empty index that nobody else uses. It lies in the admin folder, and goes with that."""
-    with tempfile.TemporaryDirectory(prefix="scratch-", dir=git.variables["GIT_DIR"]) as folder:
-        yield git.with_variables(GIT_INDEX_FILE=f"{folder}/index")
-
-
-def take(git: Git, admin: Path, initial: str, leftovers: Leftovers) -> Snapshot:
+def take(git: Git, folder: Path, leftovers: Leftovers) -> Snapshot:
     """The tracked files, and the untracked ones that are neither ignored nor leftovers."""
-    with scratch_index(git) as git:
-        gitlinks = _stage_tracked(git, admin, initial)
-        new = [path for path in git.untracked() if not leftovers.holds(path)]
+    untouched = set(leftovers.created)
+    if untouched:
+        setup = git.with_variables(GIT_INDEX_FILE=str(folder / _SETUP_INDEX))
+        untouched.difference_update(setup.records("diff-files", "-z", "--name-only"))
+    with git.scratch_index() as git:
+        gitlinks = _stage_tracked(git, folder)
+        new = [path for path in git.untracked() if not (leftovers.holds(path) or path in untouched)]
         files = [path for path in new if not path.endswith("/")]
         git.feed("update-index", "--add", "--remove", "--replace", "-z", "--stdin", records=files)
         if files:  # It skips a name such as `git~1` and still succeeds.
@@ -44,31 +41,36 @@ def take(git: Git, admin: Path, initial: str, leftovers: Leftovers) -> Snapshot:
         )
 
 
-def find_leftovers(git: Git, admin: Path, initial: str) -> Leftovers:
+def find_leftovers(git: Git, folder: Path, initial: str, copied: Collection[str]) -> Leftovers:
     """All that differs from the commit at which HEAD and the index stand."""
     status = git.status("--ignored=traditional", "--ignore-submodules=dirty")
+    new = [path for state, path in status if state == "??"]
     untracked = [path for state, path in status if state in ("??", "!!")]
-    edited = {}
+    edited, created = {}, {}
     if len(untracked) < len(status):
-        with scratch_index(git) as scratch:
-            _stage_tracked(scratch, admin, initial)
+        with git.scratch_index() as scratch:
+            _stage_tracked(scratch, folder)
             edited = {change.path: change.new for change in changes(git, initial, scratch.line("write-tree"))}
-    return Leftovers(
-        untracked, edited, ignore_patterns(git, (path for state, path in status if state == "??"))
-    )
+    if files := [path for path in new if not (path.endswith("/") or path in copied)]:
+        setup = git.with_variables(GIT_INDEX_FILE=str(folder / _SETUP_INDEX))
+        # A service that setup started may delete a file meanwhile, and git cannot read every file.
+        readable = [path for path in files if _is_readable(git.directory / path)]
+        setup.feed("update-index", "--add", "--remove", "--info-only", "-z", "--stdin", records=readable)
+        entries = (record.partition("\t") for record in setup.records("ls-files", "-z", "--stage"))
+        created = {path: entry.rpartition(" ")[0] for entry, _, path in entries}
+    held = [path for path in untracked if path not in created]
+    return Leftovers(held, created, edited, ignore_patterns(git, new, visible=created))
 
 
-def _stage_tracked(git: Git, admin: Path, initial: str) -> list[str]:
+def _is_readable(path: Path) -> bool:
+    return path.is_symlink() or os.access(path, os.R_OK)
+
+
+def _stage_tracked(git: Git, folder: Path) -> list[str]:
     """Fill a scratch index with the tracked files as they are now, and return its gitlinks."""
-    index = Path(git.variables["GIT_INDEX_FILE"])
-    try:
-        # The tree's own index knows what was added by force, and which files need not be read again.
-        shutil.copy2(admin / "index", index)
-        records = git.records("ls-files", "-z", "--stage", "-v")
-    except (FileNotFoundError, GitError):  # The files still say everything that a lost index would.
-        index.unlink(missing_ok=True)
-        git.run("read-tree", git.commit_id("HEAD") or initial)
-        records = git.records("ls-files", "-z", "--stage", "-v")
+    # Our own index knows what was added by force, and which files need not be read again.
+    shutil.copy2(folder / "index", git.variables["GIT_INDEX_FILE"])
+    records = git.records("ls-files", "-z", "--stage", "-v")
     assumed, skipped, gitlinks = [], [], []
     for record in records:
         flag, path = record[0], record.partition("\t")[2]

@@ -4,6 +4,7 @@ Each is a clone that borrows the objects of the user's copy. A linked worktree w
 `git submodule update` would then point the user's copy at the task's tree.
 """
 
+import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +12,10 @@ from pathlib import Path
 
 from orchestra.errors import GitError
 from orchestra.workers.git import durability, remotes
-from orchestra.workers.git.admin import delete
 from orchestra.workers.git.command import Git, printable
+from orchestra.workers.git.config import identity
 from orchestra.workers.git.entries import staged_gitlinks
-from orchestra.workers.git.environment import identity
+from orchestra.workers.git.files import delete, walk
 from orchestra.workers.git.leftovers import ignore_patterns
 from orchestra.workers.git.repository import Repository
 
@@ -107,6 +108,16 @@ def unsaveable(
     return found
 
 
+def stamps(folder: Path) -> State:
+    """For a sandboxed tree, in whose submodules no git of ours may run. It differs once a file there does."""
+    found = [
+        (os.path.relpath(path, folder), status.st_size, status.st_mtime_ns)
+        for path, status, _ in walk(folder)
+        if not path.endswith(".git/index")
+    ]
+    return State(dirt=[hashlib.sha256(ascii(sorted(found)).encode()).hexdigest()] if found else [])
+
+
 def _walk(repository: Repository, git: Git) -> Iterator[Submodule]:
     """Every submodule, each before its own. The caller may check one out before the walk looks inside."""
 
@@ -171,6 +182,8 @@ def _clone_from(store: Path, submodule: Submodule) -> None:
     # A task's fetch or push should go where the user's would.
     if url := _bare(store).config(r"^remote\.origin\.url$").get("remote.origin.url"):
         submodule.git.run("config", "--", "remote.origin.url", url)
+    else:
+        submodule.git.run("config", "--remove-section", "remote.origin")
 
 
 def _spare_store(repository: Repository) -> Path:

@@ -18,14 +18,15 @@ from orchestra.locks import try_flock
 from orchestra.plan.build import read_defaults
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import Task
-from orchestra.workers import scratch
-from orchestra.workers.environment import GITHUB_TOKENS
-from orchestra.workers.git import Diffstat, Repository
-from orchestra.workers.git.landing import Branch, Clash, Refused, beyond, merge_all, missing
+from orchestra.workers.checks.clean import clear_abandoned
+from orchestra.workers.checks.combined import checks_of, run_checks
+from orchestra.workers.checks.runner import StepFailed
+from orchestra.workers.git import Diffstat, MergeConflict, Repository, merging
+from orchestra.workers.git.landing import Branch, Refused, beyond
 from orchestra.workers.git.merging import independent
-from orchestra.workers.landing.checks import checks_of, run_checks
 from orchestra.workers.landing.choice import Choice
 from orchestra.workers.runner.gc import point_branch
+from orchestra.workers.runner.logs import AttemptLog
 
 log = logging.getLogger("orchestra.landing")
 
@@ -66,7 +67,7 @@ class Landing:
 def land(home: Home, request: Request) -> Landing:
     repository = _repository(request)
     with _turn(home, repository):
-        scratch.clear_abandoned(home)
+        clear_abandoned(home)
         branch = _target(repository, request)
         landing = Landing(branch.name, branch.tip or _start_of_new_branch(repository, request))
         try:
@@ -99,7 +100,7 @@ def _deliver(home: Home, request: Request, branch: Branch, landing: Landing) -> 
 
 def _sort_out(repository: Repository, request: Request, landing: Landing) -> None:
     tasks = {task.commit: task for task in request.choice.chosen if task.commit}
-    if absent := missing(repository.git, list(tasks)):
+    if absent := tasks.keys() - repository.git.sizes(list(tasks)).keys():
         raise NotFound(
             f"The commits of {listing([tasks[one].name for one in absent])} are not in {repository.root}. "
             "If their workers had --remote, run: git fetch REMOTE 'refs/orchestra/*:refs/orchestra/*'"
@@ -127,35 +128,32 @@ def _combine(home: Home, repository: Repository, name: str, landing: Landing) ->
     if len(heads) == 1 and repository.is_ancestor(landing.previous, heads[0]):
         return heads[0]
     log.info("merging: %s", listing([tasks[head].name for head in heads]))
-    with scratch.scratch_tree(home, repository, landing.previous) as (_, tree):
+    commit = landing.previous
+    for head in heads:
         try:
-            return merge_all(tree.path, {head: f"Merge {tasks[head].name} of {name}" for head in heads})
-        except Clash as clash:
-            task = tasks[clash.commit]
-            earlier = [tasks[head].name for head in heads[: heads.index(clash.commit)]]
-            others = f"{landing.branch} plus {listing(earlier)}" if earlier else landing.branch
+            commit = merging.merge(repository.git, [commit, head])
+        except MergeConflict as clash:
+            task = tasks[head]
             raise Refused(
                 "merge-conflict",
-                f"Task {task.name} conflicts with {others} in {listing(clash.paths)}. Land the rest with "
-                f"--skip {task.name}, and merge this one yourself: git merge {clash.commit[:12]}",
+                f"Task {task.name} conflicts with {landing.branch} in {listing(clash.paths)}. "
+                f"Land the rest with --skip {task.name}, and merge this one yourself: git merge {head[:12]}",
                 clash.paths,
             ) from clash
+    return commit
 
 
 def _check(home: Home, repository: Repository, request: Request, landing: Landing, commit: str) -> None:
     # A task that only tested its dependencies has no commit, but its check counts.
     tasks = [task for task in request.choice.chosen if task.head]
-    if not (checks := checks_of(tasks, read_defaults(repository.root).spec(), request.check)):
+    if not (checks := checks_of(home, tasks, read_defaults(repository.root).spec(), request.check)):
         return
     landing.log = home.folder("landings") / f"{_digest(repository)}.log"
-    # The check runs every task's code, so it gets no token that one of them was denied.
-    hidden = GITHUB_TOKENS if any(task.spec and task.spec.hide_github_token for task in tasks) else ()
-    env = {name: value for name, value in request.env.items() if name not in hidden}
     try:
-        with scratch.trial(home, repository, commit, env, landing.log, checks[0].spec) as trial:
-            run_checks(trial, checks)
-    except scratch.TrialFailed as failed:
-        landing.output = failed.output
+        with AttemptLog(landing.log) as output:
+            run_checks(home, repository, commit, checks, request.env, output.write)
+    except StepFailed as failed:
+        landing.output = failed.tail(3000)
         raise Refused(
             f"{failed.step}-failed",
             f"{failed} It ran on {commit[:12]}, which is {landing.branch} with the goal's commits. "

@@ -7,23 +7,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestra import config
+from orchestra import config, limits
 from orchestra.errors import StoreUnavailable
 from orchestra.options import Spec
-from orchestra.queue import budgets
+from orchestra.queue import budgets, goals, queries
 from orchestra.queue.admission import Permit
+from orchestra.queue.task import Outcome
 from orchestra.store.database import Database
 from orchestra.workers.agents.agent import KnownAgent
 from orchestra.workers.agents.report import Report, Trouble, TroubleKind
 from orchestra.workers.agents.request import McpServer, Request
 from orchestra.workers.agents.stream import StreamReader
+from orchestra.workers.checks.runner import Runner
 from orchestra.workers.daemon import python_module
-from orchestra.workers.git import Worktree
+from orchestra.workers.git import Checkout
+from orchestra.workers.runner.attempt import Attempt, Ended
 from orchestra.workers.runner.casting import agent_named
 from orchestra.workers.runner.guardian import Guardian
 from orchestra.workers.runner.guardian.protocol import Ending
-from orchestra.workers.runner.job import Job, Usage
+from orchestra.workers.runner.job import Job, Usage, Verdict, verdict_on_stop
 from orchestra.workers.runner.output import Output
+from orchestra.workers.runner.prompt import Brief
 from orchestra.workers.sandbox.login import lend
 
 if TYPE_CHECKING:
@@ -33,6 +37,41 @@ log = logging.getLogger("orchestra.worker")
 
 _HALTED = "halted"
 _SERVER_VARIABLES = tuple(f"ORCHESTRA_{name}" for name in ("HOME", "DB", "CONFIG", "TOKEN", "RUNNER"))
+
+
+def run_agent(attempt: Attempt, runner: Runner) -> str:
+    job, spec, database = attempt.job, attempt.spec, attempt.database
+    assert job.permit
+    goal = database.read(goals.get, job.task.goal_id) if job.task.goal_id else None
+    brief = Brief(
+        spec,
+        job.task.title,
+        goal.notes if goal else None,
+        database.read(queries.parents, job.task),
+        Path(runner.env["ORCHESTRA_FEEDBACK_FILE"]).read_text("utf-8", "replace"),
+        attempt.conflicts,
+        is_resumed=bool(runner.checkout and runner.checkout.is_resumed),
+    )
+    settings = config.load(attempt.home)
+    run = AgentRun(
+        job, job.permit, spec, settings, database, attempt.guardian, attempt.output, attempt.sandbox
+    )
+    ending, report = run.run(str(brief), attempt.folder.path, runner.cwd, runner.env, runner.checkout)
+    attempt.notes["exit_code"] = ending.exit_code
+    attempt.notes["model"] = report.model
+    attempt.notes["conversation_id"] = report.conversation_id
+    attempt.notes["denied"] = "\n".join(report.denied) or None
+    if ending.stopped:
+        raise Ended(verdict_on_stop(ending.stopped, spec.timeout))
+    if ending.error:
+        fix = "Install it, or name another with `agent`. `orchestra doctor` shows which there are."
+        raise Ended(
+            Verdict(Outcome.SETUP_FAILED, f"The agent did not start. {ending.error} {fix}", final=True)
+        )
+    attempt.end_if_asking()
+    if trouble := report.trouble:
+        raise Ended(Verdict(Outcome(trouble.kind), trouble.message, resets_at=trouble.resets_at))
+    return limits.storable(report.final_message)
 
 
 @dataclass
@@ -48,7 +87,7 @@ class AgentRun:
     _halted_by: Trouble | None = None
 
     def run(
-        self, prompt: str, folder: Path, cwd: Path, env: Mapping[str, str], worktree: Worktree | None
+        self, prompt: str, folder: Path, cwd: Path, env: Mapping[str, str], checkout: Checkout | None
     ) -> tuple[Ending, Report]:
         account = self.permit.account
         agent, entry = agent_named(account.agent, self.settings), self.settings.agents.get(account.agent)
@@ -67,10 +106,10 @@ class AgentRun:
             permissions=self.spec.permissions or "edit",
             allow=self.spec.allow or (),
             check=self.spec.check,
-            git_folders=worktree.git_folders if worktree else (),
+            git_folders=[checkout.git_dir] if checkout else (),
             other_folders=[
                 Path(env["ORCHESTRA_CACHE_DIR"]),
-                *([worktree.path] if worktree and self.spec.cwd else []),
+                *([checkout.path] if checkout and self.spec.cwd else []),
             ],
             account=login.account if login else own,
             sandboxed=self.sandbox is not None,
@@ -83,7 +122,7 @@ class AgentRun:
         self.output.say(f"agent: {account}")
         argv, env = invocation.argv, {**env, **invocation.env, "PWD": str(cwd)}
         if self.sandbox:
-            argv, cwd, env = self.sandbox.enter(argv, cwd, env, worktree, login=login)
+            argv, cwd, env = self.sandbox.enter(argv, cwd, env, checkout, login=login)
         ending = self.guardian.run(
             argv,
             cwd=cwd,

@@ -1,38 +1,44 @@
-"""One attempt at a command task: prepare, setup, command, commit, check."""
+"""One attempt at a task: check out, copy, setup, work, commit, check, publish."""
 
+import hashlib
+import json
 import logging
+import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from orchestra.errors import OrchestraError, StoreUnavailable
+from orchestra.home import Home
 from orchestra.options import Spec
-from orchestra.queue import questions
+from orchestra.queue import base_checks, queries, questions
 from orchestra.queue.history import Notes
 from orchestra.queue.receipt import is_test
 from orchestra.queue.task import Outcome
 from orchestra.store.database import Database
-from orchestra.workers.git import MergeConflict, Worktree
+from orchestra.workers.checks.endings import describe_exit
+from orchestra.workers.checks.runner import Runner, StepFailed
+from orchestra.workers.git import Checkout, MergeConflict, WorkRefused, merging
+from orchestra.workers.git.work import to_resume
 from orchestra.workers.runner.code import AttemptCode
-from orchestra.workers.runner.endings import describe_exit
+from orchestra.workers.runner.findings import Finding
 from orchestra.workers.runner.folder import AttemptFolder
 from orchestra.workers.runner.guardian import Guardian
-from orchestra.workers.runner.guardian.protocol import LEASE_LOST, Ending
-from orchestra.workers.runner.guardian.streams import Sink
+from orchestra.workers.runner.guardian.protocol import LEASE_LOST, TIMEOUT
 from orchestra.workers.runner.job import Job, Verdict, verdict_on_stop
 from orchestra.workers.runner.options import CommandOptions, shell
 from orchestra.workers.runner.output import Output
-from orchestra.workers.runner.task_files import read_result
+from orchestra.workers.runner.task_files import read_result, write_inputs
 
 if TYPE_CHECKING:
     from orchestra.workers.sandbox.box import Sandbox
 
 T = TypeVar("T")
 log = logging.getLogger("orchestra.worker")
-
 PUT_BACK = 75
+QUOTED_OUTPUT = 12_000
 _MOST_TESTS_NAMED = 50
 
 
@@ -41,32 +47,46 @@ class Ended(Exception):
         self.verdict = verdict
 
 
+class Work(Protocol):
+    """A command or an agent. It returns its last message, or raises Ended."""
+
+    def __call__(self, attempt: "Attempt", runner: Runner) -> str: ...
+
+
 @dataclass
-class CommandAttempt:
+class Attempt:
     job: Job
     # Read from the database before the attempt starts, so nothing that it does can change its own check.
     spec: Spec
+    work: Work
     options: CommandOptions
+    home: Home
     database: Database
     guardian: Guardian
     folder: AttemptFolder
     output: Output
-    env: Mapping[str, str]
+    inherited: Mapping[str, str]
+    variables: Mapping[str, str]
     sandbox: "Sandbox | None"
     notes: Notes = field(default_factory=lambda: Notes())
-    _root: Path = Path()
+    # The paths that have conflict markers when the work begins.
+    conflicts: list[str] = field(default_factory=list)
     _failing_as: Outcome = Outcome.SETUP_FAILED
 
-    resolves_conflicts: ClassVar[bool] = False
+    @property
+    def is_agents(self) -> bool:
+        return self.job.permit is not None
 
     def run(self) -> Verdict:
         try:
-            return self._in_worktree() if self.spec.isolation == "worktree" else self._in_place()
+            return self._in_checkout() if self.spec.isolation == "worktree" else self._in_place()
         except Ended as ended:
             return ended.verdict
         except MergeConflict as conflict:
             error = f"The code of its dependencies has a conflict in: {', '.join(conflict.paths)}"
             return Verdict(Outcome.CONFLICT, error, final=True)
+        except WorkRefused as refusal:
+            return Verdict(Outcome.REFUSED, str(refusal))
         except StoreUnavailable:
             raise
         except (OrchestraError, OSError) as error:
@@ -76,52 +96,155 @@ class CommandAttempt:
 
     def _in_place(self) -> Verdict:
         submitted_in = Path(self.spec.directory or self.options.cwd)
-        self._root = self.options.cwd if self.options.remote or not submitted_in.is_dir() else submitted_in
-        self._setup()
-        self._command()
-        result = self._result()
-        self._check()
+        root = self.options.cwd if self.options.remote or not submitted_in.is_dir() else submitted_in
+        runner = self._runner(root, None)
+        self._setup(runner)
+        result, _ = self._work(runner)
+        self._check(runner)
         return Verdict(Outcome.DONE, result=result)
 
-    def _in_worktree(self) -> Verdict:
+    def _in_checkout(self) -> Verdict:
         code = AttemptCode(self.job.task, self.spec, self.options.cwd, self.options.remote)
-        worktree = code.check_out(self.database, self.folder, self.resolves_conflicts)
-        self._root = worktree.path
-        self.env = worktree.environment(self.env)
-        self._setup()
-        worktree.begin_work()
-        self._command()
-        result = self._result()
-        head = code.commit(worktree)
-        self._require_change(worktree, head)
-        self._check()
-        self._note_change(worktree, head)
-        return Verdict(Outcome.DONE, result=result, code=code.publish(worktree, head))
+        checkout = code.check_out(self.database, self.folder, keep_conflicts=self.is_agents)
+        self.conflicts = code.conflicts
+        runner = self._runner(checkout.path, checkout)
+        runner.copy()
+        self._setup(runner)
+        checkout.begin_work()
+        result, said = self._work(runner)
+        head = self._commit(code, checkout, said)
+        self._check(runner)
+        self._note_change(checkout, head)
+        return Verdict(Outcome.DONE, result=result, code=code.publish(checkout, head))
 
-    def _setup(self) -> None:
-        if self.spec.setup:
-            self.output.say(f"setup: {self.spec.setup}")
-            # What it starts, a database say, serves the command and the check.
-            ending = self._spawn(
-                shell(self.spec.setup), self._root, self.env, self.output.write, keep_children=True
-            )
-            self._judge("setup", ending)
-
-    def _command(self) -> None:
-        self._failing_as = Outcome.FAILED
-        argv = shell(self.spec.run) if self.spec.run else self.options.argv
-        ending = self._spawn(
-            argv or [], self._root, self.env, self.output.write_command, tty=bool(self.spec.tty)
+    def _runner(self, root: Path, checkout: Checkout | None) -> Runner:
+        return Runner(
+            self.spec,
+            self.guardian,
+            root,
+            checkout,
+            self.sandbox,
+            self.output.write,
+            self.inherited,
+            self.variables,
         )
-        if not ending.stopped:
-            self._end_if_asking()
-        self._judge("command", ending)
 
-    def _end_if_asking(self) -> None:
-        if asked := self._patiently(lambda: self.database.read(questions.unheard, self.job.task)):
+    def _setup(self, runner: Runner) -> None:
+        try:
+            runner.setup()
+        except StepFailed as failed:
+            verdict = self._verdict_on(failed, Outcome.SETUP_FAILED)
+            if not self.is_agents or failed.ending.stopped not in (None, TIMEOUT):
+                raise Ended(verdict) from None
+            if not self.conflicts:
+                raise Ended(
+                    Verdict(Outcome.SETUP_FAILED, f"Its setup did not pass. {verdict.error}")
+                ) from None
+            self.output.say("The setup failed, perhaps on a conflict. The agent starts all the same.")
+
+    def _work(self, runner: Runner) -> tuple[str, str]:
+        """Its result, and its last message."""
+        self._failing_as = Outcome.FAILED
+        said = self.work(self, runner)
+        return read_result(runner.env["ORCHESTRA_RESULT_FILE"], said or "ok"), said
+
+    def _commit(self, code: AttemptCode, checkout: Checkout, said: str) -> str:
+        head, git = code.commit(checkout), checkout.repository.git
+        if checkout.left_out:
+            self.output.say(f"Left out, as copies of a secret file: {', '.join(checkout.left_out)}")
+        if self.conflicts and (left := merging.with_markers(git, head, self.conflicts)):
+            raise Ended(Verdict(Outcome.CONFLICT, f"Conflict markers are left in: {', '.join(left)}"))
+        if not self.spec.expect_change or self.conflicts:
+            return head
+        if not self.is_agents and head == checkout.start:
+            raise Ended(Verdict(Outcome.NO_CHANGE, "The command succeeded, but changed nothing."))
+        sent_back = self.spec.redo_from and git.commit_id(self.spec.redo_from[1])
+        is_as_before = sent_back and git.tree_id(to_resume(git, sent_back)) == git.tree_id(head)
+        if (
+            self.is_agents
+            and (head == checkout.start or is_as_before)
+            and not self.patiently(lambda: self.database.read(queries.has_subtasks, self.job.task))
+        ):
+            raise Ended(
+                Verdict(Outcome.NO_CHANGE, f"The agent changed nothing. It said: {said[:QUOTED_OUTPUT]}")
+            )
+        return head
+
+    def _check(self, runner: Runner) -> None:
+        if not self.spec.check:
+            return
+        self._failing_as = Outcome.CHECK_FAILED
+        try:
+            runner.check(self.spec.check)
+        except StepFailed as failed:
+            verdict = self._verdict_on(failed, Outcome.CHECK_FAILED)
+            if not self.is_agents or failed.ending.stopped or failed.ending.exit_code is None:
+                raise Ended(verdict) from None
+            outcome, error = Outcome.CHECK_FAILED, f"The check {failed.how}"
+            base = self._base_finding(failed.line)
+            if base and Finding.of(failed.ending.exit_code, failed.output, runner.root).adds_nothing_to(base):
+                outcome, error = Outcome.BASE_FAILING, f"{error}, as it does without this task's work"
+            quoted = f"{error}.\n$ {failed.line}\n{failed.tail(QUOTED_OUTPUT)}".rstrip()
+            raise Ended(Verdict(outcome, quoted)) from None
+        self.notes["passed_check"] = self.spec.check
+        self._failing_as = Outcome.FAILED
+
+    def _base_finding(self, check: str) -> Finding | None:
+        """How the check goes where the attempt began. Asked only after a failure, so a mended base passes."""
+        from orchestra.workers.checks.clean import clean_checkout, set_up
+
+        checkout, spec, task = self.folder.checkout, self.spec, self.job.task
+        if not (checkout and checkout.start) or self.conflicts:
+            return None
+        key = [checkout.start, check, spec.setup, spec.cwd, spec.copy, sorted((spec.env or {}).items())]
+        key += ["offline" if spec.network is False else "sandbox"] if self.sandbox else []
+        digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()
+        if known := self.patiently(lambda: self.database.read(base_checks.recall, digest)):
+            return Finding.from_json(known)
+        self.output.say(f"Trying the check on {checkout.start[:12]}, without this task's work.")
+        self.guardian.finish()  # A service of the setup's may hold a port that the next one needs.
+        found = Finding(0, frozenset())
+        try:
+            with clean_checkout(
+                *(self.home, checkout.repository, checkout.start, spec, os.environ, lambda _: None),
+                lambda folder: write_inputs(task, [], folder.path),
+                self.job.on_stop,
+            ) as runner:
+                runner.copy()
+                set_up(runner)
+                runner.check(check)
+        except StepFailed as failed:
+            if failed.ending.stopped not in (None, TIMEOUT):
+                raise Ended(verdict_on_stop(failed.ending.stopped)) from None
+            if failed.step == "setup" or failed.ending.stopped or failed.ending.exit_code is None:
+                return None
+            found = Finding.of(failed.ending.exit_code, failed.output, runner.root)
+        except (OrchestraError, OSError) as error:
+            self.output.say(f"The check cannot be tried there: {error}")
+            return None
+        self.patiently(lambda: self.database.write(base_checks.remember, digest, found.to_json()))
+        return found
+
+    def _verdict_on(self, failed: StepFailed, outcome: Outcome) -> Verdict:
+        if failed.ending.stopped:
+            return verdict_on_stop(failed.ending.stopped, self.spec.timeout)
+        self.notes["exit_code"] = failed.ending.exit_code
+        return Verdict(outcome, f"The {failed.step} {failed.how}.")
+
+    def _note_change(self, checkout: Checkout, head: str) -> None:
+        if checkout.start and head != checkout.start:
+            stat = checkout.repository.diffstat(checkout.start, head)
+            tests = [" ".join(path.split("\n")) for path in stat.paths if is_test(path)]
+            self.notes["edited_tests"] = "\n".join(tests[:_MOST_TESTS_NAMED]) or None
+            self.notes.update(
+                {"files": stat.files, "insertions": stat.insertions, "deletions": stat.deletions}
+            )
+
+    def end_if_asking(self) -> None:
+        if asked := self.patiently(lambda: self.database.read(questions.unheard, self.job.task)):
             raise Ended(Verdict(Outcome.QUESTION, f"It asked: {asked.question}"))
 
-    def _patiently(self, ask: Callable[[], T]) -> T:
+    def patiently(self, ask: Callable[[], T]) -> T:
         """Once the work is done, a database that is away for less than the lease must not undo it."""
         while True:
             try:
@@ -132,67 +255,21 @@ class CommandAttempt:
                 log.warning("%s will try again: %s", self.job.task.name, error)
                 time.sleep(1)
 
-    def _result(self) -> str:
-        return read_result(self.env["ORCHESTRA_RESULT_FILE"])
 
-    def _require_change(self, worktree: Worktree, head: str) -> None:
-        if self.spec.expect_change and head == worktree.start:
-            raise Ended(Verdict(Outcome.NO_CHANGE, "The command succeeded, but changed nothing."))
-
-    def _check(self) -> None:
-        if self.spec.check:
-            self._failing_as = Outcome.CHECK_FAILED
-            self.output.say(f"check: {self.spec.check}")
-            self._run_check(self.spec.check)
-            self.notes["passed_check"] = self.spec.check
-            self._failing_as = Outcome.FAILED
-
-    def _run_check(self, check: str) -> None:
-        self._judge("check", self._spawn(shell(check), self._root, self.env, self.output.write))
-
-    def _note_change(self, worktree: Worktree, head: str) -> None:
-        if worktree.start and head != worktree.start:
-            stat = worktree.repository.diffstat(worktree.start, head)
-            tests = [" ".join(path.split("\n")) for path in stat.paths if is_test(path)]
-            self.notes["edited_tests"] = "\n".join(tests[:_MOST_TESTS_NAMED]) or None
-            self.notes.update(
-                {"files": stat.files, "insertions": stat.insertions, "deletions": stat.deletions}
-            )
-
-    def _spawn(
-        self,
-        argv: Sequence[str],
-        root: Path,
-        env: Mapping[str, str],
-        output: Sink,
-        *,
-        tty: bool = False,
-        keep_children: bool = False,
-        tree: Worktree | None = None,
-    ) -> Ending:
-        cwd = root / (self.spec.cwd or "")
-        env = {**env, "PWD": str(cwd)}
-        if self.sandbox:
-            argv, cwd, env = self.sandbox.enter(argv, cwd, env, tree or self.folder.worktree, tty=tty)
-        return self.guardian.run(
-            argv,
-            cwd=cwd,
-            env=env,
-            output=output,
-            timeout=self.spec.timeout,
-            tty=tty,
-            keep_children=keep_children,
+def run_command(attempt: Attempt, runner: Runner) -> str:
+    spec = attempt.spec
+    argv = shell(spec.run) if spec.run else attempt.options.argv
+    ending = runner.run(argv or [], attempt.output.write_command, tty=bool(spec.tty))
+    if ending.stopped:
+        raise Ended(verdict_on_stop(ending.stopped, spec.timeout))
+    attempt.end_if_asking()
+    if ending.error or ending.exit_code is None:
+        raise Ended(Verdict(Outcome.FAILED, f"The command could not start: {ending.error}"))
+    attempt.notes["exit_code"] = ending.exit_code
+    if ending.exit_code == PUT_BACK:
+        raise Ended(Verdict(Outcome.DEFERRED))
+    if ending.exit_code:
+        raise Ended(
+            Verdict(Outcome.FAILED, f"The command {describe_exit(ending.exit_code, spec.is_sandboxed)}.")
         )
-
-    def _judge(self, name: str, ending: Ending) -> None:
-        if ending.stopped:
-            raise Ended(verdict_on_stop(ending.stopped, self.spec.timeout))
-        if ending.error or ending.exit_code is None:
-            raise Ended(Verdict(self._failing_as, f"The {name} could not start: {ending.error}"))
-        if name == "command" or ending.exit_code:
-            self.notes["exit_code"] = ending.exit_code
-        if name == "command" and ending.exit_code == PUT_BACK:
-            raise Ended(Verdict(Outcome.DEFERRED))
-        if ending.exit_code:
-            how = describe_exit(ending.exit_code, self.spec.is_sandboxed)
-            raise Ended(Verdict(self._failing_as, f"The {name} {how}."))
+    return ""

@@ -42,6 +42,14 @@ class Berth:
         os.close(self._summons)
         os.close(self._lock)
 
+    def variables(self, project: str) -> dict[str, str]:
+        return {
+            "ORCHESTRA_SLOT": str(self.number),
+            "ORCHESTRA_PORT": str(self.free_port()),
+            "ORCHESTRA_CACHE_DIR": str(self.cache(project)),
+            "ORCHESTRA_RUNNER": str(self.summons),
+        }
+
     def cache(self, project: str) -> Path:
         """Kept from task to task, for builds of one project."""
         if project not in self._caches:

@@ -12,8 +12,7 @@ from orchestra.queue import queries
 from orchestra.queue.leases import Code
 from orchestra.queue.task import Attempt, Task
 from orchestra.store.database import Database
-from orchestra.workers.git import Repository, Resume, Worktree, branch_name
-from orchestra.workers.git.clone import Clone
+from orchestra.workers.git import Checkout, Repository, Resume, branch_name, merging
 from orchestra.workers.runner.folder import AttemptFolder, attempt_ref
 from orchestra.workers.runner.gc import clear_if_dead
 
@@ -32,8 +31,10 @@ class AttemptCode:
         self._remote = remote
         self.repository = self._find_repository(worker_cwd)
         self._identity = ""
+        # The paths in which its dependencies conflict.
+        self.conflicts: list[str] = []
 
-    def check_out(self, database: Database, folder: AttemptFolder, keep_conflicts: bool) -> Worktree:
+    def check_out(self, database: Database, folder: AttemptFolder, keep_conflicts: bool) -> Checkout:
         base = self._base()
         self._identity = self._spec.repository or _identity(self.repository, base)
         ancestors = (
@@ -43,25 +44,27 @@ class AttemptCode:
         resume = None
         if self._spec.on_retry == "continue":
             resume = self._saved_work(database, folder) or self._work_to_redo()
-        folder.worktree = (Clone if self._spec.is_sandboxed else Worktree)(self.repository, folder.path)
-        folder.worktree.create(base, heads, resume, keep_conflicts)
-        folder.worktree.copy(self._spec.copy or ())
-        return folder.worktree
+        start = resume.start if resume else merging.merge(self.repository.git, [base, *heads], keep_conflicts)
+        if keep_conflicts and heads:
+            self.conflicts = merging.conflicts_kept(self.repository.git, start, [base, *heads])
+        folder.checkout = Checkout(self.repository, folder.path, self._spec.is_sandboxed)
+        folder.checkout.create(resume or start)
+        return folder.checkout
 
-    def commit(self, worktree: Worktree) -> str:
+    def commit(self, checkout: Checkout) -> str:
         asked = textwrap.shorten(
             (self._spec.prompt or "").strip().partition("\n")[0][:200], 72, placeholder=""
         )
         subject = self._task.title.strip().partition("\n")[0] or asked or f"Task {self._task.name}"
-        return worktree.commit(f"{subject}\n\nOrchestra-Task: {self._task.id}")
+        return checkout.commit(f"{subject}\n\nOrchestra-Task: {self._task.id}", self._spec.allow_files or ())
 
-    def publish(self, worktree: Worktree, head: str) -> Code:
+    def publish(self, checkout: Checkout, head: str) -> Code:
         """Make the commit safe under the attempt's own ref. Only the ack gives it any meaning."""
         ref = attempt_ref(self._task.id8, self._task.claims, "head")
         self.repository.keep(ref, head)
         if self._remote:
             self._push(self._remote, head, ref)
-        if head == worktree.start:
+        if head == checkout.start:
             return Code(self._identity, head)
         return Code(self._identity, head, head, branch_name(self._task.queue, self._task.id8))
 
@@ -108,7 +111,7 @@ class AttemptCode:
         starts: dict[int, str | None] = {}
         for folder in AttemptFolder.all_in(current.path.parent, current.id8):
             if folder.number < current.number and not folder.is_kept and not clear_if_dead(database, folder):
-                folder.worktree = Worktree.recover(folder.path)
+                folder.checkout = Checkout.recover(folder.path)
                 starts[folder.number] = folder.save().get("start_commit")
         for attempt in reversed(database.read(queries.with_history, self._task).history):
             saved = self._saved_by(attempt)

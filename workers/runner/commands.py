@@ -5,10 +5,9 @@ import os
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestra.errors import GitError, OrchestraError, SandboxUnavailable, StoreUnavailable
@@ -18,9 +17,10 @@ from orchestra.org.authority import Caller
 from orchestra.queue import history, queries, questions
 from orchestra.queue.queue import Queue
 from orchestra.queue.task import Outcome, Task
-from orchestra.workers.environment import GITHUB_TOKENS, inherited
+from orchestra.workers.checks import recorded
+from orchestra.workers.environment import inherited
 from orchestra.workers.runner import gc
-from orchestra.workers.runner.attempt import CommandAttempt
+from orchestra.workers.runner.attempt import Attempt, Work, run_command
 from orchestra.workers.runner.berth import Berth
 from orchestra.workers.runner.casting import Casting
 from orchestra.workers.runner.folder import AttemptFolder, attempts_root
@@ -95,7 +95,7 @@ class Commands:
                     spec = replace(spec, on_retry="continue")
             verdict = self._guarded(job, task, spec, folder)
         except SandboxUnavailable:
-            if folder.worktree is None:
+            if folder.checkout is None:
                 folder.remove()
             folder.let_go()
             raise
@@ -127,9 +127,9 @@ class Commands:
         if verdict.code and not accepted:
             verdict.notes.update(folder.save())
             self._database.write(history.note, task.seq, task.claims, **verdict.notes)
-        if verdict.code and accepted and folder.worktree:
+        if verdict.code and accepted and folder.checkout:
             done = replace(task, commit=verdict.code.commit, branch=verdict.code.branch)
-            if problem := gc.point_branch(folder.worktree.repository, done):
+            if problem := gc.point_branch(folder.checkout.repository, done):
                 log.warning("%s", problem)
         try:
             if kept := verdict.notes.get("kept_tree"):
@@ -143,9 +143,9 @@ class Commands:
 
     def _share_saved_work(self, folder: AttemptFolder, ref: str | None) -> None:
         """The next attempt may be another machine's."""
-        if self._options.remote and folder.worktree and ref:
+        if self._options.remote and folder.checkout and ref:
             try:
-                folder.worktree.repository.push(self._options.remote, ref, ref, _SHARE_SECONDS)
+                folder.checkout.repository.push(self._options.remote, ref, ref, _SHARE_SECONDS)
             except OrchestraError as error:
                 log.warning("The work under %s is on this machine only: %s", ref, error)
 
@@ -158,9 +158,20 @@ class Commands:
                 self._sandbox(task, spec, folder) as sandbox,
                 closing(Output(self._home, job.task, self._name, self._options)) as output,
             ):
-                env = self._environment(task, spec, folder, sandbox)
-                attempt = self._kind_of_attempt(job)(
-                    job, spec, self._options, self._database, self._guardian, folder, output, env, sandbox
+                recorded.record(self._database, self._home, job.task, spec)
+                attempt = Attempt(
+                    job=job,
+                    spec=spec,
+                    work=_work_of(job),
+                    options=self._options,
+                    home=self._home,
+                    database=self._database,
+                    guardian=self._guardian,
+                    folder=folder,
+                    output=output,
+                    inherited=self._inherited,
+                    variables=self._variables(task, spec, folder),
+                    sandbox=sandbox,
                 )
                 verdict = attempt.run()
                 if verdict.error:
@@ -183,17 +194,7 @@ class Commands:
             sandbox.open_door(tokens.for_attempt(self._root_token, task, self._caller))
             yield sandbox
 
-    def _kind_of_attempt(self, job: Job) -> Callable[..., CommandAttempt]:
-        if job.permit is None:
-            return CommandAttempt
-        from orchestra import config
-        from orchestra.workers.runner.agent_attempt import AgentAttempt
-
-        return partial(AgentAttempt, settings=config.load(self._home))
-
-    def _environment(
-        self, task: Task, spec: Spec, folder: AttemptFolder, sandbox: "Sandbox | None"
-    ) -> dict[str, str]:
+    def _variables(self, task: Task, spec: Spec, folder: AttemptFolder) -> dict[str, str]:
         parents = self._database.read(queries.parents, task) if task.depends_on else []
         asked = self._database.read(questions.of_task, task.seq) if task.claims > 1 else []
         variables = write_inputs(
@@ -203,15 +204,15 @@ class Commands:
             asked,
             # Many of an agent's attempts spend none, so it gets the number that `show` gives.
             ATTEMPT=str(task.attempts if spec.prompt is None else task.claims),
-            SLOT=str(self._berth.number),
-            PORT=str(self._berth.free_port()),
-            CACHE_DIR=str(self._berth.cache(spec.directory or str(self._options.cwd))),
-            RUNNER=str(self._berth.summons),
             TOKEN=tokens.for_attempt(self._root_token, task, self._caller),
             **({"WORKTREE": str(folder.path / "tree")} if spec.isolation == "worktree" else {}),
         )
-        env = {**self._inherited, **(spec.env or {}), **variables}
-        if sandbox:
-            env = sandbox.environment(self._inherited, {**(spec.env or {}), **variables})
-        hidden = GITHUB_TOKENS if spec.hide_github_token else ()
-        return {name: value for name, value in env.items() if name not in hidden}
+        return variables | self._berth.variables(spec.directory or str(self._options.cwd))
+
+
+def _work_of(job: Job) -> Work:
+    if job.permit is None:
+        return run_command
+    from orchestra.workers.runner.agent_run import run_agent
+
+    return run_agent

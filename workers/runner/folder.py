@@ -1,4 +1,4 @@
-"""An attempt's folder in the home: its files, its worktree, and the locks that say who still uses it."""
+"""An attempt's folder in the home: its files, its checkout, and the locks that say who still uses it."""
 
 import os
 import time
@@ -12,8 +12,8 @@ from orchestra.home import Home
 from orchestra.locks import try_flock
 from orchestra.queue.history import Notes
 from orchestra.store.database import Database
-from orchestra.workers.git import Worktree
-from orchestra.workers.git.admin import delete
+from orchestra.workers.git import Checkout
+from orchestra.workers.git.files import delete
 
 PROCESSES_END_WITHIN = 15.0
 
@@ -34,7 +34,7 @@ class AttemptFolder:
         self.path = path
         self.id8, _, number = path.name.partition("-")
         self.number = int(number)
-        self.worktree: Worktree | None = None
+        self.checkout: Checkout | None = None
         self._lock = lock
 
     @classmethod
@@ -69,7 +69,7 @@ class AttemptFolder:
         try:
             self._lock = os.open(self.path, os.O_RDONLY)
             if try_flock(self._lock) and self._processes_have_ended():
-                self.worktree = Worktree.recover(self.path)
+                self.checkout = Checkout.recover(self.path)
                 return True
         except FileNotFoundError:  # Its runner has just removed it.
             pass
@@ -82,34 +82,30 @@ class AttemptFolder:
 
     def save(self, *, accepted: bool = False) -> Notes:
         """Put work that was not accepted under a ref. Where a ref cannot hold it all, the tree is kept."""
-        if self.worktree is None:
+        if self.checkout is None:
             return {}
-        checkout = str(self.worktree.repository.root)
-        notes = Notes(checkout=checkout, start_commit=self.worktree.start, saved_ref=None, kept_tree=None)
+        checkout = str(self.checkout.repository.root)
+        notes = Notes(checkout=checkout, start_commit=self.checkout.start, saved_ref=None, kept_tree=None)
         ref = attempt_ref(self.id8, self.number, "saved")
         try:
-            if not accepted and self.worktree.save(ref, f"Work of task {self.id8}, attempt {self.number}"):
+            if self.checkout.save(ref, f"Work of task {self.id8}, attempt {self.number}", accepted):
                 notes["saved_ref"] = ref
-            unsaveable = self.worktree.unsaveable()
+            unsaveable = self.checkout.unsaveable()
             reason = unsaveable and f"No ref can hold the changes in: {', '.join(unsaveable)}"
         except GitError as error:
             reason = f"Saving failed: {error}"
         if reason:
-            notes["kept_tree"] = str(self.worktree.path)
+            notes["kept_tree"] = str(self.checkout.path)
             self.mark_kept(reason)
         return notes
 
     def why_kept(self) -> str:
         return (self.path / "kept").read_text(errors="replace") if self.is_kept else "Saving failed."
 
-    def base_worktree(self, beside: Worktree) -> Worktree:
-        """A second tree, for trying the check without the attempt's work. Nothing in it is saved."""
-        (self.path / "base").mkdir()
-        return type(beside)(beside.repository, self.path / "base")
-
     def remove(self) -> None:
-        for worktree in filter(None, (Worktree.recover(self.path / "base"), self.worktree)):
-            worktree.remove()
+        # A folder from before checkouts were private may hold a second one, in `base`.
+        for checkout in filter(None, (Checkout.recover(self.path / "base"), self.checkout)):
+            checkout.remove()
         delete(self.path)
 
     def let_go(self) -> None:

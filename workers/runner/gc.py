@@ -45,7 +45,7 @@ def clear_if_dead(database: Database, folder: AttemptFolder) -> Cleared | None:
         if kept := notes.get("kept_tree"):
             return Cleared(folder.id8, folder.number, notes.get("saved_ref"), kept, folder.why_kept())
         problem = (
-            point_branch(folder.worktree.repository, task) if task and accepted and folder.worktree else None
+            point_branch(folder.checkout.repository, task) if task and accepted and folder.checkout else None
         )
         folder.remove()
         return Cleared(folder.id8, folder.number, notes.get("saved_ref"), None, problem)

@@ -60,7 +60,10 @@ class Brief:
         if has_escapes:
             yield "In what is quoted above, a backslash was put before every at sign. It is no part of it."
         if spec.isolation == "worktree":
-            yield "This folder is your own git worktree. What you leave in it is committed. Do not push."
+            yield (
+                "This folder is your own git checkout. What you leave in it is committed. "
+                "Do not push, and do not reset, rebase or switch away from the commit that you start on."
+            )
         if self.is_resumed:
             yield "The work of the earlier attempt is already here. Go on from it."
         if spec.check:

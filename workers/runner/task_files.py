@@ -8,8 +8,8 @@ from orchestra import compat, limits
 from orchestra.errors import NotFound
 from orchestra.queue.questions import Question
 from orchestra.queue.task import Outcome, Task
+from orchestra.workers.git import files
 from orchestra.workers.runner.logs import read_log
-from orchestra.workers.sandbox import planted
 
 # Linux refuses to start a program with a longer variable.
 _LONGEST_VARIABLE = 128 * 1024 - 64
@@ -27,7 +27,7 @@ def write_inputs(
     """Write the task's files into its folder, and return its variables."""
     payload = task.payload.encode()
     inputs = [{"id": one.id, "key": one.key, "result": one.result, "commit": one.commit} for one in parents]
-    files = {
+    contents = {
         "PAYLOAD_FILE": ("payload", payload),
         "INPUTS_FILE": ("inputs.json", json.dumps(inputs).encode()),
         "FEEDBACK_FILE": ("feedback", feedback(task, asked).encode(errors="replace")),
@@ -42,7 +42,7 @@ def write_inputs(
         "RESULT_FILE": f"{folder}/result",
         **more,
     }
-    for variable, (name, content) in files.items():
+    for variable, (name, content) in contents.items():
         variables[variable] = f"{folder}/{name}"
         (folder / name).write_bytes(content)
     if len(payload) <= _LONGEST_VARIABLE and b"\0" not in payload:
@@ -68,7 +68,7 @@ def feedback(task: Task, asked: Sequence[Question]) -> str:
 
 def read_result(path: str, otherwise: str = "ok") -> str:
     """What the command wrote to its result file. Too long a one is cut: the work itself is still good."""
-    data = planted.read(Path(path).parent, Path(path).name, limits.RESULT_BYTES + 1)
+    data = files.read(Path(path).parent, Path(path).name, limits.RESULT_BYTES + 1)
     if data is None:
         return otherwise
     result = limits.storable(data.decode(errors="replace")).encode()

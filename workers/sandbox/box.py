@@ -11,9 +11,8 @@ from orchestra import compat, config, errors
 from orchestra.errors import InvalidInput
 from orchestra.home import SANDBOX_HOME, Home
 from orchestra.workers.daemon import python_module
-from orchestra.workers.git import Worktree
-from orchestra.workers.git.admin import delete
-from orchestra.workers.git.clone import Clone
+from orchestra.workers.git import Checkout
+from orchestra.workers.git.files import delete
 from orchestra.workers.sandbox import bwrap
 from orchestra.workers.sandbox.door import Door
 
@@ -96,18 +95,18 @@ class Sandbox:
         argv: Sequence[str],
         cwd: Path,
         env: Mapping[str, str],
-        tree: Worktree | None,
+        tree: Checkout | None,
         *,
         tty: bool = False,
         login: "Login | None" = None,
     ) -> Launch:
         """What to start, so that a command runs inside."""
-        assert isinstance(tree, Clone), "A linked worktree would lay the user's repository open."
+        assert tree and tree.is_sandboxed, "Any other checkout holds the user's git settings and keys."
         readable = [*_interpreter(), *self._granted(), *(login.installations if login else ())]
         for path in (*map(Path, bwrap.SYSTEM), *readable):
             self._refuse_if_private(path)
         readable += [*tree.borrowed, *(self._folder / name for name in _BRIEFING)]
-        writable = [tree.path, *tree.git_folders, self.scratch_home, *([login.folder] if login else [])]
+        writable = [tree.path, tree.git_dir, self.scratch_home, *([login.folder] if login else [])]
         options = bwrap.options(readable=readable, writable=writable, network=self._network)
         options += ["--bind", str(self._tmp), _TMPDIR, "--ro-bind", str(self._ours), str(SANDBOX_HOME)]
         if login:

@@ -13,7 +13,8 @@ from orchestra.home import Home
 from orchestra.locks import try_flock
 from orchestra.store.database import Database
 from orchestra.store.schema.queue import IS_LIVE, tasks
-from orchestra.workers.git import admin
+from orchestra.workers.checks import recorded
+from orchestra.workers.git.files import delete
 from orchestra.workers.runner.logs import remove_log
 
 # A socket that a crash left tells relays to start the server again, and a new FIFO is not open yet.
@@ -39,6 +40,16 @@ def drop_logs(database: Database, home: Home, age: float) -> Iterator[Path]:
             yield log
 
 
+def drop_environments(database: Database, home: Home, age: float) -> Iterator[Path]:
+    """The variables that workers gave to tasks. A landing needs them for as long as the tasks' refs stay."""
+    old = [path for path in home.path.glob(f"{recorded.FOLDER}/*") if is_older(path, age)]
+    live = set(database.read(lambda tx: tx.values(_LIVE))) if old else ()
+    for path in old:
+        if path.name not in live:
+            path.unlink(missing_ok=True)
+            yield path
+
+
 def drop_caches(home: Home, age: float) -> Iterator[Path]:
     """Only of slots that no worker holds."""
     for slot in home.path.glob("slots/*/"):
@@ -46,7 +57,7 @@ def drop_caches(home: Home, age: float) -> Iterator[Path]:
         if unused:
             _set_aside(slot, unused)
         for cache in slot.glob("old-*"):
-            admin.delete(cache)
+            delete(cache)
             yield cache
 
 

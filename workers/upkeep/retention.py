@@ -56,6 +56,7 @@ class Retention:
             "closedPanes": self._erase_closed_panes(),
             "tokens": self._subjects(),
             "logs": files.drop_logs(database, home, keep.logs),
+            "environments": files.drop_environments(database, home, keep.refs),
             "caches": files.drop_caches(home, keep.caches),
             "sockets": files.drop_dead_ends(home),
             "refs": self._refs(),

@@ -12,8 +12,8 @@ from orchestra.workers.agents.catalog import KNOWN
 from orchestra.workers.agents.health import examine
 from orchestra.workers.agents.report import Tokens
 from orchestra.workers.agents.request import McpServer, Request
+from orchestra.workers.git.checkout import Checkout
 from orchestra.workers.git.repository import Repository
-from orchestra.workers.git.worktree import Worktree
 
 from support import git
 
@@ -57,9 +57,9 @@ def agent(request):
 @pytest.fixture
 def asked(tmp_path, repo, user):
     """A request in a linked worktree, with the environment that an attempt has there."""
-    tree = Worktree(Repository.find(repo), tmp_path / "an attempt")
+    tree = Checkout(Repository.find(repo), tmp_path / "an attempt")
     tree.folder.mkdir()
-    tree.create("main", [])
+    tree.create("main")
     tree.begin_work()
     own_folder = Path(git(tree.path, "rev-parse", "--absolute-git-dir"))
     return Request(

@@ -19,10 +19,10 @@ def describe_exit(exit_code: int, sandboxed: bool = False) -> str:
     return f"exited with {exit_code}"
 
 
-def trouble(ending: Ending, timeout: float, sandboxed: bool = False) -> str | None:
+def describe(ending: Ending, timeout: float | None, sandboxed: bool = False) -> str | None:
     """What went wrong with a command, to follow its name in a sentence."""
     if ending.stopped == TIMEOUT:
-        return f"did not finish in {format_duration(timeout)}"
+        return f"did not finish in {format_duration(timeout or 0)}"
     if ending.stopped:
         return f"was stopped ({ending.stopped})"
     if ending.error or ending.exit_code is None:

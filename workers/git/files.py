@@ -1,4 +1,4 @@
-"""Reading where a task could write. A name there may be a symlink to a secret, or a FIFO that never ends."""
+"""Files where a task could write. A name there may be a symlink to a secret, or a FIFO that never ends."""
 
 import contextlib
 import errno
@@ -30,7 +30,7 @@ def read(folder: Path, name: str, most: int) -> bytes | None:
         raise OSError(f"{folder / name} is not a plain file. Write it as one, not as a link or a pipe.")
 
 
-def files(folder: Path) -> Iterator[tuple[str, os.stat_result, int]]:
+def walk(folder: Path) -> Iterator[tuple[str, os.stat_result, int]]:
     """Each file's path, its status, and a descriptor of the folder that it is in. It follows no symlink."""
     try:
         for parent, _, names, at in os.fwalk(folder) if folder.is_dir() else ():
@@ -43,6 +43,25 @@ def files(folder: Path) -> Iterator[tuple[str, os.stat_result, int]]:
 
 def remove_pipes(folder: Path) -> None:
     """Git cannot store one, and would wait for ever on one that is named `.gitignore`."""
-    for path, status, parent in files(folder):
+    for path, status, parent in walk(folder):
         if stat.S_ISFIFO(status.st_mode):
             os.unlink(os.path.basename(path), dir_fd=parent)
+
+
+def delete(path: Path) -> None:
+    """Delete a path, read-only folders too. It follows no symlink, and may race another call like it."""
+    pending, folders = [path], []
+    while pending:
+        path = pending.pop()
+        with contextlib.suppress(FileNotFoundError):
+            mode = path.lstat().st_mode
+            if not stat.S_ISDIR(mode):
+                path.unlink()
+                continue
+            if mode & 0o700 != 0o700:
+                path.chmod(0o700)
+            folders.append(path)
+            pending.extend(path.iterdir())
+    for folder in reversed(folders):
+        with contextlib.suppress(FileNotFoundError):
+            folder.rmdir()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from orchestra.errors import GitError
-from orchestra.workers.git import MergeConflict, Resume, Worktree
+from orchestra.workers.git import Checkout, MergeConflict, Resume, merging
 
 from support import git
 
@@ -24,16 +24,14 @@ def test_a_diamonds_last_task_sees_every_ancestor(repository, attempt, files):
 
 def test_a_conflict_names_its_paths(repo, attempt, blank):
     parents = [attempt(f"echo {n} > a.txt; echo {n} > 'b c'; touch {n}").commit("Work") for n in (1, 2)]
-    tree = blank()
     with pytest.raises(MergeConflict, match=r"in a\.txt, b c\.") as caught:
-        tree.create("main", parents)
+        attempt(parents=parents)
     assert caught.value.paths == ("a.txt", "b c")
-    assert tree.save("refs/orchestra/saved", "Saved") is None
 
 
-def test_a_missing_parent_is_named(blank):
+def test_a_missing_parent_is_named(attempt):
     with pytest.raises(GitError, match="1" * 40):
-        blank().create("main", ["1" * 40])
+        attempt(parents=["1" * 40])
 
 
 def test_resume_continues_from_the_saved_work(repository, attempt, files):
@@ -53,13 +51,18 @@ def test_resume_continues_from_the_saved_work(repository, attempt, files):
         "git reset --hard HEAD~",
         "git switch -c topic HEAD~",
         "git checkout --orphan fresh",
+        "git switch --orphan empty",
+        "git checkout main",
+        "git reset --soft main",
         "rm .git",
     ],
 )
 def test_the_result_descends_from_start(repository, attempt, files, side, command):
     tree = attempt(f"{command}; touch new", parents=[side])
     commit = tree.commit("Work")
-    assert repository.is_ancestor(side, commit) and "new" in files(commit)
+    assert repository.is_ancestor(side, commit)
+    assert repository.diffstat(side, commit).paths == ("new",)
+    assert tree.sh("cat a.txt") == "side"
     assert tree.sh("git rev-parse HEAD; git status --porcelain; git branch --show-current") == commit
 
 
@@ -71,7 +74,6 @@ def test_a_command_that_committed_everything_gets_no_further_commit(attempt):
 
 def test_the_users_settings_and_checkout_play_no_part(repo, tmp_path, attempt, blank, files, monkeypatch):
     parents = [attempt(f"mkdir {name}; touch {name}/f").commit("Work") for name in ("x", "y")]
-    git(repo, "sparse-checkout", "init", "--cone")
     trap = tmp_path / "trap"
     trap.write_text(f"#!/bin/sh\ntouch '{tmp_path}/sprung'\nexit 1\n")
     trap.chmod(0o755)
@@ -91,7 +93,7 @@ def test_the_users_settings_and_checkout_play_no_part(repo, tmp_path, attempt, b
     before = [path.read_bytes() for path in watched]
 
     tree = blank()
-    tree.create("main", parents)
+    tree.create(merging.merge(tree.repository.git, parents))
     (tree.path / "leftover").touch()
     tree.begin_work()
     (tree.path / "y/f").write_text("unix\n")
@@ -120,11 +122,11 @@ def test_commits_carry_the_users_identity_or_ours(repo, attempt):
 CREATE_IN_THREADS = """
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from orchestra.workers.git import Repository, Worktree
+from orchestra.workers.git import Repository, Checkout
 
 repository = Repository.find(sys.argv[1])
 with ThreadPoolExecutor(10) as pool:
-    list(pool.map(lambda folder: Worktree(repository, folder).create("main", []), sys.argv[2:]))
+    list(pool.map(lambda folder: Checkout(repository, folder).create("main"), sys.argv[2:]))
 """
 
 
@@ -132,14 +134,11 @@ def test_twenty_start_at_once(repo, blank):
     folders = [blank().folder for _ in range(20)]
     command = [sys.executable, "-c", CREATE_IN_THREADS, repo]
     runners = [subprocess.Popen([*command, *half]) for half in (folders[:10], folders[10:])]
-    while any(runner.poll() is None for runner in runners):
-        git(repo, "worktree", "list")  # Never meets a half-made one.
-    assert [runner.returncode for runner in runners] == [0, 0]
+    assert [runner.wait() for runner in runners] == [0, 0]
     assert all((folder / "tree/a.txt").exists() for folder in folders)
-    assert len(git(repo, "worktree", "list").splitlines()) == 21
     with ThreadPoolExecutor(20) as pool:
-        list(pool.map(lambda folder: Worktree.recover(folder).remove(), folders))
-    assert len(git(repo, "worktree", "list").splitlines()) == 1
+        list(pool.map(lambda folder: Checkout.recover(folder).remove(), folders))
+    assert not any((folder / "tree").exists() for folder in folders)
     assert git(repo, "branch") == "* main"
 
 
@@ -155,12 +154,12 @@ def test_remove_takes_only_what_is_its_own(repo, tmp_path, attempt):
 
 def test_a_half_made_tree_can_be_recovered_and_removed(repo, blank, monkeypatch):
     tree = blank()
-    assert Worktree.recover(tree.folder) is None
-    before = {*os.listdir(repo / ".git"), "worktrees"}
+    assert Checkout.recover(tree.folder) is None
+    before = set(os.listdir(repo / ".git"))
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Path, "rename", lambda *_: sys.exit())
-        tree.create("main", [])
-    recovered = Worktree.recover(tree.folder)
+        patch.setattr(Path, "write_bytes", lambda *_: sys.exit())
+        tree.create("main")
+    recovered = Checkout.recover(tree.folder)
     assert (recovered.start, recovered.save("refs/orchestra/saved", "Saved")) == (None, None)
     recovered.remove()
     assert set(os.listdir(repo / ".git")) == before and not tree.path.exists()
@@ -173,6 +172,4 @@ def test_steps_out_of_order_are_refused(blank, attempt):
     with pytest.raises(GitError, match="has begun"):
         tree.begin_work()
     with pytest.raises(GitError, match="folder of its own"):
-        tree.create("main", [])
-    with pytest.raises(GitError, match="GIT_CONFIG_COUNT"):
-        tree.environment({"GIT_CONFIG_COUNT": "many"})
+        tree.create("main")

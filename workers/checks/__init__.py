@@ -1,0 +1,1 @@
+"""Running copy, setup and check, and comparing a failure with the base."""

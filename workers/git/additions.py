@@ -1,0 +1,69 @@
+"""Settling a conflict in which both sides only added lines, by keeping both.
+
+Git's `merge=union` will not do. It also keeps both versions of a changed line, and it drops a line that two
+appended functions both end with.
+"""
+
+import re
+from difflib import SequenceMatcher
+
+MARKER_SIZE = 61
+_CONFLICT = re.compile(
+    rf"^<{{{MARKER_SIZE}}} .*?\n(.*?)^\|{{{MARKER_SIZE}}} .*?\n(.*?)^={{{MARKER_SIZE}}}\r?\n(.*?)"
+    rf"^>{{{MARKER_SIZE}}} .*?\n",
+    re.DOTALL | re.MULTILINE,
+)
+# A line that means the same wherever it stands among its like: an import, a bullet, a heading, a requirement.
+_ITEM = re.compile(
+    r"\s*(import |from \S+ import |use |#include|require|[-*+] |#{2,6} )|[\w.\[\]-]+([=~<>]=\S+)\s*$"
+    r"""|\s*(["'])[^"']+\3,\s*$"""
+)
+
+
+def keep_both(merged: str) -> str | None:
+    """The output of `git merge-file --diff3` without its conflicts. None if one is about existing lines."""
+    if any(found[2] for found in _CONFLICT.finditer(merged)):
+        return None
+    return _CONFLICT.sub(lambda found: _join(found[1], found[3]), merged)
+
+
+def _join(ours: str, theirs: str) -> str:
+    """Ours and then theirs, with what both added kept once."""
+    first, second = _blocks(ours), _blocks(theirs)
+    keys = [[_key(block) or object() for block in side] for side in (first, second)]
+    matcher = SequenceMatcher(None, keys[0], keys[1], autojunk=False)
+    joined = []
+    for kind, start, stop, other_start, other_stop in matcher.get_opcodes():
+        joined += first[start:stop]
+        if kind != "equal":
+            joined += [block for block in second[other_start:other_stop] if _key(block) not in keys[0]]
+    return "".join(joined)
+
+
+def _key(block: str) -> str | None:
+    """What makes it the same addition as another. A lone statement has none, since it may be needed twice."""
+    text = block.strip("\r\n")
+    is_definition = len({_indent(line) for line in text.splitlines() if line.strip()}) > 1
+    return text if is_definition or _ITEM.match(text) else None
+
+
+def _blocks(text: str) -> list[str]:
+    """Split at the outermost paragraphs and items. Each block has the blank lines before it."""
+    lines = re.findall(r"[^\n]*\n", text)
+    outermost = min((_indent(line) for line in lines if line.strip()), default=0)
+    blocks: list[str] = []
+    blanks = ""
+    for line in lines:
+        if not line.strip():
+            blanks += line
+            continue
+        follows_item = bool(blocks and _ITEM.match(blocks[-1].strip("\r\n")))
+        if not blocks or (_indent(line) == outermost and (blanks or (follows_item and _ITEM.match(line)))):
+            blocks.append("")
+        blocks[-1] += blanks + line
+        blanks = ""
+    return [*blocks, blanks] if blanks else blocks
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())

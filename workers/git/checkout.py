@@ -1,0 +1,406 @@
+"""A private checkout: create, copy, begin_work, then commit or save, and remove.
+
+It has git folders of its own (`git_folders`), so nothing that git does in it reaches the user's repository.
+For a sandboxed one, our git runs in a sandbox too, since a service that setup started could swap a folder
+for a symlink at any moment.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from orchestra.errors import GitError, SandboxUnavailable, listing
+from orchestra.workers.git import config, copying, files, git_folders, secrets, snapshot, submodules, upgrade
+from orchestra.workers.git.command import Git, file_errors, printable, without_location
+from orchestra.workers.git.commit_rules import WorkRefused
+from orchestra.workers.git.durability import flush
+from orchestra.workers.git.entries import staged_gitlinks
+from orchestra.workers.git.filters import Filters
+from orchestra.workers.git.leftovers import as_patterns
+from orchestra.workers.git.manifest import Manifest
+from orchestra.workers.git.repository import Repository
+from orchestra.workers.git.scrubbing import Scrubbed, Scrubber
+from orchestra.workers.git.task_git import TaskGit
+from orchestra.workers.git.work import Work, to_resume
+from orchestra.workers.sandbox import bwrap
+
+_SANDBOX_SECONDS = 900.0
+_IDENTITY = ("GIT_AUTHOR_", "GIT_COMMITTER_")
+_STALE_LOCKS = ("index.lock", "HEAD.lock", "ORIG_HEAD.lock")
+_SETTINGS = (
+    *("core.commitGraph=false", "core.multiPackIndex=false", "pack.writeReverseIndex=false"),
+    "core.logAllRefUpdates=false",
+)
+
+
+@dataclass(frozen=True)
+class Resume:
+    """An earlier attempt's `start`, and the commit that its `save` returned."""
+
+    start: str
+    saved: str
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """The state in which a task left its checkout."""
+
+    work: Work
+    scrubbed: Scrubbed
+    unmerged: list[str]
+    # The paths that hold work which no commit can.
+    stranded: list[str]
+
+
+class Checkout:
+    def __init__(
+        self, repository: Repository, folder: str | os.PathLike[str], sandboxed: bool = False
+    ) -> None:
+        self.repository = repository
+        self.folder = Path(folder).resolve()
+        self.path = self.folder / "tree"
+        # The task's git folder.
+        self.git_dir = self.folder / git_folders.THEIRS
+        self._ours = self.folder / git_folders.OURS
+        self._manifest = Manifest(str(repository.root), str(repository.common_dir), sandboxed)
+        self._removed = self.folder / "checkout.removed"
+        self._copied: set[str] = set()
+        # Set by `commit`: copies of secret files, which it deleted.
+        self.left_out: list[str] = []
+        self._reload()
+
+    @classmethod
+    def recover(cls, folder: str | os.PathLike[str]) -> Self | None:
+        """The checkout that another process began in a folder, if one did."""
+        if (manifest := Manifest.read(Path(folder))) is None:
+            return None
+        return cls(Repository(Path(manifest.root), Path(manifest.common_dir)), folder)
+
+    @property
+    def start(self) -> str | None:
+        return self._manifest.start or None
+
+    @property
+    def is_resumed(self) -> bool:
+        return self._manifest.initial != self._manifest.start
+
+    @property
+    def is_sandboxed(self) -> bool:
+        return self._manifest.sandboxed
+
+    @property
+    def borrowed(self) -> list[Path]:
+        """The folders of objects that its git reads."""
+        return git_folders.borrowed(self.repository.common_dir / "objects")
+
+    @file_errors("create the checkout")
+    def create(self, start: str | Resume) -> str:
+        """Check out a commit, or an earlier attempt's work, and return `start`."""
+        if self._reload():
+            raise GitError(f"{self.folder} has had a checkout. Give each attempt a folder of its own.")
+        if isinstance(start, Resume):
+            initial = to_resume(self.repository.git, self.repository.resolve(start.saved))
+            start = self.repository.resolve(start.start)
+        else:
+            initial = start = self.repository.resolve(start)
+        self._record(self._manifest)  # First, so that `remove` finds whatever follows.
+        self.path.mkdir()
+        git_folders.create(self.repository, self.folder, initial, self.is_sandboxed)
+        # What a partial clone has to fetch for this goes where the next checkout finds it.
+        shared = self._plain_git.with_variables(
+            GIT_OBJECT_DIRECTORY=str(self.repository.common_dir / "objects")
+        )
+        shared.run("read-tree", "--reset", "-u", initial)
+        # In a sandbox they stay empty: `.gitmodules` could name any repository that the user can fetch.
+        if not self.is_sandboxed:
+            submodules.check_out(self.repository, self._git)
+        self._hand_over(initial)
+        self._record(replace(self._manifest, start=start, initial=initial))
+        return start
+
+    @file_errors("copy into the checkout")
+    def copy(self, globs: Sequence[str]) -> list[str]:
+        """Copy from the user's checkout. A glob that matches nothing is no error, and is returned."""
+        self._require(self.start, "create")
+        copied = copying.copy(self.repository.root, self.path, globs)
+        self._copied.update(*copied.values())
+        self._manifest = replace(
+            self._manifest, secrets=self._manifest.secrets | secrets.read(self.repository, copied.values())
+        )
+        return [glob for glob in globs if glob not in copied]
+
+    @file_errors("prepare the checkout")
+    def environment(self, base: Mapping[str, str]) -> dict[str, str]:
+        """The environment for setup, the work and the check."""
+        self._require(self.start, "create")
+        env = without_location(base)
+        return env if self.is_sandboxed else config.private_global(self.folder / "global.gitconfig", env)
+
+    @file_errors("prepare the checkout")
+    def begin_work(self) -> None:
+        """Note what `copy` and setup left, so that it is not taken for work."""
+        self._require(self.start, "create")
+        if self._manifest.working:
+            raise GitError(f"Work in {self.path} has begun. Beginning again would take it for leftovers.")
+        initial = self._manifest.initial
+        self._tidy()
+        leftovers = snapshot.find_leftovers(self._git, self._ours, initial, self._copied)
+        if self.is_sandboxed:
+            states = {path: submodules.stamps(self.path / path) for path in staged_gitlinks(self._git)}
+        else:
+            states = submodules.begin_work(self.repository, self._git)
+        self._record(replace(self._manifest, working=True, leftovers=leftovers, submodules=states))
+        # What setup staged or committed is left over too.
+        with contextlib.suppress(FileNotFoundError):
+            (self.git_dir / "logs").rename(self.folder / "setup.logs")
+        self._hand_over(initial, leftovers.patterns)
+
+    @file_errors("prepare the checkout")
+    def hide_leftovers(self, also: Sequence[str] = ()) -> None:
+        """Have the task's git show a clean tree, on which a check may insist."""
+        leftovers, git = self._manifest.leftovers, self._git
+        if edited := {*leftovers.edited, *also}:
+            tracked = edited.intersection(git.records("ls-files", "-z"))
+            git.feed("update-index", "--assume-unchanged", "-z", "--stdin", records=tracked)
+        folders = tuple(line[1:] for line in leftovers.patterns.split("\n") if line.endswith("/"))
+        single = as_patterns(path for path in leftovers.created if not path.startswith(folders))
+        self._hand_over(self._manifest.commit or self._manifest.initial, leftovers.patterns + single)
+
+    @file_errors("commit the work")
+    def commit(self, message: str, allowed: Sequence[str] = ()) -> str:
+        """Fix the work as a commit that descends from `start`, and make HEAD and the files match it.
+
+        `allowed` are the globs of paths that need not keep the rules of `commit_rules`.
+        """
+        self._require(self._manifest.working, "begin_work")
+        if self._manifest.commit:
+            return self._manifest.commit
+        reading = self._read()
+        self._refuse_if_unfit(reading)
+        work, git = reading.work, self._git
+        commit = work.within_rules(work.result(message), allowed, message)
+        everything = work.with_the_rest(commit, message)
+        self._export(everything)
+        kept = self._unsaveable(reading)
+        self._record(replace(self._manifest, commit=commit, everything=everything, unsaveable=kept))
+
+        self.left_out = reading.scrubbed.copies
+        if self.left_out:
+            git.run("clean", "--quiet", "--force", "-x", "--", *self.left_out)
+            git.run("rm", "--quiet", "--force", "--ignore-unmatch", "--", *self.left_out)
+        git.run("read-tree", "--reset", work.tree)
+        if git.tree_id(commit) != work.tree:
+            git.run("read-tree", "--reset", "-u", work.tree, commit)
+        self._restore_skipped()
+        git.run("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
+        self.hide_leftovers(also=reading.scrubbed.filtered)
+        return commit
+
+    @file_errors("save the work")
+    def save(self, ref: str, message: str, accepted: bool = False) -> str | None:
+        """Put the work under a ref, durably, and return its commit. None if there is nothing to save.
+
+        If the work was `accepted`, only commits that it lacks need saving.
+        Once `remove` has begun, this writes nothing and returns what the ref holds.
+        """
+        if self._is_gone():
+            return self.repository.ref(ref)
+        if not self._manifest.working:
+            return None
+        if not self.path.is_dir() and (saved := self.repository.ref(ref)):
+            return saved  # From when the files were still there, so it holds more than a new save could.
+        commit = self._manifest.everything or self._manifest.commit
+        if not commit:
+            self._export(commit := self._read().work.saved(message))
+        if self._is_gone():  # Another process removed files as we read them. It had saved them first.
+            return self.repository.ref(ref)
+        if commit == (self._manifest.commit if accepted else self.start):
+            return None
+        self.repository.keep(ref, commit)
+        return commit
+
+    @file_errors("inspect the checkout")
+    def unsaveable(self) -> list[str]:
+        """The paths in the tree that hold work which no ref can. The tree must stay if there are any."""
+        if self._is_gone() or not self._manifest.working or not self.path.is_dir():
+            return []
+        return self._manifest.unsaveable if self._manifest.commit else self._unsaveable(self._read())
+
+    @file_errors("remove the checkout")
+    def remove(self) -> None:
+        if self._reload():
+            # Without this mark, a save after a crash here would take the missing files for deletions.
+            with contextlib.suppress(FileNotFoundError):
+                self._removed.touch()
+            flush(self.folder)
+        for path in (self.path, self.git_dir, self._ours):
+            files.delete(path)
+        if self._manifest.name:
+            upgrade.unregister(self.repository, self._manifest)
+
+    @property
+    def _plain_git(self) -> Git:
+        # A branch that the user has deleted and pruned since is no reason to fail.
+        return Git.at(self.path, self._ours).with_settings(*_SETTINGS).with_variables(GIT_REF_PARANOIA="0")
+
+    @property
+    def _git(self) -> Git:
+        git = self._plain_git.with_settings("core.sparseCheckout=false")
+        if not self.is_sandboxed:
+            return git
+        try:
+            walls = bwrap.system_only(
+                readable=[*self.borrowed, self.git_dir], writable=[self.path, self._ours]
+            )
+        except SandboxUnavailable as error:
+            raise GitError(f"Cannot read {self.path}. {error}") from error
+        names = {name: value for name, value in os.environ.items() if name.startswith(_IDENTITY)}
+        return replace(git, inherited=names, launcher=walls, patience=_SANDBOX_SECONDS)
+
+    def _read(self) -> _Reading:
+        manifest = self._manifest
+        if manifest.name:
+            upgrade.convert(self.repository, self.folder, manifest)
+        has_files = self.path.is_dir()
+        with contextlib.ExitStack() as stack:
+            if not has_files:  # The commits outlive the files.
+                self.path.mkdir()
+                stack.callback(self.path.rmdir)
+            self._tidy()
+            git, task = self._git, TaskGit(self.git_dir)
+            task.copy_commits(git, manifest.initial, strict=self.is_sandboxed)
+            head = task.head and git.commit_id(task.head)
+            head = head or (None if task.head is None else manifest.initial)
+            unmerged = task.copy_index(git, head or manifest.initial)
+            if has_files:
+                files_now = snapshot.take(git, self._ours, manifest.leftovers)
+            else:
+                files_now = snapshot.Snapshot(git.tree_id(head or manifest.initial), [], [])
+                git = replace(self._plain_git, directory=self.folder).with_variables(
+                    GIT_WORK_TREE=str(self.folder)
+                )
+        if not self.is_sandboxed and has_files:
+            submodules.keep_commits(self.repository, git, manifest.submodules)
+        scrubber = self._scrubber(git)
+        scrubbed = scrubber.tree(files_now.tree)
+        work = Work(
+            git, self.repository.git, self._export, task, scrubber, manifest.start, head, scrubbed.tree
+        )
+        stranded = {*files_now.omitted, *self._changed_submodules(files_now.gitlinks)} if has_files else set()
+        return _Reading(work, scrubbed, unmerged, sorted(map(printable, stranded)))
+
+    def _scrubber(self, git: Git) -> Scrubber:
+        manifest, filters = self._manifest, None
+        if self.is_sandboxed:
+            names = config.UserConfig.read(self.repository.git).filters
+            filters = Filters(self.repository, git, self._ours, manifest.initial, names)
+        known = secrets.Secrets(git, manifest.start, manifest.secrets)
+        return Scrubber(git, manifest.initial, manifest.leftovers, known, filters)
+
+    def _refuse_if_unfit(self, reading: _Reading) -> None:
+        work = reading.work
+        task, filters = work.task, work.scrubber.filters
+        if task.head and task.head != work.head:
+            raise WorkRefused(f"Its HEAD names {task.head}, which is no commit in its checkout.")
+        if command := task.unfinished:
+            raise WorkRefused(f"It left a `git {command}` half finished. Finish it or abort it.")
+        problems = {
+            "It left conflicts in {}. Resolve them, and `git add` the files.": reading.unmerged,
+            "No commit can hold its changes in {}. Delete the `.git` of a repository that it made, so that "
+            "the files are plain ones. Commit or undo changes inside a submodule.": reading.stranded,
+            "It put a secret from a copied file into {}. Read it from that file when the code runs. "
+            f"The saved work has {secrets.REMOVED.decode()} in its place.": reading.scrubbed.leaks,
+            "It edited {}, which a sandbox shows only encrypted or as an LFS pointer. "
+            "Write the whole file anew, or run the task without a sandbox.": filters
+            and sorted(filters.damaged),
+        }
+        for text, paths in problems.items():
+            if paths:
+                raise WorkRefused(text.format(listing(list(map(printable, paths)))))
+
+    def _changed_submodules(self, gitlinks: Sequence[str]) -> list[str]:
+        before = self._manifest.submodules
+        if not self.is_sandboxed:
+            return submodules.unsaveable(self.repository, self._git, gitlinks, before)
+        return [
+            path
+            for path in gitlinks
+            if submodules.stamps(self.path / path) != before.get(path, submodules.State())
+        ]
+
+    def _unsaveable(self, reading: _Reading) -> list[str]:
+        is_replaced = (self.path / ".git").is_dir()  # By a `git init` of the task's.
+        return ["."] * is_replaced + reading.stranded
+
+    def _export(self, commit: str) -> None:
+        if not self.is_sandboxed:
+            git_folders.export_lfs(self.folder, self.repository)
+        # No file of the tree is read, so this needs no sandbox.
+        git = replace(self._plain_git, directory=self.folder)
+        git_folders.export(git, self.repository, commit, self._manifest.initial)
+
+    def _restore_skipped(self) -> None:
+        """Bring back what the task's own sparse checkout took away, so that the check sees it."""
+        git = self._git
+        if any(record.startswith("S") for record in git.records("ls-files", "-z", "-t")):
+            rules = self._ours / "info/sparse-checkout"
+            is_sparse = rules.exists() and self._plain_git.config(r"^core\.sparsecheckout$", "--type=bool")
+            if is_sparse and "true" in is_sparse.values():
+                return
+            skipped = [record[2:] for record in git.records("ls-files", "-z", "-t") if record.startswith("S")]
+            git.feed("update-index", "--no-skip-worktree", "-z", "--stdin", records=skipped)
+            missing = [path for path in skipped if not os.path.lexists(self.path / path)]
+            git.feed("checkout-index", "--index", "-z", "--stdin", records=missing)
+
+    def _hand_over(self, commit: str, patterns: str = "") -> None:
+        """Detach the task's HEAD at a commit, and give it our index. No file of the tree changes."""
+        self.git_dir.mkdir(exist_ok=True)
+        for name in _STALE_LOCKS:
+            (self.git_dir / name).unlink(missing_ok=True)
+        if not os.path.lexists(self.path / ".git"):
+            self._put(self.path / ".git", os.fsencode(f"gitdir: {self.git_dir}\n"))
+        self._put(self.git_dir / "HEAD", f"{commit}\n".encode())
+        self._put(self.git_dir / "excludes", (self._ours / "excludes").read_bytes() + os.fsencode(patterns))
+        # With its time, by which git knows the entries that it cannot trust.
+        draft = self.folder / "checkout.draft"
+        shutil.copy2(self._ours / "index", draft)
+        draft.replace(self.git_dir / "index")
+
+    def _put(self, path: Path, content: bytes) -> None:
+        """By a rename, which replaces a symlink where a write would follow it."""
+        draft = self.folder / "checkout.draft"
+        draft.write_bytes(content)
+        draft.replace(path)
+
+    def _tidy(self) -> None:
+        if self.is_sandboxed:
+            files.remove_pipes(self.path)
+            files.remove_pipes(self.git_dir)
+        (self._ours / "index.lock").unlink(missing_ok=True)
+
+    def _reload(self) -> bool:
+        """Catch up with other processes. False if there is no manifest."""
+        found = Manifest.read(self.folder)
+        self._manifest = found or self._manifest
+        return found is not None
+
+    def _record(self, manifest: Manifest) -> None:
+        self._refuse_if_removed()
+        manifest.write(self.folder)
+        self._manifest = manifest
+
+    def _is_gone(self) -> bool:
+        return not self._reload() or self._removed.exists()
+
+    def _require(self, reached: object, step: str) -> None:
+        self._refuse_if_removed()
+        if not reached:
+            raise GitError(f"The checkout {self.path} is not ready. Call {step}() first.")
+
+    def _refuse_if_removed(self) -> None:
+        if self._removed.exists():
+            raise GitError(f"The checkout {self.path} has been removed.")

@@ -1,0 +1,132 @@
+"""A checkout's two git folders. Both borrow the objects of the user's repository, and share nothing else.
+
+`task.git` is the task's, to use or to spoil: no git of ours reads its config or runs its hooks.
+`runner.git` is ours. Work is put together there, and only the finished commits go to the user's repository.
+"""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+from orchestra.workers.git import config, files
+from orchestra.workers.git.command import Git, lines
+from orchestra.workers.git.config import Entry, UserConfig
+from orchestra.workers.git.repository import Repository
+
+OURS, THEIRS = "runner.git", "task.git"
+# What the repository had when the checkout was made. Any other commit is the task's own.
+KNOWN = "--glob=refs/*"
+_SHOWN_REFS = ("refs/heads", "refs/remotes", "refs/tags")
+# Up to this many objects are unpacked, so that small tasks do not each leave a pack.
+_MOST_LOOSE = 200
+_TASK_SETTINGS = {
+    # A gc in the background would be killed with the task.
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    # Its reflogs are how we find the commits that it left behind.
+    "core.logAllRefUpdates": "true",
+    "gc.reflogExpire": "never",
+    "gc.reflogExpireUnreachable": "never",
+    # Our git reads its index from another folder.
+    "core.splitIndex": "false",
+    "index.sparse": "false",
+    "core.fsmonitor": "",
+}
+
+
+def create(repository: Repository, folder: Path, commit: str, sandboxed: bool) -> None:
+    user = UserConfig.read(repository.git)
+    ours, theirs, common = folder / OURS, folder / THEIRS, repository.common_dir
+    listed = repository.git.run("for-each-ref", "--format=%(objectname) %(refname)%09%(symref)", *_SHOWN_REFS)
+    refs = [line.split("\t") for line in listed.split("\n")[:-1]]
+    sparse = repository.git.line("rev-parse", "--path-format=absolute", "--git-path", "info/sparse-checkout")
+    for one in (ours, theirs):
+        for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
+            (one / name).mkdir(parents=True, exist_ok=True)
+        (one / "HEAD").write_text(f"{commit}\n")
+        (one / "objects/info/alternates").write_bytes(os.fsencode(f"{common}/objects\n"))
+        (one / "packed-refs").write_bytes(os.fsencode(lines(ref for ref, target in refs if not target)))
+        for name in ("shallow", "info/exclude", "info/attributes"):
+            _copy_if_there(common / name, one / name)
+        _copy_if_there(Path(sparse), one / "info/sparse-checkout")
+        (one / "excludes").write_bytes(user.text_of("core.excludesfile", "ignore"))
+        (one / "attributes").write_bytes(user.text_of("core.attributesfile", "attributes"))
+        # Not a link, through which `git-crypt lock` would delete the user's keys.
+        if (common / "git-crypt").is_dir() and not sandboxed:
+            shutil.copytree(common / "git-crypt", one / "git-crypt", dirs_exist_ok=True)
+    for ref, target in refs:
+        if target:
+            (path := theirs / ref.partition(" ")[2]).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(os.fsencode(f"ref: {target}\n"))
+
+    copied, harmless = user.of_this_repository(), user.harmless()
+    store = [("lfs.storage", str(common / (user.get("lfs.storage") or "lfs")))]
+    filters = user.without_filters() if sandboxed else []
+    config.write(ours / "config", [*copied, *harmless, *_basics(ours, commit), *store, *filters])
+    own = dict(_TASK_SETTINGS)
+    # Set only if need be, since pre-commit refuses to install beside it.
+    if hooks := user.get("core.hookspath"):
+        is_in_the_tree = not hooks.startswith(("/", "~", "..", ".git/"))
+        own["core.hooksPath"] = hooks if is_in_the_tree else str(theirs / "hooks")
+    if user.get("lfs.storage"):
+        own["lfs.storage"] = "lfs"
+    # One value each, or `git config NAME VALUE` would refuse to set it.
+    settings = dict(_basics(theirs, commit)) | own
+    taken = {name.lower() for name in settings}
+    given = harmless if sandboxed else [entry for entry in copied if entry[0] not in taken]
+    config.write(theirs / "config", [*given, *settings.items()])
+
+
+def _basics(git_dir: Path, commit: str) -> list[Entry]:
+    hashing = [("extensions.objectFormat", "sha256")] if len(commit) == 64 else []
+    return [
+        ("core.repositoryFormatVersion", "1" if hashing else "0"),
+        ("core.bare", "false"),
+        ("core.excludesFile", str(git_dir / "excludes")),
+        ("core.attributesFile", str(git_dir / "attributes")),
+        *hashing,
+    ]
+
+
+def _copy_if_there(source: Path, target: Path) -> None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        shutil.copyfile(source, target)
+
+
+def borrowed(objects: Path, depth: int = 5) -> list[Path]:
+    """A folder of objects, and those that it borrows from."""
+    listing = objects / "info/alternates"
+    found = os.fsdecode(listing.read_bytes()).splitlines() if depth and listing.is_file() else []
+    lenders = (Path(os.path.normpath(objects / line)) for line in found if line and not line.startswith("#"))
+    return [objects, *(one for lender in lenders for one in borrowed(lender, depth - 1))]
+
+
+def new_objects(git: Git, tips: list[str], initial: str) -> str:
+    """A list for `pack-objects` of what the tips hold and the repository lacked."""
+    options = ("--objects", "--ignore-missing", "--stdin", "--not", initial, KNOWN)
+    return git.run("rev-list", *options, stdin=lines(tips))
+
+
+def export(git: Git, repository: Repository, commit: str, initial: str) -> None:
+    """Copy a commit from our git folder into the user's repository. Doing it again completes a half copy."""
+    if objects := new_objects(git, [commit], initial):
+        pack = git.call("pack-objects", "--quiet", "--local", "--stdout", stdin=os.fsencode(objects)).stdout
+        is_small = int.from_bytes(pack[8:12]) <= _MOST_LOOSE
+        repository.git.call(
+            *(("unpack-objects", "-q") if is_small else ("index-pack", "--stdin")), stdin=pack
+        )
+
+
+def export_lfs(folder: Path, repository: Repository) -> None:
+    """The task has an LFS store of its own, so that its `git lfs prune` cannot empty the user's."""
+    own = folder / THEIRS / "lfs/objects"
+    if not (found := [Path(path) for path, _, _ in files.walk(own)]):
+        return
+    store = repository.common_dir / (UserConfig.read(repository.git).get("lfs.storage") or "lfs")
+    for source in found:
+        if not (target := store / "objects" / source.relative_to(own)).exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft = target.with_name(f"{target.name}.{os.urandom(4).hex()}")
+            shutil.copyfile(source, draft)
+            draft.replace(target)

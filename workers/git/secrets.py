@@ -1,0 +1,84 @@
+"""Keeping the contents of copied, ignored files such as `.env` out of commits."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from orchestra.workers.git.command import Git
+from orchestra.workers.git.repository import Repository
+
+REMOVED = b"[secret removed]"
+# A glob that matches more than this brings packages or data, and not settings.
+_MOST_FILES = 100
+_MOST_BYTES = 256 * 1024
+# A shorter text would turn up by chance.
+_SHORTEST = 6
+_SETTING = re.compile(r"""^\s*(?:export\s+)?["']?([^\s"'=]+?)["']?\s*[=:]\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
+_SECRET_NAME = re.compile(r"secret|token|key|pass|pwd|credential|auth|private|salt|dsn", re.IGNORECASE)
+_PASSWORD_IN_URL = re.compile(r"://[^\s:/@]*:([^\s@]+)@")
+_RANDOM = re.compile(r"(?=[\w+/=-]*\d)(?=[\w+/=-]*[A-Za-z])[\w+/=-]{20,}")
+_NOT_SECRET = re.compile(r"true|false|null|none|password|postgres|secret|change-?me|\$.*", re.IGNORECASE)
+
+
+def read(repository: Repository, copied: Iterable[Sequence[str]]) -> dict[str, str]:
+    """The text of the ignored files among those that each glob copied."""
+    paths = [path for matched in copied if len(matched) <= _MOST_FILES for path in matched]
+    if not paths:
+        return {}
+    git = repository.git.with_variables(GIT_LITERAL_PATHSPECS="0")
+    # It refuses a path inside a submodule, after answering for those before it.
+    asked = "".join(f"./{path}\0" for path in sorted(paths, key=lambda path: path.count("/")))
+    ignored = git.records("check-ignore", "-z", "--stdin", stdin=asked, ok=(0, 1, 128))
+    files = {path: repository.root / path for path in map(os.path.normpath, ignored)}
+    return {
+        path: os.fsdecode(file.read_bytes())
+        for path, file in files.items()
+        if file.is_file() and file.stat().st_size <= _MOST_BYTES
+    }
+
+
+@dataclass(frozen=True)
+class Secrets:
+    git: Git
+    # What this commit holds already is no secret.
+    initial: str
+    texts: dict[str, str]
+    _is_public: dict[bytes, bool] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.texts)
+
+    def is_copy(self, content: bytes, blob: str) -> bool:
+        is_same = content.strip() and os.fsdecode(content) in self.texts.values()
+        return bool(is_same) and blob not in self.git.run("ls-tree", "-r", self.initial)
+
+    def removed_from(self, content: bytes) -> bytes:
+        for secret in self._candidates:
+            if secret in content and not self._is_known(secret):
+                content = content.replace(secret, REMOVED)
+        return content
+
+    @cached_property
+    def _candidates(self) -> list[bytes]:
+        """Each file's whole text, and the values in it that look like secrets. The longest come first."""
+        found = set()
+        for text in self.texts.values():
+            text = text.removeprefix("\ufeff")
+            found |= {text.strip(), *_PASSWORD_IN_URL.findall(text), *_RANDOM.findall(text.replace("=", " "))}
+            for setting in filter(None, map(_SETTING.match, text.splitlines())):
+                if _SECRET_NAME.search(setting[1]):
+                    found.add(setting[2] or setting[3] or setting[4] or "")
+        names = set(re.findall(r"(?m)^\s*(?:export\s+)?(\w+)\s*=(?!=*$)", "\n".join(self.texts.values())))
+        wanted = [one for one in found - names if len(one) >= _SHORTEST and not _NOT_SECRET.fullmatch(one)]
+        return sorted(map(os.fsencode, wanted), key=len, reverse=True)
+
+    def _is_known(self, secret: bytes) -> bool:
+        if secret not in self._is_public:
+            # Through standard input, since every user can read a process's arguments.
+            search = ("grep", "--quiet", "--fixed-strings", "-f", "-", self.initial)
+            lines = filter(bytes.strip, secret.splitlines())
+            found = (self.git.call(*search, stdin=line, ok=(0, 1)).returncode == 0 for line in lines)
+            self._is_public[secret] = all(found)
+        return self._is_public[secret]

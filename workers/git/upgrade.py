@@ -1,0 +1,48 @@
+"""Taking over an attempt's folder from before checkouts had two git folders, so that its work is saved."""
+
+import contextlib
+import shutil
+from pathlib import Path
+
+from orchestra.errors import GitError
+from orchestra.workers.git import files, git_folders
+from orchestra.workers.git.command import Git
+from orchestra.workers.git.manifest import Manifest
+from orchestra.workers.git.repository import Repository
+
+_STATE = ("index", "logs", "MERGE_HEAD", "rebase-merge", "rebase-apply")
+
+
+def convert(repository: Repository, folder: Path, manifest: Manifest) -> None:
+    """Give it the git folders of today. It may be done again after a crash."""
+    ours, theirs = folder / git_folders.OURS, folder / git_folders.THEIRS
+    if manifest.sandboxed:
+        # It has both, but ours lacks the list of the commits that are not the task's.
+        refs = repository.git.run(
+            "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags"
+        )
+        (ours / "packed-refs").write_text(refs, errors="surrogateescape")
+        return
+    admin = _admin(repository, manifest)
+    head = None
+    with contextlib.suppress(GitError):  # The task may have spoiled it.
+        head = Git.at(folder, admin).commit_id("HEAD")
+    git_folders.create(repository, folder, head or manifest.initial, sandboxed=False)
+    for name in _STATE:
+        if (admin / name).is_dir():
+            shutil.copytree(admin / name, theirs / name, dirs_exist_ok=True)
+        elif (admin / name).is_file():
+            shutil.copy2(admin / name, theirs / name)
+
+
+def unregister(repository: Repository, manifest: Manifest) -> None:
+    """Remove a linked worktree's entry from the user's repository, in one step."""
+    admin, aside = _admin(repository, manifest), repository.common_dir / f"{manifest.name}.tmp"
+    files.delete(aside)
+    with contextlib.suppress(FileNotFoundError):
+        admin.rename(aside)
+    files.delete(aside)
+
+
+def _admin(repository: Repository, manifest: Manifest) -> Path:
+    return repository.common_dir / "worktrees" / manifest.name

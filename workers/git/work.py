@@ -1,0 +1,135 @@
+"""A task's work as commits, whatever its commands did to HEAD."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from orchestra.errors import listing
+from orchestra.workers.git import commit_rules, merging
+from orchestra.workers.git.command import Git, lines, printable
+from orchestra.workers.git.commit_rules import WorkRefused
+from orchestra.workers.git.git_folders import KNOWN
+from orchestra.workers.git.scrubbing import Scrubber
+from orchestra.workers.git.task_git import TaskGit
+
+# On a saved commit that is not itself fit to go on from. It names the commit that is.
+_RESUME = "Orchestra-Resume: "
+
+
+def to_resume(git: Git, saved: str) -> str:
+    last = git.message(saved).strip().rpartition("\n")[2]
+    return git.commit_id(last.removeprefix(_RESUME) if last.startswith(_RESUME) else saved) or saved
+
+
+@dataclass(frozen=True)
+class Work:
+    """Read after the task's commits were copied into our git folder."""
+
+    git: Git
+    user_git: Git
+    # Copies a commit into the user's repository, where merges are made.
+    export: Callable[[str], None]
+    task: TaskGit
+    scrubber: Scrubber
+    start: str
+    # The task's HEAD. None on a branch with no commit.
+    head: str | None
+    # Its files, scrubbed.
+    tree: str
+
+    def result(self, message: str) -> str:
+        """A commit that descends from `start`, or `start` itself if nothing changed."""
+        commit = self._as_it_stands(message)
+        if not (self._head and self.git.is_ancestor(self.start, self._head)):
+            commit = self.git.commit_tree(self._own_change(commit), [self.start], message)
+        return self.start if self.git.tree_id(commit) == self.git.tree_id(self.start) else commit
+
+    def within_rules(self, commit: str, allowed: Sequence[str], message: str) -> str:
+        """Refuses a result that breaks the rules. One whose history alone does is made a single commit."""
+        listed = self.git.run("rev-list", "--boundary", commit, "--not", self.start, *self._others).split()
+        bases = list(dict.fromkeys([self.start, *(line[1:] for line in listed if line.startswith("-"))]))
+        if broken := commit_rules.broken(self.git, bases if listed else [commit], commit, allowed):
+            raise WorkRefused(
+                f"Its work cannot be committed. {' '.join(broken)} Delete them, with `git rm` if they are "
+                "committed. If they are meant, name them in the task's `allow_files`."
+            )
+        earlier = (one for one in listed if one != commit and not one.startswith("-"))
+        if any(commit_rules.broken(self.git, bases, one, allowed) for one in earlier):
+            return self.git.commit_tree(f"{commit}^{{tree}}", merging.independent(self.git, bases), message)
+        return commit
+
+    def saved(self, message: str) -> str:
+        """A commit of the files that reaches every commit of the task's, in whatever state it was left."""
+        if not self.task.unfinished:
+            try:
+                return self.with_the_rest(self.result(message), message)
+            except WorkRefused:
+                pass
+        earlier = (self._own.get(commit, commit) for commit in (self.task.before_rebase, self.head) if commit)
+        whole = (commit for commit in earlier if self.git.is_ancestor(self.start, commit))
+        return self.with_the_rest(self._as_it_stands(message), message, next(whole, self.start))
+
+    def with_the_rest(self, commit: str, message: str, resume: str | None = None) -> str:
+        """The commit, or one on top of it that also reaches the commits that the task left behind."""
+        tips = dict.fromkeys(self._own.values())
+        unreached = (
+            "rev-list",
+            "--parents",
+            "--stdin",
+            "--not",
+            commit,
+            self.scrubber.initial,
+            *self._others,
+        )
+        rows = (
+            [line.split() for line in self.git.run(*unreached, stdin=lines(tips)).splitlines()]
+            if tips
+            else []
+        )
+        reached = {parent for row in rows for parent in row[1:]}
+        rest = [row[0] for row in rows if row[0] not in reached]
+        rest += [one for one in self.git.sizes(self.task.being_merged) if one not in self._own]
+        if not (rest or resume):
+            return commit
+        parents = list(dict.fromkeys([commit, *rest, *filter(None, [resume])]))
+        return self.git.commit_tree(
+            f"{commit}^{{tree}}", parents, f"{message}\n\n{_RESUME}{resume or commit}"
+        )
+
+    @cached_property
+    def _others(self) -> list[str]:
+        """Revisions for the commits that are not the task's."""
+        return [KNOWN, *self.git.sizes(self.task.fetched)]
+
+    @cached_property
+    def _own(self) -> dict[str, str]:
+        return self.scrubber.history(self.task.tips(), [self.scrubber.initial, *self._others])
+
+    @property
+    def _head(self) -> str | None:
+        return self.head and self._own.get(self.head, self.head)
+
+    def _as_it_stands(self, message: str) -> str:
+        if self._head and self.git.tree_id(self._head) == self.tree:
+            return self._head
+        return self.git.commit_tree(self.tree, [self._head] if self._head else [], message)
+
+    def _own_change(self, commit: str) -> str:
+        """The tree of `start` with what the task changed, now that its HEAD is somewhere else.
+
+        Its files as they are would undo whatever `start` has and that other place lacks.
+        """
+        if self.task.only_committed:
+            return self.tree
+        own = ("rev-list", "--first-parent", "--parents", commit, "--not", self.start, *self._others)
+        oldest = self.git.run(*own).splitlines()[-1:]
+        base = next(iter(oldest[0].split()[1:]), None) if oldest else commit
+        self.export(commit)
+        merged = merging.apply_change(self.user_git, base, commit, self.start)
+        if merged.conflicts:
+            raise WorkRefused(
+                f"It moved HEAD away from the commit that it started on, {self.start[:12]}, and its change "
+                f"conflicts with that commit in {listing(list(map(printable, merged.conflicts)))}. "
+                "Work on top of the commit that is checked out, without a reset, checkout or rebase."
+            )
+        return merged.tree
