@@ -24,6 +24,8 @@ _NODE_LOCKS = {
     "package-lock.json": ("npm ci", "npm test"),
 }
 _PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
+# The report tells a new failure from the base's. Given no name, pytest writes none.
+_PYTEST = 'python -m pytest -q --junitxml="$ORCHESTRA_JUNIT_FILE"'
 _REQUIREMENTS = re.compile(r"((dev|test)[-_])?requirements([-_](dev|tests?))?\.txt")
 _COMMENTS = {
     "agent": ("For tasks with a prompt.", '"claude"'),
@@ -118,9 +120,9 @@ def _python(project: _Project) -> _Commands | None:
     if "uv.lock" in project.paths:
         flags = f" --extra {extra}" if extra else ""
         with_pytest = "" if 'name = "pytest"' in project.text("uv.lock") else " --with pytest"
-        setup, check = f"uv sync --frozen{flags}", f"uv run --frozen{flags}{with_pytest} python -m pytest -q"
+        setup, check = f"uv sync --frozen{flags}", f"uv run --frozen{flags}{with_pytest} {_PYTEST}"
     elif "poetry.lock" in project.paths:
-        setup, check = "poetry install", "poetry run python -m pytest -q"
+        setup, check = "poetry install", f"poetry run {_PYTEST}"
     else:
         wanted = [f"-r {name}" for name in requirements]
         if "setup.py" in project.paths or project.table("pyproject.toml").keys() & {
@@ -131,7 +133,7 @@ def _python(project: _Project) -> _Commands | None:
         if has_tests:
             wanted.append("pytest")
         install = f" && .venv/bin/pip install -q {' '.join(wanted)}" if wanted else ""
-        setup, check = f"python3 -m venv .venv{install}", ".venv/bin/python -m pytest -q"
+        setup, check = f"python3 -m venv .venv{install}", f".venv/bin/{_PYTEST}"
     return _Commands(setup, check if has_tests else None)
 
 

@@ -14,7 +14,8 @@ from orchestra.workers.proposal import propose
 from support import cli, git, make_repo, wait_until
 
 VENV = "python3 -m venv .venv && .venv/bin/pip install -q"
-PYTEST = ".venv/bin/python -m pytest -q"
+REPORT = '--junitxml="$ORCHESTRA_JUNIT_FILE"'
+PYTEST = f".venv/bin/python -m pytest -q {REPORT}"
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def findings(home, cwd):
         (
             {"pyproject.toml": "", "uv.lock": 'name = "pytest"', "a_test.py": ""},
             "uv sync --frozen",
-            "uv run --frozen python -m pytest -q",
+            f"uv run --frozen python -m pytest -q {REPORT}",
         ),
         (
             {"package.json": '\ufeff{"scripts": {"test": "jest"}}', "package-lock.json": "", "go.mod": ""},
