@@ -22,9 +22,9 @@ from support import make_repo, processes_marked, wait_until
 
 # The only programs that tests can find. An agent CLI installed on the machine must never be among them.
 PROGRAMS = """
-    awk basename bash cat chmod cp cut date dd dirname echo env false find git grep head kill less ln ls
-    mkdir mkfifo mv nohup printf ps pwd rm sed seq setsid sh sleep sort stty tail tee test tmux touch tr
-    true tty uname vim wc xargs yes
+    awk basename bash cat chmod cp cut date dd dirname echo env false find git git-crypt git-lfs grep head
+    kill less ln ls mkdir mkfifo mv nohup printf ps pwd rm sed seq setsid sh sleep sort stty tail tee test
+    tmux touch tr true tty uname vim wc xargs yes
 """
 # Tests make and delete files in great numbers, which is cheaper here than on a disk.
 MEMORY = "/dev/shm"

@@ -230,7 +230,7 @@ _PARENTS = selecting(
 _FAILED_ANCESTORS = selecting(
     HAS_FAILED, tasks.c.seq.in_(select(graph.ancestors(_ITSELF, ~state_is("done"))))
 )
-_HAS_CODE = func.coalesce(tasks.c.repository, constant("")) == text("repository_id")
+_HAS_CODE = tasks.c.repository.is_not(None) & ~among(tasks.c.repository, "other_repositories")
 _CODE_ANCESTORS = selecting(_HAS_CODE, tasks.c.seq.in_(select(graph.ancestors(_ITSELF, ~_HAS_CODE))))
 
 
@@ -251,6 +251,6 @@ def failed_ancestors(tx: Transaction, task: Task) -> list[Task]:
     return load(tx, _FAILED_ANCESTORS, seq=task.seq)
 
 
-def code_ancestors(tx: Transaction, task: Task, repository: str) -> list[Task]:
-    """The nearest ancestors that ran in this repository. Their heads hold the code of all the others."""
-    return load(tx, _CODE_ANCESTORS, seq=task.seq, repository_id=repository)
+def code_ancestors(tx: Transaction, task: Task, others: Sequence[str] = ()) -> list[Task]:
+    """The nearest ancestors that ran in any repository but `others`. They hold the code of the rest."""
+    return load(tx, _CODE_ANCESTORS, seq=task.seq, other_repositories=list(others))

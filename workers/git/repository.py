@@ -1,13 +1,20 @@
 """The user's repository. We add objects and refs to it, and only ever read its checkout."""
 
+import fcntl
+import logging
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestra.errors import GitError, InvalidInput, did_you_mean
-from orchestra.workers.git import branches, copying, diffs, durability, remotes
-from orchestra.workers.git.command import Git, is_object_id, printable
+from orchestra.workers.git import branches, copying, diffs, durability, lfs, remotes
+from orchestra.workers.git.command import Git, file_errors, is_object_id, printable
+
+log = logging.getLogger("orchestra.git")
+
+_IDENTITY_REF = f"{durability.OUR_REFS}identity"
+_FIRST_DEEPENING = 32
 
 
 @dataclass(frozen=True)
@@ -60,9 +67,75 @@ class Repository:
         return self.git.line("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)).removeprefix("refs/heads/") or None
 
     def identity(self, commit: str) -> str:
-        """The first-parent root commit, which is the same in every clone that is not shallow."""
+        """The first-parent root commit, which is the same in every clone that was never shallow.
+
+        A shallow clone has only its oldest commit. It keeps that identity when it is deepened.
+        """
         git = self.git.with_variables(GIT_NO_REPLACE_OBJECTS="1")
-        return git.line("rev-list", "--first-parent", "--max-parents=0", "--end-of-options", commit, "--")
+        oldest = git.line("rev-list", "--first-parent", "--max-parents=0", "--end-of-options", commit, "--")
+        is_cut, known = oldest in self._shallow_commits(), self.ref(_IDENTITY_REF)
+        if known and (is_cut or self.are_related([known, commit])):
+            return known
+        if is_cut:
+            self.keep(_IDENTITY_REF, oldest)
+        return oldest
+
+    @property
+    def is_shallow(self) -> bool:
+        return bool(self._shallow_commits())
+
+    def are_related(self, commits: Sequence[str]) -> bool:
+        """Whether they all have an ancestor in common, as far as this clone's history goes."""
+        return bool(self.git.line("merge-base", "--octopus", "--end-of-options", *commits, ok=(0, 1)))
+
+    def connect(self, remote: str | None, commits: Sequence[str]) -> bool:
+        """`are_related`, after a shallow clone has fetched the history that it takes to tell."""
+        depth = _FIRST_DEEPENING
+        while not self.are_related(commits):
+            if not (boundary := self._boundary(commits)):
+                return self.are_related(commits)  # Another worker may just have fetched the rest.
+            if remote is None:
+                raise GitError(
+                    f"The shallow clone {self.root} lacks the history that joins "
+                    f"{' and '.join(commit[:12] for commit in commits)}. "
+                    "Run `git fetch --unshallow` there, or start the worker with --remote."
+                )
+            self._deepen(remote, boundary, depth)
+            if self._boundary(commits) == boundary and not self.are_related(commits):
+                raise GitError(
+                    f"The remote has no more history than the shallow clone {self.root}, which needs it to "
+                    "merge. Run `git fetch --unshallow` with a remote that has it."
+                )
+            depth *= 4
+        return True
+
+    def _shallow_commits(self) -> set[str]:
+        with file_errors("read the list of shallow commits"):
+            try:
+                return set((self.common_dir / "shallow").read_text().split())
+            except FileNotFoundError:
+                return set()
+
+    def _boundary(self, commits: Sequence[str]) -> list[str]:
+        """The commits in their history whose parents were left out."""
+        oldest = self.git.run("rev-list", "--max-parents=0", "--end-of-options", *commits, "--").split()
+        # Git may also list a first commit as shallow.
+        return [
+            commit
+            for commit in sorted(self._shallow_commits().intersection(oldest))
+            if "\nparent " in self.git.run("cat-file", "commit", commit).partition("\n\n")[0]
+        ]
+
+    def _deepen(self, remote: str, boundary: Sequence[str], depth: int) -> None:
+        # Git fails rather than waits when two fetches change the list of shallow commits.
+        with file_errors("lock the repository"):
+            lock = os.open(self.common_dir / "objects", os.O_RDONLY)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if self._shallow_commits().issuperset(boundary):
+                    remotes.deepen(self.git, remote, boundary, depth)
+            finally:
+                os.close(lock)
 
     def has(self, commit: str) -> bool:
         return self.git.commit_id(commit) is not None
@@ -110,13 +183,27 @@ class Repository:
             commit = remotes.look_up(self.git, remote, revision.removeprefix(f"{remote}/"), remotes.TIMEOUT)
         if commit is None:
             return self.resolve(revision)
-        return commit if self.has(commit) else self.fetch(remote, commit)
+        if not self.has(commit):
+            return self.fetch(remote, commit)
+        self.complete(remote, commit)
+        return commit
+
+    def complete(self, remote: str, commit: str) -> None:
+        """Fetch the LFS files of a commit that is already here, since a plain `git fetch` leaves them out."""
+        try:
+            lfs.download(self.git, remote, commit, remotes.TIMEOUT)
+        except GitError as error:  # They may be on another remote. If not, the checkout fails.
+            log.warning("%s", error)
 
     def push(self, remote: str, commit: str, ref: str, timeout: float = remotes.TIMEOUT) -> None:
-        remotes.push(self.git, remote, self.resolve(commit), ref, timeout)
+        """Its LFS files go first, so that the remote never has a pointer without its file."""
+        commit = self.resolve(commit)
+        if lfs.may_be_used(self.root, self.common_dir):
+            lfs.upload(self.git, remote, commit, timeout)
+        remotes.push(self.git, remote, commit, ref, timeout)
 
     def fetch(self, remote: str, ref_or_commit: str, timeout: float = remotes.TIMEOUT) -> str:
-        """Fetch and keep a commit, and return its id.
+        """Fetch and keep a commit with its LFS files, and return its id.
 
         A ref of ours keeps its name. Anything else goes under refs/orchestra/fetched/<commit>.
         """
@@ -129,4 +216,5 @@ class Repository:
         if (held := self.ref(ref)) and not self.is_ancestor(held, commit):
             raise GitError(f"{ref} holds commits here that the remote's lacks. Fetch {commit} by its id.")
         self.keep(ref, commit)
+        lfs.download(self.git, remote, commit, timeout)
         return commit

@@ -3,7 +3,6 @@
 import logging
 import textwrap
 import time
-from functools import lru_cache
 from pathlib import Path
 
 from orchestra.errors import GitError
@@ -12,7 +11,8 @@ from orchestra.queue import queries
 from orchestra.queue.leases import Code
 from orchestra.queue.task import Attempt, Task
 from orchestra.store.database import Database
-from orchestra.workers.git import Checkout, Repository, Resume, branch_name, merging
+from orchestra.workers.git import Checkout, Resume, branch_name, merging
+from orchestra.workers.runner import start
 from orchestra.workers.runner.folder import AttemptFolder, attempt_ref
 from orchestra.workers.runner.gc import clear_if_dead
 
@@ -29,26 +29,25 @@ class AttemptCode:
         self._task = task
         self._spec = spec
         self._remote = remote
-        self.repository = self._find_repository(worker_cwd)
+        self.repository = start.find_repository(spec, worker_cwd, remote)
         self._identity = ""
         # The paths in which its dependencies conflict.
         self.conflicts: list[str] = []
 
     def check_out(self, database: Database, folder: AttemptFolder, keep_conflicts: bool) -> Checkout:
-        base = self._base()
-        self._identity = self._spec.repository or _identity(self.repository, base)
-        ancestors = (
-            database.read(queries.code_ancestors, self._task, self._identity) if self._task.depends_on else []
+        base = start.base_commit(self.repository, self._spec, self._remote)
+        self._identity = start.identity(self.repository, self._spec, base)
+        heads = start.ancestor_heads(
+            database, self._task, self.repository, self._identity, base, self._remote
         )
-        heads = [self._head_of(ancestor) for ancestor in ancestors]
         resume = None
         if self._spec.on_retry == "continue":
             resume = self._saved_work(database, folder) or self._work_to_redo()
-        start = resume.start if resume else merging.merge(self.repository.git, [base, *heads], keep_conflicts)
+        first = resume.start if resume else merging.merge(self.repository.git, [base, *heads], keep_conflicts)
         if keep_conflicts and heads:
-            self.conflicts = merging.conflicts_kept(self.repository.git, start, [base, *heads])
+            self.conflicts = merging.conflicts_kept(self.repository.git, first, [base, *heads])
         folder.checkout = Checkout(self.repository, folder.path, self._spec.is_sandboxed)
-        folder.checkout.create(resume or start)
+        folder.checkout.create(resume or first)
         return folder.checkout
 
     def commit(self, checkout: Checkout) -> str:
@@ -77,35 +76,6 @@ class AttemptCode:
                 time.sleep(pause)
         return self.repository.push(remote, commit, ref)
 
-    def _find_repository(self, worker_cwd: Path) -> Repository:
-        places = [Path(self._spec.directory or worker_cwd), worker_cwd]
-        for place in reversed(places) if self._remote else places:
-            repository = Repository.find(place) if place.is_dir() else None
-            if repository and (self._spec.repository is None or repository.has(self._spec.repository)):
-                return repository
-        raise GitError(f"Its repository is not at {places[0]}. Start the worker in a clone of it.")
-
-    def _base(self) -> str:
-        base = self._spec.base or "HEAD"
-        if self._remote is None:
-            return self.repository.resolve(base)
-        try:
-            return self.repository.resolve_shared(self._remote, base)
-        except GitError as error:
-            raise GitError(f"Cannot fetch its base {base}. Has that been pushed? {error}") from error
-
-    def _head_of(self, ancestor: Task) -> str:
-        head = ancestor.head or ""
-        if self.repository.has(head):
-            return head
-        if self._remote is None:
-            raise GitError(
-                f"The commit of its dependency {ancestor.name} is not in {self.repository.root}. "
-                "Workers in different clones need --remote."
-            )
-        self.repository.fetch(self._remote, attempt_ref(ancestor.id8, ancestor.claims, "head"))
-        return head
-
     def _saved_work(self, database: Database, current: AttemptFolder) -> Resume | None:
         """The newest work of an earlier attempt, even if its runner died or froze before saving it."""
         starts: dict[int, str | None] = {}
@@ -115,8 +85,8 @@ class AttemptCode:
                 starts[folder.number] = folder.save().get("start_commit")
         for attempt in reversed(database.read(queries.with_history, self._task).history):
             saved = self._saved_by(attempt)
-            if saved and (start := attempt.start_commit or starts.get(attempt.number)):
-                return Resume(start, saved)
+            if saved and (begun := attempt.start_commit or starts.get(attempt.number)):
+                return Resume(begun, saved)
         return None
 
     def _work_to_redo(self) -> Resume | None:
@@ -133,8 +103,3 @@ class AttemptCode:
         except GitError as error:
             log.warning("%s goes on without the work saved on %s: %s", self._task.name, attempt.host, error)
             return None
-
-
-@lru_cache(maxsize=64)
-def _identity(repository: Repository, commit: str) -> str:
-    return repository.identity(commit)
