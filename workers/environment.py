@@ -6,11 +6,13 @@ from orchestra import compat
 from orchestra.home import Home
 
 GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN")
+# In an attempt's folder: what leads an editable install to the attempt's checkout.
+REDIRECTED = "redirected"
 # These say who a process is, so its children get their own or none.
 _NAMES = (
     *("TOKEN", "PANE_ID", "RUNNER", "TASK_ID", "TASK_KEY", "TASK_TITLE", "TASK_PAYLOAD", "PAYLOAD_FILE"),
     *("QUEUE", "ATTEMPT", "FENCING_TOKEN", "WORKTREE", "SLOT", "PORT", "CACHE_DIR"),
-    *("INPUTS_FILE", "FEEDBACK_FILE", "RESULT_FILE"),
+    *("INPUTS_FILE", "FEEDBACK_FILE", "RESULT_FILE", "JUNIT_FILE"),
 )
 _IDENTITY = compat.both_names([f"ORCHESTRA_{name}" for name in _NAMES])
 

@@ -8,7 +8,7 @@ from runner.harness import Runner
 from orchestra import Orchestra, Spec
 from orchestra.queue import expiry
 from orchestra.queue.ceilings import CEILINGS
-from orchestra.workers.runner.findings import Finding
+from orchestra.workers.checks.failures import Failure
 
 from support import git, wait_until
 
@@ -55,7 +55,7 @@ def test_a_red_base_is_tried_once_and_can_be_mended(engine, bench, orchestra, re
 
 def test_a_failure_is_old_whatever_its_times_and_tallies():
     def found(*lines, code=1):
-        return Finding.of(code, "\n".join(lines), Path("/tree"))
+        return Failure.of(code, "\n".join(lines), Path("/tree"))
 
     base = found("F..", "FAILED /tree/a.py:10 test_1", "=== 1 failed, 2 passed in 0.31s ===")
     assert found("F...", "FAILED /tree/a.py:12 test_1", "== 1 failed, 3 passed in 1.2s ==").adds_nothing_to(
@@ -173,3 +173,10 @@ def test_the_base_check_has_resources_of_its_own(bench, tmp_path):
     assert bench.outcomes(task) == ["base-failing"]
     seen = (tmp_path / "seen").read_text().split()
     assert seen[0][:5] != seen[-1][:5] and seen[0][5:] != seen[-1][5:]
+
+
+def test_a_new_failure_does_not_hide_behind_an_old_one(bench):
+    check = "echo 'FAILED a.py::t[1]'; test ! -e a || echo 'FAILED a.py::t[2]'; false"
+    task = bench.add("write a a", attempts=1, check=check)
+    bench.drain()
+    assert bench.outcomes(task) == ["check-failed"]

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+from orchestra import compat
 from orchestra.errors import GitError
 from orchestra.home import Home
 from orchestra.options import Spec
@@ -64,9 +65,18 @@ def clean_checkout(
             # Without a token, the code under test would call Orchestra as a person.
             "ORCHESTRA_TOKEN": "none",
         }
+        variables = compat.with_old_names(variables)
         spec = replace(spec, timeout=spec.timeout or DEFAULT_TIMEOUT)
         yield Runner(
-            spec, guardian, checkout.path, checkout, sandbox, output, inherited(env, home), variables
+            spec,
+            guardian,
+            checkout.path,
+            checkout,
+            sandbox,
+            output,
+            inherited(env, home),
+            variables,
+            folder.path,
         )
 
 

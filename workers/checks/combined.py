@@ -92,5 +92,4 @@ def run_checks(
             set_up(runner)
             for check in group:
                 log.info("check: %s", check.line)
-                assert runner.checkout
-                runner.check(check.line, write_inputs(check.task, [], runner.checkout.folder))
+                runner.check(check.line, write_inputs(check.task, [], runner.folder))

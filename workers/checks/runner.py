@@ -1,15 +1,18 @@
 """The only code that runs copy, setup and check: for tasks, base checks, landings and pull requests."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from orchestra.errors import OrchestraError
 from orchestra.options import Spec
 from orchestra.workers.checks.endings import describe
-from orchestra.workers.environment import GITHUB_TOKENS
-from orchestra.workers.git import Checkout
+from orchestra.workers.checks.environment import redirect
+from orchestra.workers.checks.failures import Failure
+from orchestra.workers.environment import GITHUB_TOKENS, REDIRECTED
+from orchestra.workers.git import Checkout, files
 from orchestra.workers.runner.guardian import Ending, Guardian
 from orchestra.workers.runner.guardian.streams import Sink
 from orchestra.workers.runner.options import shell
@@ -19,14 +22,19 @@ if TYPE_CHECKING:
 
 Step = Literal["setup", "check"]
 _KEPT_OUTPUT = 1 << 20
+_JUNIT, _REPORT_BYTES = "junit.xml", 64 << 20
+_OWN_TO_EACH_RUN = ("ORCHESTRA_PORT", "ORCHESTRA_CACHE_DIR")
 
 
 class StepFailed(OrchestraError):
     """A setup or a check did not pass."""
 
-    def __init__(self, step: Step, line: str, how: str, ending: Ending, output: str) -> None:
+    def __init__(
+        self, step: Step, line: str, how: str, ending: Ending, output: str, failure: Failure
+    ) -> None:
         super().__init__(f"The {step} `{line}` {how}.")
         self.step, self.line, self.how, self.ending, self.output = step, line, how, ending, output
+        self.failure = failure
 
     def tail(self, characters: int) -> str:
         return self.output[-characters:]
@@ -45,15 +53,32 @@ class Runner:
     # The worker's or the caller's environment, and the ORCHESTRA_ variables of this run.
     inherited: Mapping[str, str]
     variables: Mapping[str, str]
-    env: dict[str, str] = field(init=False)
+    # The attempt's or the clean checkout's.
+    folder: Path
 
-    def __post_init__(self) -> None:
-        own = {**(self.spec.env or {}), **self.variables}
-        env = self.sandbox.environment(self.inherited, own) if self.sandbox else {**self.inherited, **own}
+    def environment(self) -> dict[str, str]:
+        """Made anew for each step, since where it has to lead depends on the files that are there."""
+        inherited, own = dict(self.inherited), {**(self.spec.env or {}), **self.variables}
+        if self.checkout:
+            # The task's own search paths come before those of an editable install, and do not replace them.
+            paths = {name: own.pop(name) for name in ("PATH", "PYTHONPATH") if name in own}
+            root, scratch = self.checkout.repository.root, self.folder / REDIRECTED
+            inherited = redirect(inherited | paths, root, self.checkout.path, scratch)
+            own |= {name: inherited[name] for name in paths}
+        env = self.sandbox.environment(inherited, own) if self.sandbox else inherited | own
         if self.checkout:
             env = self.checkout.environment(env)
         hidden = GITHUB_TOKENS if self.spec.hide_github_token else ()
-        self.env = {name: value for name, value in env.items() if name not in hidden} | {"PWD": str(self.cwd)}
+        ours = {"PWD": str(self.cwd), "ORCHESTRA_JUNIT_FILE": str(self._outputs / _JUNIT)}
+        return {name: value for name, value in env.items() if name not in hidden} | ours
+
+    @property
+    def result_file(self) -> Path:
+        return self._outputs / "result"
+
+    @property
+    def _outputs(self) -> Path:
+        return self.sandbox.scratch_home if self.sandbox else self.folder
 
     @property
     def cwd(self) -> Path:
@@ -81,7 +106,7 @@ class Runner:
         keep_children: bool = False,
     ) -> Ending:
         cwd = self.cwd
-        env: Mapping[str, str] = {**self.env, **(variables or {})}
+        env: Mapping[str, str] = {**self.environment(), **(variables or {})}
         if self.sandbox:
             argv, cwd, env = self.sandbox.enter(argv, cwd, env, self.checkout, tty=tty)
         return self.guardian.run(
@@ -103,6 +128,24 @@ class Runner:
             self.output(data)
 
         self.output(f"[orchestra] {step}: {line}\n".encode(errors="replace"))
+        with contextlib.suppress(OSError):  # An agent may have run the check too.
+            (self._outputs / _JUNIT).unlink()
         ending = self.run(shell(line), keep, variables=variables, keep_children=step == "setup")
         if how := describe(ending, self.spec.timeout, self.spec.is_sandboxed):
-            raise StepFailed(step, line, how, ending, kept.decode(errors="replace"))
+            output = kept.decode(errors="replace")
+            failure = Failure.of(
+                # One that did not end by itself has no exit code to compare.
+                -1 if ending.stopped or ending.exit_code is None else ending.exit_code,
+                output,
+                self.root,
+                self._report(),
+                [str(self.folder), *(self.variables.get(name, "") for name in _OWN_TO_EACH_RUN)],
+                is_truncated=len(kept) == _KEPT_OUTPUT,
+            )
+            raise StepFailed(step, line, how, ending, output, failure)
+
+    def _report(self) -> bytes | None:
+        try:
+            return files.read(self._outputs, _JUNIT, _REPORT_BYTES)
+        except OSError:  # It is no plain file, and so no report.
+            return None

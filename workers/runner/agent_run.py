@@ -48,7 +48,7 @@ def run_agent(attempt: Attempt, runner: Runner) -> str:
         job.task.title,
         goal.notes if goal else None,
         database.read(queries.parents, job.task),
-        Path(runner.env["ORCHESTRA_FEEDBACK_FILE"]).read_text("utf-8", "replace"),
+        Path(runner.variables["ORCHESTRA_FEEDBACK_FILE"]).read_text("utf-8", "replace"),
         attempt.conflicts,
         is_resumed=bool(runner.checkout and runner.checkout.is_resumed),
     )
@@ -56,7 +56,9 @@ def run_agent(attempt: Attempt, runner: Runner) -> str:
     run = AgentRun(
         job, job.permit, spec, settings, database, attempt.guardian, attempt.output, attempt.sandbox
     )
-    ending, report = run.run(str(brief), attempt.folder.path, runner.cwd, runner.env, runner.checkout)
+    ending, report = run.run(
+        str(brief), attempt.folder.path, runner.cwd, runner.environment(), runner.checkout
+    )
     attempt.notes["exit_code"] = ending.exit_code
     attempt.notes["model"] = report.model
     attempt.notes["conversation_id"] = report.conversation_id

@@ -19,11 +19,11 @@ from orchestra.queue.receipt import is_test
 from orchestra.queue.task import Outcome
 from orchestra.store.database import Database
 from orchestra.workers.checks.endings import describe_exit
+from orchestra.workers.checks.failures import Failure
 from orchestra.workers.checks.runner import Runner, StepFailed
 from orchestra.workers.git import Checkout, MergeConflict, WorkRefused, merging
 from orchestra.workers.git.work import to_resume
 from orchestra.workers.runner.code import AttemptCode
-from orchestra.workers.runner.findings import Finding
 from orchestra.workers.runner.folder import AttemptFolder
 from orchestra.workers.runner.guardian import Guardian
 from orchestra.workers.runner.guardian.protocol import LEASE_LOST, TIMEOUT
@@ -127,6 +127,7 @@ class Attempt:
             self.output.write,
             self.inherited,
             self.variables,
+            self.folder.path,
         )
 
     def _setup(self, runner: Runner) -> None:
@@ -146,7 +147,7 @@ class Attempt:
         """Its result, and its last message."""
         self._failing_as = Outcome.FAILED
         said = self.work(self, runner)
-        return read_result(runner.env["ORCHESTRA_RESULT_FILE"], said or "ok"), said
+        return read_result(str(runner.result_file), said or "ok"), said
 
     def _commit(self, code: AttemptCode, checkout: Checkout, said: str) -> str:
         head, git = code.commit(checkout), checkout.repository.git
@@ -182,28 +183,36 @@ class Attempt:
                 raise Ended(verdict) from None
             outcome, error = Outcome.CHECK_FAILED, f"The check {failed.how}"
             base = self._base_finding(failed.line)
-            if base and Finding.of(failed.ending.exit_code, failed.output, runner.root).adds_nothing_to(base):
+            if base and failed.failure.adds_nothing_to(base):
                 outcome, error = Outcome.BASE_FAILING, f"{error}, as it does without this task's work"
             quoted = f"{error}.\n$ {failed.line}\n{failed.tail(QUOTED_OUTPUT)}".rstrip()
             raise Ended(Verdict(outcome, quoted)) from None
         self.notes["passed_check"] = self.spec.check
         self._failing_as = Outcome.FAILED
 
-    def _base_finding(self, check: str) -> Finding | None:
+    def _base_finding(self, check: str) -> Failure | None:
         """How the check goes where the attempt began. Asked only after a failure, so a mended base passes."""
         from orchestra.workers.checks.clean import clean_checkout, set_up
 
         checkout, spec, task = self.folder.checkout, self.spec, self.job.task
         if not (checkout and checkout.start) or self.conflicts:
             return None
-        key = [checkout.start, check, spec.setup, spec.cwd, spec.copy, sorted((spec.env or {}).items())]
+        key = [
+            "failure",
+            checkout.start,
+            check,
+            spec.setup,
+            spec.cwd,
+            spec.copy,
+            sorted((spec.env or {}).items()),
+        ]
         key += ["offline" if spec.network is False else "sandbox"] if self.sandbox else []
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()
         if known := self.patiently(lambda: self.database.read(base_checks.recall, digest)):
-            return Finding.from_json(known)
+            return Failure.from_json(known)
         self.output.say(f"Trying the check on {checkout.start[:12]}, without this task's work.")
         self.guardian.finish()  # A service of the setup's may hold a port that the next one needs.
-        found = Finding(0, frozenset())
+        found = Failure.of(0, "", checkout.path)
         try:
             with clean_checkout(
                 *(self.home, checkout.repository, checkout.start, spec, os.environ, lambda _: None),
@@ -218,7 +227,7 @@ class Attempt:
                 raise Ended(verdict_on_stop(failed.ending.stopped)) from None
             if failed.step == "setup" or failed.ending.stopped or failed.ending.exit_code is None:
                 return None
-            found = Finding.of(failed.ending.exit_code, failed.output, runner.root)
+            found = failed.failure
         except (OrchestraError, OSError) as error:
             self.output.say(f"The check cannot be tried there: {error}")
             return None

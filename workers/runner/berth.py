@@ -9,6 +9,7 @@ import threading
 import zlib
 from pathlib import Path
 
+from orchestra import compat
 from orchestra.errors import OrchestraError
 from orchestra.home import Home
 from orchestra.locks import try_flock
@@ -43,12 +44,13 @@ class Berth:
         os.close(self._lock)
 
     def variables(self, project: str) -> dict[str, str]:
-        return {
+        variables = {
             "ORCHESTRA_SLOT": str(self.number),
             "ORCHESTRA_PORT": str(self.free_port()),
             "ORCHESTRA_CACHE_DIR": str(self.cache(project)),
             "ORCHESTRA_RUNNER": str(self.summons),
         }
+        return compat.with_old_names(variables)
 
     def cache(self, project: str) -> Path:
         """Kept from task to task, for builds of one project."""

@@ -11,6 +11,7 @@ from orchestra import compat, config, errors
 from orchestra.errors import InvalidInput
 from orchestra.home import SANDBOX_HOME, Home
 from orchestra.workers.daemon import python_module
+from orchestra.workers.environment import REDIRECTED
 from orchestra.workers.git import Checkout
 from orchestra.workers.git.files import delete
 from orchestra.workers.sandbox import bwrap
@@ -31,7 +32,7 @@ _PASSED = (
     "LOGNAME",
     "PYTHONPATH",
 )
-_BRIEFING = ("payload", "inputs.json", "feedback")
+_BRIEFING = ("payload", "inputs.json", "feedback", REDIRECTED)
 # Short, since programs make sockets there.
 _TMPDIR = "/run/tmp"
 _AGENT_BIN = "/run/agent"
