@@ -63,7 +63,7 @@ class Orchestra:
 
     def goal(self, name: str) -> list[Task]:
         """The tasks of a goal."""
-        return self.database.read(lambda tx: queries.of_goal(tx, names.require_goal(tx, name)))
+        return self.database.read(lambda tx: queries.of_goal(tx, _group(tx, name).name))
 
     def pause(self, goal: str) -> None:
         """Stop new claims of a goal's tasks. Running attempts go on."""
@@ -120,7 +120,12 @@ class Orchestra:
 
 
 def _group(tx: Transaction, goal: str) -> control.Group:
-    return control.Group("goal", names.require_goal(tx, goal))
+    """A name means the goal of the current directory first, as it does for the CLI."""
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        cwd = None
+    return control.Group("goal", names.require_goal(tx, goal, cwd))
 
 
 def _find(tx: Transaction, task: str | Task) -> Task:

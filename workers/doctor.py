@@ -15,7 +15,7 @@ from orchestra.errors import OrchestraError
 from orchestra.home import Home
 from orchestra.options import Spec
 from orchestra.plan import DEFAULTS_FILE
-from orchestra.plan.build import read_defaults
+from orchestra.plan.project import find_defaults
 from orchestra.workers.agents.catalog import KNOWN
 from orchestra.workers.agents.health import examine
 from orchestra.workers.checks.clean import clean_checkout, set_up
@@ -117,7 +117,7 @@ def _is_frozen(pid: int) -> bool:
 
 def _defaults(place: Place) -> Spec:
     repository = Repository.find(place.cwd)
-    return read_defaults(repository.root if repository else place.cwd).spec()
+    return find_defaults(place.cwd, repository.root if repository else None).spec()
 
 
 def _repository(place: Place) -> Iterator[Finding]:

@@ -2,25 +2,30 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+from orchestra import limits
 from orchestra.config import Settings
-from orchestra.errors import InvalidInput, listing
+from orchestra.errors import GitError, InvalidInput, listing
 from orchestra.options import Spec
 from orchestra.plan import DEFAULTS_FILE
-from orchestra.plan.build import build_tasks, read_defaults, read_plan
+from orchestra.plan.build import build_tasks, read_plan
 from orchestra.plan.merge import Draft
+from orchestra.plan.project import find_defaults
 from orchestra.plan.source import Source
-from orchestra.plan.subtasks import heritage
+from orchestra.plan.subtasks import inherited_options
 from orchestra.queue.goals import Goal
 from orchestra.queue.roster import this_host
 from orchestra.queue.task import Task
 from orchestra.workers.git import Repository
+from orchestra.workers.git.command import is_object_id
 from orchestra.workers.runner.casting import agent_named, default_agent
 
 LONGEST_NAME = 200
+BASE_REFS = "refs/orchestra/bases/"
 
 
 def draft_plan(
@@ -39,7 +44,11 @@ def draft_plan(
         raise InvalidInput(f"The directory {cwd} does not exist. Give another cwd.")
     repository = Repository.find(cwd)
     root = repository.root if repository else cwd
-    defaults = read_defaults(root)
+    if parent and plan.spec().integrate is not None:
+        raise source.error("subtasks integrate as their goal does. Remove 'integrate'.", None, "integrate")
+    inherited = _from_parent(parent, repository) if parent else Spec()
+    # A subtask belongs to the project of its parent, whichever folder that runs in.
+    project = find_defaults(root / (inherited.project or "") if inherited.base else cwd, root)
     branch = base = identity = None
     if repository:
         branch = plan.base or repository.current_branch()
@@ -47,6 +56,7 @@ def draft_plan(
             base = repository.resolve(plan.base or "HEAD")
         except InvalidInput as error:
             raise source.error(f"bad base: {error}" if plan.base else str(error), None, "base") from error
+        base = inherited.base or base
         identity = repository.identity(base)
     elif plan.base:
         raise source.error(f"'base' needs a git repository, and {cwd} is not in one.", None, "base")
@@ -57,36 +67,85 @@ def draft_plan(
         base=base,
         sandbox=sandbox or None,
     )
-    if parent:
-        tasks = build_tasks(source, plan, defaults, place, heritage(parent), [parent.name])
-    else:
-        tasks = build_tasks(source, plan, defaults, place)
+    tasks = build_tasks(source, plan, project, place, inherited, [parent.name] if parent else [])
     name = plan.name or Path(source.name).stem
     if len(name) > LONGEST_NAME:
         raise source.error(
             f"the name is over the limit of {LONGEST_NAME} characters. Shorten it.", None, "name"
         )
     goal = replace(
-        draft_goal(name, root, identity), base_branch=branch, base_commit=base, workers=workers, notes=notes
+        draft_goal(name, root, identity, "" if plan.name else _plan_path(source, root)),
+        base_branch=branch,
+        base_commit=base,
+        workers=workers,
+        notes=notes,
     )
     isolated = [task.spec for task in tasks if task.spec and task.spec.isolation == "worktree"]
     warnings = (
-        _uncommitted_warning(repository, cwd / source.name, isolated)
+        _uncommitted_warning(repository, source.path or cwd / source.name, isolated)
         if repository and isolated and not parent
         else []
     )
-    return Draft(
-        goal, tasks, warnings, budget=plan.budget or defaults.budget, ticked_after=source.ticked_after
+    draft = Draft(
+        goal,
+        tasks,
+        warnings,
+        budget=plan.budget or project.budget,
+        ticked_after=source.ticked_after,
+        defaults=project.spec(),
     )
+    return replace(draft, has_commit=cache(repository.has)) if repository else draft
 
 
-def draft_goal(name: str, root: Path, repository: str | None = None) -> Goal:
+def _from_parent(parent: Task, repository: Repository | None) -> Spec:
+    """With its base pinned. A parent's base and folder mean nothing in another repository."""
+    inherited = inherited_options(parent)
+    if inherited.base is None:
+        return inherited
+    if repository and repository.has(inherited.base):
+        return replace(inherited, base=repository.resolve(inherited.base))
+    return replace(inherited, base=None, cwd=None, project=None)
+
+
+def _plan_path(source: Source, root: Path) -> str:
+    """Empty for a plan that came as text, or through a pipe."""
+    if source.path is None or not source.path.is_file():
+        return ""
+    path = source.path.parent.resolve() / source.path.name
+    return limits.storable(str(path.relative_to(root) if path.is_relative_to(root) else path))
+
+
+def keep_bases(directory: Path, tasks: Iterable[Task]) -> list[str]:
+    """Put the tasks' pinned bases under refs, so that git never deletes them. Returns warnings."""
+    specs = (task.spec for task in tasks if task.spec and task.spec.isolation == "worktree")
+    bases = {spec.base for spec in specs if spec.base and is_object_id(spec.base)}
+    if not (bases and (repository := Repository.find(directory))):
+        return []
+    warnings = []
+    for base in bases:
+        try:
+            keep_base(repository, base)
+        except GitError as error:
+            # The tasks are stored by now, and can run without the ref.
+            warnings.append(f"The base {base[:8]} is under no ref, so `git gc` may delete it. {error}")
+    return warnings
+
+
+def keep_base(repository: Repository, commit: str) -> None:
+    if not repository.ref(BASE_REFS + commit) and repository.has(commit):
+        repository.keep(BASE_REFS + commit, commit)
+
+
+def draft_goal(name: str, root: Path, repository: str | None = None, plan: str = "") -> Goal:
     """A goal with no base and no workers. `repository` is the identity of the one at `root`."""
+    digest = repository or hashlib.sha256(os.fsencode(root)).hexdigest()
+    if plan:
+        digest = hashlib.sha256(f"{digest}/{plan}".encode()).hexdigest()
     return Goal(
         id="",
         name=name,
         number=0,
-        queue=f"{name}-{(repository or hashlib.sha256(os.fsencode(root)).hexdigest())[:6]}",
+        queue=f"{name}-{digest[:6]}",
         host=this_host(),
         directory=str(root),
         repository=repository,
@@ -96,14 +155,18 @@ def draft_goal(name: str, root: Path, repository: str | None = None) -> Goal:
         notes=None,
         creator=None,
         created_at=0,
+        plan=plan,
     )
 
 
 def _uncommitted_warning(repository: Repository, plan_file: Path, specs: Sequence[Spec]) -> list[str]:
-    # These two are read from the checkout, so the base does not need them.
-    read_here = {plan_file.resolve(), repository.root / DEFAULTS_FILE}
     copied = {pattern for spec in specs for pattern in spec.copy or ()}
-    paths = [path for path in repository.uncommitted(copied) if repository.root / path not in read_here]
+    # The plan and the defaults are read from the checkout, so the base does not need them.
+    paths = [
+        path
+        for path in repository.uncommitted(copied)
+        if repository.root / path != plan_file.resolve() and Path(path).name != DEFAULTS_FILE
+    ]
     if not paths:
         return []
     return [f"Tasks start from the base commit, which lacks your uncommitted changes to {listing(paths, 5)}."]

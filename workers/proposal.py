@@ -15,6 +15,7 @@ from orchestra.plan import DEFAULTS_FILE
 from orchestra.workers.agents.catalog import KNOWN
 from orchestra.workers.agents.health import Health, examine
 from orchestra.workers.git import Repository
+from orchestra.workers.git.command import Git
 
 _NODE_LOCKS = {
     "pnpm-lock.yaml": ("pnpm install --frozen-lockfile", "pnpm test"),
@@ -27,6 +28,18 @@ _PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 # The report tells a new failure from the base's. Given no name, pytest writes none.
 _PYTEST = 'python -m pytest -q --junitxml="$ORCHESTRA_JUNIT_FILE"'
 _REQUIREMENTS = re.compile(r"((dev|test)[-_])?requirements([-_](dev|tests?))?\.txt")
+_MANIFESTS = (
+    *(
+        DEFAULTS_FILE,
+        "pyproject.toml",
+        "setup.py",
+        "requirements.txt",
+        "package.json",
+        "Cargo.toml",
+        "go.mod",
+    ),
+    *("GNUmakefile", "makefile", "Makefile"),
+)
 _COMMENTS = {
     "agent": ("For tasks with a prompt.", '"claude"'),
     "copy": (
@@ -81,7 +94,8 @@ class _Commands:
 def propose(home: Home, cwd: Path, env: Mapping[str, str]) -> Proposal:
     if (repository := Repository.find(cwd)) is None:
         raise InvalidInput(f"{cwd} is not in a git repository. Go to one, or make one with `git init`.")
-    root, git = repository.root, repository.git
+    root = _project_around(cwd.resolve(), repository.root)
+    git = Git(root)
     tracked = set(git.records("ls-files", "-z"))
     paths = frozenset(path for path in (*tracked, *git.untracked()) if (root / path).is_file())
     found, warnings = {}, []
@@ -107,6 +121,12 @@ def propose(home: Home, cwd: Path, env: Mapping[str, str]) -> Proposal:
     }
     given = {key: value for key, value in values.items() if value}
     return Proposal(root / DEFAULTS_FILE, agents, list(found), given, warnings)
+
+
+def _project_around(directory: Path, root: Path) -> Path:
+    """The nearest folder with a manifest or defaults of its own, or else the root."""
+    inside = (folder for folder in (directory, *directory.parents) if folder.is_relative_to(root))
+    return next((folder for folder in inside if any((folder / one).is_file() for one in _MANIFESTS)), root)
 
 
 def _python(project: _Project) -> _Commands | None:

@@ -1,6 +1,7 @@
 """Ticking schedules, as whoever added them."""
 
 import json
+import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,16 +15,18 @@ from orchestra.org import tokens
 from orchestra.org.authority import Caller
 from orchestra.plan import merge
 from orchestra.plan.source import Source
-from orchestra.queue import goals
+from orchestra.queue import goals, queries
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.task import NewTask
 from orchestra.schedules import book
 from orchestra.schedules.book import Schedule
 from orchestra.store.engine import Transaction
 from orchestra.workers.environment import inherited
-from orchestra.workers.plans import draft_plan
+from orchestra.workers.plans import draft_plan, keep_bases
 from orchestra.workers.steering import staffing
 from orchestra.workers.steering.launch import Launcher, Opener
+
+log = logging.getLogger("orchestra.server")
 
 # An environment is written just before its schedule's row, and must not be swept in between.
 _ORPHAN_SECONDS = 3600
@@ -61,8 +64,13 @@ def _tick(launcher: Launcher, seen: Schedule) -> Schedule | None:
         draft = None
         if seen.plan:
             draft = draft_of(Path(seen.plan), Path(seen.directory or ""), seen.workers)
-            creator.require_queue(draft.goal.queue)
-        return launcher.database.write(_enqueue, seen, creator, draft)
+            creator.require_queue(launcher.database.read(merge.queue_of, draft))
+        taken = launcher.database.write(_enqueue, seen, creator, draft)
+        if draft and taken and taken.made:
+            made = launcher.database.read(queries.of_goal, taken.made)
+            for warning in keep_bases(Path(draft.goal.directory), made):
+                log.warning("%s", warning)
+        return taken
     except StoreUnavailable:
         raise
     except (OrchestraError, OSError) as error:

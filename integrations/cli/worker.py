@@ -4,6 +4,7 @@ import shlex
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -11,33 +12,32 @@ import click
 from orchestra.integrations.cli import signals, text
 from orchestra.integrations.cli.base import Client, command, duration, ms
 from orchestra.lazy import resume_the_collector
+from orchestra.options import Option, Type, Where, options_in, worker_spec
 
 _RUN_THE_REST = {"allow_interspersed_args": False}
+_TASK_OPTIONS = {name: option for name, option in options_in(Where.WORKER).items() if option.flag}
+
+
+def _task_flag(name: str, option: Option) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    settings: dict[str, Any] = {"metavar": option.flag.partition(" ")[2] or None}
+    if option.type is Type.BOOLEAN:
+        settings = {"is_flag": True, "callback": lambda _, __, given: option.flag_sets if given else None}
+    elif option.type is Type.SECONDS:
+        settings["callback"] = duration
+    elif option.choices:
+        settings["type"] = click.Choice(option.choices)
+    return click.option(option.flag_name, name, multiple=option.type.is_list, help=option.help, **settings)
+
+
 _FLAGS = [
     click.option("-q", "--queue", required=True, help="The queue to drain."),
     click.option("-n", "--count", type=click.IntRange(1), default=1, help="How many tasks at once."),
-    click.option("--agent", metavar="NAME", help="Give each task's payload to this agent as its prompt."),
-    click.option("--model", metavar="NAME", help="The agent's model."),
-    click.option("--allow", multiple=True, metavar="CMD", help="A command that the agent may run."),
-    click.option("--permissions", type=click.Choice(["edit", "full"]), help="The agent's. [default: edit]"),
+    *(_task_flag(name, option) for name, option in _TASK_OPTIONS.items()),
     click.option("--account", "accounts", multiple=True, metavar="DIR", help="The agent's, in order of use."),
     click.option("--worktree", is_flag=True, help="Give each task a git worktree, and commit its changes."),
-    click.option("--sandbox", is_flag=True, help="Confine each task to a worktree and a scratch home."),
-    click.option("--no-network", is_flag=True, help="A sandbox, without a network."),
-    click.option("--base", metavar="REF", help="Where worktrees start. [default: the current branch]"),
-    click.option("--setup", metavar="CMD", help="Runs first. What it leaves is never committed."),
-    click.option("--check", metavar="CMD", help="Must pass for a task to be done."),
-    click.option("--copy", multiple=True, metavar="GLOB", help="Copy from the checkout into each worktree."),
     click.option("--lease", callback=duration, metavar="TIME", help="[default: each task's own]"),
-    click.option(
-        "--timeout", callback=duration, metavar="TIME", help="For each of setup, command and check."
-    ),
     click.option("--forever", is_flag=True, help="Stay when the queue has nothing more."),
-    click.option(
-        "--on-retry", type=click.Choice(["fresh", "continue"]), help="Start over, or from saved work."
-    ),
     click.option("--min-free", metavar="SIZE", help="Claim nothing with less free disk. [disk.min_free]"),
-    click.option("--tty", is_flag=True, help="Give the command a terminal."),
     click.option("--remote", metavar="NAME", help="Share commits with other machines through this remote."),
     click.option(
         "--retry-window", type=click.FloatRange(0), metavar="SECS", help="Stay this long when idle."
@@ -79,7 +79,6 @@ def worker(
     argv: tuple[str, ...],
     nack_delay: int | None,
     linger: int | None,
-    no_network: bool,
     **options: Any,
 ) -> None:
     """Run a queue's tasks here, until nothing more can become ready without a person.
@@ -102,7 +101,6 @@ def worker(
             tokens.authenticate, services.root_token, client.origin.token
         ),
         retry_delay=None if nack_delay is None else nack_delay / 1000,
-        network=not no_network,
         echo=sys.stdout.buffer,
         **{name: value for name, value in options.items() if value is not None},
     )
@@ -122,18 +120,20 @@ def spawn(client: Client, queue: str, argv: tuple[str, ...], single_pane: bool, 
 
     Example: orchestra spawn -q build -n 4 --worktree -- ./build.sh
     """
-    shared = {name: options.pop(name) for name in ("count", "agent", "base", "setup", "check", "stream")}
-    shared |= {"sandbox": options.pop("sandbox"), "network": not options.pop("no_network")}
+    spec = worker_spec({name: options.pop(name) for name in _TASK_OPTIONS})
+    # The tool checks these before it opens a pane.
+    checked = {name: getattr(spec, name) for name in ("agent", "base", "sandbox", "network")}
+    shared = {name: options.pop(name) for name in ("count", "stream")} | checked
     named = {
         "isolation": "worktree" if options.pop("worktree") else "none",
         "accounts": list(options.pop("accounts")) or None,
-        "timeoutMs": ms(options.pop("timeout")),
+        "timeoutMs": ms(spec.timeout),
         "logDir": options.pop("log_dir"),
         "lingerSecs": options.pop("linger"),
         "layout": "single-pane" if single_pane else None,
         "command": f"exec {shlex.join(argv)}" if argv else None,
     }
-    flags = [f"--{name}={value}" for name in ("copy", "allow") for value in options.pop(name)]
+    flags = replace(spec, timeout=None, **dict.fromkeys(checked)).to_flags()
     for name, value in options.items():
         if value is not None and value is not False:
             flags.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))

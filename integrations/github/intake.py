@@ -9,12 +9,13 @@ from orchestra.integrations.github import jobs, wording
 from orchestra.integrations.github.jobs import Ending, Job, Kind
 from orchestra.integrations.github.site import Site
 from orchestra.options import Spec
-from orchestra.plan.build import MAX_ATTEMPTS, read_defaults
-from orchestra.plan.model import Defaults
+from orchestra.plan.build import MAX_ATTEMPTS
+from orchestra.plan.project import Project, find_defaults
 from orchestra.queue import budgets, control, queries
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.task import Creator, NewTask, State
 from orchestra.store.engine import Transaction
+from orchestra.workers.plans import keep_base
 from orchestra.workers.runner.casting import agent_named
 
 PRIORITY = 50
@@ -22,8 +23,10 @@ LONGEST_TITLE = 80
 _BRANCH_WORDS = {Kind.ISSUE: "issue", Kind.CI: "ci"}
 
 
-def defaults(site: Site) -> Defaults:
-    return read_defaults(site.checkout.root) if site.checkout else Defaults()
+def defaults(site: Site) -> Project:
+    if site.checkout is None:
+        return Project(site.directory, Spec(), budgets.Limit())
+    return find_defaults(site.directory, site.checkout.root)
 
 
 def apply_budget(site: Site) -> None:
@@ -46,8 +49,8 @@ def has_room(site: Site, subject: str, taken: int) -> bool:
 
 def admit(site: Site, job: Job, dedupe_key: str, source: Mapping[str, object]) -> None:
     own = defaults(site)
-    if own.agent and not site.settings.agent:
-        agent_named(own.agent, config.load(site.context.config.home))
+    if (agent := own.spec().agent) and not site.settings.agent:
+        agent_named(agent, config.load(site.context.config.home))
     if site.dry_run:
         return site.note(job.subject, "queue", job.title)
     prompt, checkout = wording.prompt(job), site.checkout
@@ -59,6 +62,9 @@ def admit(site: Site, job: Job, dedupe_key: str, source: Mapping[str, object]) -
         base=job.base,
         hide_github_token=True,
         sandbox=site.settings.sandbox or None,
+        # The file's budget is for one goal, and an issue has only this task.
+        budget_usd=own.budget.usd,
+        budget_tokens=own.budget.tokens,
     )
     if checkout:
         start = checkout.fetched(job.start) if job.start else checkout.fetch_branch(job.base)
@@ -71,7 +77,7 @@ def admit(site: Site, job: Job, dedupe_key: str, source: Mapping[str, object]) -
         priority=PRIORITY,
         max_attempts=own.max_attempts or MAX_ATTEMPTS,
         dedupe_key=dedupe_key,
-        spec=replace(spec.over(own.spec()), run=None, approval=None),
+        spec=replace(spec.over(own.spec()), tty=None),
     )
 
     def store(tx: Transaction) -> str | None:
@@ -86,6 +92,8 @@ def admit(site: Site, job: Job, dedupe_key: str, source: Mapping[str, object]) -
         return task.id8
 
     site.require_enabled()
+    if checkout and spec.base:
+        keep_base(checkout, spec.base)
     if id8 := site.database.write(store):
         return site.note(job.subject, "queue", f"{job.title} (task {id8})")
     return site.skip(job.subject, "already-queued")

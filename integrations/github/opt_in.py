@@ -15,7 +15,7 @@ from orchestra.errors import Conflict, InvalidInput
 from orchestra.home import Home, write_private
 from orchestra.integrations.github import settings
 from orchestra.integrations.github.checkout import Checkout
-from orchestra.plan.build import read_defaults
+from orchestra.plan.project import find_defaults
 from orchestra.workers.runner.casting import agent_named
 from orchestra.workers.sandbox import bwrap
 
@@ -61,13 +61,14 @@ def opt_in(
         )
     if choices.agent:
         agent_named(choices.agent, config.load(home))
-    entry = _entry(name, checkout, replace(choices, base=choices.base or _default_branch(checkout)))
+    project = find_defaults(cwd, checkout.root)
+    entry = _entry(name, project.directory, replace(choices, base=choices.base or _default_branch(checkout)))
     target = settings.locate(home, env, cwd, named) or home.settings_file
     text = _with_entry(target, target == home.settings_file, name, entry)
     if not dry_run:
         target.resolve().parent.mkdir(parents=True, exist_ok=True)
         write_private(target.resolve(), text)
-    agent = choices.agent or read_defaults(checkout.root).spec().agent or config.load(home).agent
+    agent = choices.agent or project.spec().agent or config.load(home).agent
     return OptedIn(name, target, entry, agent is not None)
 
 
@@ -77,7 +78,7 @@ def _default_branch(checkout: Checkout) -> str | None:
     return head.removeprefix(remote) or checkout.current_branch()
 
 
-def _entry(name: str, checkout: Checkout, choices: Choices) -> dict[str, Any]:
+def _entry(name: str, directory: Path, choices: Choices) -> dict[str, Any]:
     chosen = {key: getattr(choices, key) for key in ("api_url", "base", "label", "agent", "check")}
     return {
         "queue": f"github-{name.replace('/', '-')}",
@@ -85,7 +86,7 @@ def _entry(name: str, checkout: Checkout, choices: Choices) -> dict[str, Any]:
         **({} if bwrap.problem() else {"sandbox": True}),
         "max_open_prs": MAX_OPEN_PRS,
         "daily_budget_usd": DAILY_BUDGET_USD,
-        "pr": {"enabled": True, "checkout": str(checkout.root), "remote": checkout.remote},
+        "pr": {"enabled": True, "checkout": str(directory), "remote": choices.remote},
     }
 
 

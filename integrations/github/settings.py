@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from orchestra import config, files
 from orchestra.config.github import GitHub, Repo
 from orchestra.errors import InvalidInput, did_you_mean
-from orchestra.home import Home
+from orchestra.home import Home, checkout_around
 from orchestra.integrations.github.checkout import Checkout
 from orchestra.validation import describe
 from orchestra.workers.runner.casting import agent_named
@@ -54,7 +54,11 @@ class Config:
     def listed_for(self, directory: Path, env: Mapping[str, str]) -> str:
         """The repository that a directory is the checkout of, or else the one that its origin names."""
         for name, repo in self.read().repos.items():
-            if (checkout := self.checkout(repo)) and directory.resolve().is_relative_to(checkout.resolve()):
+            # The settings may name one project's folder inside the clone.
+            checkout = (named := self.checkout(repo)) and (
+                checkout_around(named.resolve()) or named.resolve()
+            )
+            if checkout and directory.resolve().is_relative_to(checkout):
                 return name
         return self.listed(Checkout.at(directory, "origin", env).place()[1])
 

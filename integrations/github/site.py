@@ -58,11 +58,16 @@ class Site:
         return f"{self.settings.api_url}#{self.api.repository.id}"
 
     @cached_property
+    def directory(self) -> Path:
+        """Where its clone is looked for, and from there the nearest orchestra.toml."""
+        return self.context.config.checkout(self.settings) or self.context.cwd
+
+    @cached_property
     def checkout(self) -> Checkout | None:
         """The one in the settings, or else the current directory if that is a clone of this repository."""
         named = self.context.config.checkout(self.settings)
         try:
-            found = Checkout.at(named or self.context.cwd, self.settings.pr.remote, self.context.env)
+            found = Checkout.at(self.directory, self.settings.pr.remote, self.context.env)
             found.require_clone_of(self.api.repository)
         except InvalidInput:
             if named:

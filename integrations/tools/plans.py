@@ -13,26 +13,31 @@ from orchestra.integrations.tools import sandboxed, views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.creating import admitted
 from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Reply, RequestId, tool
+from orchestra.options import KINDS, Where, options_in
 from orchestra.org.authority import Right
 from orchestra.plan import merge, subtasks
-from orchestra.plan.build import read_defaults
 from orchestra.plan.source import Source
-from orchestra.queue import goals
+from orchestra.queue import creators, goals, queries
 from orchestra.queue.budgets import Limit
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import NewTask, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers.git import Repository
-from orchestra.workers.plans import check_agents, draft_plan
+from orchestra.workers.plans import check_agents, draft_plan, keep_bases
 from orchestra.workers.runner.folder import attempts_root
 from orchestra.workers.sandbox import bwrap
 from orchestra.workers.steering import staffing
 
 _PANE_ID_CHARACTERS = 16
+_TASK_KEYS = ", ".join(
+    f"{name}: []" if option.type.is_list else name
+    for name, option in options_in(Where.TASK).items()
+    if name not in KINDS
+)
 _PLAN = (
-    "{name, base, budget_usd, task: [{key, prompt | run | approval, after: [keys], title, agent, model, "
-    "check, setup, allow: [commands], copy, env, timeout, max_attempts}]}. A task field at the top is the "
-    "default. TOML text works too. A task's plan without a name adds subtasks to its own goal."
+    f"{{name, base, task: [{{key, {' | '.join(KINDS)}, after: [keys], title, max_attempts, "
+    f"{_TASK_KEYS}}}]}}. A task field at the top is the default. TOML text works too. "
+    "A task's plan without a name adds subtasks to its own goal."
 )
 
 
@@ -57,7 +62,7 @@ def submit_plan(
     directory = call.path("cwd", cwd).resolve()
     notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
     source = _source(call, plan, path, directory)
-    own = call.database.read(call.task, None) if call.caller.task_id else None
+    own = call.database.read(_own_task, call) if call.caller.task_id else None
     parent = None if "name" in source.table else own
     if call.caller.authority.is_sandboxed:
         directory = sandboxed.checkout_of(call, parent)
@@ -66,15 +71,14 @@ def submit_plan(
     draft = draft_plan(source, directory, workers=workers, notes=notes, parent=parent, sandbox=sandbox)
     draft = replace(draft, rerun=rerun or (), fresh=fresh, given_budget=Limit(budget_usd))
     draft = replace(draft, warnings=[*draft.warnings, *check_agents(draft, call.settings, call.env)])
-    defaults = read_defaults(Path(draft.goal.directory)).spec() if own else None
-    call.queue(parent.queue if parent else draft.goal.queue)
+    queue = call.queue(parent.queue if parent else call.database.read(merge.queue_of, draft))
     if workers and any(new.spec and new.spec.is_sandboxed for new in draft.tasks):
         bwrap.require_for_worker(call.env)
     if dry_run:
-        return _preview(draft, call.database.read(merge.compare, draft), max_chars)
+        return _preview(draft, queue, call.database.read(merge.compare, draft), max_chars)
 
     def submit(tx: Transaction) -> Reply:
-        batch = admitted(call, tx, draft.tasks, defaults)
+        batch = admitted(call, tx, draft.tasks, draft.defaults)
         if parent:
             tasks, added = subtasks.add_under(tx, parent, batch, call.caller.as_creator)
             shown = views.task_list(tasks, max_chars, brief_if_need_be=True)
@@ -87,7 +91,12 @@ def submit_plan(
                 **_more(shown, tasks),
             }
         done = merge.submit(tx, replace(draft, tasks=batch), call.caller.as_creator)
-        about = {"goalId": done.goal.id, "queue": done.goal.queue, "added": done.added, **_base(draft)}
+        about = {
+            "goalId": done.goal.id,
+            "queue": call.queue(done.goal.queue),
+            "added": done.added,
+            **_base(draft),
+        }
         room = max_chars - views.size([about, done.warnings]) - workers * _PANE_ID_CHARACTERS
         shown = views.task_list(done.tasks, room, brief_if_need_be=True)
         return {
@@ -99,11 +108,24 @@ def submit_plan(
         }
 
     reply = call.once(request_id, submit)
+    stored = call.database.read(_tasks_around, reply["goalId"], parent)
+    reply["warnings"] = [*reply["warnings"], *keep_bases(Path(draft.goal.directory), stored)]
     if workers and not parent:
         reply["paneIds"] = [
             pane.id for pane in staffing.staff(call.launcher, _goal(call, reply["goalId"]), call.opener)
         ]
     return reply
+
+
+def _own_task(tx: Transaction, call: Call) -> Task:
+    return queries.with_history(tx, call.task(tx, None))
+
+
+def _tasks_around(tx: Transaction, goal_id: str | None, parent: Task | None) -> list[Task]:
+    """The goal's tasks, or the subtasks of a parent that has no goal."""
+    if goal_id is None:
+        return creators.tasks_of(tx, f"task:{parent.id}") if parent else []
+    return queries.of_goal(tx, goal_id)
 
 
 def _source(call: Call, plan: dict[str, Any] | str | None, path: str | None, directory: Path) -> Source:
@@ -118,10 +140,15 @@ def _checkout_of(call: Call, task: Task, directory: Path) -> Path:
     """A task's worktree goes when its attempt ends, so its plan belongs to the checkout behind that."""
     if not directory.is_relative_to(attempts_root(call.home, call.database).resolve()):
         return directory
-    if task.spec and task.spec.directory and Path(task.spec.directory).is_dir():
-        return Path(task.spec.directory)
-    repository = Repository.find(directory)
-    return repository.common_dir.parent if repository else directory
+    ran_with = subtasks.ran_with(task)
+    if ran_with.directory and Path(ran_with.directory).is_dir():
+        root = Path(ran_with.directory)
+    elif repository := Repository.find(directory):
+        root = repository.common_dir.parent
+    else:
+        return directory
+    project = root / (ran_with.project or "")
+    return project if project.is_dir() else root
 
 
 def _base(draft: merge.Draft) -> Reply:
@@ -133,13 +160,13 @@ def _more(shown: Sequence[Reply], tasks: Sequence[Task | NewTask]) -> Reply:
     return {"more": f"{left_out} tasks are left out. Other tools take their keys."} if left_out else {}
 
 
-def _preview(draft: merge.Draft, changes: merge.Changes, max_chars: int) -> Reply:
+def _preview(draft: merge.Draft, queue: str, changes: merge.Changes, max_chars: int) -> Reply:
     def preview(new: NewTask) -> Reply:
         kept = changes.kept.get(new.key or "")
         spec = views.view(new.spec, ("run", "prompt", "approval", "agent", "setup", "check", "isolation"))
         return {"key": new.key, "state": kept.state if kept else "new", "after": new.depends_on, **spec}
 
-    about = {"goalId": changes.goal and changes.goal.id, "queue": draft.goal.queue, **_base(draft)}
+    about = {"goalId": changes.goal and changes.goal.id, "queue": queue, **_base(draft)}
     shown = views.fitting(map(preview, draft.tasks), max_chars - views.size([about, draft.warnings]))
     return {**about, "dryRun": True, "tasks": shown, "warnings": draft.warnings, **_more(shown, draft.tasks)}
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from orchestra.errors import Forbidden, NotFound
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
-from orchestra.integrations.tools.creating import admitted
+from orchestra.integrations.tools.creating import admitted, payload_options
 from orchestra.integrations.tools.definition import (
     REPLY_CHARACTERS,
     MaxChars,
@@ -78,6 +78,7 @@ def enqueue_task(
             dedupe_key=dedupe_key,
             depends_on=[call.task(tx, name or "?") for name in depends_on or ()],
             goal=goal_id,
+            spec=payload_options(call, tx, queue),
         )
         (task,) = enqueue(tx, call.queue(queue), admitted(call, tx, [new]), call.caller.as_creator)
         return {"id": task.id, "seq": task.seq, **({"deduplicated": True} if task.deduplicated else {})}

@@ -20,6 +20,7 @@ from orchestra.integrations.tools.definition import (
     wire_name,
 )
 from orchestra.org.authority import Right
+from orchestra.plan import merge
 from orchestra.schedules import book
 from orchestra.schedules.book import Overlap, Schedule
 from orchestra.schedules.timing import choose_timing
@@ -100,7 +101,7 @@ def _with_plan(
     draft = schedules.draft_of(path, directory, workers)
     planned = replace(
         schedule,
-        queue=draft.goal.queue,
+        queue=call.database.read(merge.queue_of, draft),
         plan=str(path),
         directory=str(directory),
         site=call.services.site,

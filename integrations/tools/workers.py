@@ -10,6 +10,7 @@ from orchestra.errors import InvalidInput
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import PositiveMs, Reply, RequestId, tool
 from orchestra.integrations.tools.panes import find_project, open_panes
+from orchestra.options import OPTIONS, Spec
 from orchestra.org.authority import Right
 from orchestra.queue import queries
 from orchestra.store.engine import Transaction
@@ -37,7 +38,7 @@ def spawn_workers(
     network: bool = True,
     base: str | None = None,
     setup: str | None = None,
-    check: Annotated[str | None, Field(description="Must pass for a task to be done")] = None,
+    check: Annotated[str | None, Field(description=OPTIONS["check"].help)] = None,
     timeout_ms: PositiveMs | None = None,
     stream: bool = False,
     log_dir: str | None = None,
@@ -61,6 +62,9 @@ def spawn_workers(
     call.caller.require(Right.WRITE, "Running a worker")
     known = find_project(call, project)
     directory = call.path("cwd", cwd or (known.path if known else None)).resolve()
+    # The worker would get its worktrees from that flag, and lose `base`.
+    if "--worktree" in (worker_flags or ()):
+        isolation = "worktree"
     if sandbox or not network:
         bwrap.require_for_worker({**call.env, **(env or {})})
         isolation = "worktree"
@@ -71,18 +75,22 @@ def spawn_workers(
     variable = agent_named(agent, call.settings).account_variable if agent else CLAUDE_ACCOUNT
     if accounts and not agent and layout == "single-pane" and count > 1:
         raise InvalidInput('Accounts are given out pane by pane. Use layout "pane-per-worker", or count 1.')
+    spec = Spec(
+        base=base if isolation == "worktree" else None,
+        agent=agent,
+        setup=setup,
+        check=check,
+        timeout=timeout_ms and timeout_ms / 1000,
+        sandbox=sandbox,
+        network=network,
+    )
     values = {
-        "base": base if isolation == "worktree" else None,
-        "agent": agent,
-        "setup": setup,
-        "check": check,
-        "timeout": timeout_ms and f"{timeout_ms}ms",
         "log-dir": log_dir,
         "linger": linger_secs or None,
         "count": count if layout == "single-pane" else None,
     }
     arguments = [f"--{flag}={value}" for flag, value in values.items() if value is not None]
-    arguments += ["--sandbox"] * sandbox + ["--no-network"] * (not network)
+    arguments += spec.to_flags()
     arguments += ["--worktree"] * (isolation == "worktree") + ["--stream"] * stream + (worker_flags or [])
     arguments += ["--", "/bin/sh", "-c", command] if command else []
     look = NewPane(cwd=str(directory), color=color, subtitle=subtitle, env=env or {}, meta=meta or {})

@@ -11,6 +11,7 @@ from orchestra.errors import did_you_mean
 from orchestra.options import KINDS, NO_TTY_FOR_AGENTS, Spec
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.model import Defaults, Plan, PlanTask
+from orchestra.plan.project import Project
 from orchestra.plan.source import Source
 from orchestra.queue.task import NewTask
 
@@ -18,8 +19,9 @@ MAX_ATTEMPTS = 3
 _KIND_NAMES = {"run": "command", "prompt": "agent", "approval": "approval"}
 
 
-def read_defaults(root: Path) -> Defaults:
-    path = root / DEFAULTS_FILE
+def read_defaults(folder: Path) -> Defaults:
+    """One file, as it was written. `find_defaults` gives what counts in a directory."""
+    path = folder / DEFAULTS_FILE
     return Source.from_file(path).validate(Defaults) if path.exists() else Defaults()
 
 
@@ -39,22 +41,21 @@ def read_plan(source: Source, may_be_empty: bool = False) -> Plan:
 def build_tasks(
     source: Source,
     plan: Plan,
-    defaults: Defaults,
+    project: Project,
     place: Spec,
-    heritage: Spec | None = None,
+    from_parent: Spec | None = None,
     outside: Collection[str] = (),
 ) -> list[NewTask]:
     """The plan's tasks, each after its dependencies. `place` says where they run.
 
-    Subtasks have their parent's `heritage`, and their `after` may name the keys of `outside`.
+    Subtasks have options `from_parent`, and their `after` may name the keys of `outside`.
     """
-    inherited = plan.spec().over(heritage or Spec()).over(defaults.spec()).over(place)
+    folder = project.spec().project
+    inherited = plan.spec().under(folder).over(from_parent or Spec()).over(project.spec()).over(place)
     built = []
     for index in _in_order(source, plan.task, outside):
         task = plan.task[index]
-        spec = replace(task.spec(), budget_usd=task.budget_usd, budget_tokens=task.budget_tokens).over(
-            inherited
-        )
+        spec = task.spec().under(folder).over(inherited)
         kinds = [name for name in KINDS if getattr(spec, name) is not None]
         if len(kinds) > 1:
             raise source.error(f"it has both {kinds[0]!r} and {kinds[1]!r}. Keep one.", index, kinds[1])
@@ -66,9 +67,9 @@ def build_tasks(
             raise source.error('isolation "worktree" needs a git repository. Run the plan in one.', index)
         if spec.is_sandboxed and spec.isolation != "worktree":
             raise source.error('a sandbox needs a git repository, and isolation "worktree".', index)
-        if spec.prompt and task.tty:
+        if spec.prompt and task.spec().tty:
             raise source.error(NO_TTY_FOR_AGENTS, index, "tty")
-        layers = (task, plan, defaults)
+        layers = (task, plan, project)
         built.append(
             NewTask(
                 key=task.key,
@@ -77,7 +78,7 @@ def build_tasks(
                 priority=next((one.priority for one in layers if one.priority is not None), 0),
                 max_attempts=next((one.max_attempts for one in layers if one.max_attempts), MAX_ATTEMPTS),
                 depends_on=task.after,
-                spec=replace(spec.for_agent(), tty=None) if spec.prompt else spec,
+                spec=replace(spec, tty=None) if spec.prompt else spec,
             )
         )
     return built

@@ -1,15 +1,16 @@
 """Putting a plan's tasks into its goal: old keys are reused, new ones added, reruns replaced."""
 
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from sqlalchemy import select, update
 
 from orchestra import events
 from orchestra.errors import Conflict, Forbidden, InvalidInput, did_you_mean
+from orchestra.options import Spec
 from orchestra.org.authority import ROOT
+from orchestra.plan import earlier
 from orchestra.queue import budgets, control, goals, graph, queries
 from orchestra.queue.budgets import Limit
 from orchestra.queue.enqueue import enqueue
@@ -34,6 +35,9 @@ class Draft:
     given_budget: Limit = field(default_factory=Limit)
     # By a task's key, its dependencies that a Markdown plan has ticked off.
     ticked_after: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # What the orchestra.toml that counts for it gives.
+    defaults: Spec = field(default_factory=Spec)
+    has_commit: earlier.HasCommit = lambda _: False
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,17 @@ class Submission:
     warnings: Sequence[str]
 
 
+_KEPT_FIELDS = ("directory", "repository", "base", "feedback", "redo_from")
 _SOON = (None, Waiting.DELAY, Waiting.COOLDOWN)
 _ALLOWANCES = select(tasks.c.seq, tasks.c.allowance).where(queries.IN_GOAL)
 _DESCENDANTS = select(graph.descendants(select(tasks.c.seq).where(among(tasks.c.seq, "seqs"))))
 _REPLACE = update(tasks).where(among(tasks.c.seq, "seqs")).values(replaced=constant(1))
+
+
+def queue_of(tx: Transaction, draft: Draft) -> str:
+    """A plan that has run before keeps its queue, whatever its repository's identity is now."""
+    found = _goals_of(tx, draft)
+    return (earlier.to_resume(found, draft.goal) or next(iter(found), draft.goal)).queue
 
 
 def compare(tx: Transaction, draft: Draft) -> Changes:
@@ -65,14 +76,14 @@ def compare(tx: Transaction, draft: Draft) -> Changes:
     for key in draft.rerun:
         if key not in planned:
             raise InvalidInput(f"The plan has no task {key!r} to rerun.{did_you_mean(key, planned)}")
-    goal = None if draft.fresh else _earlier_goal(tx, draft.goal)
+    goal = None if draft.fresh else earlier.to_resume(_goals_of(tx, draft), draft.goal)
     if goal is None:
         return Changes(None, {}, [], list(draft.tasks))
-    earlier = {task.key: task for task in queries.of_goal(tx, goal.id) if task.key}
-    roots = [earlier[key].seq for key in draft.rerun if key in earlier]
+    stored = {task.key: task for task in queries.of_goal(tx, goal.id) if task.key}
+    roots = [stored[key].seq for key in draft.rerun if key in stored]
     outdated = with_descendants(tx, roots)
-    kept = {key: task for key, task in earlier.items() if task.seq not in outdated}
-    keys_by_id = {task.id: key for key, task in earlier.items()}
+    kept = {key: task for key, task in stored.items() if task.seq not in outdated}
+    keys_by_id = {task.id: key for key, task in stored.items()}
     allowances: dict[int, int] = dict(tx.rows(_ALLOWANCES, goal_id=goal.id))
     for key in draft.ticked_after.keys() & planned.keys():
         ticked = _still_needed(draft.ticked_after[key], kept, kept.get(key))
@@ -88,30 +99,42 @@ def compare(tx: Transaction, draft: Draft) -> Changes:
             f"The task {', '.join(map(repr, changed[:10]))} has changed since it was submitted. "
             f"Add {flags} to replace it and what depends on it, or --fresh to begin a new goal."
         )
-    replaced = [task.seq for task in earlier.values() if task.seq in outdated]
+    replaced = [task.seq for task in stored.values() if task.seq in outdated]
     return Changes(goal, kept, replaced, [new for key, new in planned.items() if key not in kept])
 
 
 def submit(tx: Transaction, draft: Draft, creator: Creator) -> Submission:
     tx.lock(f"goal:{draft.goal.name}")
+    earlier.adopt(tx, _goals_of(tx, draft), draft.goal)
     changes = compare(tx, draft)
-    goal = changes.goal or _begin_goal(tx, draft.goal, creator)
+    goal = changes.goal or _begin_goal(tx, replace(draft.goal, queue=queue_of(tx, draft)), creator)
     if draft.goal.workers:
         goal = replace(goal, workers=draft.goal.workers)
-        goals.set_workers(tx, goal.id, goal.workers)
+        goals.change(tx, goal.id, workers=goal.workers)
     if creator.subject in (None, ROOT, goal.creator):
+        earlier.set_specs(tx, _refreshed(draft, changes.kept))
         budgets.set_from_plan(tx, f"goal:{goal.id}", draft.budget)
         if draft.given_budget:
             budgets.amend(tx, f"goal:{goal.id}", draft.given_budget)
     elif draft.given_budget:
         raise Forbidden(f"Only a person or its submitter can change the budget of the goal {goal.id}.")
     retire(tx, changes.replaced, "Replaced by a rerun.")
+    warnings = list(draft.warnings)
+    if changes.goal:
+        warnings += earlier.replace_lost_base(tx, goal, draft.goal, draft.has_commit)
     batch = [
         replace(new, goal=goal.id, depends_on=[changes.kept.get(str(key), key) for key in new.depends_on])
         for new in changes.added
     ]
+    if goal.repository != draft.goal.repository:
+        # Commits on two histories could not be combined.
+        place = Spec(repository=goal.repository, base=goal.base_commit)
+        batch = [replace(new, spec=new.spec and place.over(new.spec)) for new in batch]
+        warnings.append(
+            f"The repository's first commit has changed since {goal.id} began, so all its tasks start from "
+            "its old base. --fresh begins a new goal on the new history."
+        )
     by_key = changes.kept | {task.key or "": task for task in enqueue(tx, goal.queue, batch, creator)}
-    warnings = list(draft.warnings)
     planned = [by_key.pop(new.key or "") for new in draft.tasks]
     if dropped := [key for key, task in by_key.items() if task.state.is_live and not task.parent_id]:
         warnings.append(
@@ -145,13 +168,15 @@ def _unfinished_before(tx: Transaction, goal: Goal) -> list[str]:
     ][:3]
 
 
-def _earlier_goal(tx: Transaction, wanted: Goal) -> Goal | None:
-    """Clones share a queue. Each clone on one machine has its own goal, since each holds its own commits."""
-    for goal in goals.named(tx, wanted.name):
-        is_other_clone = goal.host == wanted.host and goal.directory != wanted.directory
-        if goal.queue == wanted.queue and not (is_other_clone and Path(goal.directory).exists()):
-            return goal
-    return None
+def _goals_of(tx: Transaction, draft: Draft) -> list[Goal]:
+    return earlier.goals_of_plan(tx, draft.goal, draft.has_commit)
+
+
+def _refreshed(draft: Draft, kept: Mapping[str, Task]) -> Iterator[tuple[Task, Spec]]:
+    """The plan's word on what counts as no change, such as `accept_red`. Where a task starts stays."""
+    for new in draft.tasks:
+        if (task := kept.get(new.key or "")) and task.spec and new.spec:
+            yield task, replace(new.spec, **{name: getattr(task.spec, name) for name in _KEPT_FIELDS})
 
 
 def _begin_goal(tx: Transaction, wanted: Goal, creator: Creator) -> Goal:
@@ -186,8 +211,9 @@ def _differs(new: NewTask, task: Task, allowance: int, keys_by_id: dict[str, str
     after = {keys_by_id.get(parent) for parent in task.depends_on}
     if None not in after and after != set(new.depends_on):
         return True
-    specs = [
-        spec and replace(spec, directory=None, base=None, feedback=None, redo_from=None)
-        for spec in (new.spec, task.spec)
-    ]
-    return specs[0] != specs[1]
+    return _compared(new.spec) != _compared(task.spec)
+
+
+def _compared(spec: Spec | None) -> Spec | None:
+    # An earlier release stored an agent's defaults with its task.
+    return spec and (spec.for_agent() if spec.prompt else spec).only(lambda option: option.compared)

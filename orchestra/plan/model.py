@@ -1,7 +1,9 @@
 """The keys of a plan, of its tasks, and of a repository's `orchestra.toml`."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import PurePath
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -11,12 +13,14 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    create_model,
+    field_validator,
 )
 from pydantic.alias_generators import to_camel
 
 from orchestra import limits
 from orchestra.clock import parse_duration
-from orchestra.options import Isolation, OnRetry, Spec
+from orchestra.options import Option, Spec, Type, Where, options_in
 from orchestra.queue.budgets import MOST_DOLLARS, MOST_TOKENS, Limit
 
 
@@ -33,7 +37,10 @@ def _as_text(value: Any) -> Any:
 
 def _inside(path: str) -> str:
     if PurePath(path).is_absolute() or ".." in PurePath(path).parts:
-        raise ValueError(f"{path!r} must be a path inside the repository, relative to its root.")
+        raise ValueError(
+            f"{path!r} must be a path inside the project, relative to the folder of its orchestra.toml "
+            "or else to the repository's root."
+        )
     return path
 
 
@@ -51,9 +58,30 @@ Seconds = Annotated[float, Field(gt=0), BeforeValidator(parse_duration)]
 Environment = dict[Annotated[Text, AfterValidator(_variable)], Annotated[Text, BeforeValidator(_as_text)]]
 
 
-class Defaults(BaseModel):
-    """What a task may inherit from its plan, and a plan from its repository."""
+_ANNOTATIONS: dict[Type, Any] = {
+    Type.COMMAND: Text,
+    Type.PROSE: Prose,
+    Type.NAME: Name,
+    Type.PATH: InsidePath,
+    Type.BOOLEAN: bool,
+    Type.SECONDS: Seconds,
+    Type.DOLLARS: Annotated[float, Field(ge=0, le=MOST_DOLLARS)],
+    Type.TOKENS: Annotated[int, Field(ge=0, le=MOST_TOKENS)],
+    Type.VARIABLES: Environment,
+    Type.GLOBS: Annotated[tuple[InsidePath, ...], BeforeValidator(_as_list)],
+    Type.COMMANDS: Annotated[tuple[Text, ...], BeforeValidator(_as_list)],
+}
+# BaseModel has a method named `copy`.
+_ATTRIBUTES = {"copy": "copies"}
+_ON_TASK, _AT_TOP = options_in(Where.TASK), options_in(Where.TOP)
 
+
+def _field(name: str, option: Option) -> Any:
+    annotation: Any = Literal[option.choices] if option.choices else _ANNOTATIONS[option.type]
+    return annotation | None, Field(default=None, alias=name if name in _ATTRIBUTES else None)
+
+
+class _Table(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -62,32 +90,20 @@ class Defaults(BaseModel):
 
     priority: int | None = Field(default=None, ge=-limits.INTEGER, le=limits.INTEGER)
     max_attempts: int | None = Field(default=None, ge=1, le=limits.INTEGER)
-    run: Text | None = None
-    prompt: Prose | None = None
-    approval: Prose | None = None
-    setup: Text | None = None
-    check: Text | None = None
-    # BaseModel has a method of this name.
-    copies: Annotated[tuple[InsidePath, ...], BeforeValidator(_as_list)] | None = Field(
-        default=None, alias="copy"
+
+
+if TYPE_CHECKING:
+    _Options = _Table
+else:
+    _Options = create_model(
+        "_Options",
+        __base__=_Table,
+        **{_ATTRIBUTES.get(name, name): _field(name, one) for name, one in options_in(Where.PLAN).items()},
     )
-    env: Environment | None = None
-    cwd: InsidePath | None = None
-    timeout: Seconds | None = None
-    isolation: Isolation | None = None
-    sandbox: bool | None = None
-    network: bool | None = None
-    on_retry: OnRetry | None = None
-    expect_change: bool | None = None
-    allow_files: Annotated[tuple[InsidePath, ...], BeforeValidator(_as_list)] | None = None
-    tty: bool | None = None
-    agent: Name | None = None
-    model: Name | None = None
-    allow: Annotated[tuple[Text, ...], BeforeValidator(_as_list)] | None = None
-    permissions: Literal["edit", "full"] | None = None
-    # A task's is its own. A plan's or a repository's is for the whole goal.
-    budget_usd: float | None = Field(default=None, ge=0, le=MOST_DOLLARS)
-    budget_tokens: int | None = Field(default=None, ge=0, le=MOST_TOKENS)
+
+
+class Defaults(_Options):
+    """What a task may inherit from its plan, and a plan from its repository."""
 
     @classmethod
     def keys(cls) -> list[str]:
@@ -95,23 +111,32 @@ class Defaults(BaseModel):
 
     @property
     def budget(self) -> Limit:
-        return Limit(self.budget_usd, self.budget_tokens)
+        """A task's is its own. A plan's or a repository's is for the whole goal."""
+        spec = self._spec(_ON_TASK)
+        return Limit(spec.budget_usd, spec.budget_tokens)
 
     def spec(self) -> Spec:
-        shared = Defaults.model_fields.keys() - {
-            "priority",
-            "max_attempts",
-            "copies",
-            "budget_usd",
-            "budget_tokens",
-        }
-        return Spec(copy=self.copies, **{name: getattr(self, name) for name in shared})
+        """With its paths as they were written."""
+        return self._spec(_AT_TOP)
+
+    def _spec(self, names: Iterable[str]) -> Spec:
+        return Spec(**{name: getattr(self, _ATTRIBUTES.get(name, name)) for name in names})
 
 
 class PlanTask(Defaults):
     key: Name
     title: Annotated[str, AfterValidator(lambda text: limits.check_text("It", text, limits.TITLE_BYTES))] = ""
     after: Annotated[tuple[Name, ...], BeforeValidator(_as_list)] = ()
+
+    @field_validator(*_AT_TOP.keys() - _ON_TASK.keys(), mode="before")
+    @classmethod
+    def _refuse_on_a_task(cls, value: object) -> None:
+        if value is not None:
+            raise ValueError("it applies to the whole plan. Move it to the top, above the first task.")
+
+    def spec(self) -> Spec:
+        spec = self._spec(_ON_TASK)
+        return spec if spec.check is None else replace(spec, own_check=True)
 
 
 class Plan(Defaults):

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -27,6 +27,8 @@ class Source:
     # In Markdown, the line of each task by its index, and of each setting by its name.
     lines: Mapping[int | str, int] | None = None
     ticked_after: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # The file that it was read from.
+    path: Path | None = None
 
     @classmethod
     def from_text(cls, text: str, name: str) -> Self:
@@ -44,7 +46,7 @@ class Source:
 
     @classmethod
     def from_file(cls, path: Path, name: str | None = None) -> Self:
-        return cls.from_text(files.read_text(path), name or str(path))
+        return replace(cls.from_text(files.read_text(path), name or str(path)), path=path.absolute())
 
     @property
     def tasks(self) -> list[Any]:

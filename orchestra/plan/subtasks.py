@@ -12,14 +12,34 @@ from orchestra.queue.enqueue import enqueue
 from orchestra.queue.task import Creator, NewTask, Task
 from orchestra.store.engine import Transaction
 
-_INHERITED = ("setup", "check", "copy", "env", "agent", "model", "allow", "permissions", "isolation", "base")
 _SHELL_SYNTAX = re.compile(r"[;&|<>`$()\n]")
 
 
-def heritage(parent: Task) -> Spec:
+def ran_with(task: Task) -> Spec:
+    """The options of its newest attempt. The task needs its history."""
+    spec = task.spec or Spec()
+    if not task.history:
+        return spec
+    # An attempt's record has no variables, so those come from the task.
+    spec = (task.history[-1].options or Spec()).over(spec)
+    return spec.for_agent() if task.history[-1].agent else spec
+
+
+def inherited_options(parent: Task) -> Spec:
     """The defaults that a task's subtasks have from it."""
-    given = parent.spec.given() if parent.spec else {}
-    return Spec(**{name: given[name] for name in _INHERITED if name in given})
+    return ran_with(parent).only(lambda option: option.inherited)
+
+
+def payload_options(parent: Task, queue: str) -> Spec | None:
+    """For a payload that a task enqueues. It is work for a worker's command, setup and check.
+
+    The workers of its parent's queue add their own options again. Another queue's know nothing of the parent.
+    """
+    if parent.spec is None or queue != parent.queue:
+        return None
+    own = parent.spec
+    spec = replace(own.only(lambda option: option.inherited), setup=None, check=None, directory=own.directory)
+    return spec if spec.given() else None
 
 
 def admit(
@@ -31,8 +51,8 @@ def admit(
             f"Subtasks may go {most_depth} levels deep (limits.subtask_depth), and this would be one more. "
             "Do the work yourself, or tell your manager."
         )
-    is_agent = queries.with_history(tx, parent).history[-1].agent is not None
-    for new in batch if is_agent and granted.permissions != "full" else ():
+    is_restricted = parent.history[-1].agent is not None and granted.permissions != "full"
+    for new in batch if is_restricted else ():
         if new.spec and (excess := _excess(new.spec, granted)):
             raise Forbidden(
                 f"The subtask {new.key!r} has {excess}, which is more than its parent may do. "
@@ -41,7 +61,13 @@ def admit(
     for new in batch if confinement.of(parent).sandbox else ():
         if new.spec and (excess := _beyond_sandbox(new.spec, granted)):
             raise Forbidden(f"The subtask {new.key!r} has {excess}, which a sandboxed task cannot give it.")
-    if not (parent.spec and parent.spec.hide_github_token):
+    if is_restricted:
+        # Left open, they would be the worker's, which may be wider.
+        least = Spec(permissions=granted.permissions)
+        batch = [
+            replace(new, spec=new.spec.over(least)) if new.spec and new.spec.prompt else new for new in batch
+        ]
+    if not granted.hide_github_token:
         return list(batch)
     return [replace(new, spec=replace(new.spec or Spec(), hide_github_token=True)) for new in batch]
 
@@ -51,6 +77,8 @@ def _excess(spec: Spec, granted: Spec) -> str | None:
         return "full permissions"
     if spec.isolation == "none" and granted.isolation == "worktree":
         return "no isolation"
+    if spec.accept_red and not granted.accept_red:
+        return "accept_red"
     if excess := _own_inputs(spec, granted):
         return excess
     lines = filter(None, (spec.run, spec.setup, spec.check, *(spec.allow or ())))
@@ -65,6 +93,8 @@ def _beyond_sandbox(spec: Spec, granted: Spec) -> str | None:
 def _own_inputs(spec: Spec, granted: Spec) -> str | None:
     if not (spec.env or {}).items() <= (granted.env or {}).items():
         return "variables of its own"
+    if not set(spec.allow_files or ()) <= set(granted.allow_files or ()):
+        return "allow_files of its own"
     return None if set(spec.copy or ()) <= set(granted.copy or ()) else "files of its own to copy"
 
 

@@ -1,6 +1,6 @@
 """Goals: the tasks of one plan, in one repository. A task's `goal` may also be a plain label."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 from sqlalchemy import ColumnElement, func, select, update
 
@@ -24,6 +24,8 @@ class Goal:
     notes: str | None
     creator: str | None
     created_at: float
+    # The path of a plan that has no name. Empty for any other, and None until a plan adopts an older goal.
+    plan: str | None = None
 
 
 def find(tx: Transaction, *conditions: ColumnElement[bool]) -> list[Goal]:
@@ -31,7 +33,8 @@ def find(tx: Transaction, *conditions: ColumnElement[bool]) -> list[Goal]:
     rows = tx.rows(
         select(goals).where(*conditions).order_by(goals.c.created_at.desc(), goals.c.number.desc())
     )
-    return [Goal(*row[:-1], created_at=row[-1] / 1000) for row in rows]  # type: ignore[misc]
+    found = [Goal(*row) for row in rows]
+    return [replace(goal, created_at=goal.created_at / 1000) for goal in found]
 
 
 def get(tx: Transaction, goal_id: str) -> Goal | None:
@@ -55,5 +58,5 @@ def add(tx: Transaction, goal: Goal) -> None:
     tx.insert(goals, row | {"created_at": round(goal.created_at * 1000)})
 
 
-def set_workers(tx: Transaction, goal_id: str, workers: int) -> None:
-    tx.run(update(goals).where(goals.c.id == goal_id).values(workers=workers))
+def change(tx: Transaction, goal_id: str, **columns: str | int | None) -> None:
+    tx.run(update(goals).where(goals.c.id == goal_id).values(**columns))

@@ -34,14 +34,14 @@ def find_task(tx: Transaction, name: str, cwd: str | None = None) -> Task:
 
 
 def find_goal(tx: Transaction, name: str, cwd: str | None = None) -> str | None:
-    """The id of the goal with this id, name or label. A name means its newest goal, that of `cwd` first."""
+    """The id of the goal with this id, name or label. A name means its plan's newest, in `cwd` first."""
     if not _could_be_stored(name):
         return None
     if goals.get(tx, name):
         return name
     if found := _nearest(goals.named(tx, name), cwd):
-        return found[0].id
-    return name if tx.value(select(exists().where(tasks.c.goal == name))) else None
+        return _only_goal(tx, name, found).id
+    return name if _has_tasks(tx, name) else None
 
 
 def require_goal(tx: Transaction, name: str, cwd: str | None = None) -> str:
@@ -90,7 +90,27 @@ def _told_apart(task: Task, rivals: Sequence[Task]) -> str:
 
 def _nearest(candidates: Sequence[Goal], cwd: str | None) -> Sequence[Goal]:
     here = [goal for goal in candidates if cwd and Path(cwd).is_relative_to(goal.directory)]
-    return here or candidates
+    innermost = max((goal.directory for goal in here), key=len, default=None)
+    return [goal for goal in here if goal.directory == innermost] or candidates
+
+
+def _has_tasks(tx: Transaction, goal_id: str) -> bool:
+    return bool(tx.value(select(exists().where(tasks.c.goal == goal_id))))
+
+
+def _only_goal(tx: Transaction, name: str, found: Sequence[Goal]) -> Goal:
+    """The newest of one plan. Goals that were purged make no name ambiguous."""
+    newest: list[Goal] = []
+    for goal in found:
+        place = goal.directory, goal.plan
+        if not any(goal.queue == one.queue or place == (one.directory, one.plan) for one in newest):
+            newest.append(goal)
+    if len(newest) > 1:
+        newest = [goal for goal in newest if _has_tasks(tx, goal.id)] or newest[:1]
+    if len(newest) > 1:
+        choices = ", ".join(f"{goal.id} ({Path(goal.directory, goal.plan or '')})" for goal in newest[:10])
+        raise InvalidInput(f"{name!r} is ambiguous: it could be {choices}. Give one of those ids.")
+    return newest[0]
 
 
 def _by_key(tx: Transaction, key: str, cwd: str | None) -> list[Task]:

@@ -161,3 +161,14 @@ def test_the_sandbox_setting_reaches_its_tasks(world):
     world.hub.open_issue()
     world.ingest()
     assert [task.spec.sandbox for task in world.tasks] == [True]
+
+
+def test_an_issue_takes_the_defaults_of_the_project_in_the_settings(world):
+    (world.clone / "app").mkdir()
+    (world.clone / "app/orchestra.toml").write_text('check = "true"\ntty = true\nbudget_usd = 2')
+    world.configure(pr={"checkout": str(world.clone / "app")})
+    world.hub.open_issue()
+    assert world.ingest() == {"#1": "queue"}
+    spec = world.queue.tasks()[0].spec
+    assert (spec.cwd, spec.check, spec.budget_usd, spec.directory) == ("app", "true", 2, str(world.clone))
+    assert git(world.clone, "rev-parse", f"refs/orchestra/bases/{spec.base}") == spec.base

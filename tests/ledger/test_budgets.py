@@ -120,7 +120,8 @@ def test_bad_budgets_and_agents_are_refused_and_unpriced_agents_named(bench, orc
         assert complaint in bench.call("submit_plan", plan={"task": [{"key": "a", **task}]})["error"]
     (warning,) = bench.submit(*prompts("a"), agent="codex", budget_usd=1)["warnings"]
     assert "codex reports no cost" in warning
-    spec = orchestra.task("a").spec
+    assert orchestra.task("a").spec.timeout is None
+    spec = orchestra.task("a").spec.for_agent()
     assert (spec.timeout, spec.on_retry, spec.expect_change, spec.budget_usd) == (
         3600,
         "continue",

@@ -14,7 +14,7 @@ from orchestra.plan import model
 from orchestra.queue import holds
 from orchestra.testing import StandIn
 from orchestra.workers import Pipeline, StepFailed, StepWaiting
-from orchestra.workers.pipeline.flow import Defaults
+from orchestra.workers.pipeline.flow import Defaults, Settings
 
 from support import git
 
@@ -135,4 +135,5 @@ def test_an_agent_left_waiting_by_an_earlier_run_is_not_paid_for(tmp_path, orche
 
 
 def test_a_pipelines_typed_options_are_those_of_a_plan():
-    assert {*Defaults.__annotations__, *KINDS} == set(model.Defaults.keys())
+    assert {*Settings.__annotations__, *KINDS} == set(model.Defaults.keys())
+    assert Settings.__annotations__.keys() - Defaults.__annotations__.keys() == {"integrate"}

@@ -61,3 +61,20 @@ def test_the_refs_of_purged_tasks_go_by_the_same_rule(clock, orchestra, repo, pe
     clock.advance(15 * DAY)
     assert tidy() == {"refs": 2}
     assert set(git(repo, "for-each-ref", "--format=%(refname:lstrip=1)").split()) == {*staying, "heads/main"}
+
+
+def test_a_base_stays_until_its_tasks_have_landed(engine, clock, orchestra, repo, tidy, person):
+    def has_base():
+        clock.advance(15 * DAY)
+        tidy()
+        return bool(git(repo, "for-each-ref", "refs/orchestra/bases/"))
+
+    queue = person("submit_plan", plan={"task": [{"key": "a", "run": "touch a"}]}, cwd=str(repo))["queue"]
+    assert has_base()
+    orchestra.cancel("a")
+    assert has_base()
+    orchestra.retry("a")
+    Worker(orchestra.queue(queue)).run()
+    assert has_base()
+    git(repo, "merge", "-q", orchestra.task("a").branch)
+    assert not has_base()

@@ -44,9 +44,17 @@ class Defaults(TypedDict, total=False):
     network: bool
     on_retry: OnRetry
     expect_change: bool
+    allow_files: Sequence[str]
+    accept_red: bool
     tty: bool
     budget_usd: float
     budget_tokens: int
+
+
+class Settings(Defaults, total=False):
+    """The top of a plan."""
+
+    integrate: bool
 
 
 class Fields(Defaults, total=False):
@@ -73,7 +81,7 @@ class Pipeline:
         *,
         directory: str | os.PathLike[str] = ".",
         base: str | None = None,
-        **defaults: Unpack[Defaults],
+        **defaults: Unpack[Settings],
     ) -> None:
         self.name = limits.check_name("A pipeline's name", name)
         self._directory = directory
@@ -89,7 +97,7 @@ class Pipeline:
         draft = draft_plan(source, Path(directory).resolve())
         flow = cls(draft.goal.name, directory=directory)
         top = {name: value for name, value in source.table.items() if name not in ("task", "tasks")}
-        flow._settings = Source(source.name, {**top, "name": flow.name}, ticked_after=source.ticked_after)
+        flow._settings = Source(source.name, top, ticked_after=source.ticked_after, path=source.path)
         written = dict(zip((task.key for task in source.validate(Plan).task), source.tasks, strict=True))
         steps: dict[str | None, Step[str]] = {}
         for new in draft.tasks:

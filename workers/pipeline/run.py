@@ -26,7 +26,7 @@ from orchestra.workers.git import Repository
 from orchestra.workers.pipeline.graph import REFERENCE, Graph, Node
 from orchestra.workers.pipeline.outcome import is_rejected, require_done
 from orchestra.workers.pipeline.steps import Call, FanOut, Planned, Step
-from orchestra.workers.plans import check_agents, draft_goal, draft_plan
+from orchestra.workers.plans import check_agents, draft_goal, draft_plan, keep_bases
 from orchestra.workers.runner.functions import GiveUp
 from orchestra.workers.runner.options import WorkerOptions
 from orchestra.workers.runner.worker import Worker
@@ -49,11 +49,12 @@ class Run:
         self._graph = Graph([target])
         self._growing = threading.Lock()
         self._draft = self._empty_draft()
+        self._queue = self._database.read(merge.queue_of, self._draft)
         self._goal_id = ""
         self._warned: set[str] = set()
 
     def finish(self, fresh: bool, options: WorkerOptions) -> Any:
-        queue = self._orchestra.queue(self._draft.goal.queue)
+        queue = self._orchestra.queue(self._queue)
         worker = Worker(queue, self._perform, **options)
         with self._alone():
             self._submit(self._graph.grow(), fresh)
@@ -66,7 +67,7 @@ class Run:
     @contextmanager
     def _alone(self) -> Iterator[None]:
         """Two runs would claim each other's steps, which only their own process knows."""
-        name = hashlib.sha256(self._draft.goal.queue.encode()).hexdigest()[:16]
+        name = hashlib.sha256(self._queue.encode()).hexdigest()[:16]
         with open(self._orchestra.home.run_file(f"pipeline-{name}.lock"), "w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -97,11 +98,8 @@ class Run:
         drafted = {}
         if planned:
             draft = self._draft_of(planned)
-            warnings = {*draft.warnings, *check_agents(draft, config.load(self._orchestra.home), os.environ)}
+            self._warn([*draft.warnings, *check_agents(draft, config.load(self._orchestra.home), os.environ)])
             drafted = {new.key: new for new in draft.tasks}
-            for warning in warnings - self._warned:
-                self._warned.add(warning)
-                log.warning("%s", warning)
         for node in nodes:
             if new := drafted.get(node.key):
                 # The branch may have moved since the run began.
@@ -125,9 +123,15 @@ class Run:
         rerun = [node.key for node in nodes if node.key in self._rerun or node.step.name in self._rerun]
         draft = replace(self._draft, tasks=list(self._new_tasks(nodes)), rerun=rerun, fresh=fresh)
         try:
-            self._goal_id = self._database.write(_submit_and_retry, draft)
+            self._goal_id, stored = self._database.write(_submit_and_retry, draft)
         except Conflict as error:
             raise Conflict(f"{error} In Python, pass rerun=[KEY] or fresh=True to `run`.") from None
+        self._warn(keep_bases(Path(draft.goal.directory), stored))
+
+    def _warn(self, warnings: Sequence[str]) -> None:
+        for warning in set(warnings) - self._warned:
+            self._warned.add(warning)
+            log.warning("%s", warning)
 
     def _reopen_fan_outs(self) -> None:
         """Those that an earlier run opened: their tasks are done, and will not run again."""
@@ -150,7 +154,7 @@ class Run:
 
     def _cancel_leftovers(self, tx: Transaction) -> None:
         """An interrupted run with other arguments left them. A run that needs them again retries them."""
-        query = queries.selecting(tasks.c.queue == self._draft.goal.queue, IS_LIVE, tasks.c.creator.is_(None))
+        query = queries.selecting(tasks.c.queue == self._queue, IS_LIVE, tasks.c.creator.is_(None))
         unwanted = [
             task.seq
             for task in queries.load(tx, query)
@@ -196,7 +200,7 @@ class Run:
         return dict(json.loads(task.payload, object_hook=filled)["arguments"])
 
 
-def _submit_and_retry(tx: Transaction, draft: merge.Draft) -> str:
+def _submit_and_retry(tx: Transaction, draft: merge.Draft) -> tuple[str, list[Task]]:
     """Running again gives what failed new attempts: its cause may have been mended meanwhile."""
     tx.lock(f"goal:{draft.goal.name}")
     wanted = {new.key for new in draft.tasks}
@@ -205,7 +209,8 @@ def _submit_and_retry(tx: Transaction, draft: merge.Draft) -> str:
         kept = merge.compare(tx, replace(draft, tasks=[])).kept
         draft = replace(draft, tasks=[one for one in draft.tasks if one.spec or one.key not in kept])
     goal_id = merge.submit(tx, draft, Creator()).goal.id
-    for task in queries.of_goal(tx, goal_id):
+    stored = queries.of_goal(tx, goal_id)
+    for task in stored:
         if task.state.has_failed and task.key in wanted and not is_rejected(task):
             control.retry(tx, task)
-    return goal_id
+    return goal_id, stored

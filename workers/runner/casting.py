@@ -90,18 +90,23 @@ class Casting:
         """The task's own, over the worker's, over the repository's."""
         spec = self._asked(task).over(confinement.of(task))
         if spec.repository is None:  # A plan's tasks took the repository's word when they were submitted.
-            spec = spec.over(self._sandbox_wanted_in(Path(spec.directory or self._options.cwd)))
+            spec = spec.over(self._sandbox_wanted_in(self._project(spec)))
         return replace(spec, isolation="worktree") if spec.is_sandboxed else spec
 
     def _asked(self, task: Task) -> Spec:
-        spec = (task.spec or Spec()).over(self._options.defaults)
+        own = task.spec or Spec()
+        spec = own.over(self._options.plan_defaults if own.repository else self._options.defaults)
         if not self.is_for_agent(task):
             return spec
         if spec.prompt is None:
             return replace(spec, prompt=prompt_in(task.payload) or task.title).for_agent()
         if spec.repository is None and spec.isolation != "none":
-            spec = spec.over(self._of_repository(Path(spec.directory or self._options.cwd), spec.base))
+            spec = spec.over(self._of_repository(self._project(spec), spec.base))
         return spec.for_agent()
+
+    def _project(self, spec: Spec) -> Path:
+        """Where the search for its orchestra.toml begins."""
+        return Path(spec.directory, spec.project or "") if spec.directory else self._options.cwd
 
     def offer(self, task: Task) -> Offer | None:
         if not self.is_for_agent(task):

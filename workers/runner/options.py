@@ -3,18 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO, TypedDict, get_args
+from typing import BinaryIO, TypedDict
 
 from orchestra import limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput, did_you_mean
-from orchestra.options import NO_TTY_FOR_AGENTS, OnRetry, Permissions, Spec, check_spec
+from orchestra.options import NO_TTY_FOR_AGENTS, OnRetry, Permissions, Spec, worker_spec
+from orchestra.plan.project import find_defaults, project_folder, sandbox_demand
 
 MAX_SLOTS = 256
 
 
 class WorkerOptions(TypedDict, total=False):
-    """The keyword arguments of `Worker`. Times are seconds."""
+    """The keyword arguments of `Worker`. Times are seconds.
+
+    Those that are task options are declared in `Spec`, and are named here only for type checkers.
+    """
 
     name: str | None
     count: int
@@ -39,6 +43,7 @@ class WorkerOptions(TypedDict, total=False):
     setup: str | None
     check: str | None
     copy: Sequence[str] | None
+    allow_files: Sequence[str] | None
     on_retry: OnRetry | None
     tty: bool
     # Runs the tasks that have no command or prompt of their own, with the payload as the prompt.
@@ -63,6 +68,8 @@ class CommandOptions:
     argv: Sequence[str] | None
     # For what a task's own spec leaves open.
     defaults: Spec
+    # For a task that took an orchestra.toml's defaults when it was submitted, perhaps another project's.
+    plan_defaults: Spec
     cwd: Path
     remote: str | None
     echo: BinaryIO | None
@@ -87,11 +94,8 @@ def check_options(options: WorkerOptions) -> None:
     to_ms("retry_window", options.get("retry_window", 0))
     to_ms("retry_delay", options.get("retry_delay") or 0)
     limits.parse_size(options.get("min_free") or 0)
-    if options.get("on_retry") not in (None, *get_args(OnRetry)):
-        raise InvalidInput(f"on_retry is 'fresh' or 'continue', not {options['on_retry']!r}.")
-    for name, what in {"copy": "globs", "allow": "commands", "accounts": "folders"}.items():
-        if isinstance(given := options.get(name), str):
-            raise InvalidInput(f"{name} is a list of {what}. Write [{given!r}].")
+    if isinstance(accounts := options.get("accounts"), str):
+        raise InvalidInput(f"accounts is a list of folders. Write [{accounts!r}].")
     if options.get("base") and not _has_worktrees(options):
         raise InvalidInput("A base is where worktrees start from. Ask for worktrees too, or leave it out.")
 
@@ -104,34 +108,22 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
         raise InvalidInput("A worker has an agent or a command, not both.")
     if options.get("tty") and options.get("agent"):
         raise InvalidInput(NO_TTY_FOR_AGENTS)
-    copy, log_dir = options.get("copy"), options.get("log_dir")
-    defaults = Spec(
-        setup=options.get("setup"),
-        check=options.get("check"),
-        copy=tuple(copy) if copy else None,
-        env=options.get("env"),
-        timeout=options.get("timeout"),
-        on_retry=options.get("on_retry"),
-        sandbox=bool(options.get("sandbox")) or None,
-        network=None if options.get("network", True) else False,
-        tty=options.get("tty") or None,
-        agent=options.get("agent"),
-        model=options.get("model"),
-        allow=tuple(options.get("allow") or ()) or None,
-        permissions=options.get("permissions"),
-    )
-    check_spec(Spec(agent=defaults.agent, model=defaults.model, permissions=defaults.permissions))
+    log_dir = options.get("log_dir")
+    defaults = plan_defaults = worker_spec(options).under(project_folder(cwd))
     if defaults.is_sandboxed:
         from orchestra.workers.sandbox import bwrap
 
         bwrap.require()
     if _has_worktrees(options):
-        defaults = defaults.over(worktree_defaults(cwd, options.get("base"), options.get("remote")))
+        of_repository = worktree_defaults(cwd, defaults.base, options.get("remote"))
+        plan_defaults = defaults.over(sandbox_demand(of_repository))
+        defaults = replace(defaults.over(of_repository), base=of_repository.base)
     if remote := options.get("remote"):
         _check_remote(cwd, remote, defaults.base)
     return CommandOptions(
         argv=(shell(command) if isinstance(command, str) else list(command)) if command else None,
         defaults=defaults,
+        plan_defaults=plan_defaults,
         cwd=cwd,
         remote=remote,
         echo=options.get("echo"),
@@ -148,7 +140,6 @@ def worktree_defaults(cwd: Path, base: str | None, remote: str | None = None) ->
 
     Its base is checked now and resolved again for each task, so that tasks follow a moving branch.
     """
-    from orchestra.plan.build import read_defaults
     from orchestra.workers.git import Repository
 
     repository = Repository.find(cwd)
@@ -158,7 +149,9 @@ def worktree_defaults(cwd: Path, base: str | None, remote: str | None = None) ->
     if remote is None:
         repository.resolve(base)
     place = Spec(isolation="worktree", directory=str(repository.root), base=base)
-    return replace(place.over(read_defaults(repository.root).spec()), run=None, prompt=None, approval=None)
+    return replace(
+        place.over(find_defaults(cwd, repository.root).spec()), run=None, prompt=None, approval=None
+    )
 
 
 def _has_worktrees(options: WorkerOptions) -> bool:

@@ -9,15 +9,17 @@ from sqlalchemy import null, select, union, update
 
 from orchestra.queue import graph, queries
 from orchestra.queue.roster import this_host
+from orchestra.queue.rows import to_spec
 from orchestra.queue.task import State
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.queue import IS_LIVE, attempts, goals, tasks
+from orchestra.store.schema.queue import IS_CURRENT, IS_LIVE, attempts, goals, tasks
 from orchestra.store.sql import among, text
 from orchestra.upkeep.rows import BATCH
 from orchestra.workers.git import Repository
 from orchestra.workers.git.command import Git
 from orchestra.workers.git.durability import OUR_REFS
+from orchestra.workers.plans import BASE_REFS
 
 _ID8 = "([0-9a-f]{8})"
 # An attempt's work, a goal's merge for its pull request, or a fetched commit.
@@ -28,6 +30,9 @@ _PLACES = union(
 )
 _NEEDED = select(tasks.c.id).where(
     IS_LIVE | tasks.c.seq.in_(select(graph.ancestors(select(tasks.c.seq).where(IS_LIVE).correlate(None))))
+)
+_WITH_BASE = select(*tasks.c["id", "state", "updated_at", "spec"]).where(
+    IS_CURRENT, tasks.c.spec.contains('"base": ')
 )
 _UNSAVE = (
     update(attempts)
@@ -54,10 +59,9 @@ def drop(
     database: Database, repository: Repository, age: float, awaited: Collection[str], unlanded: bool
 ) -> Iterator[str]:
     git = repository.git
-    listed = git.run("for-each-ref", "--format=%(refname) %(objectname) %(committerdate:unix)", OUR_REFS)
     found = [
-        _Ref(name, commit, int(date or 0), match[1] or match[2])
-        for name, commit, date in (line.split(" ") for line in listed.split("\n")[:-1])
+        _Ref(name, commit, date, match[1] or match[2])
+        for name, commit, date in _listed(git)
         if (match := _AGING.fullmatch(name))
     ]
     spared = {task_id[:8] for task_id in awaited}
@@ -71,6 +75,45 @@ def drop(
             database.write(_unsave, [ref.name for ref in old])
             git.run("update-ref", "--no-deref", "--stdin", stdin="".join(map(_deletion, old)))
             yield from (ref.name for ref in old)
+    yield from _drop_bases(database, git, age, spared, unlanded)
+
+
+def _drop_bases(database: Database, git: Git, age: float, spared: set[str], unlanded: bool) -> Iterator[str]:
+    """After the tasks' own refs have aged, so that one which is left stands for work that has not landed."""
+    listed = _listed(git)
+    if not (bases := [_Ref(*one, None) for one in listed if one[0].startswith(BASE_REFS)]):
+        return
+    with_work = {match[1] for name, _, _ in listed if (match := _AGING.fullmatch(name))}
+    old, unknown = database.read(_aged_bases, bases, age, spared | with_work, unlanded)
+    lacking = _not_on_a_branch(git, unknown) if unknown and not unlanded else set()
+    old += [ref for ref in unknown if ref.commit not in lacking]
+    if old:
+        git.run("update-ref", "--no-deref", "--stdin", stdin="".join(map(_deletion, old)))
+        yield from (ref.name for ref in old)
+
+
+def _aged_bases(
+    tx: Transaction, bases: list[_Ref], age: float, spared: set[str], unlanded: bool
+) -> tuple[list[_Ref], list[_Ref]]:
+    """Those that their tasks are done with, and the old ones that no task of this database names."""
+    spared = spared | {task_id[:8] for task_id in tx.values(_NEEDED)}
+    cutoff = tx.now() / 1000 - age
+    named, needed = set(), set()
+    for task_id, state, updated_at, spec in tx.rows(_WITH_BASE):
+        named.add(base := to_spec(spec).base)
+        if task_id[:8] in spared or updated_at / 1000 >= cutoff or not (unlanded or state == State.DONE):
+            needed.add(base)
+    return (
+        [ref for ref in bases if ref.commit in named and ref.commit not in needed],
+        [ref for ref in bases if ref.commit not in named and ref.committed_at < cutoff],
+    )
+
+
+def _listed(git: Git) -> list[tuple[str, str, int]]:
+    """Each ref's name, commit and date."""
+    listed = git.run("for-each-ref", "--format=%(refname) %(objectname) %(committerdate:unix)", OUR_REFS)
+    lines = (line.split(" ") for line in listed.split("\n")[:-1])
+    return [(name, commit, int(date or 0)) for name, commit, date in lines]
 
 
 def _aged(tx: Transaction, refs: list[_Ref], age: float, spared: set[str], unlanded: bool) -> list[_Ref]:

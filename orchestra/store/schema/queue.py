@@ -176,5 +176,7 @@ goals = Table(
     text_column("notes", nullable=True),
     text_column("creator", nullable=True),
     number_column("created_at"),
+    # The path of a plan that has no name. Empty for any other, and null until a plan adopts an older goal.
+    text_column("plan", nullable=True),
     Index("orchestra_goals_name", "name", "number", unique=True),
 )
