@@ -22,7 +22,8 @@ from orchestra.queue.budgets import Limit
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import NewTask, Task
 from orchestra.store.engine import Transaction
-from orchestra.workers.git import Repository
+from orchestra.workers.checks.environment import require_redirectable
+from orchestra.workers.git import Checkout
 from orchestra.workers.plans import check_agents, draft_plan, keep_bases
 from orchestra.workers.runner.folder import attempts_root
 from orchestra.workers.sandbox import bwrap
@@ -74,6 +75,8 @@ def submit_plan(
     queue = call.queue(parent.queue if parent else call.database.read(merge.queue_of, draft))
     if workers and any(new.spec and new.spec.is_sandboxed for new in draft.tasks):
         bwrap.require_for_worker(call.env)
+    if not own and any(new.spec and new.spec.isolation == "worktree" for new in draft.tasks):
+        require_redirectable(call.env, Path(draft.goal.directory))
     if dry_run:
         return _preview(draft, queue, call.database.read(merge.compare, draft), max_chars)
 
@@ -143,8 +146,8 @@ def _checkout_of(call: Call, task: Task, directory: Path) -> Path:
     ran_with = subtasks.ran_with(task)
     if ran_with.directory and Path(ran_with.directory).is_dir():
         root = Path(ran_with.directory)
-    elif repository := Repository.find(directory):
-        root = repository.common_dir.parent
+    elif checkout := Checkout.recover(attempts_root(call.home, call.database) / f"{task.id8}-{task.claims}"):
+        root = checkout.repository.root
     else:
         return directory
     project = root / (ran_with.project or "")

@@ -61,6 +61,10 @@ def test_workers(shell, orchestra, repo):
     assert [task.state for task in orchestra.queue("build").tasks()] == ["done"]
     assert shell.calls("make") == [["docs"], ["test"]]
 
+
+@pastes("checkouts")
+def test_checkouts(shell, orchestra, repo):
+    shell.cd(repo)
     queue = orchestra.queue("failing")
     task = shell.values["task"] = queue.enqueue("", max_attempts=1).id
     Worker(queue, "echo half done > draft.txt; exit 1", cwd=repo, worktree=True).run()

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import subprocess
+import venv
 from pathlib import Path
 
 import pytest
@@ -415,3 +416,17 @@ def test_random_git_commands(orchestra, queue, repo, tmp_path, seed):
             # No command here deletes the dependency's file, except by cleaning it away once it is untracked.
             if "git clean" not in task.spec.run and "git stash -u" not in task.spec.run:
                 assert "first" in files_in(repo, task.head), story
+
+
+@pytest.mark.parametrize(("code", "outcome"), [("def (", "check-failed"), ("NEW = 1", "done")])
+def test_the_check_imports_the_tasks_code_under_an_editable_install(run, repo, monkeypatch, code, outcome):
+    commit(repo, "src/project.py", "NEW = None\n")
+    venv.create(folder := repo.parent / "venv", symlinks=True)
+    (next(folder.glob("lib/*/site-packages")) / "project.pth").write_text(f"{repo}/src\n")
+    monkeypatch.setenv("PATH", f"{folder}/bin:{os.environ['PATH']}")
+    check = (
+        "python -c 'import project; assert project.NEW'"
+        if outcome == "done"
+        else "python -c 'import project'"
+    )
+    run(f"echo '{code}' >src/project.py", outcome, check=check)

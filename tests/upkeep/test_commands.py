@@ -77,10 +77,10 @@ def test_why_names_an_ending_once(orchestra):
 
 
 def test_a_run_names_the_work_that_a_done_task_left_behind(repo):
-    plan = {"task": [{"key": "a", "run": "git init -q inner && touch inner/work"}]}
+    plan = {"task": [{"key": "a", "run": "rm .git && git init -q && touch work"}]}
     (repo.parent / "plan.json").write_text(json.dumps(plan))
     kept = re.search("a left work in: (.*)", cli("run", "../plan.json", cwd=repo).stdout)[1]
-    assert os.path.exists(f"{kept}/inner/work")
+    assert os.path.exists(f"{kept}/work")
 
 
 def test_a_search_refuses_a_regex_that_would_fill_the_memory(person):

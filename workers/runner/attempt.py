@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from orchestra.errors import OrchestraError, StoreUnavailable
-from orchestra.home import Home
+from orchestra.home import Home, checkout_around
 from orchestra.options import Spec
 from orchestra.queue import base_checks, queries, questions
 from orchestra.queue.history import Notes
@@ -97,6 +97,8 @@ class Attempt:
     def _in_place(self) -> Verdict:
         submitted_in = Path(self.spec.directory or self.options.cwd)
         root = self.options.cwd if self.options.remote or not submitted_in.is_dir() else submitted_in
+        if self.spec.project:  # Its `cwd` is relative to the root, and the worker may be further down.
+            root = checkout_around(root) or root
         runner = self._runner(root, None)
         self._setup(runner)
         result, _ = self._work(runner)
