@@ -67,6 +67,7 @@ def test_a_plans_task_finds_another_clone(orchestra, queue, repo, remote, clone,
     here, there = (newer, older) if is_newer else (older, newer)
     base = git(here, "rev-parse", "HEAD")
     pinned = {"base": base, "repository": Repository.find(here).identity(base), "directory": "/absent"}
+    pinned["isolation"] = "worktree"
     parent = add(queue, "touch a", **pinned)
     work(queue, here)
     child = add(queue, "touch b", after=[parent], **pinned)

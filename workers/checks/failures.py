@@ -117,7 +117,9 @@ class Failure:
         }
         later = [line for number, line in others.items() if totals and number > totals[-1]]
         tests = list(named.values())
-        is_complete = counted <= len(named) and (not is_truncated or counted > 0)
+        # Where no test is named in a form that we know, each failure must at least have a line of its own.
+        shown_failures = len(named) or sum(line.startswith("FAIL") for line in others.values())
+        is_complete = counted <= shown_failures and (not is_truncated or counted > 0)
         cases = None
         if (report := _parse(junit)) is not None:
             failed = list(_failed_cases(report))
