@@ -86,6 +86,22 @@ class Orchestra:
         """Grant a failed, dead or cancelled task new attempts. The next one is told the feedback."""
         return self.database.write(lambda tx: control.retry(tx, _find(tx, task), feedback))
 
+    def retry_all(
+        self, *tasks: str | Task, feedback: str | None = None, accept_red: bool = False
+    ) -> list[Task]:
+        """Retry several tasks, or every failed one of a goal. With `accept_red`, a red base is accepted."""
+
+        def retry(tx: Transaction) -> list[Task]:
+            wanted = (task.id if isinstance(task, Task) else task for task in tasks)
+            found = [one for name in wanted for one in names.find_retriable(tx, name)]
+            return control.retry_many(tx, found, feedback, accept_red)
+
+        return self.database.write(retry)
+
+    def drop(self, task: str | Task) -> list[Task]:
+        """Take a task and its descendants out of their goal, and return them. Their work is kept."""
+        return self.database.write(lambda tx: control.drop(tx, _find(tx, task)))
+
     def approve(self, task: str | Task, note: str | None = None) -> Task:
         """Complete an approval task, once its dependencies are done."""
         return self.database.write(lambda tx: approvals.approve(tx, _find(tx, task), note))

@@ -57,6 +57,10 @@ class Home:
             ) from error
         return folder
 
+    def landing_lock(self, goal_id: str) -> Path:
+        """Held by whoever is going to land a goal when it is done: `orchestra run`, or the server."""
+        return self.run_file(f"land-{_digest(self.database + goal_id)}.lock")
+
     def run_file(self, name: str) -> Path:
         """A daemon's lock, log or socket. Each database used from this home has its own daemons."""
         return self.folder("run", _digest(self.database)) / name

@@ -1,13 +1,16 @@
 """File locks that the kernel drops when their process dies, and that can name their holder.
 
-All but `try_flock` are POSIX record locks. They belong to a process, and closing any descriptor of the file
-drops them, so a process opens each lock file once.
+All but `try_flock` and `attending` are POSIX record locks. They belong to a process, and closing any
+descriptor of the file drops them, so a process opens each lock file once.
 """
 
+import contextlib
 import fcntl
 import os
 import struct
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 # struct flock, whose field order is the platform's own.
 _LAYOUT, _TYPE, _PID = ("qqihh", 3, 2) if sys.platform == "darwin" else ("hhqqi4x", 0, 4)
@@ -49,3 +52,13 @@ def try_flock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+@contextlib.contextmanager
+def attending(path: Path) -> Iterator[bool]:
+    """Hold a file's lock if nobody else does, and say whether that is so."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        yield try_flock(descriptor)
+    finally:
+        os.close(descriptor)

@@ -3,6 +3,7 @@
 from orchestra.lazy import TYPE_CHECKING, lazy_names
 
 if TYPE_CHECKING:
+    from orchestra.workers.deliver import Landed, NotLanded, land
     from orchestra.workers.pipeline.flow import Pipeline
     from orchestra.workers.pipeline.outcome import StepFailed, StepWaiting
     from orchestra.workers.pipeline.steps import Step
@@ -12,6 +13,7 @@ else:
     __getattr__ = lazy_names(
         __name__,
         {
+            "deliver": "Landed NotLanded land",
             "pipeline.flow": "Pipeline",
             "pipeline.outcome": "StepFailed StepWaiting",
             "pipeline.steps": "Step",
@@ -20,4 +22,4 @@ else:
         },
     )
 
-__all__ = ["GiveUp", "Pipeline", "Step", "StepFailed", "StepWaiting", "Worker"]
+__all__ = ["GiveUp", "Landed", "NotLanded", "Pipeline", "Step", "StepFailed", "StepWaiting", "Worker", "land"]

@@ -93,6 +93,7 @@ def draft_plan(
         budget=plan.budget or project.budget,
         ticked_after=source.ticked_after,
         defaults=project.spec(),
+        integrate=plan.spec().over(project.spec()).integrate,
     )
     return replace(draft, has_commit=cache(repository.has)) if repository else draft
 
@@ -170,6 +171,21 @@ def _uncommitted_warning(repository: Repository, plan_file: Path, specs: Sequenc
     if not paths:
         return []
     return [f"Tasks start from the base commit, which lacks your uncommitted changes to {listing(paths, 5)}."]
+
+
+def require_landable(draft: Draft) -> None:
+    """Now, and not in the morning."""
+    goal = draft.goal
+    repository = Repository.find(goal.directory) if goal.repository else None
+    if repository is None:
+        raise InvalidInput(f"{goal.directory} is not in a git repository, so nothing could land.")
+    if not (
+        goal.base_branch and repository.ref(f"refs/heads/{goal.base_branch.removeprefix('refs/heads/')}")
+    ):
+        raise InvalidInput(
+            f"The plan starts from {goal.base_branch or 'a detached HEAD'}, which is no branch to land on. "
+            "Check out a branch, or name one as the plan's `base`."
+        )
 
 
 def check_agents(draft: Draft, settings: Settings, env: Mapping[str, str]) -> list[str]:

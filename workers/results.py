@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestra.errors import NotFound
+from orchestra.queue.branches import Branch
 from orchestra.queue.roster import this_host
 from orchestra.queue.task import Attempt, State, Task
 from orchestra.workers.git import Diffstat, Repository
@@ -67,8 +68,13 @@ def change_of(task: Task, number: int | None, cwd: Path) -> Change | None:
     return Change(_repository_with(new, attempt, cwd), attempt.start_commit, new)
 
 
-def combined_change(done: Sequence[Task], cwd: Path) -> Change | None:
-    """All that some done tasks changed, if one of them holds the code of all the others."""
+def combined_change(done: Sequence[Task], cwd: Path, branch: Branch | None = None) -> Change | None:
+    """All that some done tasks changed, if their goal's branch or one of them holds the code of them all."""
+    if branch and branch.integrates:
+        last = next((task for task in reversed(done) if task.commit), None)
+        if last is None or branch.is_stale or branch.tip == branch.base:
+            return None
+        return Change(_repository_with(branch.tip, last.history[-1], cwd), branch.base, branch.tip)
     needed: set[str] = set()
     # Code also passes through a task that has none, such as an approval.
     for task in sorted(done, key=lambda task: -task.seq):

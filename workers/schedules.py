@@ -96,7 +96,7 @@ def _enqueue(tx: Transaction, seen: Schedule, creator: Caller, draft: merge.Draf
     if schedule.overlap == "skip" and book.is_still_at_work(tx, schedule):
         return book.record(tx, schedule, "skipped")
     if draft:
-        goal = merge.submit(tx, draft, creator.as_creator).goal
+        goal = merge.submit(tx, replace(draft, land=bool(schedule.lands)), creator.as_creator).goal
         return book.record(tx, replace(schedule, made=goal.id, queue=goal.queue), "enqueued")
     new = NewTask(schedule.payload or "", title=schedule.name, kind="schedule")
     (task,) = enqueue(tx, schedule.queue, [new], creator.as_creator)

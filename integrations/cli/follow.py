@@ -13,6 +13,10 @@ _REFRESH_MS = 300
 _STAFFING_SECONDS = 2.0
 _BAR_WIDTH = 30
 _MOST_NEEDS = 3
+_GOES_ON = {
+    "needs-repair": "does not fit the goal's branch, and will be repaired",
+    "waited": "gave up its slot",
+}
 
 
 def follow(client: Client, submitted: Reply) -> None:
@@ -21,6 +25,7 @@ def follow(client: Client, submitted: Reply) -> None:
     waited = cursor = submitted["cursor"]
     names = {task["id"]: text.task_name(task) for task in submitted["tasks"]}
     began, staffed, started = time.time() * 1000, time.monotonic(), {}
+    red_base = ""
     with Display(enabled=not client.as_json) as display:
         while True:
             try:
@@ -37,6 +42,8 @@ def follow(client: Client, submitted: Reply) -> None:
                     for event in news["events"]:
                         if event["type"] == "claimed":
                             started[event["taskId"]] = event["at"]
+                        if event["type"] == "base-red":
+                            red_base = _line(event, names) or ""
                         if not (display.is_live or client.as_json) and (line := _line(event, names)):
                             click.echo(line)
             except StoreUnavailable as error:
@@ -46,17 +53,24 @@ def follow(client: Client, submitted: Reply) -> None:
             if reply["settled"]:
                 return
             if display.is_live:
-                display.update(_table(reply, started, began, display.height - 4 - _MOST_NEEDS))
+                table = _table(reply, started, began, display.height - 6 - _MOST_NEEDS)
+                display.update(f"{click.style(red_base, fg='yellow')}\n\n{table}" if red_base else table)
 
 
 def _line(event: Reply, names: dict[str, str]) -> str | None:
     if event["type"] == "disk-low":
         return text.plain(event["detail"])
+    if event["type"] == "base-red":
+        return f"The base is red. {text.plain(event['detail'], 600)} Work that does not mend it will wait."
     name = names.get(event.get("taskId", ""))
     if name is None or event["type"] in ("enqueued", "unblocked", "answered"):
         return None
     if event["type"] == "asked":
         return f"{name}: asks: {text.plain(event['detail'], 300)}"
+    if event["type"] == "stage":
+        return f"{name}: {event['detail']}"
+    if event["type"] == "reopened":
+        return f"{name}: back for repair. {text.plain(event['detail'], 300)}"
     if event["type"] == "held":
         return f"{name}: waits ({event['detail']})"
     if event["type"] == "claimed":
@@ -65,6 +79,8 @@ def _line(event: Reply, names: dict[str, str]) -> str | None:
     state, outcome = event["state"], event.get("detail") or event["type"]
     if outcome == "question" and state == "queued":
         return f"{name}: saved its work, and waits for the answer"
+    if outcome in _GOES_ON and state == "queued":
+        return f"{name}: {_GOES_ON[outcome]}"
     if state == "queued":
         return f"{name}: {text.plain(outcome)}, queued again"
     return f"{name}: {state}" + ("" if outcome == state else f" ({text.plain(outcome)})")
@@ -86,7 +102,7 @@ def _table(reply: Reply, started: dict[str, int], began: float, height: int) -> 
         rows.append(
             [
                 text.task_name(task),
-                click.style("running", fg="cyan") if is_running else text.state(task["state"]),
+                text.stage(task) if is_running else text.state(task["state"]),
                 text.ago(until, since) if since and until else "",
                 text.plain(task.get("claimedBy", "") if is_running else task.get("waiting", "")),
                 text.dim(text.plain(task.get("progress") or attempt or error or task.get("title", ""), 70)),

@@ -60,6 +60,7 @@ SECTIONS: dict[str, list[click.Command]] = {
         people.redo,
         tasks.cancel,
         tasks.retry,
+        tasks.drop,
         tasks.pause,
         tasks.resume,
         tasks.purge,

@@ -33,6 +33,10 @@ def receipt_cost(receipt: Reply) -> str:
 def verification(receipt: Reply) -> str:
     if receipt["state"] != "done":
         return ""
+    if receipt.get("acceptedRed"):
+        return click.style("red, as the base is", fg="yellow")
+    if receipt.get("flaky"):
+        return click.style("verified, flaky", fg="yellow")
     return (
         click.style("verified", fg="green") if receipt["verified"] else click.style("unverified", fg="yellow")
     )

@@ -1,6 +1,7 @@
 """Commands that look at everything."""
 
 import json
+import shlex
 import time
 from datetime import datetime
 
@@ -47,6 +48,11 @@ def _render_status(reply: Reply) -> str:
             [text.task_name(need), text.plain(need["reason"], 160), text.dim(text.plain(need.get("fix", "")))]
             for need in reply["needsYou"]
         ],
+        "Not landed": [
+            [text.plain(goal["id"]), text.plain(goal["landingError"], 300)]
+            for goal in reply["goals"]
+            if goal["canLand"] and "landingError" in goal
+        ],
         "Claims paused": [[text.plain(reason)] for reason in reply["lowDisks"]],
         "Goals": [
             [
@@ -62,7 +68,13 @@ def _render_status(reply: Reply) -> str:
             [text.plain(one["queue"]), text.counts(one["counts"]), paused(one)] for one in reply["queues"]
         ],
         "Running": [
-            [text.task_name(task), text.plain(task["queue"]), text.plain(task["claimedBy"]), _summary(task)]
+            [
+                text.task_name(task),
+                text.plain(task["queue"]),
+                text.plain(task["claimedBy"]),
+                text.stage(task),
+                _summary(task),
+            ]
             for task in reply["running"]
         ],
         "Workers": [
@@ -83,7 +95,25 @@ def _render_status(reply: Reply) -> str:
     shown = [
         f"{text.heading(title)}\n{text.table(rows, indent='  ')}" for title, rows in sections.items() if rows
     ]
+    if step := _next_step(reply):
+        shown.append(text.next_command(step))
     return "\n\n".join(shown) or "No tasks yet. Try `orchestra demo`, or `orchestra run plan.toml`."
+
+
+def _next_step(reply: Reply) -> str | None:
+    if fix := next((need["fix"] for need in reply["needsYou"] if "fix" in need), None):
+        return str(fix)
+    served = {worker["queue"] for worker in reply["workers"] if worker["alive"]}
+    for goal in reply["goals"]:
+        name, is_live = shlex.quote(goal["id"]), goal["counts"]["queued"] or goal["counts"]["claimed"]
+        if is_live and goal["paused"]:
+            return f"orchestra resume {name}"
+        if is_live and goal["queue"] not in served:
+            again = f"orchestra run {shlex.quote(goal['plan'])}" if goal.get("plan") else None
+            return again or f"orchestra worker --queue {shlex.quote(goal['queue'])}"
+        if goal["canLand"] and not (is_live or goal.get("landWhenDone")):
+            return f"orchestra land {name}{' --repair' if 'landingError' in goal else ''}"
+    return "orchestra status --watch" if reply["running"] else None
 
 
 def _said(status: Reply) -> str:

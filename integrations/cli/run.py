@@ -1,11 +1,15 @@
 """`orchestra run`: submit a plan, follow its goal, and say what came of it."""
 
+import contextlib
 import shlex
 
 import click
 
 from orchestra.integrations.cli import signals, summary, text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, warn
+from orchestra.integrations.cli.land import land_and_repair
+from orchestra.integrations.cli.land import show as show_landing
+from orchestra.locks import attending
 
 _JOBS = 3
 
@@ -17,6 +21,10 @@ _JOBS = 3
 )
 @click.option("--budget", type=click.FloatRange(0), metavar="USD", help="The most that its agents may spend.")
 @click.option("--sandbox", is_flag=True, help="Confine each task to its own files (Linux).")
+@click.option("--land", is_flag=True, help="Then put the work on the base branch, repairing what needs it.")
+@click.option(
+    "--accept-red", is_flag=True, help="Go on though the check fails on the base, if it gets no worse."
+)
 @click.option("--detach", is_flag=True, help="Start the workers, and do not wait.")
 @click.option("--dry-run", is_flag=True, help="Check the plan and show it. Nothing is enqueued.")
 @click.option("--rerun", multiple=True, metavar="KEY", help="Replace this task and its descendants.")
@@ -27,17 +35,19 @@ def run(
     jobs: int,
     budget: float | None,
     sandbox: bool,
+    land: bool,
+    accept_red: bool,
     detach: bool,
     dry_run: bool,
     rerun: tuple[str, ...],
     fresh: bool,
 ) -> int:
-    """Run a plan's tasks, each in its own worktree, on workers in panes.
+    """Run a plan's tasks, each in its own checkout, on workers in panes.
 
     Ctrl-C stops the workers and saves their work; the same command resumes. Closing the terminal leaves
-    them working. The exit code is 0 only when every task is done.
+    them working. The exit code is 0 only when every task is done, and with --land has landed.
 
-    Example: orchestra run plan.toml -j 4
+    Example: orchestra run tasks.md -j 4 --land
     """
     client.stay_local()
     with signals.interrupt_deferred() as interrupted:
@@ -47,6 +57,8 @@ def run(
             workers=jobs,
             budgetUsd=budget,
             sandbox=sandbox,
+            land=land,
+            acceptRed=accept_red,
             rerun=list(rerun),
             fresh=fresh,
             dryRun=dry_run,
@@ -60,18 +72,20 @@ def run(
             _preview if dry_run else lambda r: f"{_opening(r)}\nFollow it with: orchestra status --watch",
         )
         return 0
-    return follow_to_end(client, submitted, _again(plan, jobs, sandbox), bool(interrupted))
+    return follow_to_end(client, submitted, _again(plan, jobs, sandbox, land), bool(interrupted), land)
 
 
-def _again(plan: str, jobs: int, sandbox: bool) -> str:
+def _again(plan: str, jobs: int, sandbox: bool, land: bool) -> str:
     """The command that goes on with this goal: without --fresh and --rerun, which would begin anew."""
-    flags = ["-j", str(jobs)] * (jobs != _JOBS) + ["--sandbox"] * sandbox
+    flags = ["-j", str(jobs)] * (jobs != _JOBS) + ["--sandbox"] * sandbox + ["--land"] * land
     return shlex.join(["orchestra", "run", plan, *flags])
 
 
-def follow_to_end(client: Client, submitted: Reply, again: str | None, interrupted: bool = False) -> int:
-    """`again` is the command that would go on with it. Without one, no next steps are offered."""
-    goal_id = submitted["goalId"]
+def follow_to_end(
+    client: Client, submitted: Reply, again: str | None, interrupted: bool = False, land: bool = False
+) -> int:
+    """`again` is the command that would go on with it. Without one, no next step is offered."""
+    goal_id, landing = submitted["goalId"], None
     try:
         from orchestra.integrations.cli.follow import follow
 
@@ -79,18 +93,31 @@ def follow_to_end(client: Client, submitted: Reply, again: str | None, interrupt
             raise KeyboardInterrupt
         if not client.as_json:
             click.echo(_opening(submitted))
-        follow(client, submitted)
-        client.call("dismiss_workers", goalId=goal_id, onlyIfIdle=True)
+        # While this is held, the server leaves the landing to us.
+        with attending(client.home.landing_lock(goal_id)) if land else contextlib.nullcontext():
+            follow(client, submitted)
+            client.call("dismiss_workers", goalId=goal_id, onlyIfIdle=True)
+            if land:
+                landing = land_and_repair(client, {"goalId": goal_id, "repair": True})
     except KeyboardInterrupt:
         click.echo("\nStopping the workers and saving their work...", err=True)
         with signals.interrupt_deferred():
+            if land:
+                client.call("land_when_done", goalId=goal_id, on=False)
             client.call("dismiss_workers", goalId=goal_id)
         click.echo(f"Stopped. To go on: {text.plain(again)}" if again else "Stopped.", err=True)
         client.show(_outcome(client, submitted), lambda _: "")
         return 130
-    outcome = _outcome(client, submitted)
-    client.show(outcome, lambda outcome: summary.render(outcome, again))
-    return 0 if all(task["state"] == "done" for task in outcome["tasks"]) else 1
+    outcome = _outcome(client, submitted) | ({"landing": landing} if landing else {})
+    client.show(outcome, summary.render)
+    if not client.as_json:
+        if landing and landing.get("code") != "nothing-to-land":
+            click.echo()
+            show_landing(landing)
+        if again and (step := summary.next_step(outcome, again)):
+            click.echo(step)
+    is_done = not summary.unfinished(outcome)
+    return 0 if is_done and (landing is None or landing["ok"] or landing["code"] == "nothing-to-land") else 1
 
 
 def _outcome(client: Client, submitted: Reply) -> Reply:

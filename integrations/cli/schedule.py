@@ -18,6 +18,7 @@ from orchestra.workers.daemon import SERVER
 @click.option("--tz", metavar="ZONE", help="The time zone of --cron.  [default: this machine's]")
 @click.option("--plan", metavar="FILE", help="Run this plan as a new goal at each tick.")
 @click.option("-j", "--jobs", type=click.IntRange(0, 64), help="How many workers a goal gets.  [default: 3]")
+@click.option("--land", is_flag=True, help="Land each goal when it is done.")
 @click.option("--queue", metavar="Q", help="Enqueue PAYLOAD here at each tick.")
 @click.option(
     "--overlap",

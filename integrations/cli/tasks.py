@@ -6,7 +6,7 @@ import click
 
 from orchestra.errors import InvalidInput
 from orchestra.integrations.cli import text
-from orchestra.integrations.cli.base import Client, Reply, command, duration, ms
+from orchestra.integrations.cli.base import Client, Reply, command, duration, ms, warn
 
 
 @command()
@@ -76,15 +76,40 @@ def cancel(client: Client, task: str) -> None:
 
 
 @command()
-@click.argument("task")
+@click.argument("names", metavar="TASK...|GOAL", nargs=-1, required=True)
 @click.option("-m", "--feedback", help="Tell the next attempt this.")
-def retry(client: Client, task: str, feedback: str | None) -> None:
-    """Give a failed, dead or cancelled task new attempts. Its dependents revive.
+@click.option("--accept-red", is_flag=True, help="Accept the failures that the goal's base has.")
+def retry(client: Client, names: tuple[str, ...], feedback: str | None, accept_red: bool) -> None:
+    """Give failed, dead or cancelled tasks new attempts, or all those of a goal. Their dependents revive.
 
     Example: orchestra retry api -m "The fixture moved to tests/data"
     """
-    reply = client.call("retry_task", taskId=task, feedback=feedback)
-    client.show(reply, lambda reply: f"Queued {text.task_name(reply['task'])} again.{text.crew(reply)}")
+
+    def render(reply: Reply) -> str:
+        what = (
+            text.task_name(reply["task"]) if reply["retried"] == 1 else text.count(reply["retried"], "task")
+        )
+        return f"Queued {what} again.{text.crew(reply)}"
+
+    client.show(
+        client.call("retry_task", taskId=list(names), feedback=feedback, acceptRed=accept_red), render
+    )
+
+
+@command()
+@click.argument("task")
+def drop(client: Client, task: str) -> None:
+    """Take a task and its descendants out of their goal, so that they do not land. Their work is kept.
+
+    Example: orchestra drop export/docs
+    """
+    reply = client.call("drop_task", taskId=task)
+    if "warning" in reply:
+        warn(reply["warning"])
+    names = ", ".join(map(text.task_name, reply["tasks"]))
+    client.show(
+        reply, lambda _: f"Dropped {names}. `orchestra show` says where the work is.{text.crew(reply)}"
+    )
 
 
 @command()

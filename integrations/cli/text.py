@@ -89,3 +89,12 @@ def _width(cell: str) -> int:
     if text.isascii():
         return len(text)
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def next_command(command: str, hint: str = "") -> str:
+    return "\n".join([*([dim(plain(hint, 600))] if hint else []), f"{heading('Next:')} {plain(command)}"])
+
+
+def stage(task: Mapping[str, Any]) -> str:
+    """Of a running task."""
+    return click.style(task.get("stage", "working"), fg="cyan")

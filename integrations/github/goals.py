@@ -10,17 +10,18 @@ from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.jobs import Job, Kind
 from orchestra.integrations.github.publish import publish
 from orchestra.integrations.github.site import Context, Site
-from orchestra.queue import goals, names, queries
+from orchestra.queue import branches, goals, names, queries
 from orchestra.queue.goals import Goal
-from orchestra.queue.task import State, Task
+from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.workers.checks.combined import checks_of, run_checks
-from orchestra.workers.checks.runner import StepFailed
+from orchestra.workers.checks.combined import checks_of, failures
 from orchestra.workers.git.merging import independent, merge
+from orchestra.workers.integrate.goal_branch import refresh
 from orchestra.workers.runner.logs import AttemptLog
 
 
 def open_pull(context: Context, name: str, repo: str | None = None) -> list[passes.Pass]:
+    problem = refresh(context.database, context.database.read(names.require_goal, name, str(context.cwd)))
     goal, tasks = context.database.read(_finished, name, str(context.cwd))
     repo = (
         context.config.listed(repo) if repo else context.config.listed_for(Path(goal.directory), context.env)
@@ -28,6 +29,12 @@ def open_pull(context: Context, name: str, repo: str | None = None) -> list[pass
     if not context.config.read().repos[repo].pr.enabled:
         raise InvalidInput(f"Pull requests are off for {repo}. Set pr.enabled in {context.config.path}.")
     heads = sorted({task.head for task in tasks if task.head and task.repository == goal.repository})
+    branch = context.database.read(branches.get, goal.id)
+    if branch and branch.integrates:
+        if branch.is_stale:
+            raise Conflict(problem or f"The branch of {goal.id} is out of date. Try again.")
+        # The tasks' own commits may be from before a replay, and hold work that was dropped since.
+        heads = [branch.tip]
     if not any(task.commit for task in tasks):
         raise Conflict(f"The goal {goal.name} changed nothing, so there is nothing to open.")
 
@@ -48,7 +55,11 @@ def _finished(tx: Transaction, name: str, cwd: str) -> tuple[Goal, list[Task]]:
     goal = goals.get(tx, names.require_goal(tx, name, cwd))
     if goal is None or goal.repository is None:
         raise InvalidInput(f"The goal {name!r} was not run from a plan in a git repository.")
-    tasks = [queries.with_history(tx, task) for task in queries.of_goal(tx, goal.id)]
+    tasks = [
+        queries.with_history(tx, task)
+        for task in queries.of_goal(tx, goal.id)
+        if task.waiting != Waiting.DROPPED
+    ]
     for task in tasks:
         if task.state != State.DONE:
             raise Conflict(f"The goal {goal.name} is not done: {task.name} is {task.state}. Finish it first.")
@@ -80,7 +91,8 @@ def _job(site: Site, goal: Goal, tasks: list[Task], heads: list[str]) -> Job:
     if goal.base_branch and checkout.tip(f"refs/heads/{goal.base_branch}"):
         job = job.model_copy(update={"base": goal.base_branch})
     leaves = independent(checkout.git, [_take(checkout, goal, head) for head in heads])
-    commit = leaves[0] if len(leaves) == 1 else _checked_merge(site, checkout, tasks, leaves, digest)
+    is_checked = len(leaves) == 1 and leaves[0] in (task.head for task in tasks)
+    commit = leaves[0] if is_checked else _checked_merge(site, checkout, tasks, leaves, digest)
     checkout.keep(f"refs/orchestra/github/{digest[:32]}", commit)
     job = job.model_copy(update={"commit": commit, "receipt": "\n".join(receipts)})
 
@@ -102,13 +114,10 @@ def _checked_merge(site: Site, checkout: Checkout, tasks: list[Task], leaves: li
     """No task has seen the combination, so it must pass their checks, as it must to land."""
     home = site.context.config.home
     commit = merge(checkout.git, leaves)
-    if checks := checks_of(home, [task for task in tasks if task.head], intake.defaults(site).spec()):
+    if checks := checks_of(home, [task for task in tasks if task.head], checkout.root):
         log = home.folder("landings") / f"github-{digest[:12]}.log"
-        try:
-            with AttemptLog(log) as output:
-                run_checks(
-                    home, checkout, commit, checks, token.without_tokens(site.context.env), output.write
-                )
-        except StepFailed as failed:
-            raise Conflict(f"{failed} It ran on the merge of the goal's tasks. Its log: {log}") from failed
+        env = token.without_tokens(site.context.env)
+        with AttemptLog(log) as output:
+            for _, failed in failures(home, checkout, commit, checks, env, output.write):
+                raise Conflict(f"{failed} It ran on the merge of the goal's tasks. Its log: {log}")
     return commit

@@ -7,9 +7,9 @@ from orchestra.integrations.github.errors import Deferred, GitHubError, Halt
 from orchestra.integrations.github.jobs import Ending, Job, Kind
 from orchestra.integrations.github.records import Pull
 from orchestra.integrations.github.site import Site
+from orchestra.queue.task import attempt_ref
 from orchestra.workers.git import remotes
 from orchestra.workers.git.command import printable
-from orchestra.workers.runner.folder import attempt_ref
 
 _NO_DRAFTS = "GitHub allows no draft pull requests here. Set pr.draft to false to open plain ones."
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from orchestra.integrations.tools.call import Services
 from orchestra.integrations.tools.commands import report_commands
+from orchestra.integrations.tools.landing import tend_goals
 from orchestra.integrations.tools.notifications import notify_people
 from orchestra.integrations.tools.schedules import tick_schedules
 from orchestra.integrations.tools.speech import speak_news
@@ -39,6 +40,7 @@ CHORES: list[Callable[[Services], None]] = [
     nudge_readers,
     deliver_prompts,
     tick_schedules,
+    tend_goals,
     speak_news,
     report_commands,
     notify_people,

@@ -9,10 +9,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from orchestra import events, limits
+from orchestra import limits
 from orchestra.errors import Forbidden, InvalidInput
 from orchestra.integrations.tools import views
-from orchestra.integrations.tools.call import Call
+from orchestra.integrations.tools.call import Call, Services
 from orchestra.integrations.tools.definition import (
     REPLY_CHARACTERS,
     WAIT_MS,
@@ -22,16 +22,23 @@ from orchestra.integrations.tools.definition import (
     tool,
 )
 from orchestra.org.authority import Right
-from orchestra.queue import goals, queries
-from orchestra.queue.task import Task
-from orchestra.store.engine import Transaction
-from orchestra.workers.landing.choice import choose
-from orchestra.workers.landing.delivery import Landing, Request, land
+from orchestra.queue import branches, goals
+from orchestra.queue.task import State, Task
+from orchestra.workers import unattended
+from orchestra.workers.integrate.land import Landing, Request, land
+from orchestra.workers.steering import staffing
 
 Keys = list[str] | None
 
 # How long the server keeps a result for the caller to come back. Later, it may no longer be true.
 _KEPT_SECONDS = 600.0
+# For a goal that was submitted without workers.
+_REPAIRING_WORKERS = 3
+
+
+def tend_goals(services: Services) -> None:
+    """The server's chore."""
+    unattended.tend(services.launcher)
 
 
 @tool("queue", Right.SPAWN, destructive=True)
@@ -41,65 +48,92 @@ def land_goal(
     into: Annotated[str | None, Field(description="Default: its base branch")] = None,
     only: Keys = None,
     skip: Keys = None,
+    squash: bool = False,
+    repair: Annotated[bool, Field(description="Hand conflicts and failures back to the agents")] = False,
+    accept_red: bool = False,
     dry_run: bool = False,
     timeout_ms: Milliseconds = WAIT_MS,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """Merge a goal's done tasks, run their checks on the result, and only then fast-forward the branch.
-    `only` and `skip` take task keys. While `state` is `running`, call again."""
-    goal_id, request = _request(call, goal_id, into, only, skip, dry_run)
+    """Put a goal's done tasks on the branch, one commit each, once their checks pass together. `only` and
+    `skip` take task keys. While `state` is `running`, call again; if `repairing`, wait_tasks first."""
+    request = _request(call, goal_id, into, only, skip, squash, repair, accept_red, dry_run)
     if not call.services.is_server:
-        return _reply(goal_id, request, _land(call, goal_id, request), max_chars)
-    key = (call.database.id, goal_id, into, dry_run, tuple(task.id for task in request.choice.chosen))
-    if landing := _in_background(key, lambda: _land(call, goal_id, request), call, timeout_ms):
-        return _reply(goal_id, request, landing, max_chars)
-    return {"goalId": goal_id, "state": "running", "more": "It goes on. Call again with the same arguments."}
+        return _reply(request, _land(call, request), max_chars)
+    _, tasks = call.database.read(call.goal, request.goal_id)
+    done = tuple(task.id for task in tasks if task.state == State.DONE)
+    key = (call.database.id, repr(replace(request, env={})), done)
+    if landing := _in_background(key, lambda: _land(call, request), call, timeout_ms):
+        return _reply(request, landing, max_chars)
+    more = "It goes on. Call again with the same arguments."
+    return {"goalId": request.goal_id, "state": "running", "more": more}
 
 
 @tool(None, Right.SPAWN, destructive=True)
 def land_goal_with_check(
     call: Call,
     goal_id: str,
-    check: str,
+    check: str | None = None,
+    verify: bool = True,
     into: str | None = None,
     only: Keys = None,
     skip: Keys = None,
+    squash: bool = False,
+    repair: bool = False,
+    accept_red: bool = False,
     dry_run: bool = False,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """As land_goal, with another check in place of the tasks' own."""
+    """As land_goal, with another check in place of the tasks' own, or without the commit-msg hook."""
     call.caller.require_person("Choosing another check")
-    if not limits.check_text("The check", check, limits.COMMAND_BYTES).strip():
+    if check is not None and not limits.check_text("The check", check, limits.COMMAND_BYTES).strip():
         raise InvalidInput("The check is empty. Give a command.")
-    goal_id, request = _request(call, goal_id, into, only, skip, dry_run)
-    return _reply(goal_id, request, _land(call, goal_id, replace(request, check=check)), max_chars)
+    request = _request(call, goal_id, into, only, skip, squash, repair, accept_red, dry_run)
+    request = replace(request, check=check, verify=verify)
+    return _reply(request, _land(call, request), max_chars)
 
 
-def _request(
-    call: Call, name: str, into: str | None, only: Keys, skip: Keys, dry_run: bool
-) -> tuple[str, Request]:
+@tool(None, Right.SPAWN, destructive=True)
+def land_when_done(call: Call, goal_id: str, on: bool = True) -> Reply:
+    """Have the server land a goal once nothing more of it can run."""
+    require_may_land(call)
+    goal_id, _ = call.database.read(call.goal, goal_id)
+    call.database.write(branches.change, goal_id, land_when_done=on, landing_tried=None)
+    return {"goalId": goal_id}
+
+
+def require_may_land(call: Call) -> None:
     if call.caller.task_id:
         raise Forbidden("A task cannot land a goal. Finish the task: a person or its manager lands the work.")
     call.caller.require(Right.WRITE, "Landing")
+
+
+def _request(
+    call: Call,
+    name: str,
+    into: str | None,
+    only: Keys,
+    skip: Keys,
+    squash: bool,
+    repair: bool,
+    accept_red: bool,
+    dry_run: bool,
+) -> Request:
+    require_may_land(call)
     if only == []:
         raise InvalidInput("`only` is empty. Name some tasks, or leave it out to land them all.")
-
-    def read(tx: Transaction) -> tuple[str, Request]:
-        goal_id, tasks = call.goal(tx, name)
-        goal = goals.get(tx, goal_id)
-        choice = choose(tasks, only or (), skip or (), call.caller.is_person)
-        choice = replace(choice, chosen=[queries.with_history(tx, task) for task in choice.chosen])
-        called = goal.name if goal else goal_id
-        return goal_id, Request(called, goal, choice, call.cwd, call.env, into, dry_run=dry_run)
-
-    return call.database.read(read)
+    goal_id, _ = call.database.read(call.goal, name)
+    request = Request(goal_id, call.cwd, call.env, into, only or (), skip or (), call.caller.is_person)
+    return replace(request, squash=squash, repair=repair, accept_red=accept_red, dry_run=dry_run)
 
 
-def _land(call: Call, goal_id: str, request: Request) -> Landing:
-    landing = land(call.home, request)
-    if landing.new and not (landing.refusal or request.dry_run):
-        queue, detail = landing.new[0].queue, f"{landing.commit} on {landing.branch}"
-        call.database.write(events.log, "landed", queue=queue, goal=goal_id, detail=detail)
+def _land(call: Call, request: Request) -> Landing:
+    landing = land(call.database, call.home, request)
+    goal = call.database.read(goals.get, request.goal_id)
+    if landing.is_repairing and goal and not request.dry_run:
+        if not goal.workers:
+            call.database.write(goals.change, goal.id, workers=_REPAIRING_WORKERS)
+        staffing.staff(call.launcher, replace(goal, workers=goal.workers or _REPAIRING_WORKERS), call.opener)
     return landing
 
 
@@ -143,7 +177,7 @@ def _in_background(
     return running.result.result()
 
 
-def _reply(goal_id: str, request: Request, landing: Landing, max_chars: int) -> Reply:
+def _reply(request: Request, landing: Landing, max_chars: int) -> Reply:
     room = max(max_chars // 6, 1000)
 
     def tasks(some: Sequence[Task]) -> list[Reply]:
@@ -151,14 +185,22 @@ def _reply(goal_id: str, request: Request, landing: Landing, max_chars: int) -> 
 
     left_out = [
         {**views.view(one.task, ("id", "key", "state")), "reason": one.reason}
-        for one in request.choice.left_out
+        for one in landing.choice.left_out
     ]
     reply = {
-        "goalId": goal_id,
+        "goalId": request.goal_id,
         **views.view(landing, ("branch", "previous", "commit", "output", "warnings")),
         **{name: str(path) for name, path in views.view(landing, ("checkout", "log")).items()},
         "notLanded": views.fitting(left_out, room),
     }
+    if landing.culprits:
+        found = (
+            {**views.view(task, ("id", "key")), "paths": list(why.paths)} for task, why in landing.culprits
+        )
+        reply["culprits"] = views.fitting(found, room)
+    if landing.is_repairing:
+        more = "Its workers have to finish first. Call wait_tasks, and then this again."
+        return {"state": "repairing", **reply, "more": more}
     if refusal := landing.refusal:
         paths = {"paths": views.fitting(refusal.paths, room)} if refusal.paths else {}
         return {"ok": False, "code": refusal.code, "error": f"Nothing landed. {refusal}", **paths, **reply}
@@ -170,7 +212,8 @@ def _reply(goal_id: str, request: Request, landing: Landing, max_chars: int) -> 
         return {"state": "up-to-date", **reply}
     return {
         "state": "would-land" if request.dry_run else "landed",
-        "verified": bool(landing.passed),
+        "verified": bool(landing.passed) and not landing.accepted_red,
+        **({"acceptedRed": views.fitting(landing.accepted_red, room)} if landing.accepted_red else {}),
         "checks": views.fitting(landing.passed, room),
         "diffstat": views.view(landing.diffstat, ("files", "insertions", "deletions")),
         **reply,

@@ -7,7 +7,7 @@ from orchestra.integrations.tools.definition import Milliseconds, Natural, Reply
 from orchestra.integrations.tools.queue import StateName
 from orchestra.org import statuses
 from orchestra.org.authority import Right
-from orchestra.queue import budgets, goals, low_disks, names, progress, queries, roster
+from orchestra.queue import branches, budgets, goals, low_disks, merge_queue, names, progress, queries, roster
 from orchestra.store.engine import Transaction
 
 _MOST_SHOWN = 20
@@ -27,7 +27,7 @@ def get_status(call: Call) -> Reply:
         bills = budgets.read(tx, [f"goal:{goal.id}" for goal in shown])
         running = [views.task_view(task, 200) for task in queries.running(tx) if call.sees(task.queue)]
         workers = [entry for entry in roster.entries(tx) if call.sees(entry.queue)]
-        shortages = low_disks.reasons(tx)
+        shortages, unlanded = low_disks.reasons(tx), branches.with_unlanded_work(tx)
         return {
             "now": tx.now(),
             "needsYou": [views.need_view(task, why) for task, why in needs if call.sees(task.queue)],
@@ -42,10 +42,12 @@ def get_status(call: Call) -> Reply:
                     "counts": dict(goal_counts[goal.id]),
                     "paused": goal.id in paused_goals,
                     "bill": views.view(bill),
+                    "canLand": goal.id in unlanded,
+                    **_landing_view(branches.get(tx, goal.id)),
                 }
                 for goal, bill in zip(shown, bills, strict=True)
             ],
-            "running": views.with_progress(running, statuses.progress_of_running(tx)),
+            "running": views.with_progress(running, statuses.progress_of_running(tx), merge_queue.stages(tx)),
             "workers": [views.view(entry) for entry in workers],
             "lowDisks": sorted({shortages[one.id] for one in workers if one.alive and one.id in shortages}),
             "statuses": [
@@ -56,6 +58,10 @@ def get_status(call: Call) -> Reply:
         }
 
     return call.database.read(look)
+
+
+def _landing_view(branch: branches.Branch | None) -> Reply:
+    return views.view(branch, ("land_when_done", "landing_error")) if branch else {}
 
 
 @tool(None, Right.READ)

@@ -13,6 +13,7 @@ from orchestra.integrations.tools import sandboxed, views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.creating import admitted
 from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Reply, RequestId, tool
+from orchestra.integrations.tools.landing import require_may_land
 from orchestra.options import KINDS, Where, options_in
 from orchestra.org.authority import Right
 from orchestra.plan import merge, subtasks
@@ -24,7 +25,7 @@ from orchestra.queue.task import NewTask, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers.checks.environment import require_redirectable
 from orchestra.workers.git import Checkout
-from orchestra.workers.plans import check_agents, draft_plan, keep_bases
+from orchestra.workers.plans import check_agents, draft_plan, keep_bases, require_landable
 from orchestra.workers.runner.folder import attempts_root
 from orchestra.workers.sandbox import bwrap
 from orchestra.workers.steering import staffing
@@ -52,14 +53,16 @@ def submit_plan(
     notes: str | None = None,
     budget_usd: float | None = None,
     sandbox: bool = False,
+    land: Annotated[bool, Field(description="Land it when done, with repairs")] = False,
+    accept_red: bool = False,
     rerun: list[str] | None = None,
     fresh: bool = False,
     dry_run: bool = False,
     request_id: RequestId = None,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """Enqueue a graph of tasks, whole or not at all. Each runs in its own git worktree, on top of its
-    dependencies' commits. Submitting again keeps tasks by key; `rerun` replaces some, `fresh` all."""
+    """Enqueue a graph of tasks, whole or not at all. Each runs in its own checkout, and is merged into the
+    goal's branch. Submitting again keeps tasks by key; `rerun` replaces some, `fresh` all."""
     directory = call.path("cwd", cwd).resolve()
     notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
     source = _source(call, plan, path, directory)
@@ -71,6 +74,11 @@ def submit_plan(
         directory = _checkout_of(call, own, directory)
     draft = draft_plan(source, directory, workers=workers, notes=notes, parent=parent, sandbox=sandbox)
     draft = replace(draft, rerun=rerun or (), fresh=fresh, given_budget=Limit(budget_usd))
+    if land or accept_red:
+        require_may_land(call)
+    if land:
+        require_landable(draft)
+    draft = replace(draft, accept_red=accept_red, land=None if own else land)
     draft = replace(draft, warnings=[*draft.warnings, *check_agents(draft, call.settings, call.env)])
     queue = call.queue(parent.queue if parent else call.database.read(merge.queue_of, draft))
     if workers and any(new.spec and new.spec.is_sandboxed for new in draft.tasks):
@@ -113,7 +121,7 @@ def submit_plan(
     reply = call.once(request_id, submit)
     stored = call.database.read(_tasks_around, reply["goalId"], parent)
     reply["warnings"] = [*reply["warnings"], *keep_bases(Path(draft.goal.directory), stored)]
-    if workers and not parent:
+    if (workers or land) and not parent:
         reply["paneIds"] = [
             pane.id for pane in staffing.staff(call.launcher, _goal(call, reply["goalId"]), call.opener)
         ]

@@ -5,7 +5,7 @@ from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import REPLY_CHARACTERS, MaxChars, Natural, Positive, Reply, tool
 from orchestra.org.authority import Right
-from orchestra.queue import queries
+from orchestra.queue import branches, queries
 from orchestra.queue.task import State, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers import results
@@ -80,14 +80,15 @@ def read_task_diff(
 
 
 def _goal_changes(call: Call, name: str) -> tuple[Reply, list[results.Change]]:
-    """One change if a last task holds the code of all the others; else each task's own."""
+    """One change if its branch or a last task holds the code of all the others; else each task's own."""
 
     def load(tx: Transaction) -> tuple[str, list[Task]]:
         goal_id, tasks = call.goal(tx, name)
         return goal_id, [queries.with_history(tx, task) for task in tasks if task.state == State.DONE]
 
     goal_id, done = call.database.read(load)
-    if combined := results.combined_change(done, call.cwd):
+    branch = call.database.read(branches.get, goal_id)
+    if combined := results.combined_change(done, call.cwd, branch):
         return {"goalId": goal_id, "commit": combined.new}, [combined]
     return {"goalId": goal_id}, [
         change for task in done if (change := results.change_of(task, None, call.cwd))

@@ -27,7 +27,7 @@ from orchestra.schedules.timing import choose_timing
 from orchestra.store.engine import Transaction
 from orchestra.workers import schedules
 from orchestra.workers.daemon import SERVER
-from orchestra.workers.plans import check_agents
+from orchestra.workers.plans import check_agents, require_landable
 
 _LONGEST_TEXT = 1000
 _SHOWN = (
@@ -51,6 +51,7 @@ def add_schedule(
     plan: Annotated[str | None, Field(description="A plan's file, read again at each tick")] = None,
     cwd: str | None = None,
     workers: Annotated[int, Field(ge=0, le=64, description="For each goal of the plan")] = 3,
+    land: Annotated[bool, Field(description="Land each goal when it is done")] = False,
     queue: str | None = None,
     payload: str | None = None,
     overlap: Overlap = "skip",
@@ -62,7 +63,10 @@ def add_schedule(
         raise Forbidden("A schedule would outlive this task, so a task cannot add one. Ask your manager.")
     if (plan is None) == (queue is None) or (plan is not None and payload is not None):
         raise InvalidInput("A schedule needs either a plan, or a queue and a payload.")
+    if land and not (plan and workers):
+        raise InvalidInput("A schedule can land only the goals of a plan that it starts workers for.")
     schedule = Schedule(
+        lands=int(land),
         id=secrets.token_hex(8),
         name=limits.check_name("A schedule's name", name),
         **asdict(choose_timing(cron, tz, every_ms, call.env)),
@@ -99,6 +103,8 @@ def _with_plan(
     directory = call.path("cwd", cwd).resolve()
     path = call.path("plan", plan, directory)
     draft = schedules.draft_of(path, directory, workers)
+    if schedule.lands:
+        require_landable(draft)
     planned = replace(
         schedule,
         queue=call.database.read(merge.queue_of, draft),
@@ -147,6 +153,7 @@ def _view(schedule: Schedule) -> Reply:
     shown = {wire_name(name): getattr(schedule, name) for name in _SHOWN}
     shown |= {
         "tz": schedule.zone,
+        "land": bool(schedule.lands) or None,
         "cwd": schedule.directory,
         "workers": schedule.workers if schedule.plan else None,
         "lastGoalId" if schedule.plan else "lastTaskId": schedule.made,

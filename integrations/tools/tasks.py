@@ -1,9 +1,11 @@
 """Steering tasks: waiting, explaining, cancelling, retrying, pausing and purging."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal
+from typing import Annotated, Literal
 
-from orchestra.errors import InvalidInput, OrchestraError, did_you_mean
+from pydantic import Field
+
+from orchestra.errors import Forbidden, InvalidInput, OrchestraError, did_you_mean
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call
 from orchestra.integrations.tools.definition import (
@@ -17,7 +19,7 @@ from orchestra.integrations.tools.definition import (
 )
 from orchestra.org import statuses
 from orchestra.org.authority import Right
-from orchestra.queue import control, goals, names, progress, queries
+from orchestra.queue import control, goals, merge_queue, names, progress, queries
 from orchestra.queue.explain import explain
 from orchestra.queue.task import State, Task
 from orchestra.store.engine import Transaction
@@ -51,7 +53,8 @@ def wait_tasks(
     needs = views.fitting(every_need, max_chars // 2) or every_need[:1]
     reports = call.database.read(statuses.progress_of_running)
     reports = {task.id: reports[task.id] for task in found.tasks if task.id in reports}
-    max_chars -= views.size(reports)
+    stages = call.database.read(merge_queue.stages)
+    max_chars -= views.size([reports, stages])
     shown = views.task_list(found.tasks, max_chars - views.size(needs), brief_if_need_be=True)
     more = {}
     if len(shown) < len(found.tasks):
@@ -62,7 +65,7 @@ def wait_tasks(
         shown = views.task_list(pressing, max_chars - views.size(needs), brief_if_need_be=True)
         more = {"more": f"{len(found.tasks) - len(shown)} tasks are left out. Pass a larger maxChars."}
     return {
-        "tasks": views.with_progress(shown, reports),
+        "tasks": views.with_progress(shown, reports, stages),
         "counts": dict(found.counts),
         "needsYou": needs,
         "settled": found.settled,
@@ -112,10 +115,59 @@ def cancel_task(call: Call, task_id: str) -> Reply:
 
 
 @tool("queue", Right.WRITE)
-def retry_task(call: Call, task_id: str, feedback: str | None = None) -> Reply:
-    """Give a failed, dead or cancelled task new attempts, which get the feedback. Its dependents revive."""
-    task = call.database.write(lambda tx: control.retry(tx, call.task(tx, task_id), feedback))
-    return {"state": task.state, "task": views.task_view(task, 1000), **restaff(call, [task.goal_id])}
+def retry_task(
+    call: Call,
+    task_id: Annotated[str | list[str], Field(description="A task, a goal, or several")],
+    feedback: str | None = None,
+    accept_red: bool = False,
+) -> Reply:
+    """Give failed, dead or cancelled tasks new attempts, which get the feedback. Their dependents revive.
+    With `acceptRed`, their goal accepts the failures that its base has."""
+    if accept_red and call.caller.task_id:
+        raise Forbidden("A task cannot accept a red base. Ask a person or your manager.")
+
+    def named(tx: Transaction, name: str) -> list[Task]:
+        found = names.find_retriable(tx, name, str(call.cwd))
+        return [call.task(tx, task.id) for task in found]
+
+    def retry(tx: Transaction) -> list[Task]:
+        wanted = [task_id] if isinstance(task_id, str) else task_id
+        return control.retry_many(
+            tx, [task for name in wanted for task in named(tx, name)], feedback, accept_red
+        )
+
+    if not task_id:
+        raise InvalidInput("retry_task needs a task or a goal.")
+    tasks = call.database.write(retry)
+    return {
+        "state": tasks[0].state,
+        "task": views.task_view(tasks[0], 1000),
+        "retried": len(tasks),
+        **restaff(call, dict.fromkeys(task.goal_id for task in tasks)),
+    }
+
+
+@tool("queue", Right.WRITE, destructive=True)
+def drop_task(call: Call, task_id: str) -> Reply:
+    """Take a task and its descendants out of their goal, so that they do not land. Their work is kept."""
+    if call.caller.task_id:
+        raise Forbidden("A task cannot drop tasks. Tell a person or your manager.")
+
+    def drop(tx: Transaction) -> list[Task]:
+        task = call.task(tx, task_id)
+        if task.goal_id:
+            call.goal(tx, task.goal_id)
+        return control.drop(tx, task)
+
+    tasks = call.database.write(drop)
+    from orchestra.workers.integrate.goal_branch import refresh
+
+    problem = refresh(call.database, tasks[0].goal_id or "")
+    return {
+        "tasks": views.task_list(tasks, REPLY_CHARACTERS, brief_if_need_be=True),
+        **({"warning": problem} if problem else {}),
+        **restaff(call, [tasks[0].goal_id], or_as_caller=True),
+    }
 
 
 @tool("queue", Right.WRITE)

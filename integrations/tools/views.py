@@ -76,8 +76,15 @@ def receipt_view(receipt: Receipt) -> Reply:
     return view(receipt) | ({"costUsd": receipt.cost_usd} if receipt.runs else {})
 
 
-def with_progress(shown: Iterable[Reply], reports: Mapping[str, str]) -> list[Reply]:
-    return [task | {"progress": reports[task["id"]]} if task["id"] in reports else task for task in shown]
+def with_progress(
+    shown: Iterable[Reply], reports: Mapping[str, str], stages: Mapping[str, str] | None = None
+) -> list[Reply]:
+    """Running tasks get what they last reported, and where they are in their goal's merge queue."""
+    extras = {"progress": reports, "stage": stages or {}}
+    return [
+        task | {name: found[task["id"]] for name, found in extras.items() if task["id"] in found}
+        for task in shown
+    ]
 
 
 def _attempt_view(attempt: Attempt, longest: int | None) -> Reply:

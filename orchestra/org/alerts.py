@@ -13,11 +13,13 @@ from orchestra.queue.explain import explain
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.org import cursors
-from orchestra.store.schema.queue import IS_HELD, IS_READY, state_is, tasks
+from orchestra.store.schema.queue import IS_HELD, state_is, tasks
 from orchestra.store.schema.queue import events as event_log
 from orchestra.store.sql import constant, number, text
 
-Kind = Literal["failed", "approval", "question", "budget", "goal-done", "goal-stopped"]
+Kind = Literal[
+    "failed", "approval", "question", "budget", "goal-done", "goal-stopped", "base-red", "not-landed"
+]
 
 _EVENTS_AT_ONCE = 200
 _LAST_BEFORE = select(func.max(event_log.c.seq)).where(event_log.c.at < number("moment"))
@@ -27,7 +29,6 @@ _FIRST_HELD = (
     .order_by(tasks.c.updated_at, tasks.c.seq)
     .limit(constant(1))
 )
-_ONE_AT_WORK = select(tasks.c.seq).where(queries.IN_GOAL, IS_READY | state_is("claimed")).limit(constant(1))
 _LAST_ENDING = select(func.max(event_log.c.seq)).where(
     event_log.c.seq >= number("first"),
     event_log.c.goal == text("goal_id"),
@@ -69,6 +70,10 @@ def take(tx: Transaction, reader: str, since: float) -> list[Alert]:
         if (task := by_id.get(event.task_id or "")) and (kind := _need(tx, event, task)):
             why = explain(tx, task)
             alerts.append(Alert(kind, event, f"Task {task.name} needs you. {why.reason}", why.fix, task))
+        if event.type == "base-red":
+            alerts.append(Alert("base-red", event, f"The base of {event.goal_id} is red. {event.detail}"))
+        elif event.type == "not-landed":
+            alerts.append(Alert("not-landed", event, f"Goal {event.goal_id} did not land. {event.detail}"))
         ending = goal_ending(event.goal_id) if event.goal_id and task and not task.state.is_live else None
         if ending and ending.event.seq == event.seq:
             alerts.append(ending)
@@ -101,9 +106,9 @@ def _need(tx: Transaction, event: Event, task: Task) -> Kind | None:
 
 
 def _goal_ending(tx: Transaction, after: int, goal_id: str) -> Alert | None:
-    if tx.value(_ONE_AT_WORK, goal_id=goal_id):
+    if queries.is_at_work(tx, goal_id):
         return None
-    found = queries.of_goal(tx, goal_id)
+    found = [task for task in queries.of_goal(tx, goal_id) if task.waiting != Waiting.DROPPED]
     if not found or any(task.state.is_live and task.waiting != Waiting.DEPENDENCY_FAILED for task in found):
         return None
     if not (last := tx.value(_LAST_ENDING, first=after + 1, goal_id=goal_id)):

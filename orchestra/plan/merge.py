@@ -11,7 +11,7 @@ from orchestra.errors import Conflict, Forbidden, InvalidInput, did_you_mean
 from orchestra.options import Spec
 from orchestra.org.authority import ROOT
 from orchestra.plan import earlier
-from orchestra.queue import budgets, control, goals, graph, queries
+from orchestra.queue import branches, budgets, control, goals, graph, holds, queries
 from orchestra.queue.budgets import Limit
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.goals import Goal
@@ -38,6 +38,11 @@ class Draft:
     # What the orchestra.toml that counts for it gives.
     defaults: Spec = field(default_factory=Spec)
     has_commit: earlier.HasCommit = lambda _: False
+    # What the plan or its orchestra.toml says. A new goal integrates unless this is False.
+    integrate: bool | None = None
+    # What its submitter asks for. None leaves the goal's landing as it was asked for before.
+    accept_red: bool = False
+    land: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -59,9 +64,8 @@ class Submission:
 
 
 _KEPT_FIELDS = ("directory", "repository", "base", "feedback", "redo_from")
-_SOON = (None, Waiting.DELAY, Waiting.COOLDOWN)
+_SOON = (None, Waiting.DELAY, Waiting.COOLDOWN, Waiting.REPAIR)
 _ALLOWANCES = select(tasks.c.seq, tasks.c.allowance).where(queries.IN_GOAL)
-_DESCENDANTS = select(graph.descendants(select(tasks.c.seq).where(among(tasks.c.seq, "seqs"))))
 _REPLACE = update(tasks).where(among(tasks.c.seq, "seqs")).values(replaced=constant(1))
 
 
@@ -111,13 +115,19 @@ def submit(tx: Transaction, draft: Draft, creator: Creator) -> Submission:
     if draft.goal.workers:
         goal = replace(goal, workers=draft.goal.workers)
         goals.change(tx, goal.id, workers=goal.workers)
+    # A goal from before goals had branches keeps its tasks apart, as they began.
+    branch = branches.ensure(tx, goal, integrates=changes.goal is None and draft.integrate is not False)
     if creator.subject in (None, ROOT, goal.creator):
+        if branch:
+            branch = _steer(tx, branch, draft)
         earlier.set_specs(tx, _refreshed(draft, changes.kept))
         budgets.set_from_plan(tx, f"goal:{goal.id}", draft.budget)
         if draft.given_budget:
             budgets.amend(tx, f"goal:{goal.id}", draft.given_budget)
-    elif draft.given_budget:
-        raise Forbidden(f"Only a person or its submitter can change the budget of the goal {goal.id}.")
+    elif draft.given_budget or draft.accept_red or draft.land:
+        raise Forbidden(
+            f"Only a person or its submitter can change the budget, checks or landing of the goal {goal.id}."
+        )
     retire(tx, changes.replaced, "Replaced by a rerun.")
     warnings = list(draft.warnings)
     if changes.goal:
@@ -130,10 +140,11 @@ def submit(tx: Transaction, draft: Draft, creator: Creator) -> Submission:
         # Commits on two histories could not be combined.
         place = Spec(repository=goal.repository, base=goal.base_commit)
         batch = [replace(new, spec=new.spec and place.over(new.spec)) for new in batch]
-        warnings.append(
-            f"The repository's first commit has changed since {goal.id} began, so all its tasks start from "
-            "its old base. --fresh begins a new goal on the new history."
-        )
+        if not (branch and branch.integrates):
+            warnings.append(
+                f"The repository's first commit has changed since {goal.id} began, so all its tasks start "
+                "from its old base. --fresh begins a new goal on the new history."
+            )
     by_key = changes.kept | {task.key or "": task for task in enqueue(tx, goal.queue, batch, creator)}
     planned = [by_key.pop(new.key or "") for new in draft.tasks]
     if dropped := [key for key, task in by_key.items() if task.state.is_live and not task.parent_id]:
@@ -145,14 +156,27 @@ def submit(tx: Transaction, draft: Draft, creator: Creator) -> Submission:
     return Submission(goal, planned, len(batch), warnings)
 
 
+def _steer(tx: Transaction, branch: branches.Branch, draft: Draft) -> branches.Branch:
+    if draft.integrate is not None:
+        branches.set_integrating(tx, branch.goal_id, draft.integrate)
+    if draft.accept_red:
+        branches.accept_red(tx, branch.goal_id)
+    if draft.land is not None:
+        branches.change(tx, branch.goal_id, land_when_done=draft.land, landing_tried=None)
+    # The base may have been mended, in git or in the environment.
+    holds.lift(tx, branches.red_base(branch.goal_id))
+    return branches.require(tx, branch.goal_id)
+
+
 def retire(tx: Transaction, seqs: list[int], reason: str) -> None:
     """Make way for new tasks under the same keys."""
+    branches.take_off(tx, seqs)
     control.cancel_live(tx, seqs, reason)
     tx.run(_REPLACE, seqs=seqs)
 
 
 def with_descendants(tx: Transaction, seqs: list[int]) -> set[int]:
-    return {*seqs, *tx.values(_DESCENDANTS, seqs=seqs)}
+    return {*seqs, *graph.below(tx, seqs)}
 
 
 def _unfinished_before(tx: Transaction, goal: Goal) -> list[str]:

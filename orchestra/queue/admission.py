@@ -9,8 +9,22 @@ from dataclasses import dataclass
 
 from sqlalchemy import func, null, select
 
-from orchestra.queue import accounts, budgets, claiming, expiry, graph, history, holds, payers, queries
+from orchestra.queue import (
+    accounts,
+    budgets,
+    claiming,
+    expiry,
+    finished,
+    graph,
+    history,
+    holds,
+    merge_queue,
+    payers,
+    queries,
+)
 from orchestra.queue.accounts import Account, Cooldown
+from orchestra.queue.finished import Finished
+from orchestra.queue.leases import Lease
 from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IN_QUEUE, IS_HELD, IS_READY, IS_TIMED, attempts, state_is, tasks
@@ -57,7 +71,7 @@ _NEXT = (
 )
 _SET_ASIDE_EARLIER = (
     queries.selecting(IN_QUEUE, IS_HELD, tasks.c.held_by.is_not(None), state_is("queued"))
-    .where(tasks.c.paused == constant(0))
+    .where(tasks.c.paused == constant(0), tasks.c.blockers == constant(0))
     .limit(constant(_MOST_RECONSIDERED))
     .with_for_update(skip_locked=True, of=tasks)
 )
@@ -79,8 +93,11 @@ def claim(
 ) -> tuple[Task, Permit | None] | None:
     """The next task that may start. `offer_for` gives None for one that no agent runs."""
 
-    def take(task: Task, permit: Permit | None) -> tuple[Task, Permit | None]:
+    def take(task: Task, permit: Permit | None, work: Finished | None) -> tuple[Task, Permit | None]:
         (claimed,) = claiming.take(tx, _CLAIM, seq=task.seq, worker=worker, lease=lease_ms)
+        if work and work.repair:
+            lease = Lease(claimed.seq, claimed.fencing_token or 0)
+            merge_queue.enter(tx, claimed, lease, merge_queue.Stage.REPAIRING, work.paths)
         if permit:
             account = permit.account
             history.note(
@@ -100,18 +117,30 @@ def claim(
         task = next(iter(queries.load(tx, _NEXT, queue_name=queue)), None)
         if task is None:
             break
-        if (offer := offer_for(task)) is None:
-            return take(task, None)
+        work = _finished_work(tx, task)
+        if work and (until := finished.waits_until(tx, task, work)):
+            holds.set_aside(tx, task, f"{holds.REPAIR}{task.goal_id}", until)
+            continue
+        # Finished work needs no agent, and so no budget.
+        if (work and not work.repair) or (offer := offer_for(task)) is None:
+            return take(task, None, work)
         if isinstance(verdict := _judge(tx, task, offer), Permit):
-            return take(task, verdict) if _has_room(tx, offer) else None
+            return take(task, verdict, work) if _has_room(tx, offer) else None
         holds.set_aside(tx, task, verdict.held_by, verdict.until_ms)
     else:
         return None
     # Another worker set these aside, and this one may have other accounts or another token.
     for task in queries.load(tx, _SET_ASIDE_EARLIER, queue_name=queue):
+        work = _finished_work(tx, task)
+        if work and (not work.repair or finished.waits_until(tx, task, work)):
+            continue
         if (offer := offer_for(task)) and isinstance(verdict := _judge(tx, task, offer), Permit):
-            return take(task, verdict) if _has_room(tx, offer) else None
+            return take(task, verdict, work) if _has_room(tx, offer) else None
     return None
+
+
+def _finished_work(tx: Transaction, task: Task) -> Finished | None:
+    return finished.get(tx, task.seq) if task.claims and task.goal_id else None
 
 
 def _judge(tx: Transaction, task: Task, offer: Offer) -> Permit | _Wait:

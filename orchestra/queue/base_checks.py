@@ -1,4 +1,4 @@
-"""How checks went on commits that no agent had touched, so that each is tried once."""
+"""How checks went, by a digest of the tree, the command and its environment."""
 
 from sqlalchemy import select
 

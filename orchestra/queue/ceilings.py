@@ -7,13 +7,14 @@ from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import attempts, tasks
 from orchestra.store.sql import constant, number, text
 
-# For an agent's attempts. The ending that reaches its number fails the task.
+# For an agent's attempts, and for repairs. The ending that reaches its number fails the task.
 CEILINGS: dict[Outcome, int | None] = {
     Outcome.SETUP_FAILED: 3,
     Outcome.CRASH: 3,
     Outcome.EXPIRED: 3,
     Outcome.NO_LOGIN: 3,
     Outcome.NO_CREDIT: 3,
+    Outcome.NEEDS_REPAIR: 5,
     Outcome.NO_NETWORK: 10,
     Outcome.QUESTION: 10,
     Outcome.USAGE_LIMIT: 20,

@@ -1,16 +1,18 @@
 """What a person or a manager does to tasks: cancel, retry, pause and purge."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import ColumnElement, delete, func, null, select, update
+from sqlalchemy import ColumnElement, case, delete, func, null, select, update
 
 from orchestra import events, limits
 from orchestra.errors import Conflict
-from orchestra.queue import accounts, graph, history, queries
+from orchestra.queue import accounts, branches, finished, graph, history, holds, queries
 from orchestra.queue.leases import end_attempt
-from orchestra.queue.task import Outcome, State, Task, Waiting
+from orchestra.queue.task import Outcome, State, Task, Waiting, attempt_ref
 from orchestra.store.engine import Transaction
+from orchestra.store.schema.branches import merge_queue
 from orchestra.store.schema.ledger import questions, statuses
 from orchestra.store.schema.queue import (
     HAS_FAILED,
@@ -51,7 +53,7 @@ _CANCEL = Transition(
     .values(
         state=constant("cancelled"),
         due_at=null(),
-        hold=func.nullif(tasks.c.hold, constant("budget")),
+        hold=case((tasks.c.held_by.is_(None), tasks.c.hold)),
         held_by=null(),
         updated_at=NOW,
     ),
@@ -95,8 +97,16 @@ _KEY_HOLDER = select(tasks.c.id).where(IN_QUEUE, tasks.c.dedupe_key == text("wan
 def retry(tx: Transaction, task: Task, feedback: str | None = None) -> Task:
     """Queue a failed, dead or cancelled task again with new attempts. Its dependents revive with it.
 
-    For one that waits out a cool-down, the accounts are tried again now.
+    For one that waits out a cool-down, the accounts are tried again now, and so is a red base.
     """
+    if task.waiting == Waiting.DROPPED:
+        raise Conflict(
+            f"Task {task.name} was dropped. To bring it back, run its plan with --rerun {task.name}."
+        )
+    if task.waiting == Waiting.BASE_FAILING:
+        holds.lift(tx, branches.red_base(task.goal_id or ""))
+        _give_feedback(tx, task, feedback)
+        return queries.get(tx, task.id)
     if task.waiting == Waiting.COOLDOWN and not feedback:
         accounts.forget_cooldowns(tx)
         return queries.get(tx, task.id)
@@ -110,13 +120,67 @@ def retry(tx: Transaction, task: Task, feedback: str | None = None) -> Task:
         )
     if not tx.change(_RETRY, seqs=[task.seq]):
         raise Conflict(_why_no_retry(tx, queries.get(tx, task.id)))
-    if feedback:
-        if not task.claims:
-            raise Conflict(f"Task {task.name} has not run yet, so it takes no feedback. Retry it without.")
-        limits.check_text("The feedback", feedback, limits.PAYLOAD_BYTES)
-        history.note(tx, task.seq, task.claims, feedback=feedback)
+    _give_feedback(tx, task, feedback)
     tx.notify(graph.topic(task.queue))
     return queries.get(tx, task.id)
+
+
+def retry_many(
+    tx: Transaction, found: Sequence[Task], feedback: str | None = None, accept_red: bool = False
+) -> list[Task]:
+    """All of them, or none. With `accept_red`, their goals accept the failures that the base has."""
+    tasks_by_id = {task.id: task for task in found}
+    goal_ids = sorted({task.goal_id for task in found if task.goal_id})
+    for goal_id in goal_ids:
+        branches.lock(tx, goal_id)
+    told = [task for task in found if task.claims] or found
+    retried = [retry(tx, task, feedback if task in told else None) for task in tasks_by_id.values()]
+    for goal_id in goal_ids if accept_red else ():
+        if branches.get(tx, goal_id):
+            branches.accept_red(tx, goal_id)
+    return retried
+
+
+def _give_feedback(tx: Transaction, task: Task, feedback: str | None) -> None:
+    if not feedback:
+        return
+    if not task.claims:
+        raise Conflict(f"Task {task.name} has not run yet, so it takes no feedback. Retry it without.")
+    limits.check_text("The feedback", feedback, limits.PAYLOAD_BYTES)
+    history.note(tx, task.seq, task.claims, feedback=feedback)
+    # Finished work would go on without its agent, which would then never hear this.
+    finished.ask_for_repair(tx, task.seq, finished.Repair("It was retried with feedback."))
+
+
+_DROP = Transition(
+    update(tasks)
+    .where(among(tasks.c.seq, "seqs"))
+    .values(
+        state=constant("cancelled"), hold=constant("dropped"), commit_id=null(), head=null(), updated_at=NOW
+    ),
+    ("seq", "queue"),
+    events.record("dropped"),
+)
+
+
+def drop(tx: Transaction, task: Task) -> list[Task]:
+    """Take a task and its descendants out of their goal. Their work stays under its refs."""
+    if task.goal_id is None:
+        raise Conflict(f"Task {task.name} is in no goal. `orchestra cancel {task.id8}` ends it.")
+    current = {one.seq: one for one in queries.of_goal(tx, task.goal_id)}
+    if task.seq not in current:
+        raise Conflict(f"Task {task.id8} has been replaced. Drop the newer one.")
+    seqs = sorted(current.keys() & {task.seq, *graph.below(tx, [task.seq])})
+    going = [seq for seq in seqs if current[seq].waiting != Waiting.DROPPED]
+    branches.take_off(tx, going)
+    cancel_live(tx, going, "It was dropped.")
+    for one in queries.by_seqs(tx, going):
+        if one.commit:
+            history.note(tx, one.seq, one.claims, saved_ref=attempt_ref(one.id8, one.claims, "head"))
+    for _, queue in tx.change(_DROP, seqs=going):
+        tx.notify(graph.topic(queue))
+    graph.recount(tx, list(graph.below(tx, going)))
+    return queries.by_seqs(tx, seqs)
 
 
 def _why_no_retry(tx: Transaction, task: Task) -> str:
@@ -155,10 +219,12 @@ def purge(tx: Transaction, group: Group) -> int:
     may_yet_run = select(tasks.c.seq).where(IS_LIVE | (elsewhere & ~state_is("done")))
     needed = select(graph.ancestors(may_yet_run))
     seqs = tx.values(select(tasks.c.seq).where(group.members, ~IS_LIVE, tasks.c.seq.not_in(needed)))
+    branches.take_off(tx, seqs)
     subjects = select(constant("task:") + tasks.c.id).where(among(tasks.c.seq, "seqs"))
     tx.run(delete(statuses).where(statuses.c.subject.in_(subjects)), seqs=seqs)
     for column in (
         attempts.c.task,
+        merge_queue.c.task,
         questions.c.task,
         dependencies.c.parent,
         dependencies.c.child,

@@ -8,6 +8,7 @@ from orchestra.queue import graph, leases
 from orchestra.queue.leases import Lease
 from orchestra.queue.task import Outcome
 from orchestra.store.engine import Transaction
+from orchestra.store.schema.branches import finished_work
 from orchestra.store.schema.queue import IN_QUEUE, IS_TIMED, attempts, state_is, tasks
 from orchestra.store.sql import NOW, Transition, constant, text
 
@@ -41,9 +42,14 @@ _BY_AGENT = (
     .scalar_subquery()
     .is_not(None)
 )
-_EXPIRE_DUE = _expiry(_due_and("claimed", ~_BY_AGENT))
-_AGENTS_DUE = select(tasks.c.seq, tasks.c.fencing_token).where(_due_and("claimed", _BY_AGENT))
-_IS_AGENTS = select(tasks.c.seq).where(leases.FENCE, state_is("claimed"), _BY_AGENT).with_for_update(of=tasks)
+_HAS_FINISHED = (
+    select(finished_work.c.task).where(finished_work.c.task == tasks.c.seq).correlate(tasks).scalar_subquery()
+).is_not(None)
+# An expired lease costs these no attempt.
+_IS_EXCUSED = _BY_AGENT | _HAS_FINISHED
+_EXPIRE_DUE = _expiry(_due_and("claimed", ~_IS_EXCUSED))
+_EXCUSED_DUE = select(tasks.c.seq, tasks.c.fencing_token).where(_due_and("claimed", _IS_EXCUSED))
+_EXCUSED = select(tasks.c.seq).where(leases.FENCE, state_is("claimed"), _IS_EXCUSED).with_for_update(of=tasks)
 _EXPIRE = _expiry(leases.FENCE)
 
 
@@ -54,7 +60,7 @@ def sweep(tx: Transaction, queue: str) -> bool:
     tx.run(_END_DELAYS, queue_name=queue)
     reason = "The lease expired: its worker died, froze or lost the database."
     tx.change(_EXPIRE_DUE, queue_name=queue, ending=Outcome.EXPIRED.value, reason=reason)
-    for seq, token in tx.rows(_AGENTS_DUE, queue_name=queue):
+    for seq, token in tx.rows(_EXCUSED_DUE, queue_name=queue):
         leases.excuse(tx, Lease(seq, token), Outcome.EXPIRED, reason, 0)
     tx.notify(graph.topic(queue))
     return True
@@ -62,7 +68,7 @@ def sweep(tx: Transaction, queue: str) -> bool:
 
 def abandon(tx: Transaction, lease: Lease) -> None:
     """Expire a lease now, because its worker is known to be dead. One that has ended is left alone."""
-    if tx.row(_IS_AGENTS, **leases.fence([lease])):
+    if tx.row(_EXCUSED, **leases.fence([lease])):
         leases.excuse(tx, lease, Outcome.EXPIRED, "Its worker died.", 0)
     else:
         leases.end(tx, _EXPIRE, [lease], Outcome.EXPIRED, "Its worker died.")

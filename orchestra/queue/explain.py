@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestra.clock import format_duration
-from orchestra.queue import accounts, budgets, low_disks, queries, questions, roster
+from orchestra.queue import accounts, budgets, low_disks, merge_queue, queries, questions, roster
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
 
@@ -21,7 +21,14 @@ class Explanation:
         return f"{self.reason} Try: {self.fix}" if self.fix else self.reason
 
 
-_HELD = (Waiting.PAUSED, Waiting.APPROVAL, Waiting.QUESTION, Waiting.BUDGET, Waiting.COOLDOWN)
+_HELD = (
+    Waiting.PAUSED,
+    Waiting.APPROVAL,
+    Waiting.QUESTION,
+    Waiting.BUDGET,
+    Waiting.COOLDOWN,
+    Waiting.BASE_FAILING,
+)
 
 
 def explain(tx: Transaction, task: Task) -> Explanation:
@@ -29,6 +36,8 @@ def explain(tx: Transaction, task: Task) -> Explanation:
         return Explanation(f"Its work is on branch {task.branch}.")
     if task.state == State.DONE:
         return Explanation("It needs nothing more, and has no branch.")
+    if task.waiting == Waiting.DROPPED:
+        return Explanation(f"It was dropped. Running its plan with --rerun {task.name} brings it back.")
     if task.state.has_failed:
         return Explanation(f"It {_ending(task)}", f"orchestra retry {task.id8}")
     now = tx.now() / 1000
@@ -37,7 +46,9 @@ def explain(tx: Transaction, task: Task) -> Explanation:
     if task.visibility_deadline is not None:
         if task.visibility_deadline > now:
             attempt = f"attempt {task.attempts} of {task.max_attempts}"
-            return Explanation(f"Worker {task.claimed_by} is running it, on {attempt}.")
+            stage = merge_queue.stages(tx).get(task.id)
+            doing = f" It is {stage}." if stage else ""
+            return Explanation(f"Worker {task.claimed_by} is running it, on {attempt}.{doing}")
         expired = f"The lease of {task.claimed_by} has expired, and the next claim takes it over."
         return _and_who_serves(tx, task, expired)
     match task.waiting:
@@ -68,6 +79,15 @@ def explain(tx: Transaction, task: Task) -> Explanation:
             out = ", ".join(f"{one.account}: {one.cause}" for one in accounts.cooling(tx)[:5])
             left = format_duration(task.available_at - now)
             return _and_who_serves(tx, task, f"It waits {left} more for a usage limit to reset ({out}).")
+        case Waiting.BASE_FAILING:
+            said = (queries.with_history(tx, task).history[-1].error or "").partition("\n")[0]
+            return Explanation(
+                f"Its work is finished, and is checked again when the base changes. {said}",
+                f"orchestra retry {shlex.quote(task.goal_id or '')} --accept-red",
+            )
+        case Waiting.REPAIR:
+            reason = "Its work is finished, and waits for another task's repair of the same files."
+            return _and_who_serves(tx, task, reason)
         case Waiting.DELAY:
             delay = f"It waits out a delay of {format_duration(task.available_at - now)} more"
             return _and_who_serves(

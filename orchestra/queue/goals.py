@@ -58,5 +58,5 @@ def add(tx: Transaction, goal: Goal) -> None:
     tx.insert(goals, row | {"created_at": round(goal.created_at * 1000)})
 
 
-def change(tx: Transaction, goal_id: str, **columns: str | int | None) -> None:
+def change(tx: Transaction, goal_id: str, /, **columns: str | int | None) -> None:
     tx.run(update(goals).where(goals.c.id == goal_id).values(**columns))

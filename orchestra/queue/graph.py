@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from sqlalchemy import CTE, ColumnElement, Select, case, exists, or_, select, true, update
+from sqlalchemy import CTE, ColumnElement, Select, case, exists, func, or_, select, true, update
 
 from orchestra import events
 from orchestra.store.engine import Transaction
@@ -87,6 +87,31 @@ def unblock_dependents(tx: Transaction, parents: list[int]) -> None:
                 tx.notify(topic(queue))
     if unblocked:
         tx.run(_LOG_UNBLOCKED, seqs=unblocked)
+
+
+_BELOW = select(descendants(select(tasks.c.seq).where(among(tasks.c.seq, "seqs"))))
+_PARENT = tasks.alias("parent")
+_RECOUNT = (
+    update(tasks)
+    .where(among(tasks.c.seq, "seqs"))
+    .values(
+        blockers=select(func.count())
+        .where(dependencies.c.child == tasks.c.seq, dependencies.c.parent == _PARENT.c.seq)
+        .where(_PARENT.c.state != constant("done"))
+        .correlate(tasks)
+        .scalar_subquery()
+    )
+)
+
+
+def below(tx: Transaction, seqs: list[int]) -> set[int]:
+    """The seqs of the descendants of some tasks."""
+    return set(tx.values(_BELOW, seqs=seqs))
+
+
+def recount(tx: Transaction, seqs: list[int]) -> None:
+    """For tasks of which a dependency is no longer done."""
+    tx.run(_RECOUNT, seqs=seqs)
 
 
 _DOOMED = select(descendants(select(tasks.c.seq).where(STALLS_OTHERS, HAS_FAILED)))

@@ -24,6 +24,7 @@ class Notes(TypedDict, total=False):
     model: str | None
     conversation_id: str | None
     passed_check: str
+    check_note: str | None
     options: str
     # One item a line.
     denied: str | None

@@ -1,4 +1,4 @@
-"""Setting a ready task aside for a budget or a cool-down, and bringing it back."""
+"""Setting a ready task aside for a budget, a cool-down, a red base or a repair, and bringing it back."""
 
 from sqlalchemy import func, null, update
 
@@ -8,6 +8,9 @@ from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IS_HELD, state_is, tasks
 from orchestra.store.sql import NOW, Transition, number, text
+
+# The causes that are about a goal's branch. Each is followed by the goal's id.
+BASE_FAILING, REPAIR = "base-failing:", "repair:"
 
 _SET_ASIDE = Transition(
     update(tasks)
@@ -30,11 +33,19 @@ _LIFT = (
 )
 
 
+def waiting_for(cause: str) -> Waiting:
+    """A cause is "cooldown", one of those above, or a budget's scope."""
+    kind = cause.partition(":")[0]
+    return (
+        Waiting(kind) if kind in (Waiting.COOLDOWN, Waiting.BASE_FAILING, Waiting.REPAIR) else Waiting.BUDGET
+    )
+
+
 def set_aside(tx: Transaction, task: Task, cause: str, until_ms: int | None) -> None:
-    """`cause` is a budget's scope, or "cooldown". With no time given, the task waits for a person."""
-    needs = None if until_ms else Waiting.BUDGET.value
-    detail = Waiting.COOLDOWN if cause == Waiting.COOLDOWN else Waiting.BUDGET
-    tx.change(_SET_ASIDE, seq=task.seq, needs=needs, cause=cause, until=until_ms, detail=detail.value)
+    """With no time given, the task waits until the cause is lifted."""
+    detail = waiting_for(cause).value
+    needs = None if until_ms else detail
+    tx.change(_SET_ASIDE, seq=task.seq, needs=needs, cause=cause, until=until_ms, detail=detail)
     tx.notify(graph.topic(task.queue))
 
 

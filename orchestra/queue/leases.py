@@ -228,6 +228,14 @@ def of_attempt(tx: Transaction, seq: int, attempt: int) -> Lease | None:
     return None if token is None else Lease(seq, token)
 
 
+_HOLDS = select(tasks.c.seq).where(FENCE, state_is("claimed")).with_for_update()
+
+
+def holds(tx: Transaction, lease: Lease) -> bool:
+    """Whether the lease is still the task's. If so, it stays that until the transaction ends."""
+    return tx.row(_HOLDS, **fence([lease])) is not None
+
+
 def backoff_ms(failures: int, longest: int = MAX_BACKOFF_MS) -> int:
     """Doubles from a second up to a minute. The jitter keeps tasks that failed together from returning so."""
     return round(min(1000 << min(max(failures, 1) - 1, 16), longest) * random.uniform(0.75, 1.0))

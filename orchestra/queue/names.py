@@ -7,11 +7,11 @@ from pathlib import Path
 from sqlalchemy import exists, select
 
 from orchestra import limits
-from orchestra.errors import InvalidInput, NotFound, did_you_mean
+from orchestra.errors import Conflict, InvalidInput, NotFound, did_you_mean
 from orchestra.queue import budgets, goals, payers, queries
 from orchestra.queue.control import Group
 from orchestra.queue.goals import Goal
-from orchestra.queue.task import Task
+from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IS_CURRENT, tasks
 
@@ -31,6 +31,27 @@ def find_task(tx: Transaction, name: str, cwd: str | None = None) -> Task:
         hint = did_you_mean(name, tx.values(recent)) or " `orchestra list` shows the tasks."
         raise NotFound(f"There is no task {name!r}.{hint}")
     return found[0]
+
+
+def find_retriable(tx: Transaction, name: str, cwd: str | None = None) -> list[Task]:
+    """The task of this name, or else those tasks of that goal which a retry would move.
+
+    A no to an approval stands, and so does a drop.
+    """
+    try:
+        return [find_task(tx, name, cwd)]
+    except NotFound:
+        if (goal_id := find_goal(tx, name, cwd)) is None:
+            raise
+    found = [
+        task
+        for task in queries.of_goal(tx, goal_id)
+        if task.waiting == Waiting.BASE_FAILING
+        or (task.state.has_failed and task.waiting != Waiting.DROPPED and not task.is_rejected)
+    ]
+    if not found:
+        raise Conflict(f"No task of the goal {goal_id} has failed, so there is nothing to retry.")
+    return found
 
 
 def find_goal(tx: Transaction, name: str, cwd: str | None = None) -> str | None:

@@ -1,7 +1,7 @@
 """Where a set of tasks stands, for someone who waits on them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestra import events
@@ -48,7 +48,7 @@ def measure(tx: Transaction, tasks: Sequence[Task], after: int | None) -> Progre
     now = tx.now() / 1000
     # A day's budget comes back by itself.
     is_moving = any(
-        task.waiting in (None, Waiting.DELAY, Waiting.COOLDOWN)
+        task.waiting in (None, Waiting.DELAY, Waiting.COOLDOWN, Waiting.REPAIR)
         or (task.waiting == Waiting.BUDGET and task.available_at > now)
         for task in live
     )
@@ -68,6 +68,7 @@ def needs(tx: Transaction, progress: Progress) -> list[tuple[Task, Explanation]]
     queued = [task for task in progress.tasks if task.state == State.QUEUED]
     found = [*progress.asking, *(task for task in queued if task.waiting == Waiting.APPROVAL)]
     found += _one_for_each_budget(tx, [task for task in queued if task.waiting == Waiting.BUDGET])
+    found += _one_for_each_goal(task for task in queued if task.waiting == Waiting.BASE_FAILING)
     found += [task for task in progress.tasks if task.state in (State.FAILED, State.DEAD)]
     if progress.settled:
         stuck = (
@@ -90,8 +91,13 @@ def needs_a_person(tx: Transaction, most_of_a_kind: int = 20) -> list[tuple[Task
     found = queries.by_seqs(tx, [one.task_seq for one in questions.all_open(tx)[:most_of_a_kind]])
     found += queries.held_for(tx, Waiting.APPROVAL, most_of_a_kind)
     found += _one_for_each_budget(tx, queries.held_for(tx, Waiting.BUDGET, _MOST_HELD))
+    found += _one_for_each_goal(queries.held_for(tx, Waiting.BASE_FAILING, _MOST_HELD))
     found += queries.newest_failed(tx, most_of_a_kind)
     return [(task, explain(tx, task)) for task in found]
+
+
+def _one_for_each_goal(held: Iterable[Task]) -> list[Task]:
+    return list({task.goal_id: task for task in reversed(list(held))}.values())
 
 
 def _one_for_each_budget(tx: Transaction, held: Sequence[Task]) -> list[Task]:

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Select, exists, func, or_, select
 
 from orchestra.errors import InvalidInput, NotFound, did_you_mean
 from orchestra.options import Spec
-from orchestra.queue import graph
+from orchestra.queue import graph, holds
 from orchestra.queue.rows import COLUMNS, to_attempt, to_spec, to_task
 from orchestra.queue.task import Counts, State, Task, Waiting
 from orchestra.store.engine import Row, Transaction
@@ -19,6 +19,7 @@ from orchestra.store.schema.queue import (
     IN_QUEUE,
     IS_CURRENT,
     IS_HELD,
+    IS_READY,
     IS_TIMED,
     attempts,
     dependencies,
@@ -44,13 +45,13 @@ def load(tx: Transaction, query: Select[Any], /, **parameters: Any) -> list[Task
     for row in rows:
         blockers, hold, held_by, is_paused, is_delayed, seq, _, _, state = row[:9]
         if state != State.QUEUED:
-            waiting = None
+            waiting = Waiting.DROPPED if hold == Waiting.DROPPED else None
         elif blockers:
             waiting = Waiting.DEPENDENCY_FAILED if seq in doomed else Waiting.DEPENDENCIES
         elif hold:
             waiting = Waiting(hold)
         elif held_by and is_delayed and not is_paused:
-            waiting = Waiting.COOLDOWN if held_by == Waiting.COOLDOWN else Waiting.BUDGET
+            waiting = holds.waiting_for(held_by)
         else:
             waiting = Waiting.PAUSED if is_paused else Waiting.DELAY if is_delayed else None
         found.append(to_task(row[5:], waiting))
@@ -129,6 +130,14 @@ def of_goal(tx: Transaction, goal_id: str) -> list[Task]:
     return load(tx, _OF_GOAL, goal_id=goal_id)
 
 
+_ONE_AT_WORK = select(tasks.c.seq).where(IN_GOAL, IS_READY | state_is("claimed")).limit(constant(1))
+
+
+def is_at_work(tx: Transaction, goal_id: str) -> bool:
+    """Whether one of a goal's tasks is running or ready."""
+    return tx.value(_ONE_AT_WORK, goal_id=goal_id) is not None
+
+
 _RUNNING = selecting(IS_TIMED, state_is("claimed")).order_by(None)
 
 
@@ -156,6 +165,7 @@ def newest_failed(tx: Transaction, count: int) -> list[Task]:
 _HELD = selecting(IS_HELD, state_is("queued"), tasks.c.blockers == constant(0)).order_by(None)
 _HELD_FOR = {
     Waiting.APPROVAL: _HELD.where(tasks.c.hold == constant("approval")).limit(number("count")),
+    Waiting.BASE_FAILING: _HELD.where(tasks.c.hold == constant("base-failing")).limit(number("count")),
     Waiting.BUDGET: _HELD.where(tasks.c.held_by != constant("cooldown")).limit(number("count")),
 }
 _HELD_BY = select(tasks.c.held_by).where(tasks.c.seq == number("seq"))
@@ -163,7 +173,7 @@ _BY_SEQS = selecting(among(tasks.c.seq, "seqs"))
 
 
 def held_for(tx: Transaction, waiting: Waiting, count: int) -> list[Task]:
-    """Some of the tasks that wait for nothing but an approval, or but a budget."""
+    """Some of the tasks that wait for nothing but an approval, a budget, or a mended base."""
     return sorted(load(tx, _HELD_FOR[waiting], count=count), key=lambda task: task.seq)
 
 

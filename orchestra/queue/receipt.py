@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from orchestra.queue.task import Attempt, State, Task
+from orchestra.queue.task import Attempt, Outcome, State, Task
 
+FLAKY, ACCEPTED_RED = "flaky", "accepted-red"
 _TEST_PATH = re.compile(
     r"(^|/)(tests?|specs?|__tests__|testdata)/|(^|/)(test_[^/]*|conftest\.py)$|[._](test|spec)\.\w+$|Tests?\.\w+$"
 )
@@ -37,6 +38,10 @@ class Receipt:
     edited_tests: tuple[str, ...]
     # Its worktree, if that holds work which its commit could not.
     kept_tree: str | None = None
+    # Its check failed once and then passed, or failed only as the base does.
+    flaky: bool = False
+    accepted_red: bool = False
+    repairs: int = 0
 
 
 def is_test(path: str) -> bool:
@@ -59,7 +64,7 @@ def receipt_of(task: Task) -> Receipt:
         insertions=accepted.insertions or 0,
         deletions=accepted.deletions or 0,
         check=accepted.passed_check,
-        verified=accepted.passed_check is not None,
+        verified=accepted.passed_check is not None and accepted.check_note != ACCEPTED_RED,
         attempts=task.attempts,
         runs=len(runs),
         agent=runs[-1].agent if runs else None,
@@ -70,4 +75,9 @@ def receipt_of(task: Task) -> Receipt:
         denied=tuple(dict.fromkeys(denial for run in runs for denial in run.denied)),
         edited_tests=accepted.edited_tests,
         kept_tree=accepted.kept_tree,
+        flaky=accepted.check_note == FLAKY,
+        accepted_red=accepted.check_note == ACCEPTED_RED,
+        repairs=sum(
+            one.outcome in (Outcome.NEEDS_REPAIR, Outcome.DONE) for one in task.history[:-1] if one.error
+        ),
     )

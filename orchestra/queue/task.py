@@ -40,6 +40,11 @@ class Waiting(_Word):
     PAUSED = "paused"
     BUDGET = "budget"
     COOLDOWN = "cooldown"
+    # Its work is finished, and waits for the base to be mended, or for another task's repair.
+    BASE_FAILING = "base-failing"
+    REPAIR = "repair"
+    # Of a cancelled task: it was taken out of its goal.
+    DROPPED = "dropped"
 
 
 class Outcome(_Word):
@@ -58,15 +63,23 @@ class Outcome(_Word):
     RELEASED = "released"
     DEFERRED = "deferred"
     QUESTION = "question"
+    BASE_FAILING = "base-failing"
+    # Its work does not fit its goal's branch any more, or has to wait for its turn there.
+    NEEDS_REPAIR = "needs-repair"
+    WAITED = "waited"
     # Only an agent's attempts end so.
     AGENT_FAILED = "agent-failed"
-    BASE_FAILING = "base-failing"
     USAGE_LIMIT = "usage-limit"
     NO_CREDIT = "no-credit"
     NO_LOGIN = "no-login"
     NO_NETWORK = "no-network"
     BUDGET = "budget"
     CRASH = "crash"
+
+
+def attempt_ref(id8: str, number: int, name: str) -> str:
+    """`head` is the code that an attempt offers for its ack. `saved` is its work if that was not accepted."""
+    return f"refs/orchestra/{id8}/{number}/{name}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +106,8 @@ class Attempt:
     model: str | None = None
     conversation_id: str | None = None
     passed_check: str | None = None
+    # "flaky" if it passed only when run again. "accepted-red" if it failed just as the base does.
+    check_note: str | None = None
     # The tool calls that its agent was refused.
     denied: tuple[str, ...] = ()
     # What its commit changed.
@@ -157,6 +172,10 @@ class Task:
     def parent_id(self) -> str | None:
         """The task that added this one as a subtask."""
         return self.creator[5:] if self.creator and self.creator.startswith("task:") else None
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.state == State.FAILED and bool(self.spec and self.spec.approval)
 
     @property
     def name(self) -> str:

@@ -42,6 +42,7 @@ class Schedule:
     last_error: str | None = None
     made: str | None = None
     unstaffed: int = 0
+    lands: int | None = None
 
     @property
     def timing(self) -> Timing:

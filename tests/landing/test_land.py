@@ -10,7 +10,7 @@ from orchestra.org import tokens
 from orchestra.org.authority import Caller
 from orchestra.queue.task import State
 from orchestra.workers import Worker
-from orchestra.workers.landing.choice import choose
+from orchestra.workers.integrate.choice import choose
 
 from support import cli, git, is_running, wait_until
 

@@ -10,7 +10,7 @@ from orchestra import compat
 from orchestra.errors import GitError
 from orchestra.home import Home
 from orchestra.options import Spec
-from orchestra.workers.checks.runner import Runner
+from orchestra.workers.checks.runner import DEFAULT_TIMEOUT, Runner
 from orchestra.workers.environment import inherited
 from orchestra.workers.git import Checkout, Repository
 from orchestra.workers.runner.berth import Berth
@@ -22,7 +22,6 @@ from orchestra.workers.sandbox.box import Sandbox
 
 log = logging.getLogger("orchestra.checks")
 
-DEFAULT_TIMEOUT = 3600.0
 # Given a function that ends the run, and None once it has ended.
 OnStop = Callable[[Callable[[str], None] | None], None]
 

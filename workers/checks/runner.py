@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from orchestra.errors import OrchestraError
+from orchestra.errors import OrchestraError, listing
 from orchestra.options import Spec
 from orchestra.workers.checks.endings import describe
 from orchestra.workers.checks.environment import redirect
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from orchestra.workers.sandbox.box import Sandbox
 
 Step = Literal["setup", "check"]
+DEFAULT_TIMEOUT = 3600.0
 _KEPT_OUTPUT = 1 << 20
+_QUOTED_OUTPUT = 12_000
 _JUNIT, _REPORT_BYTES = "junit.xml", 64 << 20
 _OWN_TO_EACH_RUN = ("ORCHESTRA_PORT", "ORCHESTRA_CACHE_DIR")
 
@@ -38,6 +40,24 @@ class StepFailed(OrchestraError):
 
     def tail(self, characters: int) -> str:
         return self.output[-characters:]
+
+    def report(self, where: str = "") -> str:
+        """For an attempt's error. It quotes the output, so that it also reaches another machine."""
+        said = f"The {self.step} {self.how}{where}.{self.named_tests}"
+        return f"{said}\n$ {self.line}\n{self.tail(_QUOTED_OUTPUT)}".rstrip()
+
+    @property
+    def named_tests(self) -> str:
+        return f" Failing: {listing(self.failure.tests)}." if self.failure.tests else ""
+
+    def is_same_as(self, earlier: "StepFailed | None") -> bool:
+        """Whether nothing fails here that did not fail there."""
+        return bool(earlier and self.step == earlier.step and self.failure.adds_nothing_to(earlier.failure))
+
+    @property
+    def may_be_accepted(self) -> bool:
+        """On a red base. A check that did not run to its end says nothing about the work."""
+        return self.step == "check" and not self.ending.stopped and self.ending.exit_code is not None
 
 
 @dataclass
@@ -91,22 +111,23 @@ class Runner:
     def setup(self) -> None:
         """What it starts, a database say, serves the work and the check."""
         if self.spec.setup:
-            self._step("setup", self.spec.setup, {})
+            self._step("setup", self.spec.setup, self.spec.timeout)
 
-    def check(self, line: str, variables: Mapping[str, str] | None = None) -> None:
-        self._step("check", line, variables or {})
+    def check(self, line: str) -> None:
+        """One that hangs would hold up every task behind it, so it always has a time limit."""
+        self._step("check", line, self.spec.timeout or DEFAULT_TIMEOUT)
 
     def run(
         self,
         argv: Sequence[str],
         output: Sink,
         *,
-        variables: Mapping[str, str] | None = None,
+        timeout: float | None,
         tty: bool = False,
         keep_children: bool = False,
     ) -> Ending:
         cwd = self.cwd
-        env: Mapping[str, str] = {**self.environment(), **(variables or {})}
+        env: Mapping[str, str] = self.environment()
         if self.sandbox:
             argv, cwd, env = self.sandbox.enter(argv, cwd, env, self.checkout, tty=tty)
         return self.guardian.run(
@@ -114,12 +135,12 @@ class Runner:
             cwd=cwd,
             env=env,
             output=output,
-            timeout=self.spec.timeout,
+            timeout=timeout,
             tty=tty,
             keep_children=keep_children,
         )
 
-    def _step(self, step: Step, line: str, variables: Mapping[str, str]) -> None:
+    def _step(self, step: Step, line: str, timeout: float | None) -> None:
         kept = bytearray()
 
         def keep(data: bytes) -> None:
@@ -130,8 +151,8 @@ class Runner:
         self.output(f"[orchestra] {step}: {line}\n".encode(errors="replace"))
         with contextlib.suppress(OSError):  # An agent may have run the check too.
             (self._outputs / _JUNIT).unlink()
-        ending = self.run(shell(line), keep, variables=variables, keep_children=step == "setup")
-        if how := describe(ending, self.spec.timeout, self.spec.is_sandboxed):
+        ending = self.run(shell(line), keep, timeout=timeout, keep_children=step == "setup")
+        if how := describe(ending, timeout, self.spec.is_sandboxed):
             output = kept.decode(errors="replace")
             failure = Failure.of(
                 # One that did not end by itself has no exit code to compare.

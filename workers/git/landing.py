@@ -1,17 +1,25 @@
 """Moving a branch of the user's forward: the one place that writes to their checkout."""
 
+import contextlib
+import json
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+import psutil
+
 from orchestra.errors import GitError, InvalidInput, listing
+from orchestra.home import write_private
 from orchestra.workers.git.command import Git, printable
 from orchestra.workers.git.config import add_settings, with_identity
 from orchestra.workers.git.entries import ABSENT, GITLINK, Change, changes, staged_changes
 from orchestra.workers.git.repository import Repository
 
 LANDED_REF = "refs/orchestra/landed"
+# In the git folder, while the files of a checkout are being moved.
+_INTENT = "orchestra-landing.json"
 _UNDER_WAY = {"MERGE_HEAD": "a merge", "CHERRY_PICK_HEAD": "a cherry-pick", "REVERT_HEAD": "a revert"}
 # These detach HEAD, and put the branch back where they think it belongs when they end.
 _BORROWERS = {
@@ -27,11 +35,6 @@ class Refused(GitError):
     def __init__(self, code: str, message: str, paths: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.code, self.paths = code, tuple(paths)
-
-
-def beyond(git: Git, tip: str, commits: Sequence[str]) -> set[str]:
-    """The commits, and their ancestors, that the tip lacks."""
-    return set(git.run("rev-list", "--stdin", stdin="\n".join([*commits, f"^{tip}", ""])).split())
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,18 @@ class Branch:
         # A strategy such as `ours` overrides --ff-only. Not by `-c`, which cuts a branch's name at a "=".
         plain = add_settings(os.environ, {f"branch.{self.name}.mergeOptions": "", "pull.twohead": "ort"})
         git = with_identity(Git(checkout, {"GIT_REFLOG_ACTION": "orchestra land"}, inherited=plain))
-        git.feed("update-index", "--add", "-z", "--stdin", records=written)
+        intent = self.repository.common_dir / _INTENT
+        # What is in the way by now is no edit of the user's, so a landing that is cut short can be undone.
+        write_private(intent, json.dumps([str(checkout), self.name, self.tip, commit, written]))
         # One git moves the files and the branch. In its own session, it finishes even if we are killed.
         options = ("--no-squash", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
-        git.run("merge", "--quiet", "--ff-only", "--no-stat", *options, commit)
+        try:
+            git.feed("update-index", "--add", "-z", "--stdin", records=written)
+            git.run("merge", "--quiet", "--ff-only", "--no-stat", *options, commit)
+        except GitError:
+            undo_half_landing(self.repository)
+            raise
+        intent.unlink()
         return checkout
 
     def _clear_way(self, commit: str) -> tuple[Path | None, list[str]]:
@@ -116,6 +127,60 @@ class Branch:
                 f"A git is at work in {checkout}, or was killed. If none runs, delete {admin}/index.lock"
             )
         return checkout
+
+
+def undo_half_landing(repository: Repository) -> None:
+    """Put a checkout back as it was, if a kill or a full disk stopped its files half way to a new commit."""
+    intent = repository.common_dir / _INTENT
+    if not intent.exists():
+        return
+    place, branch, old, new, written = json.loads(intent.read_bytes())
+    if Path(place).is_dir():
+        git = Git(Path(place))
+        _wait_for_git(git.directory, new)
+        admin = Path(git.line("rev-parse", "--absolute-git-dir"))
+        locks = [admin / name for name in ("index.lock", "HEAD.lock", "ORIG_HEAD.lock")]
+        locks.append(repository.common_dir / f"refs/heads/{branch}.lock")
+        for lock in locks if not _gits_in(git.directory) else ():
+            lock.unlink(missing_ok=True)
+        if git.commit_id("HEAD") == old and git.commit_id(new):
+            _put_back(git, old, [change for change in changes(git, old, new) if change.path not in written])
+    intent.unlink()
+
+
+def _put_back(git: Git, old: str, changed: Sequence[Change]) -> None:
+    """Only files that are missing, or hold the start of what was being written. Others are the user's."""
+    ours = []
+    for change in changed:
+        file = git.directory / change.path
+        if GITLINK in (change.old[:6], change.new[:6]):
+            continue
+        if file.is_symlink() or file.is_file():
+            if change.new.startswith(ABSENT):
+                continue
+            wanted = git.call("cat-file", "--filters", f"--path={change.path}", change.new.split()[1]).stdout
+            if not wanted.startswith(
+                os.fsencode(os.readlink(file)) if file.is_symlink() else file.read_bytes()
+            ):
+                continue
+            file.unlink()
+            with contextlib.suppress(OSError):  # Up to the first folder that is not empty.
+                os.removedirs(file.parent)
+        ours.append(change)
+    git.feed("update-index", "-z", "--index-info", records=(f"{one.old}\t{one.path}" for one in ours))
+    tracked = (one.path for one in ours if not one.old.startswith(ABSENT))
+    git.feed("checkout-index", "--index", "--quiet", "-z", "--stdin", records=tracked)
+
+
+def _gits_in(checkout: Path) -> list[psutil.Process]:
+    found = psutil.process_iter(["name", "cwd", "cmdline"])
+    return [one for one in found if one.info["name"] == "git" and one.info["cwd"] == str(checkout)]
+
+
+def _wait_for_git(checkout: Path, commit: str) -> None:
+    """The git of a landing outlives the process that started it."""
+    while any(commit in (one.info["cmdline"] or ()) for one in _gits_in(checkout)):
+        time.sleep(0.05)
 
 
 def _busy(problem: str) -> Refused:

@@ -185,6 +185,7 @@ class Pipeline:
         jobs: int = 3,
         rerun: Collection[str] = (),
         fresh: bool = False,
+        land: bool = False,
         orchestra: Orchestra | None = None,
         **options: Unpack[WorkerOptions],
     ) -> R: ...
@@ -195,6 +196,7 @@ class Pipeline:
         jobs: int = 3,
         rerun: Collection[str] = (),
         fresh: bool = False,
+        land: bool = False,
         orchestra: Orchestra | None = None,
         **options: Unpack[WorkerOptions],
     ) -> None: ...
@@ -205,13 +207,14 @@ class Pipeline:
         jobs: int = 3,
         rerun: Collection[str] = (),
         fresh: bool = False,
+        land: bool = False,
         orchestra: Orchestra | None = None,
         **options: Unpack[WorkerOptions],
     ) -> Any:
         """Work out a step and give its value; or, without one, run every step made so far.
 
         Finished steps are kept, except those named in `rerun` and what follows them, or all if `fresh`.
-        `options` are the worker's.
+        With `land`, its commits then go onto its base branch. `options` are the worker's.
         """
         if not isinstance(step, Step | None):
             raise InvalidInput(f"run takes a step, not {step!r}. Call the function, or use flow.gather.")
@@ -221,7 +224,7 @@ class Pipeline:
         names = [rerun] if isinstance(rerun, str) else list(rerun)
         with nullcontext(orchestra) if orchestra else Orchestra.open() as opened:
             run = Run(opened, self._settings, Path(self._directory).resolve(), target, names)
-            value = run.finish(fresh, {"count": jobs, **options})
+            value = run.finish(fresh, {"count": jobs, **options}, land)
         return None if step is None else value
 
     def _planned(self, kind: str, fields: Mapping[str, Any], after: After) -> Step[str]:

@@ -34,10 +34,6 @@ class StepWaiting(Unfinished):
     code = "step-waiting"
 
 
-def is_rejected(task: Task) -> bool:
-    return task.state == State.FAILED and bool(task.spec and task.spec.approval)
-
-
 def require_done(tx: Transaction, tasks: Sequence[Task]) -> None:
     if failed := [task for task in tasks if task.state.has_failed]:
         first = queries.with_history(tx, failed[0])
@@ -49,7 +45,7 @@ def require_done(tx: Transaction, tasks: Sequence[Task]) -> None:
             lines.append(f"Its output: orchestra logs {first.id8}")
         if others := [task.name for task in failed[1:]]:
             lines.append(f"Also failed: {listing(others, _MOST_NAMED)}.")
-        if is_rejected(first):
+        if first.is_rejected:
             lines.append(f"To ask again: orchestra retry {first.id8}")
         else:
             lines.append("Run the pipeline again to retry. Finished steps are kept.")

@@ -22,18 +22,19 @@ from orchestra.queue import control, queries
 from orchestra.queue.task import Creator, NewTask, State, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IS_LIVE, tasks
+from orchestra.workers import deliver
 from orchestra.workers.git import Repository
 from orchestra.workers.pipeline.graph import REFERENCE, Graph, Node
-from orchestra.workers.pipeline.outcome import is_rejected, require_done
+from orchestra.workers.pipeline.outcome import require_done
 from orchestra.workers.pipeline.steps import Call, FanOut, Planned, Step
-from orchestra.workers.plans import check_agents, draft_goal, draft_plan, keep_bases
+from orchestra.workers.plans import check_agents, draft_goal, draft_plan, keep_bases, require_landable
 from orchestra.workers.runner.functions import GiveUp
 from orchestra.workers.runner.options import WorkerOptions
 from orchestra.workers.runner.worker import Worker
 
 log = logging.getLogger("orchestra.pipeline")
 
-_WOULD_RUN = (None, Waiting.DELAY, Waiting.DEPENDENCIES, Waiting.COOLDOWN, Waiting.BUDGET)
+_WOULD_RUN = (None, Waiting.DELAY, Waiting.DEPENDENCIES, Waiting.COOLDOWN, Waiting.BUDGET, Waiting.REPAIR)
 
 
 class Run:
@@ -53,7 +54,9 @@ class Run:
         self._goal_id = ""
         self._warned: set[str] = set()
 
-    def finish(self, fresh: bool, options: WorkerOptions) -> Any:
+    def finish(self, fresh: bool, options: WorkerOptions, land: bool = False) -> Any:
+        if land:
+            require_landable(self._draft)
         queue = self._orchestra.queue(self._queue)
         worker = Worker(queue, self._perform, **options)
         with self._alone():
@@ -62,7 +65,10 @@ class Run:
             self._check_rerun()
             self._database.write(self._cancel_leftovers)
             worker.run()
-            return self._graph.value(self._target, self._database.read(self._final_results))
+            value = self._graph.value(self._target, self._database.read(self._final_results))
+            if land:
+                deliver.land(self._orchestra, self._goal_id, repair=True, jobs=options.get("count", 1))
+            return value
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -211,6 +217,10 @@ def _submit_and_retry(tx: Transaction, draft: merge.Draft) -> tuple[str, list[Ta
     goal_id = merge.submit(tx, draft, Creator()).goal.id
     stored = queries.of_goal(tx, goal_id)
     for task in stored:
-        if task.state.has_failed and task.key in wanted and not is_rejected(task):
+        if (
+            task.state.has_failed
+            and task.key in wanted
+            and not (task.is_rejected or task.waiting == Waiting.DROPPED)
+        ):
             control.retry(tx, task)
     return goal_id, stored

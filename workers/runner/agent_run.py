@@ -51,10 +51,12 @@ def run_agent(attempt: Attempt, runner: Runner) -> str:
         Path(runner.variables["ORCHESTRA_FEEDBACK_FILE"]).read_text("utf-8", "replace"),
         attempt.conflicts,
         is_resumed=bool(runner.checkout and runner.checkout.is_resumed),
+        repair=attempt.repair.reason if attempt.repair else None,
+        meanwhile=attempt.meanwhile,
     )
     settings = config.load(attempt.home)
     run = AgentRun(
-        job, job.permit, spec, settings, database, attempt.guardian, attempt.output, attempt.sandbox
+        job, job.permit, spec, settings, database, attempt.guardian, attempt.output, runner.sandbox
     )
     ending, report = run.run(
         str(brief), attempt.folder.path, runner.cwd, runner.environment(), runner.checkout

@@ -6,7 +6,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,6 @@ from orchestra.org.authority import Caller
 from orchestra.queue import history, queries, questions
 from orchestra.queue.queue import Queue
 from orchestra.queue.task import Outcome, Task
-from orchestra.workers.checks import recorded
 from orchestra.workers.environment import inherited
 from orchestra.workers.runner import gc
 from orchestra.workers.runner.attempt import Attempt, Work, run_command
@@ -63,6 +62,7 @@ class Commands:
         self._berth = Berth(self._home)
         self._guardian = Guardian(self._database.write_lock)
         self._untidy: tuple[Task, AttemptFolder, Verdict] | None = None
+        self._attempt: Attempt | None = None
 
     def close(self) -> None:
         self._guardian.close()
@@ -86,7 +86,7 @@ class Commands:
             folder = AttemptFolder.create(self._root, job.task.id8, job.task.claims)
         except OSError as error:
             return Verdict(Outcome.SETUP_FAILED, f"Cannot make a folder in {self._root}: {error.strerror}.")
-        spec = self._options.defaults
+        spec, self._attempt = self._options.defaults, None
         try:
             spec, task = self._casting.spec(job.task), job.task
             if task.claims > 1:
@@ -109,7 +109,7 @@ class Commands:
             verdict = Verdict(Outcome.FAILED, f"Cannot run it: {error!r}\n{traceback.format_exc()}")
         if verdict.outcome == Outcome.RELEASED and not self._stopping.wait(_SIGNAL_SKEW):
             # Only the guardian was signalled. Giving the attempt back each time would have no ceiling.
-            verdict = Verdict(Outcome.FAILED, "Its guardian was told to stop.", notes=verdict.notes)
+            verdict = replace(verdict, outcome=Outcome.FAILED, error="Its guardian was told to stop.")
         if job.permit and verdict.outcome == Outcome.FAILED:
             # An agent's own failures have other names. This was the machinery's.
             verdict = replace(verdict, outcome=Outcome.CRASH)
@@ -127,10 +127,14 @@ class Commands:
         if verdict.code and not accepted:
             verdict.notes.update(folder.save())
             self._database.write(history.note, task.seq, task.claims, **verdict.notes)
-        if verdict.code and accepted and folder.checkout:
+        if verdict.code and accepted and (attempt := self._attempt) and attempt.repository:
             done = replace(task, commit=verdict.code.commit, branch=verdict.code.branch)
-            if problem := gc.point_branch(folder.checkout.repository, done):
-                log.warning("%s", problem)
+            for problem in (
+                gc.point_branch(attempt.repository, done),
+                attempt.branch and attempt.branch.show(),
+            ):
+                if problem:
+                    log.warning("%s", problem)
         try:
             if kept := verdict.notes.get("kept_tree"):
                 log.warning("The worktree of %s stays at %s. %s", task.name, kept, folder.why_kept())
@@ -154,11 +158,8 @@ class Commands:
             self._guardian.begin(job.deadline - time.monotonic(), lock)
         try:
             job.on_stop(self._guardian.stop)
-            with (
-                self._sandbox(task, spec, folder) as sandbox,
-                closing(Output(self._home, job.task, self._name, self._options)) as output,
-            ):
-                recorded.record(self._database, self._home, job.task, spec)
+            with ExitStack() as stack:
+                output = stack.enter_context(closing(Output(self._home, job.task, self._name, self._options)))
                 attempt = Attempt(
                     job=job,
                     spec=spec,
@@ -171,13 +172,15 @@ class Commands:
                     output=output,
                     inherited=self._inherited,
                     variables=self._variables(task, spec, folder),
-                    sandbox=sandbox,
+                    open_sandbox=lambda spec: stack.enter_context(self._sandbox(task, spec, folder)),
                 )
+                self._attempt = attempt
                 verdict = attempt.run()
                 if verdict.error:
-                    # The rest of an agent's error quotes what the log has already.
-                    output.say(verdict.error.partition("\n")[0] if job.permit else verdict.error)
-                return replace(verdict, notes=attempt.notes)
+                    # The rest quotes what the log has already.
+                    is_quoting = job.permit or "\n$ " in verdict.error
+                    output.say(verdict.error.partition("\n")[0] if is_quoting else verdict.error)
+                return verdict
         finally:
             job.on_stop(None)
             self._guardian.finish()

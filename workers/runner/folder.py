@@ -11,16 +11,13 @@ from orchestra.errors import GitError
 from orchestra.home import Home
 from orchestra.locks import try_flock
 from orchestra.queue.history import Notes
+from orchestra.queue.task import attempt_ref
 from orchestra.store.database import Database
 from orchestra.workers.git import Checkout
 from orchestra.workers.git.files import delete
+from orchestra.workers.integrate.messages import UNFINISHED
 
 PROCESSES_END_WITHIN = 15.0
-
-
-def attempt_ref(id8: str, number: int, name: str) -> str:
-    """`head` is the code that an attempt offers for its ack. `saved` is its work if that was not accepted."""
-    return f"refs/orchestra/{id8}/{number}/{name}"
 
 
 def attempts_root(home: Home, database: Database) -> Path:
@@ -85,10 +82,12 @@ class AttemptFolder:
         if self.checkout is None:
             return {}
         checkout = str(self.checkout.repository.root)
-        notes = Notes(checkout=checkout, start_commit=self.checkout.start, saved_ref=None, kept_tree=None)
+        notes = Notes(checkout=checkout, saved_ref=None, kept_tree=None)
+        if not accepted:  # An accepted commit may have been rebased, and its attempt has said onto what.
+            notes["start_commit"] = self.checkout.start
         ref = attempt_ref(self.id8, self.number, "saved")
         try:
-            if self.checkout.save(ref, f"Work of task {self.id8}, attempt {self.number}", accepted):
+            if self.checkout.save(ref, f"{UNFINISHED}{self.id8}, attempt {self.number}", accepted):
                 notes["saved_ref"] = ref
             unsaveable = self.checkout.unsaveable()
             reason = unsaveable and f"No ref can hold the changes in: {', '.join(unsaveable)}"

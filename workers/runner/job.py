@@ -1,23 +1,36 @@
 """A claimed task in a slot's hands, and the verdict on it."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from orchestra.errors import StaleLease
-from orchestra.queue import accounts, budgets, history, leases, questions
+from orchestra.errors import StaleLease, StoreUnavailable
+from orchestra.queue import (
+    accounts,
+    branches,
+    budgets,
+    finished,
+    history,
+    holds,
+    leases,
+    merge_queue,
+    questions,
+)
 from orchestra.queue.admission import Permit
 from orchestra.queue.ceilings import CEILINGS
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction
-from orchestra.workers.runner.guardian.protocol import GUARDIAN_LOST, INTERRUPTED, TIMEOUT
+from orchestra.workers.runner.guardian.protocol import GUARDIAN_LOST, INTERRUPTED, LEASE_LOST, TIMEOUT
 
+T = TypeVar("T")
+log = logging.getLogger("orchestra.worker")
 # A shorter lease could not be kept up on a busy machine.
 SHORTEST_LEASE = 1.0
 # No backoff follows these: the next claim finds out what there is to wait for.
-_AT_ONCE = (Outcome.USAGE_LIMIT, Outcome.BUDGET, Outcome.EXPIRED)
+_AT_ONCE = (Outcome.USAGE_LIMIT, Outcome.BUDGET, Outcome.EXPIRED, Outcome.NEEDS_REPAIR)
 _LEASE_RAN_OUT = "The lease ran out: its worker froze or lost the database."
 
 
@@ -26,6 +39,13 @@ class Usage(NamedTuple):
 
     usd: float | None = None
     tokens: int | None = None
+
+
+class Stopped(Exception):
+    """A step was ended from outside, so it says nothing about the work."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
 
 
 class Job:
@@ -61,9 +81,32 @@ class Job:
             if end_work and self.stopped:
                 end_work(self.stopped)
 
+    def patiently(self, ask: Callable[[], T]) -> T:
+        """Once the work is done, a database that is away for less than the lease must not undo it."""
+        while True:
+            try:
+                return ask()
+            except StaleLease as error:
+                raise Stopped(self.stopped or LEASE_LOST) from error
+            except StoreUnavailable as error:
+                if self.stopped or time.monotonic() > self.deadline:
+                    raise Stopped(self.stopped or LEASE_LOST) from error
+                log.warning("%s will try again: %s", self.task.name, error)
+                time.sleep(1)
+
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.claimed_at
+
+
+class OnBranch(NamedTuple):
+    """Of an attempt in a goal that integrates."""
+
+    # The commit that its candidate was checked on top of.
+    parent: str = ""
+    sandboxed: bool = False
+    # Its finished work stands, whatever its outcome.
+    keeps_work: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +119,8 @@ class Verdict:
     final: bool = False
     # When a usage limit ends.
     resets_at: float | None = None
+    on_branch: OnBranch | None = None
+    repair: finished.Repair | None = None
     notes: history.Notes = field(default_factory=lambda: history.Notes())
 
 
@@ -97,31 +142,57 @@ def settle(tx: Transaction, job: Job, verdict: Verdict, delay_ms: int | None) ->
     if job.permit and verdict.outcome in accounts.COOLS_FOR:
         accounts.cool(tx, job.permit.account, verdict.outcome, verdict.resets_at)
     try:
-        match verdict.outcome:
-            case Outcome.DONE:
-                leases.ack(tx, job.lease, verdict.result, verdict.code)
-                return State.DONE
-            case Outcome.RELEASED:
-                return leases.release(tx, job.lease, verdict.error)
-            case Outcome.DEFERRED:
-                return leases.defer(tx, job.lease, delay_ms)
-            case Outcome.QUESTION:
-                state = leases.excuse(tx, job.lease, Outcome.QUESTION, verdict.error, 0)
-                questions.hold_if_open(tx, job.task)
-                return state
-            case outcome if job.permit and outcome in CEILINGS:
-                error, delay_ms = verdict.error or _LEASE_RAN_OUT, 0 if outcome in _AT_ONCE else delay_ms
-                return leases.excuse(tx, job.lease, outcome, error, delay_ms, verdict.final)
-            case Outcome.EXPIRED:
-                # If the fence lets this through, nobody cancelled the task or took it over.
-                return leases.nack(tx, job.lease, _LEASE_RAN_OUT, delay_ms=0, outcome=Outcome.EXPIRED)
-        return leases.nack(
-            tx,
-            job.lease,
-            verdict.error,
-            requeue=not verdict.final,
-            delay_ms=delay_ms,
-            outcome=verdict.outcome,
-        )
+        if verdict.on_branch:
+            return _end_on_branch(tx, job, verdict, verdict.on_branch, delay_ms)
+        return _end(tx, job, verdict, delay_ms)
     except StaleLease:
         return None
+
+
+def _end(tx: Transaction, job: Job, verdict: Verdict, delay_ms: int | None) -> State:
+    match verdict.outcome:
+        case Outcome.DONE:
+            leases.ack(tx, job.lease, verdict.result, verdict.code)
+            return State.DONE
+        case Outcome.RELEASED:
+            return leases.release(tx, job.lease, verdict.error)
+        case Outcome.DEFERRED:
+            return leases.defer(tx, job.lease, delay_ms)
+        case Outcome.QUESTION:
+            state = leases.excuse(tx, job.lease, Outcome.QUESTION, verdict.error, 0)
+            questions.hold_if_open(tx, job.task)
+            return state
+        case outcome if outcome in CEILINGS and (
+            job.permit or (verdict.on_branch and finished.get(tx, job.task.seq))
+        ):
+            error, delay_ms = verdict.error or _LEASE_RAN_OUT, 0 if outcome in _AT_ONCE else delay_ms
+            return leases.excuse(tx, job.lease, outcome, error, delay_ms, verdict.final)
+        case Outcome.EXPIRED:
+            # If the fence lets this through, nobody cancelled the task or took it over.
+            return leases.nack(tx, job.lease, _LEASE_RAN_OUT, delay_ms=0, outcome=Outcome.EXPIRED)
+    return leases.nack(
+        tx, job.lease, verdict.error, requeue=not verdict.final, delay_ms=delay_ms, outcome=verdict.outcome
+    )
+
+
+def _end_on_branch(tx: Transaction, job: Job, verdict: Verdict, on: OnBranch, delay_ms: int | None) -> State:
+    task, lease, goal_id = job.task, job.lease, job.task.goal_id or ""
+    branches.lock(tx, goal_id)
+    merge_queue.leave(tx, task, lease)
+    holds.lift(tx, f"{holds.REPAIR}{goal_id}")
+    if verdict.code:
+        if merge_queue.accept(tx, task, lease, on.parent, verdict.result, verdict.code, on.sandboxed):
+            return State.DONE
+        return leases.release(tx, lease, "The goal's branch changed just before its turn.", 0, Outcome.WAITED)
+    if verdict.outcome in (Outcome.WAITED, Outcome.BASE_FAILING):
+        leases.release(tx, lease, verdict.error, 0, verdict.outcome)
+        branch = branches.require(tx, goal_id)
+        if verdict.outcome == Outcome.BASE_FAILING and branch.tip == on.parent and not branch.is_stale:
+            holds.set_aside(tx, task, branches.red_base(goal_id), None)
+        return State.QUEUED
+    state = _end(tx, job, verdict, delay_ms)
+    if verdict.repair:
+        finished.ask_for_repair(tx, task.seq, verdict.repair)
+    elif not on.keeps_work:
+        finished.forget(tx, task.seq)
+    return state

@@ -21,9 +21,13 @@ class Brief:
     feedback: str
     conflicts: Sequence[str] = ()
     is_resumed: bool = False
+    # Why its finished work needs a repair, and the commits that came onto the goal's branch since it began.
+    repair: str | None = None
+    meanwhile: str = ""
 
     def __str__(self) -> str:
         quoted = {
+            "Your work needs a repair": self._repair(),
             "Resolve these conflicts first": self._conflicts(),
             "What the tasks before yours reported": "\n\n".join(self._results()),
             "Earlier attempts, feedback and answers": self.feedback,
@@ -36,6 +40,17 @@ class Brief:
             "How to work": "\n".join(f"- {rule}" for rule in self._rules(has_escapes)),
         }
         return "\n".join(f"# {title}\n\n{body.strip()}\n" for title, body in sections.items() if body)
+
+    def _repair(self) -> str:
+        if self.repair is None:
+            return ""
+        parts = [
+            "You finished this task before, but other work got onto the goal's branch first. Your change is "
+            "now on top of that work. Make the two fit together, and do not undo what the others did.",
+            "" if self.repair in self.feedback else self.repair,
+            self.meanwhile and f"What came first, newest on top:\n{self.meanwhile}",
+        ]
+        return "\n\n".join(filter(None, parts))
 
     def _conflicts(self) -> str:
         if not self.conflicts:

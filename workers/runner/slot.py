@@ -121,7 +121,7 @@ class Slot:
                 job.time_limit = job.claimed_at + shift.functions.timeout
                 shift.heartbeat.expect(job.time_limit)
             return shift.functions.run(job)
-        if not (job.permit or shift.has_command or (task.spec and task.spec.run)):
+        if not (job.permit or shift.has_command or (task.spec and (task.spec.run or task.spec.prompt))):
             no_command = Verdict(Outcome.RELEASED, "Its worker had no command.")
             self._persist(lambda tx: settle(tx, job, no_command, None))
             raise InvalidInput(

@@ -12,11 +12,10 @@ from orchestra.errors import GitError
 from orchestra.options import Spec
 from orchestra.queue import queries
 from orchestra.queue.roster import this_host
-from orchestra.queue.task import Task
+from orchestra.queue.task import Task, attempt_ref
 from orchestra.store.database import Database
 from orchestra.workers.git import Repository, remotes
 from orchestra.workers.git.command import is_object_id
-from orchestra.workers.runner.folder import attempt_ref
 
 log = logging.getLogger("orchestra.worker")
 
@@ -64,10 +63,10 @@ def _identity(repository: Repository, commit: str) -> str:
     return repository.identity(commit)
 
 
-def ancestor_heads(
+def code_ancestors(
     database: Database, task: Task, repository: Repository, identity: str, base: str, remote: str | None
-) -> list[str]:
-    """The commits of the nearest ancestors that ran in this repository, ready to merge into `base`."""
+) -> list[Task]:
+    """The nearest ancestors that ran in this repository, with their commits ready to merge into `base`."""
     if not task.depends_on:
         return []
     ours: set[str | None] = {identity}
@@ -84,7 +83,7 @@ def ancestor_heads(
     heads = [_head_of(ancestor, repository, remote) for ancestor in ancestors]
     if heads and repository.is_shallow:
         repository.connect(remote, [base, *heads])
-    return heads
+    return ancestors
 
 
 def _head_of(ancestor: Task, repository: Repository, remote: str | None) -> str:
@@ -93,7 +92,7 @@ def _head_of(ancestor: Task, repository: Repository, remote: str | None) -> str:
         if remote:
             repository.complete(remote, head)
     elif remote:
-        repository.fetch(remote, _head_ref(ancestor))
+        repository.fetch(remote, head)
     else:
         raise GitError(
             f"The commit of its dependency {ancestor.name} is not in {repository.root}. "

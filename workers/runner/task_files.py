@@ -17,6 +17,7 @@ _FEEDBACK_OUTPUT_BYTES = 16_000
 # These say nothing about the work, and must not hide the failure before them.
 _NOT_FAILURES = (
     *(None, Outcome.RELEASED, Outcome.DEFERRED, Outcome.QUESTION, Outcome.BUDGET),
+    *(Outcome.WAITED, Outcome.DONE),
     *(Outcome.USAGE_LIMIT, Outcome.NO_CREDIT, Outcome.NO_LOGIN, Outcome.NO_NETWORK),
 )
 
@@ -59,8 +60,8 @@ def feedback(task: Task, asked: Sequence[Question]) -> str:
     failures = [one for one in task.history if one.outcome not in _NOT_FAILURES]
     for last in failures[-1:]:
         parts.append(f"Attempt {last.number} ended as {last.outcome}. {last.error or ''}".strip())
-        # An agent's error quotes its check, so that it also reaches another machine.
-        is_quoted = last.agent and last.outcome in (Outcome.CHECK_FAILED, Outcome.BASE_FAILING)
+        # The error may quote the check's output already.
+        is_quoted = last.outcome == Outcome.NEEDS_REPAIR or "\n$ " in (last.error or "")
         if not is_quoted and (output := _end_of(last.log)):
             parts.append(f"The end of its output:\n{output}")
     return "".join(f"{part}\n\n" for part in parts).removesuffix("\n")

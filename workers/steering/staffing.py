@@ -10,9 +10,9 @@ from pathlib import Path
 from orchestra.errors import OrchestraError
 from orchestra.home import write_private
 from orchestra.org import tokens
-from orchestra.queue import goals, graph, queries, roster
+from orchestra.queue import branches, goals, graph, queries, roster
 from orchestra.queue.goals import Goal
-from orchestra.queue.task import State
+from orchestra.queue.task import State, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.workers.daemon import python_module
 from orchestra.workers.steering.launch import Launcher, NewPane, Opener, Opening
@@ -117,12 +117,24 @@ def restaff(launcher: Launcher, goal_id: str | None, otherwise: Opener | None = 
     goal = launcher.database.read(goals.get, goal_id) if goal_id else None
     if goal is None:
         return []
-    if not _recipe(launcher, goal.id).exists():
-        is_ours = goal.workers and goal.host == roster.this_host()
-        return staff(launcher, goal, otherwise) if otherwise and is_ours else []
+    if opener := opener_of(launcher, goal.id):
+        return staff(launcher, goal, opener)
+    is_ours = goal.workers and goal.host == roster.this_host()
+    return staff(launcher, goal, otherwise) if otherwise and is_ours else []
+
+
+def was_staffed_here(launcher: Launcher, goal_id: str) -> bool:
+    return _recipe(launcher, goal_id).exists()
+
+
+def opener_of(launcher: Launcher, goal_id: str) -> Opener | None:
+    """Whoever last ran the goal here, with their environment."""
+    goal = launcher.database.read(goals.get, goal_id)
+    if goal is None or not was_staffed_here(launcher, goal_id):
+        return None
     recipe = json.loads(_recipe(launcher, goal.id).read_text())
     caller = replace(launcher.database.read(tokens.holder, recipe["token_id"]), subject=recipe["subject"])
-    return staff(launcher, goal, Opener(caller, Path(goal.directory), recipe["env"]))
+    return Opener(caller, Path(goal.directory), recipe["env"])
 
 
 def dismiss(launcher: Launcher, queue: str, only_if_idle: bool = False) -> list[Pane]:
@@ -151,13 +163,17 @@ def last_words(launcher: Launcher, queue: str) -> str | None:
 
 
 def forget_finished(launcher: Launcher, queue: str) -> None:
-    """A recipe holds its caller's environment, so it goes once its goal has nothing left to retry."""
+    """A recipe holds its caller's environment, so it goes once its goal has nothing left to retry or land."""
     for goal in launcher.database.read(goals.of_group, "queue", queue):
-        recipe = _recipe(launcher, goal.id)
-        if recipe.exists() and all(
-            task.state == State.DONE for task in launcher.database.read(queries.of_goal, goal.id)
-        ):
-            recipe.unlink(missing_ok=True)
+        if was_staffed_here(launcher, goal.id) and launcher.database.read(_is_over, goal.id):
+            _recipe(launcher, goal.id).unlink(missing_ok=True)
+
+
+def _is_over(tx: Transaction, goal_id: str) -> bool:
+    branch = branches.get(tx, goal_id)
+    return not (branch and branch.land_when_done) and all(
+        task.state == State.DONE or task.waiting == Waiting.DROPPED for task in queries.of_goal(tx, goal_id)
+    )
 
 
 def _recipe(launcher: Launcher, goal_id: str) -> Path:

@@ -138,6 +138,8 @@ attempts = Table(
     number_column("charged_on", nullable=True),
     # As JSON: the task's own, with what its worker and its repository added.
     text_column("options", nullable=True),
+    # "flaky" or "accepted-red", if its check did not simply pass.
+    text_column("check_note", nullable=True),
     sqlite_with_rowid=False,
 )
 

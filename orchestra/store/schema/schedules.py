@@ -29,5 +29,7 @@ schedules = Table(
     # The task or goal that it last made, and whether that goal is yet to get its workers.
     text_column("made", nullable=True),
     number_column("unstaffed"),
+    # Each goal of its plan lands once it is done.
+    number_column("lands", nullable=True),
     Index("orchestra_schedules_name", "name", unique=True),
 )

@@ -51,6 +51,10 @@ class Guardian:
         link = self._link
         return link.process.pid if link else None
 
+    @property
+    def is_in_attempt(self) -> bool:
+        return self._in_attempt
+
     def begin(self, lease_seconds: float, hold: int | None = None) -> None:
         """Start an attempt. The guardian keeps a copy of `hold` until the attempt's processes are gone."""
         with self._conversation:

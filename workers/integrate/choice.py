@@ -1,11 +1,13 @@
 """Which of a goal's tasks land, and why the others do not."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestra.errors import InvalidInput, NotFound, did_you_mean
-from orchestra.queue.task import State, Task
+from orchestra.queue.task import State, Task, Waiting
+
+_NEEDS_APPROVAL = "needs the approval"
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,9 +21,27 @@ class Choice:
     chosen: list[Task]
     left_out: list[LeftOut]
 
+    @property
+    def tasks(self) -> list[Task]:
+        return [*self.chosen, *(one.task for one in self.left_out)]
+
+    @property
+    def awaits_approval(self) -> bool:
+        """Whether an approval holds back some commit."""
+        return any(one.task.commit and one.reason.startswith(_NEEDS_APPROVAL) for one in self.left_out)
+
+    def without(self, reasons: Mapping[str, str]) -> "Choice":
+        """Less some more tasks, by id, and their descendants."""
+        children, why = children_of(self.tasks), dict(reasons)
+        for task in self.chosen:
+            for below in reach([task.id], children.__getitem__) if task.id in reasons else ():
+                why.setdefault(below, f"depends on {task.name}, which is held back")
+        held = [LeftOut(task, why[task.id]) for task in self.chosen if task.id in why]
+        return Choice([task for task in self.chosen if task.id not in why], [*self.left_out, *held])
+
 
 def choose(tasks: Sequence[Task], only: Sequence[str], skip: Sequence[str], by_person: bool) -> Choice:
-    """A commit holds its ancestors' code, so `only` brings ancestors along, and `skip` drops descendants.
+    """A task builds on its ancestors' code, so `only` brings ancestors along, and `skip` drops descendants.
 
     An approval that is not given holds back the work that it is about. Only a person can go past one, by
     skipping it or by naming that work in `only`.
@@ -29,10 +49,7 @@ def choose(tasks: Sequence[Task], only: Sequence[str], skip: Sequence[str], by_p
     if only and skip:
         raise InvalidInput("Give --only or --skip, not both.")
     by_id = {task.id: task for task in tasks}
-    children = defaultdict(list)
-    for task in tasks:
-        for parent in task.depends_on:
-            children[parent].append(task.id)
+    children = children_of(tasks)
 
     def parents(task_id: str) -> list[str]:
         return [parent for parent in by_id[task_id].depends_on if parent in by_id]
@@ -49,17 +66,26 @@ def choose(tasks: Sequence[Task], only: Sequence[str], skip: Sequence[str], by_p
     skipped = [_named(tasks, name) for name in skip]
     leave_out((task.id for task in skipped), "skipped")
     for task in skipped:
-        leave_out(_reach([task.id], children.__getitem__), f"depends on {task.name}, which is skipped")
+        leave_out(reach([task.id], children.__getitem__), f"depends on {task.name}, which is skipped")
     if only:
-        leave_out(by_id.keys() - _reach([_named(tasks, name).id for name in only], parents), "not asked for")
+        leave_out(by_id.keys() - reach([_named(tasks, name).id for name in only], parents), "not asked for")
     for task in tasks:
         if _is_approval(task) and not _is_done(task) and not (by_person and (only or task in skipped)):
-            held = _reach(_reach([task.id], unapproved_parents), children.__getitem__)
-            leave_out(held, f"needs the approval {task.name}")
+            held = reach(reach([task.id], unapproved_parents), children.__getitem__)
+            leave_out(held, f"{_NEEDS_APPROVAL} {task.name}")
     return Choice(
         [task for task in tasks if task.id not in reasons],
         [LeftOut(task, reasons[task.id]) for task in tasks if task.id in reasons],
     )
+
+
+def children_of(tasks: Iterable[Task]) -> dict[str, list[str]]:
+    """By id. An id with none gives an empty list."""
+    children = defaultdict(list)
+    for task in tasks:
+        for parent in task.depends_on:
+            children[parent].append(task.id)
+    return children
 
 
 def _is_done(task: Task) -> bool:
@@ -71,13 +97,15 @@ def _is_approval(task: Task) -> bool:
 
 
 def _unfinished(task: Task) -> str:
+    if task.waiting == Waiting.DROPPED:
+        return "dropped"
     if _is_approval(task):
         return "rejected" if task.state == State.FAILED else "not approved"
     state = "running" if task.state == State.CLAIMED else task.state
     return f"not done: {state}" + (f" ({task.waiting})" if task.waiting else "")
 
 
-def _reach(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+def reach(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
     found = set(start)
     pending = list(found)
     while pending:

@@ -1,0 +1,397 @@
+"""Landing: replay the tasks' commits onto the branch, check the result, and only then fast-forward.
+
+Git alone says what has landed. So a landing that was killed has no record to mend, and is just run again.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orchestra import events
+from orchestra.errors import GitError, InvalidInput, NotFound, listing
+from orchestra.home import Home
+from orchestra.locks import try_flock
+from orchestra.queue import branches, finished, goals, progress, queries
+from orchestra.queue.finished import Repair
+from orchestra.queue.goals import Goal
+from orchestra.queue.task import State, Task, Waiting
+from orchestra.store.database import Database
+from orchestra.store.engine import Transaction
+from orchestra.workers.checks.checker import Checker, first_failing, is_shared
+from orchestra.workers.checks.clean import clear_abandoned
+from orchestra.workers.checks.combined import Check, checks_of, failures
+from orchestra.workers.checks.runner import StepFailed
+from orchestra.workers.git import Diffstat, Repository
+from orchestra.workers.git.branches import delete_task_branches
+from orchestra.workers.git.landing import Branch, Refused, undo_half_landing
+from orchestra.workers.git.user_commits import Committer
+from orchestra.workers.integrate import messages, replay
+from orchestra.workers.integrate.choice import Choice, choose, reach
+from orchestra.workers.integrate.goal_branch import GoalBranch, conflict_reason, with_commits
+from orchestra.workers.integrate.replay import Change, Replayed
+from orchestra.workers.runner.logs import AttemptLog
+
+log = logging.getLogger("orchestra.landing")
+
+# How often a landing that may repair starts over because the branch moved during its check.
+_MOST_TRIES = 5
+_OUTPUT_CHARACTERS = 3000
+
+
+@dataclass(frozen=True)
+class Request:
+    # A goal's id, or a plain label that no plan was submitted under.
+    goal_id: str
+    cwd: Path
+    env: Mapping[str, str]
+    into: str | None = None
+    only: Sequence[str] = ()
+    skip: Sequence[str] = ()
+    by_person: bool = True
+    check: str | None = None
+    squash: bool = False
+    repair: bool = False
+    accept_red: bool = False
+    verify: bool = True
+    dry_run: bool = False
+
+
+@dataclass
+class Landing:
+    """What came of a request. With a `refusal`, or while it `is_repairing`, the branch has not moved."""
+
+    choice: Choice
+    branch: str
+    previous: str
+    commit: str | None = None
+    # The tasks that the branch lacked, each with the commit that it has there, and those that it had.
+    new: list[Task] = field(default_factory=list)
+    already: list[Task] = field(default_factory=list)
+    passed: list[str] = field(default_factory=list)
+    accepted_red: list[str] = field(default_factory=list)
+    diffstat: Diffstat | None = None
+    checkout: Path | None = None
+    log: Path | None = None
+    warnings: list[str] = field(default_factory=list)
+    refusal: Refused | None = None
+    output: str | None = None
+    # The tasks that the refusal is about, each with what its agent would be told.
+    culprits: list[tuple[Task, Repair]] = field(default_factory=list)
+    # Workers have to finish first. The same request then goes on.
+    is_repairing: bool = False
+
+
+def land(database: Database, home: Home, request: Request) -> Landing:
+    goal, choice = database.read(_choose, request)
+    repository = _repository(goal, choice, request)
+    with _turn(home, repository):
+        clear_abandoned(home)
+        undo_half_landing(repository)
+        for _ in range(_MOST_TRIES if request.repair else 1):
+            landing = _Landing(database, home, request, repository).run()
+            if not (landing.refusal and landing.refusal.code == "branch-moved"):
+                break
+        if not request.dry_run:
+            database.write(_record, request, landing)
+        return landing
+
+
+def give_up(tx: Transaction, goal_id: str, error: str) -> None:
+    """For a goal that was to land by itself, and cannot even try."""
+    branches.change(tx, goal_id, land_when_done=False, landing_error=error)
+    events.log(tx, "not-landed", goal=goal_id, detail=error)
+
+
+def how_far(tx: Transaction, branch: branches.Branch) -> str:
+    """It differs whenever there may be more to land."""
+    done = sum(task.state == State.DONE for task in queries.of_goal(tx, branch.goal_id))
+    return f"{branch.version} {done}"
+
+
+def _choose(tx: Transaction, request: Request) -> tuple[Goal | None, Choice]:
+    tasks = [
+        queries.with_history(tx, task) if task.head else task for task in queries.of_goal(tx, request.goal_id)
+    ]
+    return goals.get(tx, request.goal_id), choose(tasks, request.only, request.skip, request.by_person)
+
+
+class _Landing:
+    """One try."""
+
+    def __init__(self, database: Database, home: Home, request: Request, repository: Repository) -> None:
+        self._database, self._home, self._request, self._repository = database, home, request, repository
+        self._goal, choice = database.read(_choose, request)
+        self._name = self._goal.name if self._goal else request.goal_id
+        self._own = database.read(branches.get, request.goal_id)
+        self._target = _target(repository, self._goal, request)
+        base = self._own.base if self._own and self._own.integrates else self._goal and self._goal.base_commit
+        self._base = base if base and repository.has(base) else None
+        self._result = Landing(
+            choice, self._target.name, self._target.tip or repository.resolve(self._base or "HEAD")
+        )
+
+    def run(self) -> Landing:
+        result, request = self._result, self._request
+        if request.repair and (request.only or request.skip or not self._is_on_base):
+            raise InvalidInput(
+                "--repair is for the whole goal of a plan, on its base branch. Leave out --only, --skip and "
+                "--into. `orchestra drop` takes a task out for good."
+            )
+        if request.repair and not self._database.read(progress.measure, result.choice.tasks, None).settled:
+            result.is_repairing = True
+            return result
+        try:
+            self._deliver()
+        except Refused as refusal:
+            result.refusal, result.new = refusal, []
+            if request.repair and not request.dry_run and result.culprits:
+                result.is_repairing = self._database.write(self._hand_back)
+        return result
+
+    def _deliver(self) -> None:
+        result, request, repository = self._result, self._request, self._repository
+        while (done := self._replay_and_check()) is None:
+            pass  # More tasks are held back now.
+        if done.applied and not request.dry_run:
+            result.commit = self._commit_as_user(done)
+            result.checkout = self._target.fast_forward(result.commit)
+            if self._target.tip is None:
+                result.warnings.append(f"There was no branch {result.branch}, so it was made.")
+        elif not (done.applied or result.already) and result.choice.left_out:
+            reasons = listing([f"{one.task.name} ({one.reason})" for one in result.choice.left_out])
+            raise Refused("nothing-to-land", f"Nothing of {self._name} can land yet: {reasons}.")
+        base = self._base if done.applied and self._base != result.previous else None
+        if base and repository.is_ancestor(result.previous, base):
+            result.warnings.append(
+                f"The tasks started from {base[:12]}, which {result.branch} lacks. "
+                "Only their own changes land."
+            )
+        if not request.dry_run:
+            self._tidy()
+
+    def _replay_and_check(self) -> Replayed | None:
+        """None if work that builds on unapproved work turned out to need it, and is held back too."""
+        result, git = self._result, self._repository.git
+        placed = self._database.read(branches.placed, self._request.goal_id)
+        changes = replay.changes_of(git, result.choice.chosen, placed)
+        landed = replay.landed(git, changes, result.previous, self._goal.base_commit if self._goal else None)
+        # A task that only tested its dependencies has no commit, but its check counts.
+        tested = [task for task in result.choice.chosen if task.head]
+        checks = checks_of(self._home, tested, self._repository.root, self._request.check)
+        pending = [change for change in changes if change.task.id not in landed]
+        done = replay.replay(git, pending, result.previous, result.choice.tasks, keep_additions=bool(checks))
+        landed |= {task.id for change in done.empty for task in change.tasks}
+        result.already = [task for task in result.choice.chosen if task.id in landed]
+        result.new = [replace(task, commit=change.commit) for change in done.applied for task in change.tasks]
+        try:
+            if done.conflicts:
+                raise self._conflicts(done)
+            if done.applied:
+                result.commit, result.diffstat = (
+                    done.tip,
+                    self._repository.diffstat(result.previous, done.tip),
+                )
+                self._target.require_clear_way(done.tip)  # Now too, so that nobody waits for a check in vain.
+                self._check(done, checks)
+        except Refused:
+            if not (result.culprits and result.choice.awaits_approval):
+                raise
+            held = {task.id: "needs work that an approval holds back" for task, _ in result.culprits}
+            result.choice, result.culprits, result.output = result.choice.without(held), [], None
+            return None
+        return done
+
+    def _conflicts(self, done: Replayed) -> Refused:
+        result = self._result
+        result.culprits = [
+            (task, Repair(conflict_reason(paths), paths))
+            for change, paths in done.conflicts
+            for task in change.tasks
+        ]
+        found = listing([f"{change.task.name} in {listing(paths)}" for change, paths in done.conflicts], 50)
+        return Refused(
+            "merge-conflict",
+            f"These tasks conflict with {result.branch}, or with tasks before them: {found}. {self._fix()}",
+            sorted({path for _, paths in done.conflicts for path in paths}),
+        )
+
+    def _check(self, done: Replayed, checks: Sequence[Check]) -> None:
+        result, env = self._result, self._request.env
+        if not checks:
+            return
+        result.log = self._home.folder("landings") / f"{_digest(self._repository)}.log"
+        red = []
+        with AttemptLog(result.log) as output:
+            for check, failed in failures(self._home, self._repository, done.tip, checks, env, output.write):
+                place = (
+                    self._home,
+                    self._repository,
+                    check.task,
+                    check.spec,
+                    [check.line],
+                    env,
+                    output.write,
+                )
+                if self._judge(Checker(*place), failed, done):
+                    red.append(check.line)
+        result.accepted_red = list(dict.fromkeys(red))
+        result.passed = list(dict.fromkeys(check.line for check in checks if check.line not in red))
+
+    def _judge(self, checker: Checker, failed: StepFailed, done: Replayed) -> bool:
+        """True for a red base that is accepted, and False for a flaky check. Any other failure refuses."""
+        result, spec = self._result, checker.spec
+        commits = [result.previous, *(change.commit for change in done.applied)]
+        # A task's own check need not pass before the task is there.
+        first = 0 if is_shared(spec) else self._place_of(checker.task, done.applied)
+        log.info("trying it on %s", "the branch by itself" if first == 0 else commits[first][:12])
+        before = checker.failure(commits[first]) if first < len(commits) - 1 else failed
+        is_as_base = first == 0 and failed.is_same_as(before)
+        accepts = self._request.accept_red or spec.accept_red or (self._own and self._own.accept_red)
+        if is_as_base and accepts and failed.may_be_accepted:
+            return True
+        if not is_as_base and not failed.ending.stopped and checker.failure(done.tip) is None:
+            result.warnings.append(f"{failed} It passed when it was run again, so it is flaky.")
+            return False
+        result.output = failed.tail(_OUTPUT_CHARACTERS)
+        said = f"{failed}{failed.named_tests}"
+        if is_as_base:
+            raise Refused(
+                f"{failed.step}-failed",
+                f"{said} It fails in the same way on {result.branch} without the goal's commits. "
+                f"Mend {result.branch}{', or land with --accept-red' if failed.may_be_accepted else ''}.",
+            )
+        if not (first and before):
+            log.info("bisecting %d commits", len(commits) - first - 1)
+            later = commits[first + 1 :]
+            first += 1 + first_failing(
+                later, lambda one: (found := checker.failure(one)) and not found.is_same_as(before)
+            )
+        culprit = done.applied[first - 1]
+        repair = Repair(failed.report(f" on {result.branch} with this task's commit"), also_check=spec.check)
+        result.culprits = [(task, repair) for task in culprit.tasks]
+        raise Refused(
+            f"{failed.step}-failed", f"{said} It fails from the task {culprit.task.name} on. {self._fix()}"
+        )
+
+    def _place_of(self, task: Task, applied: Sequence[Change]) -> int:
+        """How many of the commits it takes to have a task and its ancestors."""
+        by_id = {one.id: one for one in self._result.choice.tasks}
+        needed = reach([task.id], lambda one: by_id[one].depends_on if one in by_id else ())
+        return max((at for at, change in enumerate(applied, 1) if change.task.id in needed), default=0)
+
+    def _fix(self) -> str:
+        names = ",".join(dict.fromkeys(task.name for task, _ in self._result.culprits))
+        skip = f"--skip {names} lands the rest"
+        if self._is_on_base and not (self._request.only or self._request.skip):
+            return f"`orchestra land {self._request.goal_id} --repair` has that repaired, and {skip}."
+        return f"Land it together with the work that it builds on, or leave it out: {skip}."
+
+    def _commit_as_user(self, done: Replayed) -> str:
+        result, git = self._result, self._repository.git
+        committer = Committer(self._repository, dict(self._request.env), self._request.verify)
+        tip, commits = result.previous, {}
+        if self._request.squash:
+            texts = [git.message(change.commit) for change in done.applied]
+            message = messages.squashed(f"{self._name}: {len(result.new)} tasks", texts)
+            tip = committer.remake(done.tip, tip, message, f"the goal {self._name}")
+        for change in () if self._request.squash else done.applied:
+            tip = commits[change.commit] = committer.remake(
+                change.commit, tip, None, f"the task {change.task.name}"
+            )
+        result.new = [replace(task, commit=commits.get(task.commit or "", tip)) for task in result.new]
+        return tip
+
+    def _tidy(self) -> None:
+        """Landed branches go. The work is on the user's branch by now, so a problem is only a warning."""
+        result = self._result
+        ids = {task.id for task in (*result.new, *result.already)}
+        gone = [task for task in result.choice.chosen if task.id in ids and task.branch]
+        try:
+            delete_task_branches(
+                self._repository.git, {task.branch or "": task.commit or "" for task in gone}
+            )
+            self._database.write(branches.forget_task_branches, [task.seq for task in gone])
+            tasks, _ = self._database.read(with_commits, self._request.goal_id)
+            is_whole = all(task.id in ids for task in tasks if task.commit)
+            if self._goal and self._own and self._own.integrates and is_whole and self._is_on_base:
+                GoalBranch(self._database, self._repository, self._goal).follow()
+        except GitError as error:
+            result.warnings.append(f"Some landed branches stay: {error}")
+
+    def _hand_back(self, tx: Transaction) -> bool:
+        culprits = self._result.culprits
+        if not (self._goal and all(finished.may_reopen(task) for task, _ in culprits)):
+            return False
+        branches.ensure(tx, self._goal)
+        # A repair needs a branch to happen on.
+        branches.set_integrating(tx, self._goal.id, True)
+        return bool(finished.reopen(tx, self._goal.id, {task.seq: repair for task, repair in culprits}))
+
+    @property
+    def _is_on_base(self) -> bool:
+        base = self._goal and self._goal.base_branch
+        return bool(base) and self._target.name == (base or "").removeprefix("refs/heads/")
+
+
+def _record(tx: Transaction, request: Request, landing: Landing) -> None:
+    tasks = queries.of_goal(tx, request.goal_id)
+    about = {"queue": tasks[0].queue if tasks else None, "goal": request.goal_id}
+    error = str(landing.refusal) if landing.refusal and landing.refusal.code != "nothing-to-land" else None
+    if landing.new:
+        events.log(tx, "landed", **about, detail=f"{landing.commit} on {landing.branch}")
+    if landing.is_repairing or (branch := branches.get(tx, request.goal_id)) is None:
+        return
+    if error and branch.land_when_done:
+        events.log(tx, "not-landed", **about, detail=error)
+    has_more = any(task.state.is_live and task.waiting != Waiting.DEPENDENCY_FAILED for task in tasks)
+    values = {"landing_tried": how_far(tx, branch), "landing_error": error}
+    branches.change(tx, branch.goal_id, land_when_done=branch.land_when_done and has_more, **values)
+
+
+def _repository(goal: Goal | None, choice: Choice, request: Request) -> Repository:
+    """The goal's own checkout, or on another machine the clone that the caller is in."""
+    tasks = [task for task in choice.chosen if task.commit]
+    identity = goal.repository if goal else next((task.repository for task in tasks), None)
+    name = goal.name if goal else request.goal_id
+    if identity is None:
+        raise InvalidInput(f"The goal {name} made no commits in a git repository, so nothing lands.")
+    checkouts = dict.fromkeys(task.history[-1].checkout or "" for task in tasks)
+    for place in filter(None, [*([goal.directory] if goal else checkouts), str(request.cwd)]):
+        repository = Repository.find(place) if Path(place).is_dir() else None
+        if repository and any(map(repository.has, [identity, *(task.commit or "" for task in tasks[:1])])):
+            return repository
+    raise NotFound(f"The repository of the goal {name} is not here. Land from a clone of it.")
+
+
+def _target(repository: Repository, goal: Goal | None, request: Request) -> Branch:
+    if request.into is not None:
+        return Branch.look_up(repository, request.into)
+    base = goal.base_branch if goal else None
+    if base and repository.ref(f"refs/heads/{base.removeprefix('refs/heads/')}"):
+        return Branch.look_up(repository, base)
+    why = f"began from {base}, which is no branch here" if base else "has no base branch"
+    raise InvalidInput(
+        f"The goal {goal.name if goal else request.goal_id} {why}. Name one with --into BRANCH."
+    )
+
+
+@contextlib.contextmanager
+def _turn(home: Home, repository: Repository) -> Iterator[None]:
+    """One landing at a time in a repository, or each would move the branch from under the other."""
+    lock = os.open(home.folder("landings") / f"{_digest(repository)}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        if not try_flock(lock):
+            log.info("waiting for another landing in %s", repository.root)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
+
+
+def _digest(repository: Repository) -> str:
+    return hashlib.sha256(os.fsencode(repository.common_dir)).hexdigest()[:12]

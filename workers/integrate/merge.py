@@ -1,0 +1,305 @@
+"""One task's way through the merge queue: rebase onto the candidate ahead, check, wait for its turn."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from orchestra.errors import StoreError
+from orchestra.queue import branches, finished, graph, merge_queue, queries
+from orchestra.queue.branches import Branch
+from orchestra.queue.finished import Finished, Repair
+from orchestra.queue.leases import Code
+from orchestra.queue.merge_queue import MergeQueue, Stage
+from orchestra.queue.receipt import ACCEPTED_RED, FLAKY
+from orchestra.queue.task import Outcome, attempt_ref
+from orchestra.store.engine import Transaction
+from orchestra.workers.checks.checker import Checker, failure_in, first_failing, is_shared
+from orchestra.workers.checks.failures import Failure
+from orchestra.workers.checks.runner import Runner, StepFailed
+from orchestra.workers.git import branch_name, merging
+from orchestra.workers.git.command import printable
+from orchestra.workers.git.config import with_identity
+from orchestra.workers.integrate.goal_branch import GoalBranch, conflict_reason, push
+from orchestra.workers.runner.guardian.protocol import TIMEOUT
+from orchestra.workers.runner.job import Job, OnBranch, Stopped, Verdict
+
+T = TypeVar("T")
+# The reason for ending a check whose candidate has fallen out of the queue.
+_OUTDATED = "outdated"
+
+
+@dataclass
+class Merger:
+    """It raises Stopped when its job is."""
+
+    job: Job
+    branch: GoalBranch
+    # With the task's own options.
+    checker: Checker
+    _note: str | None = field(default=None, init=False)
+
+    def try_base_first(self, branch: Branch) -> None:
+        """So that a red base is reported at the start, and not after the first agent has finished."""
+        if self._is_shared and self._write(branches.take_first_base_check, self._goal_id):
+            self._base_failure(branch)
+
+    def wait_for_paths(self, paths: frozenset[str]) -> None:
+        """Before a repair starts: until no candidate that changes a reserved path is in the queue."""
+        self._wait(lambda queue: all(paths.isdisjoint(entry.paths) for entry in queue.chain) or None)
+
+    def wait_if_blocked(self) -> Verdict | None:
+        if self._read(merge_queue.is_blocked, self.job.lease):
+            return self._verdict(Outcome.WAITED, "A task that it depends on went back for repair.")
+        return None
+
+    def merge(self, work: Finished, runner: Runner | None) -> Verdict:
+        """`runner` is that of the checkout in which the work was done, if the check may use it."""
+        while True:
+            queue = self._wait(lambda queue: queue)
+            if queue.branch.is_stale:
+                self.branch.follow()
+            elif verdict := self.wait_if_blocked():
+                return verdict
+            elif queue.repair_holding(work.paths, self.job.task.seq):
+                return self._verdict(Outcome.WAITED, "Another task's repair has reserved the same files.")
+            elif verdict := self._try(work, queue, runner):
+                return verdict
+            # Its files may have changed in a check, and its processes have ended.
+            runner = runner if runner and runner.guardian.is_in_attempt else None
+
+    def _try(self, work: Finished, queue: MergeQueue, runner: Runner | None) -> Verdict | None:
+        """None if what it built on turned out not to count."""
+        repository, task, spec = self.branch.repository, self.job.task, self.checker.spec
+        git, is_empty = repository.git, work.commit == work.start
+        parent = work.start if is_empty and runner else queue.branch.tip if is_empty else queue.end
+        self.branch.fetch(parent)
+        may_keep_both = bool(spec.prompt and self.checker.lines)
+        merged = merging.apply_change(git, work.start, work.commit, parent, may_keep_both)
+        is_empty = is_empty or merged.tree == git.tree_id(parent)
+        if (merged.conflicts or is_empty) and not self._is_accepted(parent):
+            if runner and is_empty:
+                runner.guardian.finish()
+            return None
+        if merged.conflicts:
+            paths = list(map(printable, merged.conflicts))
+            return self._repair(Repair(conflict_reason(paths), merged.conflicts))
+        candidate = parent if is_empty else work.commit
+        if not is_empty and parent != work.start:
+            candidate = with_identity(git).commit_tree(merged.tree, [parent], git.message(work.commit))
+        repository.keep(attempt_ref(task.id8, task.claims, "head"), candidate)
+        if self.branch.remote:
+            push(repository, self.branch.remote, candidate, attempt_ref(task.id8, task.claims, candidate))
+        joining = (task, self.job.lease, parent, candidate, work.paths, spec.is_sandboxed)
+        if not (is_empty or self._write(merge_queue.join, *joining)):
+            return None
+
+        checker = replace(
+            self.checker, spec=replace(spec, sandbox=spec.sandbox or queue.is_sandboxed or None)
+        )
+        try:
+            with self._stopped_if_outdated(None if is_empty else candidate, checker) as watched:
+                failed = self._check(watched, candidate, runner if candidate == work.commit else None, runner)
+        except Stopped as stopped:
+            if stopped.reason != _OUTDATED:
+                raise
+            return None
+        if failed:
+            return self._blame(checker, failed, work, parent) if self._is_accepted(parent) else None
+        if not (is_empty or self._has_turn(parent, candidate)):
+            return None
+        identity = self.branch.goal.repository or ""
+        own = (None, None) if is_empty else (candidate, branch_name(task.queue, task.id8))
+        verdict = replace(
+            self._verdict(Outcome.DONE, None, parent),
+            result=work.result,
+            code=Code(identity, candidate, *own),
+        )
+        if spec.check:
+            verdict.notes.update({"passed_check": spec.check, "check_note": self._note})
+        return verdict
+
+    def _check(
+        self, checker: Checker, commit: str, in_place: Runner | None, own: Runner | None
+    ) -> StepFailed | None:
+        self._note = None
+        if in_place:
+            checker.on_stop(in_place.guardian.stop)
+        try:
+            failed = failure_in(in_place, checker.lines) if in_place else None
+        finally:
+            if own:  # A service of its setup may hold a port that the next setup needs.
+                own.guardian.finish()
+        if not in_place:
+            failed = checker.failure(commit)
+        elif failed is None and checker.lines:
+            checker.note_pass(commit)
+        if failed is None:
+            return None
+        if self._is_red_that_is_accepted(checker, failed):
+            self._note = ACCEPTED_RED
+            return None
+        # Never in the same checkout, where a check that fixes what it finds would pass on other files.
+        if failed.ending.stopped != TIMEOUT and checker.failure(commit, remembered=False) is None:
+            self._note = FLAKY
+            return None
+        return failed
+
+    def _is_red_that_is_accepted(self, checker: Checker, failed: StepFailed) -> bool:
+        branch = self._read(branches.require, self._goal_id)
+        if not (
+            (branch.accept_red or checker.spec.accept_red) and self._is_shared and failed.may_be_accepted
+        ):
+            return False
+        known = branch.base_failure if branch.checked_base == branch.base else None
+        if known and failed.failure.adds_nothing_to(Failure.from_json(known)):
+            return True
+        return failed.is_same_as(self._base_failure(branch, checker))
+
+    def _blame(self, checker: Checker, failed: StepFailed, work: Finished, parent: str) -> Verdict | None:
+        """For a failure on top of accepted work alone. None if an earlier task was sent back for it."""
+        before = None
+        if self._is_shared and (failed.step == "setup" or failed.line == checker.spec.check):
+            shared = replace(checker, lines=checker.lines[:1])
+            branch = self._read(branches.require, self._goal_id)
+            before = self._base_failure(branch) if parent == branch.base else shared.failure(parent)
+            if failed.is_same_as(before):
+                on_base = before if parent == branch.base else self._base_failure(branch)
+                if failed.is_same_as(on_base):
+                    return self._verdict(
+                        Outcome.BASE_FAILING, failed.report(", as it does on the base"), parent
+                    )
+                if self._send_back_culprit(shared, branch, parent, on_base):
+                    return None
+        if parent != work.start:
+            alone = checker.failure(work.commit)
+            if alone is None or alone.is_same_as(before):
+                return self._repair(Repair(failed.report(" together with what is on the goal's branch now")))
+        outcome = Outcome.TIMEOUT if failed.ending.stopped == TIMEOUT else Outcome.CHECK_FAILED
+        verdict = self._verdict(outcome, failed.report())
+        verdict.notes["exit_code"] = failed.ending.exit_code
+        return verdict
+
+    def _send_back_culprit(
+        self, checker: Checker, branch: Branch, broken: str, on_base: StepFailed | None
+    ) -> bool:
+        git, task = self.branch.repository.git, self.job.task
+        commits = git.run("rev-list", "--reverse", "--first-parent", broken, f"^{branch.base}").split()
+        found: dict[str, StepFailed] = {}
+
+        def fails(commit: str) -> bool:
+            if (failed := checker.failure(commit)) and not failed.is_same_as(on_base):
+                found[commit] = failed
+            return commit in found
+
+        if not commits or (
+            (culprit := commits[first_failing(commits, fails)]) not in found and not fails(culprit)
+        ):
+            return False
+        repair = Repair(found[culprit].report(" since this task's commit"), also_check=checker.spec.check)
+
+        def send_back(tx: Transaction) -> bool:
+            branches.lock(tx, self._goal_id)
+            seqs = [one.task_seq for one in branches.placed(tx, self._goal_id) if one.commit == culprit]
+            # A dependency may have added the failing test on purpose, for this task to make it pass.
+            if task.seq in graph.below(tx, seqs) or not all(
+                finished.may_reopen(queries.with_history(tx, one)) for one in queries.by_seqs(tx, seqs)
+            ):
+                return False
+            finished.reopen(tx, self._goal_id, dict.fromkeys(seqs, repair))
+            return True
+
+        return self._write(send_back)
+
+    def _base_failure(self, branch: Branch, checker: Checker | None = None) -> StepFailed | None:
+        checker = checker or self.checker
+        failed = replace(checker, lines=checker.lines[:1]).failure(branch.base)
+        summary = f"{failed}{failed.named_tests}" if failed else ""
+        self._write(
+            branches.note_base, self._goal_id, branch.base, failed and failed.failure.to_json(), summary
+        )
+        return failed
+
+    def _is_accepted(self, commit: str) -> bool:
+        """Leave the chain, and wait until the commit is on the branch, or will never be."""
+
+        def look(tx: Transaction) -> bool | None:
+            queue = merge_queue.read(tx, self._goal_id)
+            if branches.holds_commit(tx, queue.branch, commit):
+                return not queue.branch.is_stale
+            return None if queue.has(commit) else False
+
+        self._write(merge_queue.step_aside, self.job.task, self.job.lease)
+        return self._until(look)
+
+    def _has_turn(self, parent: str, candidate: str) -> bool:
+        def look(queue: MergeQueue) -> bool | None:
+            return False if not queue.has(candidate) else queue.branch.tip == parent or None
+
+        if (turn := look(self._wait(lambda queue: queue))) is not None:
+            return turn
+        self._write(merge_queue.set_stage, self.job.task, self.job.lease, Stage.QUEUED)
+        return self._wait(look)
+
+    @contextlib.contextmanager
+    def _stopped_if_outdated(self, candidate: str | None, checker: Checker) -> Iterator[Checker]:
+        """A checker that is ended early if an entry ahead fails, since its result would not count."""
+        database, is_over = self.branch.database, threading.Event()
+        running: list[Callable[[str], None] | None] = [None]
+
+        def on_stop(stop: Callable[[str], None] | None) -> None:
+            running[0] = stop
+            self.job.on_stop(stop)
+
+        def watch_queue() -> None:
+            while not is_over.is_set():
+                with contextlib.suppress(StoreError):
+                    is_outdated = candidate and not database.read(merge_queue.read, self._goal_id).has(
+                        candidate
+                    )
+                    if is_outdated and (stop := running[0]):
+                        stop(_OUTDATED)
+                watch.wait(1)
+
+        with database.watch(branches.topic(self._goal_id)) as watch:
+            (thread := threading.Thread(target=watch_queue, daemon=True)).start()
+            try:
+                yield replace(checker, on_stop=on_stop)
+            finally:
+                is_over.set()
+                watch.wake()
+                thread.join()
+
+    def _wait(self, look: Callable[[MergeQueue], T | None]) -> T:
+        return self._until(lambda tx: look(merge_queue.read(tx, self._goal_id)))
+
+    def _until(self, look: Callable[[Transaction], T | None]) -> T:
+        """The first answer that is not None."""
+        with self.branch.database.watch(branches.topic(self._goal_id)) as watch:
+            while not self.job.stopped:
+                if (found := self._read(look)) is not None:
+                    return found
+                # A lease that runs out rings no bell.
+                watch.wait(0.5)
+        raise Stopped(self.job.stopped)
+
+    def _repair(self, repair: Repair) -> Verdict:
+        return replace(self._verdict(Outcome.NEEDS_REPAIR, repair.reason), repair=repair)
+
+    def _verdict(self, outcome: Outcome, error: str | None, parent: str = "") -> Verdict:
+        return Verdict(outcome, error, on_branch=OnBranch(parent, self.checker.spec.is_sandboxed))
+
+    @property
+    def _is_shared(self) -> bool:
+        return bool(self.checker.spec.check) and is_shared(self.checker.spec)
+
+    @property
+    def _goal_id(self) -> str:
+        return self.branch.goal.id
+
+    def _read(self, look: Callable[..., T], *args: object) -> T:
+        return self.job.patiently(lambda: self.branch.database.read(look, *args))
+
+    def _write(self, work: Callable[..., T], *args: object) -> T:
+        return self.job.patiently(lambda: self.branch.database.write(work, *args))

@@ -1,0 +1,75 @@
+"""The message of a task's one commit: a subject, what was done and why, and a trailer that names the task."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from orchestra.queue.task import Task
+from orchestra.workers.git.command import Git
+
+TRAILER = "Orchestra-Task: "
+# Of the commits that hold unfinished work.
+UNFINISHED = "Work of task "
+_LONGEST_PART = 2000
+_WIDTH = 72
+
+
+def plain(task: Task, prompt: str | None) -> str:
+    """For what the task left uncommitted."""
+    return f"{_subject(task, prompt)}\n\n{TRAILER}{task.id}"
+
+
+def own(git: Git, start: str, head: str) -> list[str]:
+    """The messages that the task wrote itself, oldest first."""
+    found = git.run(
+        "rev-list", "--reverse", "--first-parent", "--no-commit-header", "--format=%B%x00", head, f"^{start}"
+    )
+    messages = (message.strip() for message in found.split("\0"))
+    return [one for one in messages if one and not (one.startswith(UNFINISHED) or task_ids(one))]
+
+
+def compose(task: Task, written: Sequence[str], result: str | None) -> str:
+    prompt = (task.spec and task.spec.prompt) or ""
+    subject, body = _subject(task, prompt), ""
+    if len(written) == 1:
+        subject, _, body = written[0].partition("\n")
+    elif written:
+        body = "\n".join(f"- {one.splitlines()[0]}" for one in written)
+    parts = [body.strip()]
+    if len(written) != 1 or not body.strip():
+        parts.insert(0, _paragraphs(result) if result and result.strip() != "ok" else "")
+        if prompt.strip().rstrip(".") != subject.rstrip("."):
+            parts.append(_paragraphs(f"The task: {prompt}") if prompt else "")
+    text = "\n\n".join(filter(None, parts)) or f"Made by the task {task.name}" + (
+        f" of {task.goal_id}." if task.goal_id else "."
+    )
+    # Text from a task must not mark another task as landed.
+    text = re.sub(rf"(?im)^(\s*){TRAILER.strip()}", r"\1Task:", text)
+    return f"{subject}\n\n{text}\n\n{TRAILER}{task.id}"
+
+
+def squashed(subject: str, messages: Sequence[str]) -> str:
+    if len(messages) == 1:
+        return messages[0]
+    subjects = "\n".join(f"- {one.splitlines()[0]}" for one in messages)
+    trailers = "\n".join(f"{TRAILER}{task_id}" for one in messages for task_id in task_ids(one))
+    return f"{subject}\n\n{subjects}\n\n{trailers}"
+
+
+def task_ids(message: str) -> list[str]:
+    """Also where a squash merge has indented them."""
+    return re.findall(rf"(?m)^\s*{TRAILER}([0-9a-f-]{{36}})\s*$", message)
+
+
+def _subject(task: Task, prompt: str | None) -> str:
+    asked = textwrap.shorten((prompt or "").strip().partition("\n")[0][:200], _WIDTH, placeholder="")
+    return task.title.strip().partition("\n")[0] or asked or f"Task {task.name}"
+
+
+def _paragraphs(text: str) -> str:
+    text = text.strip()
+    text = text if len(text) <= _LONGEST_PART else text[:_LONGEST_PART].rsplit(maxsplit=1)[0] + " [...]"
+    return "\n".join(
+        textwrap.fill(line, _WIDTH, break_long_words=False, break_on_hyphens=False)
+        for line in text.splitlines()
+    )
