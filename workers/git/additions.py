@@ -5,6 +5,7 @@ appended functions both end with.
 """
 
 import re
+from collections import Counter
 from difflib import SequenceMatcher
 
 MARKER_SIZE = 61
@@ -18,13 +19,27 @@ _ITEM = re.compile(
     r"\s*(import |from \S+ import |use |#include|require|[-*+] |#{2,6} )|[\w.\[\]-]+([=~<>]=\S+)\s*$"
     r"""|\s*(["'])[^"']+\3,\s*$"""
 )
+# The name that an unindented line defines or pins. Of two such lines, the later would silently win.
+_DEFINITION = re.compile(
+    r"^(?:(?:async |export |pub )*(?:def|class|function|fn|func) (\w\w+|[^\W_])|([\w.-]+) ?[=~<>]?=)",
+    re.MULTILINE,
+)
 
 
 def keep_both(merged: str) -> str | None:
-    """The output of `git merge-file --diff3` without its conflicts. None if one is about existing lines."""
-    if any(found[2] for found in _CONFLICT.finditer(merged)):
+    """The output of `git merge-file --diff3` without its conflicts. None if one needs a choice."""
+    if any(found[2] or _clash(found[1], found[3]) for found in _CONFLICT.finditer(merged)):
         return None
     return _CONFLICT.sub(lambda found: _join(found[1], found[3]), merged)
+
+
+def _clash(ours: str, theirs: str) -> bool:
+    """Whether keeping both defines a name more often than either side does."""
+    first, second, both = (
+        Counter("".join(name) for name in _DEFINITION.findall(text))
+        for text in (ours, theirs, _join(ours, theirs))
+    )
+    return not both <= first | second
 
 
 def _join(ours: str, theirs: str) -> str:
@@ -37,7 +52,13 @@ def _join(ours: str, theirs: str) -> str:
         joined += first[start:stop]
         if kind != "equal":
             joined += [block for block in second[other_start:other_stop] if _key(block) not in keys[0]]
-    return "".join(joined)
+    # The blank lines that end our side are one gap with those that begin the next block.
+    gaps = {at for at, block in enumerate(joined[1:]) if not (joined[at].strip() or _first_line(block))}
+    return "".join(block for at, block in enumerate(joined) if at not in gaps)
+
+
+def _first_line(block: str) -> str:
+    return block.partition("\n")[0].strip()
 
 
 def _key(block: str) -> str | None:

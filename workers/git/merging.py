@@ -99,6 +99,10 @@ def _merge_recursive(git: Git, ours: str, theirs: str) -> tuple[str, bool, list[
     """For git before 2.38. It writes the merged files to a folder, so no filter or driver may run there."""
     user = UserConfig.read(git)
     drivers = {name: "false" for _, name, _ in user.entries if re.fullmatch(r"merge\..+\.driver", name)}
+    # It reads the attributes of `ours`, where a task may have chosen the one driver that needs no setting.
+    differing = git.run("diff-tree", "-r", "-z", "--name-only", ours, theirs)
+    if "union" not in git.records("check-attr", "-z", "--stdin", "merge", stdin=differing)[2::3]:
+        drivers["merge.union.driver"] = "false"
     env = add_settings(git.inherited or os.environ, dict(user.without_filters()) | drivers)
     git_dir = git.line("rev-parse", "--absolute-git-dir")
     with tempfile.TemporaryDirectory() as folder, git.scratch_index() as git:
@@ -119,7 +123,10 @@ def _keep_both(git: Git, path: str, stages: dict[str, tuple[str, str]]) -> str |
     """The entry of a file to which both sides only added lines. Not one that both created."""
     if len(stages) < 3 or not all(mode.startswith("100") for mode, _ in stages.values()):
         return None
-    if git.records("check-attr", "-z", "merge", "--", path)[2] not in ("unspecified", "set", "text"):
+    driver = git.records("check-attr", "-z", "merge", "--", path)[2]
+    if driver == "unspecified":
+        driver = git.config(r"^merge\.default$").get("merge.default", "text")
+    if driver not in ("set", "text"):
         return None
     blobs = git.blobs([blob for _, blob in stages.values()])
     if any(b"\0" in content for content in blobs.values()):
