@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from orchestra.workers.git.command import Git
+from orchestra.workers.git.entries import staged_gitlinks
 from orchestra.workers.git.repository import Repository
 
 REMOVED = b"[secret removed]"
@@ -17,6 +19,12 @@ _MOST_BYTES = 256 * 1024
 _SHORTEST = 6
 _SETTING = re.compile(r"""^\s*(?:export\s+)?["']?([^\s"'=]+?)["']?\s*[=:]\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
 _SECRET_NAME = re.compile(r"secret|token|key|pass|pwd|credential|auth|private|salt|dsn", re.IGNORECASE)
+# Such a setting says where or how a secret is used. A password or a random word in it is still found.
+_ABOUT_A_SECRET = re.compile(
+    r"(?i)[_.-](ur[li]|host|domain|endpoint|path|file|dir|provider|type|method|mode|algorithm|header|ttl"
+    r"|timeout|expiry|expires_in)$"
+)
+_IN_QUERY = re.compile(r"[?&]([\w-]+)=([^\s&#\"']+)")
 _PASSWORD_IN_URL = re.compile(r"://[^\s:/@]*:([^\s@]+)@")
 _RANDOM = re.compile(r"(?=[\w+/=-]*\d)(?=[\w+/=-]*[A-Za-z])[\w+/=-]{20,}")
 _NOT_SECRET = re.compile(r"true|false|null|none|password|postgres|secret|change-?me|\$.*", re.IGNORECASE)
@@ -27,16 +35,25 @@ def read(repository: Repository, copied: Iterable[Sequence[str]]) -> dict[str, s
     paths = [path for matched in copied if len(matched) <= _MOST_FILES for path in matched]
     if not paths:
         return {}
-    git = repository.git.with_variables(GIT_LITERAL_PATHSPECS="0")
-    # It refuses a path inside a submodule, after answering for those before it.
-    asked = "".join(f"./{path}\0" for path in sorted(paths, key=lambda path: path.count("/")))
-    ignored = git.records("check-ignore", "-z", "--stdin", stdin=asked, ok=(0, 1, 128))
-    files = {path: repository.root / path for path in map(os.path.normpath, ignored)}
+    files = {path: repository.root / path for path in _ignored(repository.root, paths)}
     return {
         path: os.fsdecode(file.read_bytes())
         for path, file in files.items()
         if file.is_file() and file.stat().st_size <= _MOST_BYTES
     }
+
+
+def _ignored(root: Path, paths: Sequence[str]) -> Iterator[str]:
+    """Each is asked about in the repository that holds it, since git refuses a path inside a submodule."""
+    folders = tuple(f"{path}/" for path in staged_gitlinks(Git(root)))
+    for folder in folders:
+        if inside := [path.removeprefix(folder) for path in paths if path.startswith(folder)]:
+            # One that is not checked out ignores nothing, and tracks nothing either.
+            found = _ignored(root / folder, inside) if (root / folder / ".git").exists() else inside
+            yield from (folder + path for path in found)
+    git = Git(root).with_variables(GIT_LITERAL_PATHSPECS="0")
+    asked = "".join(f"./{path}\0" for path in paths if not path.startswith(folders))
+    yield from map(os.path.normpath, git.records("check-ignore", "-z", "--stdin", stdin=asked, ok=(0, 1)))
 
 
 @dataclass(frozen=True)
@@ -51,8 +68,10 @@ class Secrets:
         return bool(self.texts)
 
     def is_copy(self, content: bytes, blob: str) -> bool:
-        is_same = content.strip() and os.fsdecode(content) in self.texts.values()
-        return bool(is_same) and blob not in self.git.run("ls-tree", "-r", self.initial)
+        text = os.fsdecode(content).replace("\r\n", "\n")  # Git may have converted the copy.
+        is_same = any(text == one.replace("\r\n", "\n") for one in self.texts.values())
+        is_telling = len(text.strip()) >= _SHORTEST
+        return is_same and is_telling and blob not in self.git.run("ls-tree", "-r", self.initial)
 
     def removed_from(self, content: bytes) -> bytes:
         for secret in self._candidates:
@@ -66,9 +85,11 @@ class Secrets:
         found = set()
         for text in self.texts.values():
             text = text.removeprefix("\ufeff")
-            found |= {text.strip(), *_PASSWORD_IN_URL.findall(text), *_RANDOM.findall(text.replace("=", " "))}
+            found |= {text.strip(), text.strip().replace("\r\n", "\n")}
+            found |= {value for name, value in _IN_QUERY.findall(text) if _SECRET_NAME.search(name)}
+            found |= {*_PASSWORD_IN_URL.findall(text), *_RANDOM.findall(text.replace("=", " "))}
             for setting in filter(None, map(_SETTING.match, text.splitlines())):
-                if _SECRET_NAME.search(setting[1]):
+                if _SECRET_NAME.search(setting[1]) and not _ABOUT_A_SECRET.search(setting[1]):
                     found.add(setting[2] or setting[3] or setting[4] or "")
         names = set(re.findall(r"(?m)^\s*(?:export\s+)?(\w+)\s*=(?!=*$)", "\n".join(self.texts.values())))
         wanted = [one for one in found - names if len(one) >= _SHORTEST and not _NOT_SECRET.fullmatch(one)]
