@@ -106,6 +106,18 @@ def test_every_kind_of_install_leads_to_the_task(project, style):
     require_own_code(made)
 
 
+@pytest.mark.parametrize("is_installed_in_the_link", [False, True])
+def test_an_install_of_another_worktree_of_the_repository(project, tmp_path, is_installed_in_the_link):
+    made = project("flit")
+    git(made.root, "worktree", "add", "-q", str(installed := tmp_path / "linked"))
+    if not is_installed_in_the_link:
+        installed, made.root = made.root, installed
+    made.install(installed)
+    (installed / made.package / "_version.py").write_text("print('generated')")
+    assert made.as_task("python -c 'import shop._version'") == "generated"
+    require_own_code(made)
+
+
 def test_a_venv_in_a_monorepo_that_is_only_on_path(project):
     made = project("flat", within="apps/shop", venv_name=".venv").install()
     del made.env["VIRTUAL_ENV"]

@@ -62,7 +62,18 @@ def redirect(env: Mapping[str, str], root: Path, tree: Path, scratch: Path) -> d
 
 
 def _checkouts(env: Mapping[str, str], root: Path) -> Checkouts:
-    return Checkouts(str(root.resolve()), str(Home(env.get("ORCHESTRA_HOME")).path))
+    root = root.resolve()
+    return Checkouts(str(root), str(Home(env.get("ORCHESTRA_HOME")).path), linked=_other_worktrees(root))
+
+
+def _other_worktrees(root: Path) -> list[str]:
+    if not ((root / ".git").is_file() or (root / ".git/worktrees").is_dir()):
+        return []
+    entries = Git(root).run("worktree", "list", "--porcelain").split("\n\n")[:-1]
+    paths = (entry.partition("\n")[0].removeprefix("worktree ") for entry in entries)
+    # The first may be a bare repository, or a submodule's git folder.
+    tops = (os.path.realpath(path) for path in paths if os.path.exists(f"{path}/.git"))
+    return [top for top in tops if top != str(root)]
 
 
 def _find_installs(env: Mapping[str, str], checkouts: Checkouts) -> installs.Installs:
@@ -143,7 +154,8 @@ def _write_hook(
     kept = [os.path.realpath(entry) for entry in _entries(env, "PYTHONPATH") if checkouts.relative(entry)]
     kept = [entry for entry in kept if not is_within(entry, str(tree))]
     for source in dict.fromkeys(map(os.path.realpath, found.sources)):
-        if not os.path.exists(checkouts.moved(source, str(tree))) and _is_ignored(checkouts.root, source):
+        top = next((one for one in checkouts.linked if is_within(source, one)), checkouts.root)
+        if not os.path.exists(checkouts.moved(source, str(tree))) and _is_ignored(top, source):
             kept.append(source)
         # `setup.py develop` leaves the metadata beside the code, and console scripts need it.
         for metadata in Path(source).glob("*.egg-info"):
@@ -151,7 +163,8 @@ def _write_hook(
             if not link.is_symlink():
                 link.parent.mkdir(exist_ok=True)
                 link.symlink_to(metadata)
-    arguments = (checkouts.root, checkouts.home, kept, str(tree), shutil.which("git") or "git", found.links)
+    git = shutil.which("git") or "git"
+    arguments = (checkouts.root, checkouts.home, kept, list(checkouts.linked), str(tree), git, found.links)
     # Renamed into place, since a server that the setup started may be starting a Python.
     draft = folder / "sitecustomize.new"
     draft.write_text(f"{Path(python_hook.__file__).read_text()}\n\ninstall(*{arguments!a})\n")

@@ -34,15 +34,16 @@ def is_within(path: str, folder: str) -> bool:
 class Checkouts:
     """The user's checkout, and those in Orchestra's home, which another task's setup may have installed."""
 
-    def __init__(self, root: str, home: str, kept: Sequence[str] = ()) -> None:
-        self.root, self.home, self.kept = root, home, kept
+    def __init__(self, root: str, home: str, kept: Sequence[str] = (), linked: Sequence[str] = ()) -> None:
+        """`linked` are the repository's other worktrees, with which the user's may share a venv."""
+        self.root, self.home, self.kept, self.linked = root, home, kept, linked
 
     def relative(self, path: str) -> str | None:
         """A path's place in its checkout. None if it is in none, or belongs to installed packages."""
         if not os.path.isabs(path) or any(part in _PACKAGE_FOLDERS for part in path.split("/")):
             return None
         path = os.path.realpath(path)
-        top = self._top_of(path)
+        top = self.top_of(path)
         if top is None or any(is_within(path, folder) for folder in self.kept):
             return None
         folder = path
@@ -56,12 +57,11 @@ class Checkouts:
         relative = self.relative(path)
         return path if relative is None else os.path.normpath(os.path.join(tree, relative))
 
-    def _top_of(self, path: str) -> str | None:
-        # Either of the home and the user's checkout may lie inside the other.
-        if is_within(path, self.root) and not (
-            is_within(path, self.home) and len(self.home) > len(self.root)
-        ):
-            return self.root
+    def top_of(self, path: str) -> str | None:
+        # Any of the home and the user's checkouts may lie inside another.
+        top = max((one for one in (self.root, *self.linked) if is_within(path, one)), key=len, default="")
+        if top and not (is_within(path, self.home) and len(self.home) > len(top)):
+            return top
         inside, found, _ = f"{path[len(self.home) :]}/".partition("/tree/")
         return f"{self.home}{inside}/tree" if found and is_within(path, self.home) else None
 
@@ -139,11 +139,14 @@ class _Redirection:
         self._checkouts, self._tree = checkouts, tree
         # The folders in the tree that top-level modules now come from.
         self.folders: list[str] = []
+        # The checkouts that they came from before.
+        self.tops: list[str | None] = []
 
     def move(self, path: str) -> str:
         moved = self._checkouts.moved(path, self._tree)
         if moved != path:
             self.folders.append(moved)
+            self.tops.append(self._checkouts.top_of(os.path.realpath(path)))
         return moved
 
     def move_all(self) -> None:
@@ -177,6 +180,7 @@ def install(
     root: str,
     home: str,
     kept: list[str],
+    linked: list[str],
     tree: str,
     git: str,
     links: dict[str, tuple[list[str], dict[str, str]]],
@@ -184,8 +188,8 @@ def install(
     """`links` gives, for a folder of symlinks, the entries to search instead and each module's place."""
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
-    own = [sys.base_prefix] if is_within(sys.base_prefix, root) else []
-    redirection = _Redirection(Checkouts(root, home, [*kept, *own]), tree)
+    own = [sys.base_prefix] if any(is_within(sys.base_prefix, top) for top in (root, *linked)) else []
+    redirection = _Redirection(Checkouts(root, home, [*kept, *own], linked), tree)
     for entry in list(sys.path) if links else ():
         if os.path.realpath(entry) in links:
             entries, modules = links[os.path.realpath(entry)]
@@ -195,7 +199,8 @@ def install(
             sys.meta_path.insert(0, _LinkedModules(places))
     redirection.move_all()
     if redirection.folders:
-        sys.meta_path.append(_BuiltModules(root, tree, git, redirection.folders))
+        for top in (root, *(one for one in linked if one in redirection.tops)):
+            sys.meta_path.append(_BuiltModules(top, tree, git, redirection.folders))
         if os.path.isdir(f"{here}/metadata"):
             sys.path.append(f"{here}/metadata")
     before = list(sys.path)
