@@ -13,19 +13,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from orchestra.errors import GitError, SandboxUnavailable, listing
+from orchestra.errors import GitError, SandboxUnavailable
 from orchestra.workers.git import config, copying, files, git_folders, secrets, snapshot, submodules, upgrade
-from orchestra.workers.git.command import Git, file_errors, printable, without_location
-from orchestra.workers.git.commit_rules import WorkRefused
+from orchestra.workers.git.command import Git, file_errors, without_location
 from orchestra.workers.git.durability import flush
 from orchestra.workers.git.entries import staged_gitlinks
-from orchestra.workers.git.filters import Filters
 from orchestra.workers.git.leftovers import as_patterns
 from orchestra.workers.git.manifest import Manifest
+from orchestra.workers.git.reading import Reader, Reading
 from orchestra.workers.git.repository import Repository
-from orchestra.workers.git.scrubbing import Scrubbed, Scrubber
-from orchestra.workers.git.task_git import TaskGit
-from orchestra.workers.git.work import Work, to_resume
+from orchestra.workers.git.work import to_resume
 from orchestra.workers.sandbox import bwrap
 
 _SANDBOX_SECONDS = 900.0
@@ -43,17 +40,6 @@ class Resume:
 
     start: str
     saved: str
-
-
-@dataclass(frozen=True)
-class _Reading:
-    """The state in which a task left its checkout."""
-
-    work: Work
-    scrubbed: Scrubbed
-    unmerged: list[str]
-    # The paths that hold work which no commit can.
-    stranded: list[str]
 
 
 class Checkout:
@@ -155,8 +141,7 @@ class Checkout:
             states = submodules.begin_work(self.repository, self._git)
         self._record(replace(self._manifest, working=True, leftovers=leftovers, submodules=states))
         # What setup staged or committed is left over too.
-        with contextlib.suppress(FileNotFoundError):
-            (self.git_dir / "logs").rename(self.folder / "setup.logs")
+        files.delete_in(self.git_dir / "logs", "HEAD")
         self._hand_over(initial, leftovers.patterns)
 
     @file_errors("prepare the checkout")
@@ -180,18 +165,20 @@ class Checkout:
         if self._manifest.commit:
             return self._manifest.commit
         reading = self._read()
-        self._refuse_if_unfit(reading)
+        reading.refuse_if_unfit()
         work, git = reading.work, self._git
         commit = work.within_rules(work.result(message), allowed, message)
         everything = work.with_the_rest(commit, message)
         self._export(everything)
-        kept = self._unsaveable(reading)
+        kept = reading.unsaveable
         self._record(replace(self._manifest, commit=commit, everything=everything, unsaveable=kept))
 
         self.left_out = reading.scrubbed.copies
         if self.left_out:
             git.run("clean", "--quiet", "--force", "-x", "--", *self.left_out)
             git.run("rm", "--quiet", "--force", "--ignore-unmatch", "--", *self.left_out)
+        present = (path for path in self._skipped() if os.path.lexists(self.path / path))
+        git.feed("update-index", "--no-skip-worktree", "-z", "--stdin", records=present)
         git.run("read-tree", "--reset", work.tree)
         if git.tree_id(commit) != work.tree:
             git.run("read-tree", "--reset", "-u", work.tree, commit)
@@ -216,6 +203,8 @@ class Checkout:
         commit = self._manifest.everything or self._manifest.commit
         if not commit:
             self._export(commit := self._read().work.saved(message))
+        elif not self.repository.has(commit):  # The user has pruned it, while no ref held it.
+            self._export(commit)
         if self._is_gone():  # Another process removed files as we read them. It had saved them first.
             return self.repository.ref(ref)
         if commit == (self._manifest.commit if accepted else self.start):
@@ -228,7 +217,7 @@ class Checkout:
         """The paths in the tree that hold work which no ref can. The tree must stay if there are any."""
         if self._is_gone() or not self._manifest.working or not self.path.is_dir():
             return []
-        return self._manifest.unsaveable if self._manifest.commit else self._unsaveable(self._read())
+        return self._manifest.unsaveable if self._manifest.commit else self._read().unsaveable
 
     @file_errors("remove the checkout")
     def remove(self) -> None:
@@ -261,80 +250,20 @@ class Checkout:
         names = {name: value for name, value in os.environ.items() if name.startswith(_IDENTITY)}
         return replace(git, inherited=names, launcher=walls, patience=_SANDBOX_SECONDS)
 
-    def _read(self) -> _Reading:
-        manifest = self._manifest
-        if manifest.name:
-            upgrade.convert(self.repository, self.folder, manifest)
+    def _read(self) -> Reading:
+        if self._manifest.name:
+            upgrade.convert(self.repository, self.folder, self._manifest)
         has_files = self.path.is_dir()
         with contextlib.ExitStack() as stack:
             if not has_files:  # The commits outlive the files.
                 self.path.mkdir()
                 stack.callback(self.path.rmdir)
             self._tidy()
-            git, task = self._git, TaskGit(self.git_dir)
-            task.copy_commits(git, manifest.initial, strict=self.is_sandboxed)
-            head = task.head and git.commit_id(task.head)
-            head = head or (None if task.head is None else manifest.initial)
-            unmerged = task.copy_index(git, head or manifest.initial)
+            reader = Reader(self.repository, self.folder, self._manifest, self._git, self._export)
             if has_files:
-                files_now = snapshot.take(git, self._ours, manifest.leftovers)
-            else:
-                files_now = snapshot.Snapshot(git.tree_id(head or manifest.initial), [], [])
-                git = replace(self._plain_git, directory=self.folder).with_variables(
-                    GIT_WORK_TREE=str(self.folder)
-                )
-        if not self.is_sandboxed and has_files:
-            submodules.keep_commits(self.repository, git, manifest.submodules)
-        scrubber = self._scrubber(git)
-        scrubbed = scrubber.tree(files_now.tree)
-        work = Work(
-            git, self.repository.git, self._export, task, scrubber, manifest.start, head, scrubbed.tree
-        )
-        stranded = {*files_now.omitted, *self._changed_submodules(files_now.gitlinks)} if has_files else set()
-        return _Reading(work, scrubbed, unmerged, sorted(map(printable, stranded)))
-
-    def _scrubber(self, git: Git) -> Scrubber:
-        manifest, filters = self._manifest, None
-        if self.is_sandboxed:
-            names = config.UserConfig.read(self.repository.git).filters
-            filters = Filters(self.repository, git, self._ours, manifest.initial, names)
-        known = secrets.Secrets(git, manifest.start, manifest.secrets)
-        return Scrubber(git, manifest.initial, manifest.leftovers, known, filters)
-
-    def _refuse_if_unfit(self, reading: _Reading) -> None:
-        work = reading.work
-        task, filters = work.task, work.scrubber.filters
-        if task.head and task.head != work.head:
-            raise WorkRefused(f"Its HEAD names {task.head}, which is no commit in its checkout.")
-        if command := task.unfinished:
-            raise WorkRefused(f"It left a `git {command}` half finished. Finish it or abort it.")
-        problems = {
-            "It left conflicts in {}. Resolve them, and `git add` the files.": reading.unmerged,
-            "No commit can hold its changes in {}. Delete the `.git` of a repository that it made, so that "
-            "the files are plain ones. Commit or undo changes inside a submodule.": reading.stranded,
-            "It put a secret from a copied file into {}. Read it from that file when the code runs. "
-            f"The saved work has {secrets.REMOVED.decode()} in its place.": reading.scrubbed.leaks,
-            "It edited {}, which a sandbox shows only encrypted or as an LFS pointer. "
-            "Write the whole file anew, or run the task without a sandbox.": filters
-            and sorted(filters.damaged),
-        }
-        for text, paths in problems.items():
-            if paths:
-                raise WorkRefused(text.format(listing(list(map(printable, paths)))))
-
-    def _changed_submodules(self, gitlinks: Sequence[str]) -> list[str]:
-        before = self._manifest.submodules
-        if not self.is_sandboxed:
-            return submodules.unsaveable(self.repository, self._git, gitlinks, before)
-        return [
-            path
-            for path in gitlinks
-            if submodules.stamps(self.path / path) != before.get(path, submodules.State())
-        ]
-
-    def _unsaveable(self, reading: _Reading) -> list[str]:
-        is_replaced = (self.path / ".git").is_dir()  # By a `git init` of the task's.
-        return ["."] * is_replaced + reading.stranded
+                return reader.read()
+            outside = replace(self._plain_git, directory=self.folder)
+            return reader.read_commits(outside.with_variables(GIT_WORK_TREE=str(self.folder)))
 
     def _export(self, commit: str) -> None:
         if not self.is_sandboxed:
@@ -343,18 +272,19 @@ class Checkout:
         git = replace(self._plain_git, directory=self.folder)
         git_folders.export(git, self.repository, commit, self._manifest.initial)
 
+    def _skipped(self) -> list[str]:
+        return [record[2:] for record in self._git.records("ls-files", "-z", "-t") if record.startswith("S")]
+
     def _restore_skipped(self) -> None:
         """Bring back what the task's own sparse checkout took away, so that the check sees it."""
-        git = self._git
-        if any(record.startswith("S") for record in git.records("ls-files", "-z", "-t")):
-            rules = self._ours / "info/sparse-checkout"
-            is_sparse = rules.exists() and self._plain_git.config(r"^core\.sparsecheckout$", "--type=bool")
-            if is_sparse and "true" in is_sparse.values():
-                return
-            skipped = [record[2:] for record in git.records("ls-files", "-z", "-t") if record.startswith("S")]
-            git.feed("update-index", "--no-skip-worktree", "-z", "--stdin", records=skipped)
-            missing = [path for path in skipped if not os.path.lexists(self.path / path)]
-            git.feed("checkout-index", "--index", "-z", "--stdin", records=missing)
+        if not (skipped := self._skipped()):
+            return
+        setting = self._plain_git.config(r"^core\.sparsecheckout$", "--type=bool")
+        if "true" in setting.values() and (self._ours / "info/sparse-checkout").exists():
+            return
+        self._git.feed("update-index", "--no-skip-worktree", "-z", "--stdin", records=skipped)
+        missing = [path for path in skipped if not os.path.lexists(self.path / path)]
+        self._git.feed("checkout-index", "--index", "-z", "--stdin", records=missing)
 
     def _hand_over(self, commit: str, patterns: str = "") -> None:
         """Detach the task's HEAD at a commit, and give it our index. No file of the tree changes."""

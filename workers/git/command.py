@@ -13,6 +13,7 @@ from pathlib import Path
 
 from orchestra.errors import GitError, InvalidInput
 
+_HOOK_EVENTS = "post-checkout post-index-change post-merge pre-push reference-transaction"
 SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=",  # Not "false", which git 2.34 would run as a program.
@@ -24,6 +25,8 @@ SETTINGS = (
     "core.splitIndex=false",
     "core.untrackedCache=false",
     "gc.auto=0",
+    # Newer git also runs hooks that are named in the config. These are the events that our commands have.
+    *(f"hook.{event}.enabled=false" for event in _HOOK_EVENTS.split()),
     "i18n.commitEncoding=UTF-8",
     "index.sparse=false",
     "maintenance.auto=false",

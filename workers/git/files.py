@@ -48,6 +48,16 @@ def remove_pipes(folder: Path) -> None:
             os.unlink(os.path.basename(path), dir_fd=parent)
 
 
+def delete_in(folder: Path, name: str) -> None:
+    """Delete a file if it is there. A symlink in the folder's place is an error."""
+    with contextlib.suppress(FileNotFoundError):
+        at = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            os.unlink(name, dir_fd=at)
+        finally:
+            os.close(at)
+
+
 def delete(path: Path) -> None:
     """Delete a path, read-only folders too. It follows no symlink, and may race another call like it."""
     pending, folders = [path], []

@@ -24,8 +24,8 @@ _TASK_SETTINGS = {
     # A gc in the background would be killed with the task.
     "gc.auto": "0",
     "maintenance.auto": "false",
-    # Its reflogs are how we find the commits that it left behind.
-    "core.logAllRefUpdates": "true",
+    # Its reflogs are how we find the commits that it left behind, and tell them from those it fetched.
+    "core.logAllRefUpdates": "always",
     "gc.reflogExpire": "never",
     "gc.reflogExpireUnreachable": "never",
     # Our git reads its index from another folder.
@@ -40,21 +40,25 @@ def create(repository: Repository, folder: Path, commit: str, sandboxed: bool) -
     ours, theirs, common = folder / OURS, folder / THEIRS, repository.common_dir
     listed = repository.git.run("for-each-ref", "--format=%(objectname) %(refname)%09%(symref)", *_SHOWN_REFS)
     refs = [line.split("\t") for line in listed.split("\n")[:-1]]
-    sparse = repository.git.line("rev-parse", "--path-format=absolute", "--git-path", "info/sparse-checkout")
+    # Said to be sorted, or every git command would sort them.
+    packed = "# pack-refs with: sorted \n" + lines(ref for ref, target in refs if not target)
+    # A linked worktree has sparse patterns of its own, and may have keys.
+    private = Path(repository.git.line("rev-parse", "--absolute-git-dir"))
+    keys = next(filter(Path.is_dir, (private / "git-crypt", common / "git-crypt")), None)
     for one in (ours, theirs):
         for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
             (one / name).mkdir(parents=True, exist_ok=True)
         (one / "HEAD").write_text(f"{commit}\n")
         (one / "objects/info/alternates").write_bytes(os.fsencode(f"{common}/objects\n"))
-        (one / "packed-refs").write_bytes(os.fsencode(lines(ref for ref, target in refs if not target)))
+        (one / "packed-refs").write_bytes(os.fsencode(packed))
         for name in ("shallow", "info/exclude", "info/attributes"):
             _copy_if_there(common / name, one / name)
-        _copy_if_there(Path(sparse), one / "info/sparse-checkout")
+        _copy_if_there(private / "info/sparse-checkout", one / "info/sparse-checkout")
         (one / "excludes").write_bytes(user.text_of("core.excludesfile", "ignore"))
         (one / "attributes").write_bytes(user.text_of("core.attributesfile", "attributes"))
         # Not a link, through which `git-crypt lock` would delete the user's keys.
-        if (common / "git-crypt").is_dir() and not sandboxed:
-            shutil.copytree(common / "git-crypt", one / "git-crypt", dirs_exist_ok=True)
+        if keys and not sandboxed:
+            shutil.copytree(keys, one / "git-crypt", dirs_exist_ok=True)
     for ref, target in refs:
         if target:
             (path := theirs / ref.partition(" ")[2]).parent.mkdir(parents=True, exist_ok=True)
@@ -71,11 +75,22 @@ def create(repository: Repository, folder: Path, commit: str, sandboxed: bool) -
         own["core.hooksPath"] = hooks if is_in_the_tree else str(theirs / "hooks")
     if user.get("lfs.storage"):
         own["lfs.storage"] = "lfs"
+        if not sandboxed:
+            _lend_lfs(Path(store[0][1]), theirs)
     # One value each, or `git config NAME VALUE` would refuse to set it.
     settings = dict(_basics(theirs, commit)) | own
     taken = {name.lower() for name in settings}
     given = harmless if sandboxed else [entry for entry in copied if entry[0] not in taken]
     config.write(theirs / "config", [*given, *settings.items()])
+
+
+def _lend_lfs(store: Path, git_dir: Path) -> None:
+    """LFS borrows files only from a folder named `lfs` that is beside a borrowed folder of objects."""
+    (git_dir / "lender/objects").mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (git_dir / "lender/lfs").symlink_to(store)
+    with (git_dir / "objects/info/alternates").open("ab") as alternates:
+        alternates.write(os.fsencode(f"{git_dir}/lender/objects\n"))
 
 
 def _basics(git_dir: Path, commit: str) -> list[Entry]:
@@ -110,6 +125,8 @@ def new_objects(git: Git, tips: list[str], initial: str) -> str:
 
 def export(git: Git, repository: Repository, commit: str, initial: str) -> None:
     """Copy a commit from our git folder into the user's repository. Doing it again completes a half copy."""
+    # So that a history which the task fetched only in part is an error here, and not damage there.
+    git = git.with_variables(GIT_SHALLOW_FILE=str(repository.common_dir / "shallow"))
     if objects := new_objects(git, [commit], initial):
         pack = git.call("pack-objects", "--quiet", "--local", "--stdout", stdin=os.fsencode(objects)).stdout
         is_small = int.from_bytes(pack[8:12]) <= _MOST_LOOSE

@@ -75,6 +75,8 @@ class Scrubber:
 
     def history(self, heads: Sequence[str], others: Sequence[str]) -> dict[str, str]:
         """What stands for each of the task's own commits. `others` are revisions for those that are not."""
+        if not heads:
+            return {}
         listing = self.git.run(
             *("rev-list", "--topo-order", "--reverse", "--no-commit-header", "--format=%H %T %P"),
             *("--ignore-missing", "--stdin", "--not", *others, "--"),

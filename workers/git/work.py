@@ -10,7 +10,7 @@ from orchestra.workers.git.command import Git, lines, printable
 from orchestra.workers.git.commit_rules import WorkRefused
 from orchestra.workers.git.git_folders import KNOWN
 from orchestra.workers.git.scrubbing import Scrubber
-from orchestra.workers.git.task_git import TaskGit
+from orchestra.workers.git.task_git import Commits, TaskGit
 
 # On a saved commit that is not itself fit to go on from. It names the commit that is.
 _RESUME = "Orchestra-Resume: "
@@ -30,6 +30,7 @@ class Work:
     # Copies a commit into the user's repository, where merges are made.
     export: Callable[[str], None]
     task: TaskGit
+    commits: Commits
     scrubber: Scrubber
     start: str
     # The task's HEAD. None on a branch with no commit.
@@ -37,10 +38,15 @@ class Work:
     # Its files, scrubbed.
     tree: str
 
+    @cached_property
+    def is_on_start(self) -> bool:
+        """Whether the change from `start` to its files is what the task meant to change."""
+        return bool(self._head and self._builds_on_start(self._head))
+
     def result(self, message: str) -> str:
         """A commit that descends from `start`, or `start` itself if nothing changed."""
         commit = self._as_it_stands(message)
-        if not (self._head and self.git.is_ancestor(self.start, self._head)):
+        if not self.is_on_start:
             commit = self.git.commit_tree(self._own_change(commit), [self.start], message)
         return self.start if self.git.tree_id(commit) == self.git.tree_id(self.start) else commit
 
@@ -65,27 +71,15 @@ class Work:
                 return self.with_the_rest(self.result(message), message)
             except WorkRefused:
                 pass
-        earlier = (self._own.get(commit, commit) for commit in (self.task.before_rebase, self.head) if commit)
-        whole = (commit for commit in earlier if self.git.is_ancestor(self.start, commit))
+        earlier = (self._own.get(one, one) for one in (self.task.before_unfinished, self.head) if one)
+        whole = filter(self._builds_on_start, earlier)
         return self.with_the_rest(self._as_it_stands(message), message, next(whole, self.start))
 
     def with_the_rest(self, commit: str, message: str, resume: str | None = None) -> str:
         """The commit, or one on top of it that also reaches the commits that the task left behind."""
-        tips = dict.fromkeys(self._own.values())
-        unreached = (
-            "rev-list",
-            "--parents",
-            "--stdin",
-            "--not",
-            commit,
-            self.scrubber.initial,
-            *self._others,
-        )
-        rows = (
-            [line.split() for line in self.git.run(*unreached, stdin=lines(tips)).splitlines()]
-            if tips
-            else []
-        )
+        unreached = ("rev-list", "--parents", "--stdin", "--not", commit, self.scrubber.initial)
+        listed = self._own and self.git.run(*unreached, *self._others, stdin=lines(self._own.values()))
+        rows = [line.split() for line in (listed or "").splitlines()]
         reached = {parent for row in rows for parent in row[1:]}
         rest = [row[0] for row in rows if row[0] not in reached]
         rest += [one for one in self.git.sizes(self.task.being_merged) if one not in self._own]
@@ -96,14 +90,14 @@ class Work:
             f"{commit}^{{tree}}", parents, f"{message}\n\n{_RESUME}{resume or commit}"
         )
 
-    @cached_property
+    @property
     def _others(self) -> list[str]:
         """Revisions for the commits that are not the task's."""
-        return [KNOWN, *self.git.sizes(self.task.fetched)]
+        return [KNOWN, *self.commits.fetched]
 
     @cached_property
     def _own(self) -> dict[str, str]:
-        return self.scrubber.history(self.task.tips(), [self.scrubber.initial, *self._others])
+        return self.scrubber.history(self.commits.own, [self.scrubber.initial, *self._others])
 
     @property
     def _head(self) -> str | None:
@@ -114,18 +108,41 @@ class Work:
             return self._head
         return self.git.commit_tree(self.tree, [self._head] if self._head else [], message)
 
+    def _builds_on_start(self, commit: str) -> bool:
+        """A newer commit of somebody else's may lie in between, if the task merged it or rebased onto it.
+
+        After `git reset --soft main`, its next commit undoes all that `main` has and `start` lacks.
+        """
+        if not self.git.is_ancestor(self.start, commit):
+            return False
+        moves, jumps = self.task.moves, ("reset:", "checkout:")
+        if not any(move.reason.startswith(jumps) for move in moves):
+            return True
+        base = self._base(commit)
+        if base is None or self.git.is_ancestor(base, self.scrubber.initial):
+            return True
+        arrivals = (
+            move
+            for move in reversed(moves)
+            if not (self.git.commit_id(move.old) and self.git.is_ancestor(base, move.old))
+        )
+        return not next(arrivals, moves[0]).reason.startswith(jumps)
+
+    def _base(self, commit: str) -> str | None:
+        """The newest of a commit and its first parents that is not the task's."""
+        own = ("rev-list", "--first-parent", "--parents", commit, "--not", self.start, *self._others)
+        oldest = self.git.run(*own).splitlines()[-1:]
+        return next(iter(oldest[0].split()[1:]), None) if oldest else commit
+
     def _own_change(self, commit: str) -> str:
         """The tree of `start` with what the task changed, now that its HEAD is somewhere else.
 
         Its files as they are would undo whatever `start` has and that other place lacks.
         """
-        if self.task.only_committed:
+        if self.task.only_committed(self.scrubber.initial):
             return self.tree
-        own = ("rev-list", "--first-parent", "--parents", commit, "--not", self.start, *self._others)
-        oldest = self.git.run(*own).splitlines()[-1:]
-        base = next(iter(oldest[0].split()[1:]), None) if oldest else commit
         self.export(commit)
-        merged = merging.apply_change(self.user_git, base, commit, self.start)
+        merged = merging.apply_change(self.user_git, self._base(commit), commit, self.start)
         if merged.conflicts:
             raise WorkRefused(
                 f"It moved HEAD away from the commit that it started on, {self.start[:12]}, and its change "

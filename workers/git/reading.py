@@ -1,0 +1,127 @@
+"""The state in which a task left its checkout, and whether that is fit to commit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestra.errors import listing
+from orchestra.workers.git import secrets, snapshot, submodules
+from orchestra.workers.git.command import Git, lines, printable
+from orchestra.workers.git.commit_rules import WorkRefused
+from orchestra.workers.git.config import UserConfig
+from orchestra.workers.git.entries import GITLINK, changes
+from orchestra.workers.git.filters import Filters
+from orchestra.workers.git.git_folders import OURS, THEIRS
+from orchestra.workers.git.manifest import Manifest
+from orchestra.workers.git.repository import Repository
+from orchestra.workers.git.scrubbing import Scrubbed, Scrubber
+from orchestra.workers.git.task_git import Commits, TaskGit
+from orchestra.workers.git.work import Work
+
+
+@dataclass(frozen=True)
+class Reading:
+    work: Work
+    scrubbed: Scrubbed
+    unmerged: Sequence[str] = ()
+    # The paths that hold work which no commit can.
+    stranded: Sequence[str] = ()
+    has_submodules: bool = False
+
+    @property
+    def unsaveable(self) -> list[str]:
+        is_replaced = (self.work.git.directory / ".git").is_dir()  # By a `git init` of the task's.
+        return [*["."] * is_replaced, *self.stranded]
+
+    def refuse_if_unfit(self) -> None:
+        task, filters = self.work.task, self.work.scrubber.filters
+        if task.head and task.head != self.work.head:
+            raise WorkRefused(f"Its HEAD names {task.head}, which is no commit in its checkout.")
+        if command := task.unfinished:
+            raise WorkRefused(f"It left a `git {command}` half finished. Finish it or abort it.")
+        damaged = sorted(filters.damaged) if filters else []
+        problems = {
+            "It left conflicts in {}. Resolve them, and `git add` the files.": self.unmerged,
+            "No commit can hold its changes in {}. Delete the `.git` of a repository that it made, so that "
+            "the files are plain ones. Commit or undo changes inside a submodule.": self.stranded,
+            "Its commits move the submodule {}, but its files are still the old ones. "
+            "Run `git submodule update`.": self._submodules_left_behind(),
+            "It put a secret from a copied file into {}. Read it from that file when the code runs. "
+            f"The saved work has {secrets.REMOVED.decode()} in its place.": self.scrubbed.leaks,
+            "It edited {}, which a sandbox shows only encrypted or as an LFS pointer. "
+            "Write the whole file anew, or run the task without a sandbox.": damaged,
+        }
+        for text, paths in problems.items():
+            if paths:
+                raise WorkRefused(text.format(listing(list(map(printable, paths)))))
+
+    def _submodules_left_behind(self) -> list[str]:
+        """A merge does not update them, so committing the files would undo its change."""
+        work = self.work
+        if not (self.has_submodules and work.head and work.is_on_start):
+            return []
+        moved = {change.path for change in changes(work.git, work.scrubber.initial, work.tree)}
+        return [
+            change.path
+            for change in changes(work.git, work.head, work.tree)
+            if change.old.startswith(GITLINK) and change.new.startswith(GITLINK) and change.path not in moved
+        ]
+
+
+@dataclass(frozen=True)
+class Reader:
+    repository: Repository
+    folder: Path
+    manifest: Manifest
+    # Ours, in the tree.
+    git: Git
+    export: Callable[[str], None]
+
+    def read(self) -> Reading:
+        task, commits, head = self._copy_commits()
+        unmerged = task.copy_index(self.git, head or self.manifest.initial)
+        files = snapshot.take(self.git, self.folder / OURS, self.manifest.leftovers)
+        if not self.manifest.sandboxed:
+            submodules.keep_commits(self.repository, self.git, self.manifest.submodules)
+        work, scrubbed = self._work(self.git, task, commits, head, files.tree)
+        stranded = sorted(map(printable, {*files.omitted, *self._changed_submodules(files.gitlinks)}))
+        return Reading(work, scrubbed, unmerged, stranded, bool(files.gitlinks))
+
+    def read_commits(self, git: Git) -> Reading:
+        """For a tree that was deleted. The work then uses `git`, which must not need that folder."""
+        task, commits, head = self._copy_commits()
+        return Reading(*self._work(git, task, commits, head, git.tree_id(head or self.manifest.initial)))
+
+    def _copy_commits(self) -> tuple[TaskGit, Commits, str | None]:
+        task, manifest = TaskGit(self.folder / THEIRS), self.manifest
+        if not manifest.sandboxed and (cut := task.shallow):
+            # A `git fetch --depth` of the task's brought these without their parents.
+            with (self.folder / OURS / "shallow").open("a") as shallow:
+                shallow.write(lines(cut - self.repository.git.sizes(list(cut)).keys()))
+        commits = task.copy_commits(self.git, manifest.initial, strict=manifest.sandboxed)
+        if task.head is None:
+            return task, commits, None
+        return task, commits, (task.head and self.git.commit_id(task.head)) or manifest.initial
+
+    def _work(
+        self, git: Git, task: TaskGit, commits: Commits, head: str | None, tree: str
+    ) -> tuple[Work, Scrubbed]:
+        manifest, user, filters = self.manifest, self.repository.git, None
+        if manifest.sandboxed:
+            names = UserConfig.read(user).filters
+            filters = Filters(self.repository, git, self.folder / OURS, manifest.initial, names)
+        known = secrets.Secrets(git, manifest.start, manifest.secrets)
+        scrubber = Scrubber(git, manifest.initial, manifest.leftovers, known, filters)
+        scrubbed = scrubber.tree(tree)
+        work = Work(git, user, self.export, task, commits, scrubber, manifest.start, head, scrubbed.tree)
+        return work, scrubbed
+
+    def _changed_submodules(self, gitlinks: Sequence[str]) -> list[str]:
+        before = self.manifest.submodules
+        if not self.manifest.sandboxed:
+            return submodules.unsaveable(self.repository, self.git, gitlinks, before)
+        return [
+            path
+            for path in gitlinks
+            if submodules.stamps(self.git.directory / path) != before.get(path, submodules.State())
+        ]
