@@ -153,6 +153,8 @@ class AsyncOrchestra(_Twin[Orchestra]):
     cancel = _in_thread(Orchestra.cancel)
     retry = _in_thread(Orchestra.retry)
     redo = _in_thread(Orchestra.redo)
+    retry_all = _in_thread(Orchestra.retry_all)
+    drop = _in_thread(Orchestra.drop)
     approve = _in_thread(Orchestra.approve)
     reject = _in_thread(Orchestra.reject)
     answer = _in_thread(Orchestra.answer)

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, case, delete, func, null, select, update
 from orchestra import events, limits
 from orchestra.errors import Conflict
 from orchestra.queue import accounts, branches, finished, graph, history, holds, queries
-from orchestra.queue.leases import end_attempt
+from orchestra.queue.leases import CANCELLATIONS, end_attempt
 from orchestra.queue.task import Outcome, State, Task, Waiting, attempt_ref
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.branches import merge_queue
@@ -27,9 +27,6 @@ from orchestra.store.schema.queue import (
     tasks,
 )
 from orchestra.store.sql import NOW, Transition, among, constant, text
-
-# Rings when a claim is taken away, so that its runner need not wait for its next heartbeat.
-CANCELLATIONS = "cancellations"
 
 
 @dataclass(frozen=True, slots=True)

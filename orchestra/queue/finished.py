@@ -53,8 +53,7 @@ def get(tx: Transaction, seq: int) -> Finished | None:
 
 
 def record(tx: Transaction, lease: Lease, work: Finished) -> None:
-    if not leases.holds(tx, lease):
-        raise leases.stale(tx, [lease])
+    leases.require(tx, lease)
     _put(tx, lease.seq, work)
 
 
@@ -105,6 +104,8 @@ _SAY_WHY = (
     .where(attempts.c.task == number("seq"), attempts.c.number == number("attempt"))
     .values(error=text("reason"))
 )
+_RUNNING = select(tasks.c.seq, tasks.c.fencing_token).where(among(tasks.c.seq, "seqs"), state_is("claimed"))
+_DEPENDENCY_REOPENED = "A task that it depends on went back for repair."
 _CHILDREN = select(dependencies.c.child).where(dependencies.c.parent == number("seq"))
 
 
@@ -116,7 +117,8 @@ def may_reopen(task: Task) -> bool:
 def reopen(tx: Transaction, goal_id: str, repairs: Mapping[int, Repair]) -> list[Task]:
     """Take done tasks off their goal's branch for repair, and return those that were.
 
-    The commits of their descendants go too, and come back after them with no new run.
+    The commits of their descendants go too, and come back after them with no new run. Descendants that are
+    running are stopped, and wait with their work saved.
     """
     if not repairs:
         return []
@@ -134,11 +136,14 @@ def reopen(tx: Transaction, goal_id: str, repairs: Mapping[int, Repair]) -> list
         )
         repair = repairs.get(task.seq)
         _put(tx, task.seq, _needing(work, repair) if repair else work)
-        reason = repair.reason if repair else "A task that it depends on went back for repair."
+        reason = repair.reason if repair else _DEPENDENCY_REOPENED
         if repair:
             tx.run(_SAY_WHY, seq=task.seq, attempt=task.claims, reason=reason)
         for _, queue in tx.change(_REOPEN, seqs=[task.seq], reason=reason.partition("\n")[0]):
             tx.notify(graph.topic(queue))
+    for seq, token in tx.rows(_RUNNING, seqs=[task.seq for task in found]):
+        leases.release(tx, Lease(seq, token), _DEPENDENCY_REOPENED, 0, Outcome.WAITED)
+        tx.notify(leases.CANCELLATIONS)
     # A done task in between, such as an approval, would let those below it run too soon.
     unfinished = {task.seq for task in found if task.state != State.DONE} | {task.seq for task in going}
     for seq in repairs.keys() & {task.seq for task in going}:

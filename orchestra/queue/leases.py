@@ -17,6 +17,8 @@ from orchestra.store.sql import NOW, Transition, among, constant, number, text
 
 MAX_BACKOFF_MS = 60_000
 MAX_DEFERRALS = 20
+# Rings when a claim is taken away, so that its worker need not wait for its next heartbeat.
+CANCELLATIONS = "cancellations"
 
 
 class Lease(NamedTuple):
@@ -231,9 +233,10 @@ def of_attempt(tx: Transaction, seq: int, attempt: int) -> Lease | None:
 _HOLDS = select(tasks.c.seq).where(FENCE, state_is("claimed")).with_for_update()
 
 
-def holds(tx: Transaction, lease: Lease) -> bool:
-    """Whether the lease is still the task's. If so, it stays that until the transaction ends."""
-    return tx.row(_HOLDS, **fence([lease])) is not None
+def require(tx: Transaction, lease: Lease) -> None:
+    """Raises StaleLease unless the lease is still the task's. If so, it stays that in this transaction."""
+    if tx.row(_HOLDS, **fence([lease])) is None:
+        raise stale(tx, [lease])
 
 
 def backoff_ms(failures: int, longest: int = MAX_BACKOFF_MS) -> int:

@@ -99,7 +99,6 @@ _STEP_ASIDE = (
     .values(stage=Stage.QUEUED.value, parent=null(), candidate=null())
     .returning(merge_queue.c.task)
 )
-_BLOCKERS = select(tasks.c.blockers).where(leases.FENCE, state_is("claimed"))
 _LOG = events.record("stage", text("next"))(select(tasks).where(tasks.c.seq == number("seq")).subquery())
 
 
@@ -115,13 +114,6 @@ def read(tx: Transaction, goal_id: str) -> MergeQueue:
 def stages(tx: Transaction) -> dict[str, str]:
     """By task id."""
     return dict(tx.rows(_STAGES))
-
-
-def is_blocked(tx: Transaction, lease: Lease) -> bool:
-    """Whether one of its dependencies has gone back for repair since it was claimed."""
-    if (blockers := tx.value(_BLOCKERS, **leases.fence([lease]))) is None:
-        raise leases.stale(tx, [lease])
-    return bool(blockers)
 
 
 def join(
@@ -157,7 +149,7 @@ def enter(
 ) -> None:
     """Replace the task's entry. One with no candidate has no place in the chain."""
     assert task.goal_id
-    is_blocked(tx, lease)  # For its fence.
+    leases.require(tx, lease)
     tx.run(delete(merge_queue).where(_OWN), seq=lease.seq)
     row = {"task": lease.seq, "goal": task.goal_id, "stage": stage.value, "paths": json.dumps(sorted(paths))}
     row |= {"fencing_token": lease.token, "joined_at": tx.now(), "sandboxed": int(sandboxed)}
@@ -190,11 +182,12 @@ def accept(
     branches.lock(tx, task.goal_id)
     branch = branches.require(tx, task.goal_id)
     try:
-        if is_blocked(tx, lease) or (code.commit and (branch.is_stale or branch.tip != parent)):
-            return False
+        leases.require(tx, lease)
     except StaleLease:
         leases.ack(tx, lease, result, code)  # Repeating an ack is no error.
         return True
+    if code.commit and (branch.is_stale or branch.tip != parent):
+        return False
     leases.ack(tx, lease, result, code)
     tx.run(delete(finished_work).where(finished_work.c.task == number("seq")), seq=lease.seq)
     if code.commit:

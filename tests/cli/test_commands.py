@@ -38,7 +38,7 @@ def test_json_is_the_tools_reply(command, finished):
         "diff goal": {"goalId", "commit", "diffstat", "diff", "cursor"},
         "events": {"events", "cursor"},
         "enqueue q": {"id", "seq"},
-        "retry bad": {"state", "task"},
+        "retry bad": {"state", "task", "retried"},
         "cancel bad": {"state", "task"},
         "pause goal": {"goalId", "paused"},
         "resume q": {"queue", "paused"},

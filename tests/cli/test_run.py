@@ -133,7 +133,7 @@ def test_a_terminal_shows_a_live_table_and_closing_it_leaves_the_work_going(run)
     terminal = PtyProcess.spawn(run.argv, cwd=run.repo, env=os.environ | {"TERM": "xterm"})
     try:
         shown = b""
-        while not (b"running" in shown and b"0/2 done" in shown):
+        while not (b"working" in shown and b"0/2 done" in shown):
             shown += terminal.read()
     finally:
         terminal.fileobj.close()

@@ -123,10 +123,13 @@ def test_bad_input_exits_with_2_and_a_failed_repository_with_1(world):
     assert "Check the token" in repo["notes"][0]["detail"]
 
 
-@pytest.mark.parametrize(("check", "passes"), [("true", True), ("! test -e a.txt -a -e b.txt", False)])
-def test_a_local_goal_becomes_one_draft_if_its_merge_passes(world, check, passes):
+@pytest.mark.parametrize(
+    ("check", "passes", "integrate"),
+    [("true", True, True), ("true", True, False), ("! test -e a.txt -a -e b.txt", False, False)],
+)
+def test_a_local_goal_becomes_one_draft_if_its_merge_passes(world, check, passes, integrate):
     tasks = [{"key": name, "run": f"echo x > {name}.txt", "check": check} for name in "ab"]
-    plan = json.dumps({"name": "Fixes #4 for @all", "task": tasks})
+    plan = json.dumps({"name": "Fixes #4 for @all", "task": tasks, "integrate": integrate})
     submitted = world.call("submit_plan", cwd=world.clone, plan=plan, workers=0)
     goal = submitted["goalId"]
     assert "not done" in world.call("github_pr", goal=goal)["error"]

@@ -324,3 +324,13 @@ def test_two_machines_share_the_queue_and_follow_the_remote(engine, goal, repo, 
     git(repo, "fetch", "-q", "origin", "refs/orchestra/*:refs/orchestra/*")
     assert goal.files(goal.branch.tip) == {"newer", *"abcd"}
     assert goal.land()["state"] == "landed" and goal.files("main") == {"newer", *"abcd"}
+
+
+def test_a_newer_base_that_a_task_merged_is_not_its_work(goal, repo):
+    pull = f"{goal.say('began')}; {goal.wait('go')}; git pull -q --no-rebase --no-edit '{repo}' main"
+    with goal.submit({"first": "touch first", "a": {"run": f"{pull}; touch a", "after": "first"}}).running():
+        goal.hear("began")
+        goal.commit("oops")
+        goal.signal("go")
+    git(repo, "reset", "-q", "--hard", "HEAD~")
+    assert goal.land()["state"] == "landed" and goal.files("main") == {"first", "a"}

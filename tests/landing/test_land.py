@@ -57,7 +57,7 @@ def test_lands_on_the_present_tip_once_and_keeps_local_edits(call, finish, repo,
     assert (tmp_path / "seen").read_text().splitlines()[-1] == "README.md a.txt b.txt later made"
     assert git(repo, "ls-tree", "--name-only", "main").split() == ["README.md", "a.txt", "b.txt", "later"]
     assert state_of(repo)[1] == before[1] and (repo / "a.txt").read_text() == "a\n"
-    assert git(repo, "rev-parse", tasks["a"].branch) == tasks["a"].commit
+    assert git(repo, "branch", "--format=%(refname:short)") == "main"
 
     after, again = state_of(repo), call("land_goal", goalId="g")
     assert (again["state"], keys(again["alreadyLanded"])) == ("up-to-date", ["a", "b"])
@@ -113,7 +113,7 @@ def test_a_conflict_changes_nothing(call, finish, repo):
 
 
 def test_tasks_that_pass_alone_and_fail_together_do_not_land(call, finish, repo):
-    finish("a", "b", check="echo looking; test ! -f a.txt || test ! -f b.txt")
+    finish("a", "b", check="echo looking; test ! -f a.txt || test ! -f b.txt", integrate=False)
     assert "looking" in refused(call, repo, "check-failed")["output"]
     assert call("land_goal_with_check", goalId="g", check="test -f a.txt")["checks"] == ["test -f a.txt"]
 
@@ -182,7 +182,8 @@ def test_a_repeated_call_joins_the_check_that_runs(call, finish, services, repo,
     gate.write_text("go")
     reply = call("land_goal", bridge=Bridge(), goalId="g", timeoutMs=120_000)
     assert reply.get("state", reply.get("code")) == ("landed", "check-failed")[exit_code]
-    assert (tmp_path / "runs").read_text() == "x\n"
+    # A failure is also tried on the branch by itself.
+    assert (tmp_path / "runs").read_text() == "x\n" * (1 + exit_code)
 
 
 def test_a_task_cannot_land(call, orchestra, home):

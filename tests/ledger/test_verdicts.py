@@ -49,7 +49,8 @@ def test_a_red_base_is_tried_once_and_can_be_mended(engine, bench, orchestra, re
     assert "without this task's work" in orchestra.why(blameless).reason
     assert bench.outcomes(careless) == ["check-failed"]
     assert (bench.outcomes(mender), bench.standing(mender)) == (["base-failing", "done"], ("done", 1))
-    assert len((tmp_path / "runs").read_text()) == 5 + 1
+    # Once for each attempt, once on the base, and once more before the careless agent is blamed.
+    assert len((tmp_path / "runs").read_text()) == 5 + 1 + 1
     assert len(git(repo, "worktree", "list").split("\n")) == 1 and not list(home.path.glob("attempts/*/*"))
 
 

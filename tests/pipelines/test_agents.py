@@ -93,7 +93,7 @@ subprocess.run(["gemini"])
 def test_no_agent_is_real(stand_in, orchestra_repo):
     assert "ANTHROPIC_API_KEY" not in os.environ
     stand_in.play("mine")
-    stand_in.script("write a.txt hi; say Pretend")
+    stand_in.script("append a.txt hi; say Pretend")
     flow = Pipeline("all")
     agents = [flow.agent("Work", agent=name) for name in ("claude", "codex", "gemini", "mine")]
     assert flow.run(flow.gather(agents), jobs=1) == ["Pretend"] * 4

@@ -74,14 +74,18 @@ def test_the_first_plan_of_its_name_adopts_an_older_goal(submit, orchestra, repo
 
 
 @pytest.mark.parametrize("is_root", [False, True])
-def test_a_goal_goes_on_after_an_amend_and_a_gc(submit, orchestra, repo, is_root):
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_a_goal_goes_on_after_an_amend_and_a_gc(submit, orchestra, repo, is_root, is_apart):
+    top = "integrate = false\n" * is_apart
     if not is_root:
         git(repo, "commit", "--allow-empty", "-m", "Second")
-    first = submit(A)
+    first = submit(top + A)
     amend_and_collect(repo)
-    second = submit(A + B)
+    second = submit(top + A + B)
     assert (second["goalId"], second["queue"], second["added"]) == (first["goalId"], first["queue"], 1)
-    assert any("first commit has changed" in warning for warning in second["warnings"]) == is_root
+    assert any("first commit has changed" in warning for warning in second["warnings"]) == (
+        is_root and is_apart
+    )
     assert drain(orchestra, second) == ["done", "done"]
 
 

@@ -13,7 +13,7 @@ from orchestra.errors import StoreUnavailable
 from orchestra.queue import queries
 from orchestra.workers import results
 from orchestra.workers.runner import heartbeat
-from orchestra.workers.runner.code import AttemptCode
+from orchestra.workers.runner.attempt import Attempt
 
 from support import cli, cli_json, git, is_running, wait_until
 
@@ -178,16 +178,16 @@ def test_a_task_finished_at_its_deadline_is_not_reaped(engine, clock, orchestra,
 
 def test_a_stale_runner_that_had_finished_publishes_nothing(engine, orchestra, queue, repo, monkeypatch):
     task = add(queue, "touch $ORCHESTRA_ATTEMPT", attempts=2)
-    publish = AttemptCode.publish
+    publish = Attempt._note_change
 
     def overtaken(*args):
-        monkeypatch.setattr(AttemptCode, "publish", publish)
+        monkeypatch.setattr(Attempt, "_note_change", publish)
         orchestra.cancel(task)
         orchestra.retry(task)
         drain(queue, cwd=repo, worktree=True)
         return publish(*args)
 
-    monkeypatch.setattr(AttemptCode, "publish", overtaken)
+    monkeypatch.setattr(Attempt, "_note_change", overtaken)
     drain(queue, cwd=repo, worktree=True)
     task = orchestra.task(task)
     assert (files_in(repo, task.history[0].saved_ref), files_in(repo, task.branch)) == ({"1"}, {"2"})

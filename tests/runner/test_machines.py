@@ -11,7 +11,7 @@ from runner.harness import add, drain, files_in, outcomes, working
 
 from orchestra import Orchestra
 from orchestra.queue import leases
-from orchestra.workers.runner import code
+from orchestra.workers.integrate import goal_branch
 
 from cluster import PASSWORD, Cluster
 from support import cli, cli_json, git, wait_until
@@ -101,7 +101,7 @@ def test_the_commit_is_pushed_before_the_ack(orchestra, queue, repo, remote, mon
 
 
 def test_without_a_push_there_is_no_ack(orchestra, queue, repo, remote, monkeypatch):
-    monkeypatch.setattr(code, "PUSH_PAUSES", (0, 0))
+    monkeypatch.setattr(goal_branch, "PUSH_PAUSES", (0, 0))
     task = add(queue, f"touch file; mv '{remote}' '{remote}.gone'")
     work_here(queue, repo)
     task = orchestra.task(task)

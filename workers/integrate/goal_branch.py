@@ -14,7 +14,7 @@ from orchestra.queue.goals import Goal
 from orchestra.queue.task import State, Task
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
-from orchestra.workers.git import Repository, remotes
+from orchestra.workers.git import Repository, merging, remotes
 from orchestra.workers.git.branches import goal_branch_name, move_own_branch
 from orchestra.workers.integrate import replay
 
@@ -84,6 +84,16 @@ class GoalBranch:
                 "Workers in different clones need --remote."
             )
 
+    def start_of(self, head: str, tip: str) -> str:
+        """What a task's own change is measured from: the tip, with any newer base that the task merged."""
+        git = self.repository.git
+        base = local_base(self.repository, self.goal)
+        taken = base and git.line("merge-base", head, base, ok=(0, 1))
+        if not taken or git.is_ancestor(taken, tip):
+            return tip
+        self.follow()
+        return merging.merge(git, [tip, taken], keep_conflicts=True)
+
     def show(self) -> str | None:
         """Point git's branch at the tip. It is a convenience, so a problem is returned and not raised."""
         shown = None
@@ -119,7 +129,8 @@ class GoalBranch:
         """False if someone else changed the branch meanwhile."""
         git = self.repository.git
         tasks, placed = self.database.read(with_commits, self.goal.id)
-        self.fetch(branch.tip)
+        if self.remote:
+            self.fetch(branch.tip)
         self.fetch(base)
         changes = replay.changes_of(git, [task for task in tasks if task.state == State.DONE], placed)
         landed = replay.landed(git, changes, base, self.goal.base_commit)

@@ -49,19 +49,12 @@ class Merger:
         """Before a repair starts: until no candidate that changes a reserved path is in the queue."""
         self._wait(lambda queue: all(paths.isdisjoint(entry.paths) for entry in queue.chain) or None)
 
-    def wait_if_blocked(self) -> Verdict | None:
-        if self._read(merge_queue.is_blocked, self.job.lease):
-            return self._verdict(Outcome.WAITED, "A task that it depends on went back for repair.")
-        return None
-
     def merge(self, work: Finished, runner: Runner | None) -> Verdict:
         """`runner` is that of the checkout in which the work was done, if the check may use it."""
         while True:
             queue = self._wait(lambda queue: queue)
             if queue.branch.is_stale:
                 self.branch.follow()
-            elif verdict := self.wait_if_blocked():
-                return verdict
             elif queue.repair_holding(work.paths, self.job.task.seq):
                 return self._verdict(Outcome.WAITED, "Another task's repair has reserved the same files.")
             elif verdict := self._try(work, queue, runner):

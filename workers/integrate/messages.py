@@ -22,7 +22,14 @@ def plain(task: Task, prompt: str | None) -> str:
 def own(git: Git, start: str, head: str) -> list[str]:
     """The messages that the task wrote itself, oldest first."""
     found = git.run(
-        "rev-list", "--reverse", "--first-parent", "--no-commit-header", "--format=%B%x00", head, f"^{start}"
+        "rev-list",
+        "--reverse",
+        "--first-parent",
+        "--no-merges",
+        "--no-commit-header",
+        "--format=%B%x00",
+        head,
+        f"^{start}",
     )
     messages = (message.strip() for message in found.split("\0"))
     return [one for one in messages if one and not (one.startswith(UNFINISHED) or task_ids(one))]

@@ -10,7 +10,7 @@ from orchestra.errors import OrchestraError, SandboxUnavailable, StoreUnavailabl
 from orchestra.home import Home, checkout_around
 from orchestra.options import Spec
 from orchestra.org import confinement
-from orchestra.queue import base_checks, branches, finished, goals, queries, questions
+from orchestra.queue import base_checks, branches, finished, goals, leases, queries, questions
 from orchestra.queue.finished import Finished, Repair
 from orchestra.queue.goals import Goal
 from orchestra.queue.history import Notes
@@ -39,7 +39,7 @@ from orchestra.workers.git.manifest import Manifest
 from orchestra.workers.git.secrets import Secrets
 from orchestra.workers.git.work import to_resume
 from orchestra.workers.integrate import messages
-from orchestra.workers.integrate.goal_branch import GoalBranch, share
+from orchestra.workers.integrate.goal_branch import GoalBranch, push, share
 from orchestra.workers.integrate.merge import Merger
 from orchestra.workers.runner import earlier_work, start
 from orchestra.workers.runner.folder import AttemptFolder
@@ -178,8 +178,11 @@ class Attempt:
         runner, checkout = self._check_out(repository, earlier or first)
         result = self._work(runner)
         head = self._commit(checkout, result)
+        # Before the check, during which the user may prune what no ref holds.
+        repository.keep(ref := attempt_ref(task.id8, task.claims, "head"), head)
         self._check(runner, head)
-        share(repository, remote, head, attempt_ref(task.id8, task.claims, "head"))
+        if remote:
+            push(repository, remote, head, ref)
         self._note_change(repository, first, head)
         own = (None, None) if head == first else (head, branch_name(task.queue, task.id8))
         return Verdict(Outcome.DONE, result=result, code=Code(identity, head, *own))
@@ -217,20 +220,23 @@ class Attempt:
         merger.try_base_first(goal_branch.follow())
         self.job.on_stop(self.guardian.stop)
         branch = goal_branch.follow()
-        if verdict := merger.wait_if_blocked():
-            raise Ended(verdict)
+        # The replay may have sent one of its dependencies back for repair, and so taken its lease.
+        self.job.patiently(lambda: self.database.write(leases.require, self.job.lease))
         self._confine(branch.sandboxed)
         runner, checkout = self._check_out(repository, self._carried_over(repository, branch.tip, before))
         result = self._work(runner)
         head = self._commit(checkout, result)
-        if head != branch.tip:
-            message = messages.compose(task, messages.own(git, branch.tip, head), result)
+        begun = branch.tip
+        if head != begun:
+            if git.commit_id(f"{head}^") != begun or git.commit_id(f"{head}^2"):
+                begun = goal_branch.start_of(head, begun)
+            message = messages.compose(task, messages.own(git, begun, head), result)
             if before and self.is_agents and before.commit != before.start:
                 message, result = git.message(before.commit), before.result or result
-            head = with_identity(git).commit_tree(f"{head}^{{tree}}", [branch.tip], message)
+            head = with_identity(git).commit_tree(f"{head}^{{tree}}", [begun], message)
         share(repository, self.options.remote, head, attempt_ref(task.id8, task.claims, "work"))
-        paths = tuple(change.path for change in changes(git, branch.tip, head))
-        work = Finished(task.claims, 0, branch.tip, head, paths, result)
+        paths = tuple(change.path for change in changes(git, begun, head))
+        work = Finished(task.claims, 0, begun, head, paths, result)
         work = replace(work, repairs=before.repairs, also_check=before.also_check) if before else work
         self.job.patiently(lambda: self.database.write(finished.record, self.job.lease, work))
         return runner, work

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from orchestra.errors import StoreError
 from orchestra.queue import leases, roster
-from orchestra.queue.control import CANCELLATIONS
+from orchestra.queue.leases import CANCELLATIONS
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 from orchestra.workers.runner.guardian.protocol import LEASE_LOST, TIMEOUT

@@ -92,7 +92,11 @@ def _head_of(ancestor: Task, repository: Repository, remote: str | None) -> str:
         if remote:
             repository.complete(remote, head)
     elif remote:
-        repository.fetch(remote, head)
+        try:
+            repository.fetch(remote, head)
+        except GitError as error:
+            problem = f"Cannot fetch the commit of its dependency {ancestor.name}. Push it there first."
+            raise GitError(f"{problem} {error}") from error
     else:
         raise GitError(
             f"The commit of its dependency {ancestor.name} is not in {repository.root}. "
