@@ -97,6 +97,21 @@ def test_anything_else_conflicts(merge, versions):
     assert merge(*versions) is None
 
 
+@pytest.mark.parametrize(
+    ("base", "ours", "theirs", "merged"),
+    [
+        ("- a\n", "", "- a\n- b\n", "- b\n"),
+        ("- a\n", "- mine\n", "- b\n- a\n", "- b\n- mine\n"),
+        (f"\n\n{A}", "", f"\n\n{A}\n\n{B}", f"\n\n{B}"),
+        (f"\n\n{A}", "", f"\n\n{A}    if x:\n        go()\n", None),
+        ("## Unreleased\n", "## 1.0\n", "## Unreleased\n- b\n", None),
+        ("open()\n", "", "open()\nclose()\n", None),
+    ],
+)
+def test_an_addition_can_do_without_the_one_beside_it(merge, base, ours, theirs, merged):
+    assert merge(*(f"top\n{text}" for text in (base, ours, theirs))) == (merged and f"top\n{merged}")
+
+
 def test_additions_conflict_unless_asked(merge):
     assert merge("a\n", "a\nb\n", "a\nc\n", keep_additions=False) is None
 

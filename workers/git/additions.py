@@ -28,9 +28,31 @@ _DEFINITION = re.compile(
 
 def keep_both(merged: str) -> str | None:
     """The output of `git merge-file --diff3` without its conflicts. None if one needs a choice."""
-    if any(found[2] or _clash(found[1], found[3]) for found in _CONFLICT.finditer(merged)):
+    settled = [_settle(*found) for found in _CONFLICT.findall(merged)]
+    return None if None in settled else _CONFLICT.sub(lambda _: settled.pop(0) or "", merged)
+
+
+def _settle(ours: str, base: str, theirs: str) -> str | None:
+    """With a base, they added beside an earlier task's addition that our side lacks, as after a drop.
+
+    Were that a conflict, so would be the addition beside theirs, and so on through every later task.
+    """
+    if theirs.startswith(base):
+        first, second = ours, theirs.removeprefix(base)
+    elif theirs.endswith(base):
+        first, second = theirs.removesuffix(base), ours
+    else:
         return None
-    return _CONFLICT.sub(lambda found: _join(found[1], found[3]), merged)
+    if _clash(first, second) or (base and not _are_independent(base, first, second)):
+        return None
+    return _join(first, second)
+
+
+def _are_independent(*texts: str) -> bool:
+    """Whole items or definitions, side by side. A heading is neither, since what follows belongs to it."""
+    blocks = [block.strip("\r\n") for text in texts for block in _blocks(text) if block.strip()]
+    is_level = len(set(map(_indent, blocks))) == 1
+    return is_level and all(_key(block) and not block.startswith("##") for block in blocks)
 
 
 def _clash(ours: str, theirs: str) -> bool:
