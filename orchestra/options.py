@@ -249,7 +249,11 @@ class Spec:
     accept_red: bool | None = _option(
         Type.BOOLEAN, "Accept a check that fails as it does on the base.", inherited=True, compared=False
     )
-    own_check: bool | None = _internal(Type.BOOLEAN, "Its plan wrote `check` on the task itself.")
+    own_check: bool | None = _internal(
+        Type.BOOLEAN,
+        "Its check was written on a task, or by one, and not for the whole goal.",
+        inherited=True,
+    )
     project: str | None = _internal(
         Type.PATH, "The folder of the orchestra.toml that counts, unless that is the root.", inherited=True
     )

@@ -47,6 +47,9 @@ def draft_plan(
     if parent and plan.spec().integrate is not None:
         raise source.error("subtasks integrate as their goal does. Remove 'integrate'.", None, "integrate")
     inherited = _from_parent(parent, repository) if parent else Spec()
+    if parent and plan.spec().check not in (None, inherited.check):
+        # As the shared check, it could have the tasks before it sent back for repair.
+        inherited = replace(inherited, own_check=True)
     # A subtask belongs to the project of its parent, whichever folder that runs in.
     project = find_defaults(root / (inherited.project or "") if inherited.base else cwd, root)
     branch = base = identity = None

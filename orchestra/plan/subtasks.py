@@ -38,7 +38,8 @@ def payload_options(parent: Task, queue: str) -> Spec | None:
     if parent.spec is None or queue != parent.queue:
         return None
     own = parent.spec
-    spec = replace(own.only(lambda option: option.inherited), setup=None, check=None, directory=own.directory)
+    inherited = own.only(lambda option: option.inherited)
+    spec = replace(inherited, setup=None, check=None, own_check=None, directory=own.directory)
     return spec if spec.given() else None
 
 
@@ -51,6 +52,9 @@ def admit(
             f"Subtasks may go {most_depth} levels deep (limits.subtask_depth), and this would be one more. "
             "Do the work yourself, or tell your manager."
         )
+    for new in batch if not granted.accept_red else ():
+        if new.spec and new.spec.accept_red:
+            raise Forbidden(f"The subtask {new.key!r} has accept_red, which its parent lacks. Remove it.")
     is_restricted = parent.history[-1].agent is not None and granted.permissions != "full"
     for new in batch if is_restricted else ():
         if new.spec and (excess := _excess(new.spec, granted)):
@@ -77,8 +81,6 @@ def _excess(spec: Spec, granted: Spec) -> str | None:
         return "full permissions"
     if spec.isolation == "none" and granted.isolation == "worktree":
         return "no isolation"
-    if spec.accept_red and not granted.accept_red:
-        return "accept_red"
     if excess := _own_inputs(spec, granted):
         return excess
     lines = filter(None, (spec.run, spec.setup, spec.check, *(spec.allow or ())))

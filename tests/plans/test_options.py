@@ -118,7 +118,7 @@ def test_subtasks_inherit_what_their_parent_ran_with(engine, submit, as_task, or
     parent = orchestra.task("a").spec
     ran_with = replace(parent, env=None, timeout=7, setup="the worker's")
     as_task(queue, options=ran_with.to_json())("submit_plan", plan={"task": [{"key": "b", "run": "true"}]})
-    assert orchestra.task("a.b").spec == replace(ran_with, env={"A": "1"}, own_check=None)
+    assert orchestra.task("a.b").spec == replace(ran_with, env={"A": "1"}, own_check=True)
 
 
 def test_a_subtask_runs_in_its_parents_folder_and_time(orchestra, repo, submit):
