@@ -104,6 +104,8 @@ _SAY_WHY = (
     .where(attempts.c.task == number("seq"), attempts.c.number == number("attempt"))
     .values(error=text("reason"))
 )
+# A claim does not take the branch's lock. One that is under way must end before its task is looked at.
+_HOLD_STILL = select(tasks.c.seq).where(among(tasks.c.seq, "seqs")).order_by(tasks.c.seq).with_for_update()
 _RUNNING = select(tasks.c.seq, tasks.c.fencing_token).where(among(tasks.c.seq, "seqs"), state_is("claimed"))
 _DEPENDENCY_REOPENED = "A task that it depends on went back for repair."
 _CHILDREN = select(dependencies.c.child).where(dependencies.c.parent == number("seq"))
@@ -125,7 +127,9 @@ def reopen(tx: Transaction, goal_id: str, repairs: Mapping[int, Repair]) -> list
     branches.lock(tx, goal_id)
     placed = {one.task_seq: one for one in branches.placed(tx, goal_id)}
     below = {seq: graph.below(tx, [seq]) for seq in repairs}
-    found = queries.by_seqs(tx, list({*repairs}.union(*below.values())))
+    seqs = list({*repairs}.union(*below.values()))
+    tx.run(_HOLD_STILL, seqs=seqs)
+    found = queries.by_seqs(tx, seqs)
     going = [task for task in found if task.state == State.DONE and task.commit and task.goal_id == goal_id]
     branches.take_off(tx, (task.seq for task in going))
     for task in going:
@@ -141,7 +145,7 @@ def reopen(tx: Transaction, goal_id: str, repairs: Mapping[int, Repair]) -> list
             tx.run(_SAY_WHY, seq=task.seq, attempt=task.claims, reason=reason)
         for _, queue in tx.change(_REOPEN, seqs=[task.seq], reason=reason.partition("\n")[0]):
             tx.notify(graph.topic(queue))
-    for seq, token in tx.rows(_RUNNING, seqs=[task.seq for task in found]):
+    for seq, token in tx.rows(_RUNNING, seqs=seqs):
         leases.release(tx, Lease(seq, token), _DEPENDENCY_REOPENED, 0, Outcome.WAITED)
         tx.notify(leases.CANCELLATIONS)
     # A done task in between, such as an approval, would let those below it run too soon.
@@ -149,7 +153,7 @@ def reopen(tx: Transaction, goal_id: str, repairs: Mapping[int, Repair]) -> list
     for seq in repairs.keys() & {task.seq for task in going}:
         missing = (below[seq] & unfinished).difference(tx.values(_CHILDREN, seq=seq))
         tx.insert(dependencies, *({"parent": seq, "child": child} for child in missing))
-    graph.recount(tx, [task.seq for task in found])
+    graph.recount(tx, seqs)
     return [task for task in going if task.seq in repairs]
 
 

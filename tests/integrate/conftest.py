@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import shlex
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,8 +13,11 @@ from orchestra.integrations.tools.dispatch import invoke
 from orchestra.integrations.tools.views import as_json
 from orchestra.queue import branches
 from orchestra.workers import Worker
+from orchestra.workers.sandbox import bwrap
 
 from support import git, wait_until
+
+BWRAP, NO_SANDBOX = shutil.which("bwrap"), bwrap.problem()
 
 
 class Goal:
@@ -110,6 +114,15 @@ def _table(key, task):
     if isinstance(table.get("prompt"), list):
         table = {**table, "prompt": f"Do {key}. [[agent: {'; '.join(table['prompt'])}]]"}
     return {"key": key, "title": key, **table}
+
+
+@pytest.fixture
+def sandbox(home, tmp_path, monkeypatch, search_path):
+    if NO_SANDBOX:
+        pytest.skip(NO_SANDBOX)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/bwrap").symlink_to(BWRAP)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{search_path}")
 
 
 @pytest.fixture

@@ -1,16 +1,22 @@
 """What lands is what the user would have written, and whatever they take out stays out."""
 
+import contextlib
 import json
 import os
 import shutil
 import signal
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from orchestra import Orchestra, config
+from orchestra.errors import OrchestraError
 from orchestra.workers import NotLanded, Pipeline, land
+from orchestra.workers.git import landing
 
 from support import cli, cli_json, git, wait_until
 
@@ -150,6 +156,14 @@ def test_a_check_that_passed_on_an_ignored_file_does_not_land(goal):
     assert goal["a"].state == "done" and goal.land()["culprits"][0]["key"] == "a"
 
 
+def test_a_task_that_was_repaired_in_vain_too_often_is_not_offered_another_repair(goal):
+    goal.commit(".gitignore", "made\n")
+    goal.submit({"a": "touch a made"}, check="test ! -e a || test -e made").run()
+    with pytest.raises(NotLanded, match="orchestra redo") as refused:
+        land(goal.orchestra, "g", repair=True)
+    assert "--repair" not in str(refused.value) and goal.outcomes("a") == ["done"] * 4
+
+
 def test_dropped_work_stays_out_until_it_is_rerun(engine, goal, repo):
     tasks = {
         "a": "touch a",
@@ -224,10 +238,10 @@ def test_a_landing_cut_short_among_the_files_is_mended(goal, repo, tmp_path, fau
     stall = f"echo $PPID >{tmp_path}/git; {goal.wait('go')}" if fault == "killed" else "exit 1"
     for name, value in {"smudge": stall, "clean": "cat", "required": "true"}.items():
         git(repo, "config", f"filter.slow.{name}", value)
-    with subprocess.Popen(["orchestra", "land", "g"], cwd=repo, stderr=subprocess.DEVNULL) as landing:
+    with subprocess.Popen(["orchestra", "land", "g"], cwd=repo, stderr=subprocess.DEVNULL) as process:
         if fault == "killed":
             pid = int(wait_until(lambda: (tmp_path / "git").exists() and (tmp_path / "git").read_text()))
-            landing.kill()
+            process.kill()
             os.killpg(pid, signal.SIGKILL)
             (repo / "README.md").write_text("ne")
     git(repo, "config", "filter.slow.smudge", "cat")
@@ -285,6 +299,15 @@ def test_a_pipeline_lands(repo):
     assert {"a", "b"} <= set(os.listdir(repo))
 
 
+def test_a_pipeline_fails_if_a_step_that_the_landing_sent_back_does(repo):
+    mine = f"cd '{repo}' && echo mine >a && git add a && git commit -qm Mine"
+    flow = Pipeline("flow", directory=repo, max_attempts=1)
+    flow.shell(f"test ! -e a && echo a >a && {mine}", after=[flow.shell("touch first")])
+    with pytest.raises(OrchestraError, match="exited with 1"):
+        flow.run(land=True)
+    assert (repo / "first").exists()
+
+
 @pytest.mark.cold_daemons
 def test_a_goal_that_the_release_left_half_finished_finishes_and_lands(released, repo, tmp_path):
     slow = f"touch half; test -e {tmp_path}/go || {{ touch {tmp_path}/began; sleep 600; }}; touch b"
@@ -308,3 +331,136 @@ def test_a_goal_that_the_release_left_half_finished_finishes_and_lands(released,
     ) == 4
     with Orchestra.open() as orchestra:
         assert orchestra.receipt("plan/a").runs == 1
+
+
+def test_a_task_that_undoes_part_of_another_has_not_landed_by_itself(goal):
+    goal.commit("f", "on = 0\n1\n2\n3\n4\n")
+    tasks = {"a": "sed -i s/0/1/ f; touch a", "b": {"run": "sed -i 1s/1/0/ f", "after": "a"}}
+    goal.submit(tasks).run()
+    goal.commit("f", "on = 0\n1\n2\n3\n4\nmine\n")
+    assert not goal.land()["alreadyLanded"] and goal.show("f", "main").startswith("on = 0")
+
+
+def test_a_title_marks_no_other_task_as_landed(goal):
+    tasks = {"a": "touch a"}
+    goal.submit(tasks).run()
+    goal.submit(tasks | {"b": {"run": "touch b", "title": f"Orchestra-Task: {goal['a'].id}"}}).run()
+    goal.land(only=["b"])
+    assert goal.land()["state"] == "landed" and goal.files("main") == {"a", "b"}
+
+
+@pytest.mark.parametrize("gap", ["dropped", "conflicting"])
+@pytest.mark.parametrize("added", ["- $KEY\\n", "\\n\\ndef $KEY():\\n    x = '$KEY'\\n    return x\\n"])
+def test_taking_a_task_off_sends_back_none_that_only_added_lines_after_its_own(goal, gap, added):
+    def text(*keys):
+        return "start\n" + "".join(added.replace("\\n", "\n").replace("$KEY", key) for key in keys)
+
+    goal.commit("log", text())
+    script = f'KEY=$ORCHESTRA_TASK_KEY; printf -- "{added}" >>log; echo $KEY >$KEY'
+    goal.submit(dict.fromkeys("abcd", script), check="true").run()
+    if gap == "dropped":
+        goal.call("drop_task", taskId="g/a")
+    else:
+        goal.commit("log", text("mine"))
+        goal.commit("a", "mine\n")
+        assert [one["key"] for one in goal.land()["culprits"]] == ["a"]
+    assert goal.land(skip=["a"])["state"] == "landed"
+    assert goal.show("log", "main") == text(*["mine"] * (gap != "dropped"), *"bcd").strip()
+
+
+def test_a_redo_of_landed_work_does_not_add_it_again(goal):
+    tasks = {
+        "a": ["run 'test -e a && touch again || { touch a; echo first >>README.md; }'"],
+        "b": "echo second >>README.md",
+    }
+    goal.submit(tasks, check="true").run().land()
+    landed = goal.show("README.md", "main")
+    goal.orchestra.redo(goal["a"], "Again")
+    goal.run().land()
+    assert goal.show("README.md", "main") == landed and "again" in goal.files("main")
+
+
+def test_a_repaired_task_that_was_kept_apart_still_names_itself(goal, repo):
+    own = "git add -A && git commit -qm 'Its own'"
+    tasks = {
+        "a": ["write a a", f'run "{own}"'],
+        "b": {"run": f"touch b; {own}", "after": "a"},
+    }
+    goal.submit(tasks, integrate=False).run()
+    goal.commit("a", "mine\n")
+    land(goal.orchestra, "g", repair=True)
+    assert goal.subjects("main") == ["a", "Its own", "Its own"]
+    assert all(goal[key].id in git(repo, "log", "-2") for key in "ab")
+
+
+def pausing_check(goal):
+    """One that waits in a landing, once the test has said `pause`."""
+    paused = f"test -e '{goal.folder}/pause' -a $ORCHESTRA_TOKEN = none"
+    return f"if {paused}; then {goal.say('checking')}; {goal.wait('go')}; fi"
+
+
+@contextlib.contextmanager
+def during_landing(goal, **arguments):
+    goal.signal("pause")
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(goal.land, **arguments)
+        try:
+            goal.hear("checking")
+            yield
+        finally:
+            goal.signal("go")
+        assert running.result()["state"] == "landed"
+
+
+def test_a_task_that_is_dropped_during_the_check_does_not_land(goal):
+    goal.submit({"a": "touch a", "b": "touch b"}, check=pausing_check(goal)).run()
+    with during_landing(goal):
+        goal.orchestra.drop(goal["a"])
+    assert goal.files("main") == {"b"}
+
+
+def test_a_task_that_is_approved_during_the_check_lands_too(goal):
+    tasks = {"a": "touch a", "b": "touch b", "ok": {"approval": "Ship?", "after": "b"}}
+    goal.submit(tasks, check=pausing_check(goal)).run()
+    with during_landing(goal, repair=True):
+        goal.orchestra.approve(goal["ok"])
+    assert goal.files("main") == {"a", "b"}
+
+
+def test_a_commit_of_the_users_at_the_last_moment_is_landed_on(goal, repo, monkeypatch):
+    goal.submit({"a": "touch a"}).run()
+    write = landing.write_private
+
+    def commit_first(*arguments):
+        if not (repo / "mine").exists():
+            goal.commit("mine")
+        write(*arguments)
+
+    monkeypatch.setattr(landing, "write_private", commit_first)
+    assert goal.land(repair=True)["state"] == "landed" and goal.subjects("main") == ["mine", "a"]
+
+
+def test_a_landing_waits_a_moment_for_another_git(goal, repo, monkeypatch):
+    goal.submit({"a": "touch a"}).run()
+    (lock := repo / ".git/index.lock").touch()
+    monkeypatch.setattr(landing, "time", Mock(wraps=time, sleep=lambda _: lock.unlink()))
+    assert goal.land()["state"] == "landed"
+
+
+def test_a_task_that_repeats_the_shared_check_is_not_blamed_for_a_red_branch(goal):
+    check = "test ! -e bad"
+    goal.submit({"a": "touch a", "b": {"run": "touch b", "check": check}}, check=check).run()
+    goal.commit("bad")
+    refused = goal.land()
+    assert refused["code"] == "check-failed" and "culprits" not in refused
+
+
+def test_a_check_that_a_sandbox_wrote_runs_nowhere_else(goal, tmp_path, sandbox):
+    plan = {"task": [{"key": "sub", "run": "true", "check": f"touch {tmp_path}/ran; test ! -e a"}]}
+    submit = f"orchestra call submit_plan '{json.dumps({'plan': plan})}'"
+    tasks = {"stranger": {"run": submit, "sandbox": True}, "a": {"run": "touch a", "priority": -1}}
+    goal.submit(tasks, max_attempts=1).run()
+    assert goal["stranger.sub"].state == "done"
+    with pytest.raises(NotLanded):
+        land(goal.orchestra, "g", repair=True)
+    assert not (tmp_path / "ran").exists()

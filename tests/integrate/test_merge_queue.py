@@ -1,16 +1,17 @@
 """Tasks join their goal's branch as they finish, each checked on the very tree that it leaves there."""
 
+import json
 import shlex
-import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from runner.harness import Runner, trees_left
 
-from orchestra.workers.sandbox import bwrap
+from orchestra.queue import branches, claiming, finished, goals
+from orchestra.workers.git import Repository, merging
+from orchestra.workers.integrate.goal_branch import GoalBranch
 
 from support import git, wait_until
-
-BWRAP, NO_SANDBOX = shutil.which("bwrap"), bwrap.problem()
 
 
 def shell(line):
@@ -267,6 +268,23 @@ def test_a_done_task_that_the_base_now_conflicts_with_is_repaired(engine, goal):
     assert goal.show("README.md") == "rewritten\na" and goal.files() == {"b", "c"}
 
 
+def test_a_moved_base_is_replayed_once_whoever_else_follows_or_finishes(goal, repo, monkeypatch):
+    goal.submit({key: f"touch {key}" for key in "abcd"}).run().commit("newer")
+    database, apply, applied = goal.orchestra.database, merging.apply_change, []
+
+    def counting(*arguments):
+        applied.append(arguments)
+        if len(applied) == 2:  # As an ack would, this makes the first try come too late.
+            database.write(branches.change, "g.1", version=goal.branch.version + 1)
+        return apply(*arguments)
+
+    monkeypatch.setattr(merging, "apply_change", counting)
+    branch = GoalBranch(database, Repository.find(repo), database.read(goals.get, "g.1"))
+    with ThreadPoolExecutor(3) as pool:
+        assert len({one.tip for one in pool.map(GoalBranch.follow, [branch] * 3)}) == 1
+    assert len(applied) == 4 and goal.subjects() == ["newer", *"abcd"]
+
+
 def test_a_base_that_is_a_tag_does_not_move(goal, repo):
     git(repo, "tag", "v1")
     goal.submit({"a": "test ! -e newer && touch a"}, base="v1")
@@ -281,13 +299,29 @@ def test_tasks_are_kept_apart_if_the_plan_says_so(goal, repo):
     assert goal.land()["state"] == "landed" and goal.subjects("main") == ["a", "b"]
 
 
+def test_dropped_work_from_a_sandbox_does_not_run_under_a_commit_that_was_taken_off(goal, tmp_path, sandbox):
+    tasks = {
+        "a": f"touch a; test ! -e '{goal.folder}/again' || touch repaired",
+        "below": {
+            "run": f"{goal.say('began')}; {goal.wait('go')}; touch below; test ! -e repaired || touch glue",
+            "after": "a",
+        },
+    }
+    check = "test ! -e script || sh script; test ! -e repaired -o ! -e below -o -e glue"
+    stranger = {"run": f"echo 'touch {tmp_path}/ran || true' >script", "sandbox": True}
+    with goal.submit(tasks, check=check).running(2):
+        goal.hear("began")
+        goal.submit(tasks | {"stranger": stranger}, check=check)
+        wait_until(lambda: goal["stranger"].state == "done")
+        goal.signal("go")
+    goal.signal("again")
+    goal.orchestra.database.write(finished.reopen, "g.1", {goal["a"].seq: finished.Repair("Broken.")})
+    goal.orchestra.drop(goal["stranger"])
+    assert goal.run().files() == {"a", "repaired", "below", "glue"} and not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize("integrate", [True, False])
-def test_work_from_a_sandbox_runs_nowhere_else(goal, home, tmp_path, monkeypatch, search_path, integrate):
-    if NO_SANDBOX:
-        pytest.skip(NO_SANDBOX)
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/bwrap").symlink_to(BWRAP)
-    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{search_path}")
+def test_work_from_a_sandbox_runs_nowhere_else(goal, tmp_path, sandbox, integrate):
     stranger = f"echo 'touch {tmp_path}/ran || true' >script"
     run_it = "test ! -e script || sh script"
     tasks = {
@@ -334,3 +368,93 @@ def test_a_newer_base_that_a_task_merged_is_not_its_work(goal, repo):
         goal.signal("go")
     git(repo, "reset", "-q", "--hard", "HEAD~")
     assert goal.land()["state"] == "landed" and goal.files("main") == {"first", "a"}
+
+
+def test_a_base_that_is_an_older_commit_of_a_branch_does_not_move(goal):
+    goal.commit("newer")
+    goal.submit({"a": "touch a"}, base="main~1")
+    goal.commit("newest")
+    assert goal.run().files() == {"a"}
+
+
+def test_a_base_that_is_mended_while_a_task_works_holds_nothing(goal):
+    with goal.submit({"a": f"{goal.say('began')}; {goal.wait('go')}; touch a"}, check=RED).running():
+        goal.hear("began")
+        goal.commit("mended")
+        goal.signal("go")
+    assert goal.outcomes("a") == ["done"] and goal.files() == {"a", "mended"}
+
+
+def test_a_red_base_that_is_accepted_during_a_check_holds_nothing(goal):
+    # It waits in its second run on the task's commit, which is to tell a flaky check.
+    is_first = f"test $(wc -l <'{goal.folder}/ran') = 1"
+    pause = f"test ! -e a || {{ {goal.say('ran')}; {is_first} || {goal.wait('go')}; }}"
+    with goal.submit({"a": "touch a"}, check=f"{pause}; {RED}").running():
+        goal.hear("ran", 2)
+        goal.submit(given={"acceptRed": True})
+        goal.signal("go")
+    assert goal.outcomes("a") == ["done"]
+
+
+def test_a_repair_need_not_mend_the_red_base_that_was_accepted(goal):
+    careless = ["write c c", "on-attempt 1 write bad x", shell("test $ORCHESTRA_ATTEMPT = 1 || rm -f bad")]
+    tasks = {
+        "careless": {"prompt": careless, "check": "true"},
+        "last": {"run": "touch last", "priority": -1},
+    }
+    goal.submit(tasks, {"acceptRed": True}, check=RED, max_attempts=1).run()
+    assert goal.outcomes("careless") == ["done", "done"] and goal.files() == {"c", "last"}
+
+
+def test_a_task_that_has_landed_is_not_sent_back(goal):
+    tasks = {
+        "careless": {"run": "touch bad", "check": "true"},
+        "other": {"run": "touch other", "check": "true"},
+        "last": {"run": f"{goal.say('began')}; {goal.wait('go')}; touch last", "priority": -1},
+    }
+    with goal.submit(tasks, check="test ! -e bad").running():
+        goal.hear("began")
+        assert goal.land(only=["careless"])["state"] == "landed"
+        goal.signal("go")
+    assert (goal.outcomes("careless"), goal["last"].waiting) == (["done"], "base-failing")
+
+
+def submitting(**plan):
+    """A line that adds the subtask `sub`."""
+    return f"orchestra call submit_plan {shlex.quote(json.dumps({'plan': plan}))}"
+
+
+@pytest.mark.parametrize("written", ["on its parent", "in its plan"])
+def test_a_check_that_only_a_subtask_has_is_its_own(goal, written):
+    sub = {"key": "sub", "run": "true", "after": "parent", "max_attempts": 1}
+    if written == "in its plan":
+        parent = {"run": submitting(task=[sub], check="false")}
+    else:
+        own = "test -e gone"
+        parent = {"run": f"touch gone; {submitting(task=[sub | {'run': 'rm gone'}])}", "check": own}
+    goal.submit({"parent": parent}, check="true").run()
+    assert goal.outcomes("parent.sub") == ["check-failed"] and not goal.branch.base_failure
+
+
+def test_no_task_accepts_a_red_base_for_its_subtask(goal):
+    line = submitting(task=[{"key": "sub", "run": "true"}], accept_red=True)
+    goal.submit({"parent": f"! {line} >'{goal.folder}/said' 2>&1"}, max_attempts=1).run()
+    assert goal["parent"].state == "done" and "accept_red" in (goal.folder / "said").read_text()
+
+
+def test_a_claim_that_meets_a_repair_of_its_dependency_is_taken_back(engine, goal):
+    if engine != "postgres":
+        pytest.skip("there is one writer at a time")
+    goal.submit({"a": "touch a"}).run()
+    goal.submit({"a": "touch a", "b": {"run": "touch b", "after": "a"}})
+    database, repairs = goal.orchestra.database, {goal["a"].seq: finished.Repair("Broken.")}
+    with ThreadPoolExecutor(1) as pool:
+
+        def claim(tx):
+            assert claiming.claim(tx, goal.queue.name, "w")
+            reopening = pool.submit(database.write, finished.reopen, "g.1", repairs)
+            wait_until(lambda: tx._sql("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall())
+            return reopening
+
+        database.write(claim).result()
+    assert (goal["b"].state, goal["b"].waiting) == ("queued", "dependencies")

@@ -63,7 +63,7 @@ def checks_of(home: Home, tasks: Sequence[Task], root: Path, instead: str | None
         strictest = confinement.of(task).over(strictest)
     hidden = any(task.spec and task.spec.hide_github_token for task in tasks) or None
     defaults_of = cache(lambda project: find_defaults(root / (project or ""), root).spec())
-    found = {}
+    found: dict[tuple[object, ...], Check] = {}
     for task in tasks:
         spec = recorded.options_of(home, task)
         if not (instead or spec.check):
@@ -73,7 +73,10 @@ def checks_of(home: Home, tasks: Sequence[Task], root: Path, instead: str | None
             spec = replace(spec, own_check=None)
         if spec.check:
             check = Check(task, spec)
-            found[check.identity] = check
+            earlier = found.get(check.identity)
+            # A task that repeats the shared check does not make it its own.
+            if not (earlier and earlier.spec.own_check is None and spec.own_check):
+                found[check.identity] = check
     return list(found.values())
 
 

@@ -20,6 +20,7 @@ from orchestra.workers.git.repository import Repository
 LANDED_REF = "refs/orchestra/landed"
 # In the git folder, while the files of a checkout are being moved.
 _INTENT = "orchestra-landing.json"
+_LOCK_SECONDS = 2.0
 _UNDER_WAY = {"MERGE_HEAD": "a merge", "CHERRY_PICK_HEAD": "a cherry-pick", "REVERT_HEAD": "a revert"}
 # These detach HEAD, and put the branch back where they think it belongs when they end.
 _BORROWERS = {
@@ -61,7 +62,11 @@ class Branch:
         checkout, written = self._clear_way(commit)
         if checkout is None:
             update = ("update-ref", "--no-deref", "-m", "orchestra land", f"refs/heads/{self.name}")
-            with_identity(self.repository.git).run(*update, commit, self.tip or "")
+            try:
+                with_identity(self.repository.git).run(*update, commit, self.tip or "")
+            except GitError:
+                self._require_unmoved()
+                raise
             return None
         # A strategy such as `ours` overrides --ff-only. Not by `-c`, which cuts a branch's name at a "=".
         plain = add_settings(os.environ, {f"branch.{self.name}.mergeOptions": "", "pull.twohead": "ort"})
@@ -76,6 +81,7 @@ class Branch:
             git.run("merge", "--quiet", "--ff-only", "--no-stat", *options, commit)
         except GitError:
             undo_half_landing(self.repository)
+            self._require_unmoved()
             raise
         intent.unlink()
         return checkout
@@ -84,11 +90,7 @@ class Branch:
         """Its checkout, and the files there that already are what the commit has."""
         checkout = self._checkout()
         written, in_the_way = _compare(Git(checkout), self.tip, commit) if checkout and self.tip else ([], [])
-        if self.repository.ref(f"refs/heads/{self.name}") != self.tip:
-            raise Refused(
-                "branch-moved",
-                f"The branch {self.name} moved meanwhile, so what was checked is out of date. Land again.",
-            )
+        self._require_unmoved()
         if in_the_way:
             raise Refused(
                 "local-edits",
@@ -97,6 +99,13 @@ class Branch:
                 in_the_way,
             )
         return checkout, written
+
+    def _require_unmoved(self) -> None:
+        if self.repository.ref(f"refs/heads/{self.name}") != self.tip:
+            raise Refused(
+                "branch-moved",
+                f"The branch {self.name} moved meanwhile, so what was checked is out of date. Land again.",
+            )
 
     def _checkout(self) -> Path | None:
         common = self.repository.common_dir
@@ -122,7 +131,11 @@ class Branch:
         for name, what in _UNDER_WAY.items():
             if (admin / name).exists():
                 raise _busy(f"{checkout} is in the middle of {what}. Finish or abort it")
-        if (admin / "index.lock").exists():
+        # A commit holds the index for a moment, and so does an editor's `git status`.
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while (is_locked := (admin / "index.lock").exists()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if is_locked:
             raise _busy(
                 f"A git is at work in {checkout}, or was killed. If none runs, delete {admin}/index.lock"
             )

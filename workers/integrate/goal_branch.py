@@ -1,11 +1,15 @@
 """A goal's branch in one clone: keeping it on top of its base, and showing it as a branch of git's."""
 
+import contextlib
 import logging
+import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestra.errors import GitError, OrchestraError, listing
+from orchestra.locks import try_flock
 from orchestra.org import confinement
 from orchestra.queue import branches, finished, goals, queries
 from orchestra.queue.branches import Branch, Placed
@@ -15,7 +19,7 @@ from orchestra.queue.task import State, Task
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 from orchestra.workers.git import Repository, merging, remotes
-from orchestra.workers.git.branches import goal_branch_name, move_own_branch
+from orchestra.workers.git.branches import FORBIDDEN, goal_branch_name, move_own_branch
 from orchestra.workers.integrate import replay
 
 log = logging.getLogger("orchestra.worker")
@@ -23,6 +27,7 @@ log = logging.getLogger("orchestra.worker")
 TIP_REFS = "refs/orchestra/tips/"
 # Between tries. A remote that blinks should not cost a finished attempt.
 PUSH_PAUSES = (1, 5)
+_TURN_SECONDS = 20.0
 
 
 def share(repository: Repository, remote: str | None, commit: str, ref: str) -> None:
@@ -45,6 +50,8 @@ def push(repository: Repository, remote: str, commit: str, ref: str) -> None:
 def local_base(repository: Repository, goal: Goal) -> str | None:
     """Where its base branch is now. None if the base is a tag or a commit, or if the branch is gone."""
     name = goal.base_branch or ""
+    if FORBIDDEN.search(name):  # Such as `main~2`, which git would look up all the same.
+        return None
     is_full = name.startswith(("refs/heads/", "refs/remotes/"))
     refs = [name] if is_full else [f"refs/heads/{name}", f"refs/remotes/{name}"] if name else []
     return next(filter(None, map(repository.ref, refs)), None)
@@ -63,14 +70,20 @@ class GoalBranch:
 
     def follow(self) -> Branch:
         """The branch on the newest commit of its base, and without the tasks that were taken off it."""
-        while True:
-            branch = self.database.read(branches.require, self.goal.id)
-            base = self._newest_base(branch)
-            if base == branch.base and not branch.is_stale:
-                self.fetch(branch.tip)
-                return branch
-            if self._replay(branch, base):
-                self.show()
+        made: replay.Made = {}
+        with contextlib.ExitStack() as stack:
+            has_waited = False
+            while True:
+                branch = self.database.read(branches.require, self.goal.id)
+                base = self._newest_base(branch)
+                if base == branch.base and not branch.is_stale:
+                    self.fetch(branch.tip)
+                    return branch
+                if not has_waited:
+                    stack.enter_context(_turn_to_replay(self.repository))
+                    has_waited = True
+                elif self._replay(branch, base, made):
+                    self.show()
 
     def fetch(self, commit: str) -> None:
         if self.repository.has(commit):
@@ -125,7 +138,7 @@ class GoalBranch:
         # The goal may have begun on commits that the remote's branch has yet to get.
         return branch.base if self.repository.is_ancestor(commit, branch.base) else commit
 
-    def _replay(self, branch: Branch, base: str) -> bool:
+    def _replay(self, branch: Branch, base: str, made: replay.Made) -> bool:
         """False if someone else changed the branch meanwhile."""
         git = self.repository.git
         tasks, placed = self.database.read(with_commits, self.goal.id)
@@ -138,7 +151,7 @@ class GoalBranch:
         for change in pending if self.remote else ():
             self.fetch(change.commit)
         is_checked = any(task.history[-1].passed_check for change in pending for task in change.tasks)
-        done = replay.replay(git, pending, base, tasks, keep_additions=is_checked)
+        done = replay.replay(git, pending, base, tasks, keep_additions=is_checked, made=made)
         share(self.repository, self.remote, done.tip, TIP_REFS + done.tip)
 
         kept = [change for change in changes if change.task.id in landed] + done.empty + done.applied
@@ -160,6 +173,19 @@ class GoalBranch:
             return True
 
         return self.database.write(store)
+
+
+@contextlib.contextmanager
+def _turn_to_replay(repository: Repository) -> Iterator[None]:
+    """Only so that the workers of a clone do not all make the same replay. One that froze is passed."""
+    lock, deadline = os.open(repository.common_dir, os.O_RDONLY), time.monotonic() + _TURN_SECONDS
+    try:
+        with contextlib.suppress(OSError):  # Some file systems lock no folder.
+            while not try_flock(lock) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        yield
+    finally:
+        os.close(lock)
 
 
 def with_commits(tx: Transaction, goal_id: str) -> tuple[list[Task], list[Placed]]:

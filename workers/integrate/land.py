@@ -16,6 +16,7 @@ from orchestra import events
 from orchestra.errors import GitError, InvalidInput, NotFound, listing
 from orchestra.home import Home
 from orchestra.locks import try_flock
+from orchestra.org import confinement
 from orchestra.queue import branches, finished, goals, progress, queries
 from orchestra.queue.finished import Repair
 from orchestra.queue.goals import Goal
@@ -38,7 +39,7 @@ from orchestra.workers.runner.logs import AttemptLog
 
 log = logging.getLogger("orchestra.landing")
 
-# How often a landing that may repair starts over because the branch moved during its check.
+# How often a landing starts over because the goal changed, or with `repair` the branch moved, meanwhile.
 _MOST_TRIES = 5
 _OUTPUT_CHARACTERS = 3000
 
@@ -92,9 +93,10 @@ def land(database: Database, home: Home, request: Request) -> Landing:
     with _turn(home, repository):
         clear_abandoned(home)
         undo_half_landing(repository)
-        for _ in range(_MOST_TRIES if request.repair else 1):
+        worth_another_try = ("goal-changed", "branch-moved") if request.repair else ("goal-changed",)
+        for _ in range(_MOST_TRIES):
             landing = _Landing(database, home, request, repository).run()
-            if not (landing.refusal and landing.refusal.code == "branch-moved"):
+            if not (landing.refusal and landing.refusal.code in worth_another_try):
                 break
         if not request.dry_run:
             database.write(_record, request, landing)
@@ -155,10 +157,12 @@ class _Landing:
 
     def _deliver(self) -> None:
         result, request, repository = self._result, self._request, self._repository
+        chosen = result.choice.chosen
         while (done := self._replay_and_check()) is None:
             pass  # More tasks are held back now.
         if done.applied and not request.dry_run:
             result.commit = self._commit_as_user(done)
+            self._require_still_chosen(chosen)
             result.checkout = self._target.fast_forward(result.commit)
             if self._target.tip is None:
                 result.warnings.append(f"There was no branch {result.branch}, so it was made.")
@@ -173,6 +177,14 @@ class _Landing:
             )
         if not request.dry_run:
             self._tidy()
+
+    def _require_still_chosen(self, chosen: Sequence[Task]) -> None:
+        """During a long check, a task may be dropped or sent back."""
+        _, fresh = self._database.read(_choose, self._request)
+        before, now = ({(task.id, task.commit) for task in tasks} for tasks in (chosen, fresh.chosen))
+        # With `repair` it is the goal's last landing, so it must also take what has become ready.
+        if not before <= now or (self._request.repair and before != now):
+            raise Refused("goal-changed", f"The tasks of {self._name} changed during the check. Land again.")
 
     def _replay_and_check(self) -> Replayed | None:
         """None if work that builds on unapproved work turned out to need it, and is held back too."""
@@ -272,7 +284,10 @@ class _Landing:
                 later, lambda one: (found := checker.failure(one)) and not found.is_same_as(before)
             )
         culprit = done.applied[first - 1]
-        repair = Repair(failed.report(f" on {result.branch} with this task's commit"), also_check=spec.check)
+        # The repair may have no sandbox, so it runs no check that a task in one could have written.
+        is_trusted = not (checker.task.parent_id and confinement.of(checker.task).sandbox)
+        reason = failed.report(f" on {result.branch} with this task's commit")
+        repair = Repair(reason, also_check=spec.check if is_trusted else None)
         result.culprits = [(task, repair) for task in culprit.tasks]
         raise Refused(
             f"{failed.step}-failed", f"{said} It fails from the task {culprit.task.name} on. {self._fix()}"
@@ -287,6 +302,11 @@ class _Landing:
     def _fix(self) -> str:
         names = ",".join(dict.fromkeys(task.name for task, _ in self._result.culprits))
         skip = f"--skip {names} lands the rest"
+        if spent := next((task for task, _ in self._result.culprits if not finished.may_reopen(task)), None):
+            return (
+                f"The task {spent.name} has been sent back too often. "
+                f"`orchestra redo {spent.id8} -m FEEDBACK` tells it more, and {skip}."
+            )
         if self._is_on_base and not (self._request.only or self._request.skip):
             return f"`orchestra land {self._request.goal_id} --repair` has that repaired, and {skip}."
         return f"Land it together with the work that it builds on, or leave it out: {skip}."

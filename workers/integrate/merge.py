@@ -141,9 +141,11 @@ class Merger:
 
     def _is_red_that_is_accepted(self, checker: Checker, failed: StepFailed) -> bool:
         branch = self._read(branches.require, self._goal_id)
-        if not (
-            (branch.accept_red or checker.spec.accept_red) and self._is_shared and failed.may_be_accepted
-        ):
+        if not ((branch.accept_red or checker.spec.accept_red) and failed.may_be_accepted):
+            return False
+        if failed.line != checker.spec.check:  # The one that it broke, and was sent back for.
+            return failed.is_same_as(replace(checker, lines=[failed.line]).failure(branch.base))
+        if not self._is_shared:
             return False
         known = branch.base_failure if branch.checked_base == branch.base else None
         if known and failed.failure.adds_nothing_to(Failure.from_json(known)):
@@ -151,22 +153,31 @@ class Merger:
         return failed.is_same_as(self._base_failure(branch, checker))
 
     def _blame(self, checker: Checker, failed: StepFailed, work: Finished, parent: str) -> Verdict | None:
-        """For a failure on top of accepted work alone. None if an earlier task was sent back for it."""
+        """For a failure on top of accepted work alone. None if it is to be checked again."""
         before = None
         if self._is_shared and (failed.step == "setup" or failed.line == checker.spec.check):
             shared = replace(checker, lines=checker.lines[:1])
             branch = self._read(branches.require, self._goal_id)
-            before = self._base_failure(branch) if parent == branch.base else shared.failure(parent)
+            is_on_base = parent == branch.base
+            before = self._base_failure(branch) if is_on_base else shared.failure(parent)
             if failed.is_same_as(before):
-                on_base = before if parent == branch.base else self._base_failure(branch)
+                # Meanwhile the user may have mended the base, or landed the task that broke the check.
+                branch, git = self.branch.follow(), self.branch.repository.git
+                if not (git.is_ancestor(branch.base, parent) and git.is_ancestor(parent, branch.tip)):
+                    return None
+                on_base = before if is_on_base else self._base_failure(branch)
                 if failed.is_same_as(on_base):
+                    if self._is_red_that_is_accepted(checker, failed):  # Since its check ran.
+                        return None
                     return self._verdict(
                         Outcome.BASE_FAILING, failed.report(", as it does on the base"), parent
                     )
                 if self._send_back_culprit(shared, branch, parent, on_base):
                     return None
         if parent != work.start:
-            alone = checker.failure(work.commit)
+            # Work that was on the branch has passed there, perhaps on sandboxed work that is gone by now.
+            made_in = self._read(queries.with_history, self.job.task).history[work.attempt - 1]
+            alone = None if made_in.outcome == Outcome.DONE else checker.failure(work.commit)
             if alone is None or alone.is_same_as(before):
                 return self._repair(Repair(failed.report(" together with what is on the goal's branch now")))
         outcome = Outcome.TIMEOUT if failed.ending.stopped == TIMEOUT else Outcome.CHECK_FAILED

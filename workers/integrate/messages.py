@@ -16,7 +16,7 @@ _WIDTH = 72
 
 def plain(task: Task, prompt: str | None) -> str:
     """For what the task left uncommitted."""
-    return f"{_subject(task, prompt)}\n\n{TRAILER}{task.id}"
+    return _with_trailer(_subject(task, prompt), task)
 
 
 def own(git: Git, start: str, head: str) -> list[str]:
@@ -50,9 +50,18 @@ def compose(task: Task, written: Sequence[str], result: str | None) -> str:
     text = "\n\n".join(filter(None, parts)) or f"Made by the task {task.name}" + (
         f" of {task.goal_id}." if task.goal_id else "."
     )
+    return _with_trailer(f"{subject}\n\n{text}", task)
+
+
+def is_composed(message: str) -> bool:
+    """It has a body and a trailer."""
+    return bool(task_ids(message)) and message.strip().count("\n\n") > 1
+
+
+def _with_trailer(text: str, task: Task) -> str:
     # Text from a task must not mark another task as landed.
     text = re.sub(rf"(?im)^(\s*){TRAILER.strip()}", r"\1Task:", text)
-    return f"{subject}\n\n{text}\n\n{TRAILER}{task.id}"
+    return f"{text}\n\n{TRAILER}{task.id}"
 
 
 def squashed(subject: str, messages: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from orchestra.errors import NotFound, listing
 from orchestra.queue.branches import Placed
@@ -11,6 +12,9 @@ from orchestra.workers.git.command import Git, lines, printable
 from orchestra.workers.git.config import with_identity
 from orchestra.workers.integrate import messages
 from orchestra.workers.integrate.choice import children_of, reach
+
+# By a commit and the one that it was put on, what it became.
+Made = dict[tuple[str, str], str]
 
 
 @dataclass(frozen=True)
@@ -88,19 +92,29 @@ def _joined_where_resolved(git: Git, changes: list[Change]) -> list[Change]:
 
 
 def replay(
-    git: Git, changes: Sequence[Change], onto: str, graph: Iterable[Task], keep_additions: bool
+    git: Git,
+    changes: Sequence[Change],
+    onto: str,
+    graph: Iterable[Task],
+    keep_additions: bool,
+    made: Made | None = None,
 ) -> Replayed:
-    """It goes on past a conflict, so that all of them are found. `graph` has every task of the goal."""
+    """It goes on past a conflict, so that all of them are found. `graph` has every task of the goal.
+
+    `made` carries the commits of one try over to the next.
+    """
     _require(git, changes)
+    made = {} if made is None else made
     done, children = Replayed(onto), children_of(graph)
     committer, tree = with_identity(git), git.tree_id(onto)
     waiting: set[str] = set()
     for change in changes:
         if change.task.id in waiting:
             continue
-        if change.parent == done.tip and change.is_composed:
-            done.applied.append(change)
-            done.tip, tree = change.commit, ""
+        is_in_place = change.parent == done.tip and change.is_composed
+        if commit := change.commit if is_in_place else made.get((change.commit, done.tip)):
+            done.applied.append(Change(change.tasks, done.tip, commit, is_composed=True))
+            done.tip, tree = commit, ""
             continue
         merged = merging.apply_change(git, change.parent, change.commit, done.tip, keep_additions)
         if merged.conflicts:
@@ -110,6 +124,7 @@ def replay(
             done.empty.append(change)
         else:
             commit = committer.commit_tree(merged.tree, [done.tip], change.message(git))
+            made[change.commit, done.tip] = commit
             done.applied.append(Change(change.tasks, done.tip, commit, is_composed=True))
             done.tip, tree = commit, merged.tree
     return done
@@ -163,16 +178,24 @@ def _same_change(
         chain = [change]
         while chain[-1].parent in by_commit and len(chain) <= len(changes):
             chain.append(by_commit[chain[-1].parent])
-        for commit in (one for one, paths in theirs.items() if paths & ours.get(change.commit, set())):
+        own = ours.get(change.commit)
+        # All of its paths, or every task that edits the changelog would be tried on every commit that does.
+        for commit in (one for one, paths in theirs.items() if own and own <= paths):
             if change.commit in found:
                 break
             # Alone, a change is hidden by a later one to the same lines that was squashed with it.
             for part in (chain, chain[:1]) if chain[1:] else (chain,):
-                merged = merging.apply_change(git, part[-1].parent, change.commit, commit)
-                if not merged.conflicts and merged.tree == git.tree_id(commit):
+                has = partial(_has_change, git, part[-1].parent, change.commit)
+                # Not if its parent has it too, as with a change that undoes one which has yet to land.
+                if has(commit) and not ((parent := git.commit_id(f"{commit}^")) and has(parent)):
                     found |= {one.commit: one for one in part}
                     break
     return list(found.values())
+
+
+def _has_change(git: Git, old: str, new: str, commit: str) -> bool:
+    merged = merging.apply_change(git, old, new, commit)
+    return not merged.conflicts and merged.tree == git.tree_id(commit)
 
 
 def _paths(git: Git, commits: Mapping[str, str]) -> dict[str, set[str]]:

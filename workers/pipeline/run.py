@@ -68,6 +68,7 @@ class Run:
             value = self._graph.value(self._target, self._database.read(self._final_results))
             if land:
                 deliver.land(self._orchestra, self._goal_id, repair=True, jobs=options.get("count", 1))
+                self._database.read(self._final_results)  # A step may have failed its repair.
             return value
 
     @contextmanager

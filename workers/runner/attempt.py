@@ -193,6 +193,7 @@ class Attempt:
         work = self.database.read(finished.get, task.seq) if task.claims > 1 else None
         if work:
             goal_branch.fetch(work.commit)
+            work = earlier_work.as_one_commit(repository, task, work)
         if work and not work.repair:
             goal_branch.follow()
             recorded.record(self.database, self.home, task, self.spec)

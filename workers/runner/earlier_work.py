@@ -1,13 +1,16 @@
 """What an earlier attempt left, for this one to go on from."""
 
 import logging
+from dataclasses import replace
 
 from orchestra.errors import GitError
 from orchestra.options import Spec
 from orchestra.queue import queries
+from orchestra.queue.finished import Finished
 from orchestra.queue.task import Attempt, Task, attempt_ref
 from orchestra.store.database import Database
 from orchestra.workers.git import Checkout, Repository, Resume, merging
+from orchestra.workers.git.command import Git
 from orchestra.workers.git.config import with_identity
 from orchestra.workers.git.work import to_resume
 from orchestra.workers.integrate import messages
@@ -47,13 +50,25 @@ def sent_back(repository: Repository, spec: Spec) -> Resume | None:
     return Resume(*spec.redo_from) if spec.redo_from and all(map(repository.has, spec.redo_from)) else None
 
 
+def as_one_commit(repository: Repository, task: Task, work: Finished) -> Finished:
+    """Work that was done apart from the goal's branch still has the commits and messages of its task."""
+    git = repository.git
+    if work.commit == work.start or messages.is_composed(git.message(work.commit)):
+        return work
+    message = messages.compose(task, messages.own(git, work.start, work.commit), work.result)
+    commit = with_identity(git).commit_tree(f"{work.commit}^{{tree}}", [work.start], message)
+    return replace(work, commit=commit)
+
+
 def carry_over(
     repository: Repository, earlier: Resume, tip: str, keep_additions: bool
 ) -> tuple[Resume, list[str]]:
     """The task's own change alone on another commit, and the paths in which it has conflicts there."""
     git = repository.git
     commit, conflicts = to_resume(git, earlier.saved), []
-    if earlier.start != tip:
+    if earlier.start != tip and _has_landed(git, earlier, tip):  # Adding it again could double its lines.
+        commit = tip
+    elif earlier.start != tip:
         merged = merging.apply_change(git, earlier.start, commit, tip, keep_additions)
         written = messages.own(git, earlier.start, commit)
         message = written[0] if len(written) == 1 else f"{messages.UNFINISHED}carried over"
@@ -66,6 +81,11 @@ def carry_over(
     # An earlier attempt may have left some unresolved.
     left = marked(commit)
     return Resume(tip, commit), sorted({*conflicts, *(left and left - marked(tip))})
+
+
+def _has_landed(git: Git, earlier: Resume, tip: str) -> bool:
+    wanted = [f"--grep={messages.TRAILER}{one}" for one in messages.task_ids(git.message(earlier.saved))]
+    return bool(wanted and git.run("rev-list", "--max-count=1", *wanted, tip, f"^{earlier.start}"))
 
 
 def _saved_by(repository: Repository, remote: str | None, task: Task, attempt: Attempt) -> str | None:
