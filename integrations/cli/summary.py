@@ -47,7 +47,10 @@ def next_step(outcome: Reply, again: str) -> str | None:
     goal, left = shlex.quote(outcome["goalId"]), unfinished(outcome)
     landing = outcome.get("landing")
     if landing and not landing["ok"] and landing["code"] != "nothing-to-land":
-        return text.next_command(f"orchestra land {goal} --repair")
+        # It has been through its repairs. The refusal says what a person has to do first.
+        if culprit := next(iter(landing.get("culprits", ())), None):
+            return text.next_command(f"orchestra redo {culprit['id'][:8]} -m FEEDBACK")
+        return text.next_command(f"orchestra land {goal}")
     if not left:
         has_more = any("branch" in task for task in outcome["tasks"])
         return (

@@ -4,6 +4,7 @@ from sqlalchemy import func, select
 
 from orchestra.queue.task import Outcome
 from orchestra.store.engine import Transaction
+from orchestra.store.schema.branches import finished_work
 from orchestra.store.schema.queue import attempts, tasks
 from orchestra.store.sql import constant, number, text
 
@@ -30,6 +31,11 @@ _TIMES = select(func.count()).where(
     attempts.c.number > func.coalesce(tasks.c.retried_after, constant(0)),
     attempts.c.outcome == text("ending"),
 )
+_IS_FINISHED = select(finished_work.c.task).where(
+    finished_work.c.task == number("seq"), finished_work.c.repair.is_(None)
+)
+# Taking up finished work again pays no agent, so a night of crashes should not fail it.
+_EXPIRED_WHEN_FINISHED = 20
 _ALLOWANCE = select(tasks.c.allowance).where(_TASK)
 
 
@@ -39,4 +45,6 @@ def times(tx: Transaction, seq: int, outcome: Outcome) -> int:
 
 
 def ceiling(tx: Transaction, seq: int, outcome: Outcome) -> int:
+    if outcome == Outcome.EXPIRED and tx.value(_IS_FINISHED, seq=seq):
+        return _EXPIRED_WHEN_FINISHED
     return CEILINGS[outcome] or int(tx.value(_ALLOWANCE, seq=seq) or 1)

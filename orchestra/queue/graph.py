@@ -93,7 +93,7 @@ _BELOW = select(descendants(select(tasks.c.seq).where(among(tasks.c.seq, "seqs")
 _PARENT = tasks.alias("parent")
 _RECOUNT = (
     update(tasks)
-    .where(among(tasks.c.seq, "seqs"))
+    .where(among(tasks.c.seq, "seqs"), ~state_is("claimed"))
     .values(
         blockers=select(func.count())
         .where(dependencies.c.child == tasks.c.seq, dependencies.c.parent == _PARENT.c.seq)
@@ -110,7 +110,7 @@ def below(tx: Transaction, seqs: list[int]) -> set[int]:
 
 
 def recount(tx: Transaction, seqs: list[int]) -> None:
-    """For tasks of which a dependency is no longer done."""
+    """For tasks of which a dependency is no longer done. One that is running has its code, and goes on."""
     tx.run(_RECOUNT, seqs=seqs)
 
 

@@ -464,3 +464,12 @@ def test_a_check_that_a_sandbox_wrote_runs_nowhere_else(goal, tmp_path, sandbox)
     with pytest.raises(NotLanded):
         land(goal.orchestra, "g", repair=True)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_task_can_be_dropped_while_a_dependent_outside_its_goal_runs(goal):
+    goal.submit({"a": "touch a"}).run()
+    other = goal.orchestra.queue("other")
+    other.enqueue(depends_on=[goal["a"]])
+    (claim,) = other.claim("w")
+    assert [task.key for task in goal.orchestra.drop(goal["a"])] == ["a"]
+    claim.ack()

@@ -458,3 +458,13 @@ def test_a_claim_that_meets_a_repair_of_its_dependency_is_taken_back(engine, goa
 
         database.write(claim).result()
     assert (goal["b"].state, goal["b"].waiting) == ("queued", "dependencies")
+
+
+def test_finished_work_outlasts_many_dead_workers(clock, goal):
+    goal.submit({"a": ["write a x"]}, check=RED, max_attempts=1).run()
+    goal.commit("mended")
+    goal.submit()
+    for _ in range(5):
+        assert goal.queue.claim("doomed")
+        clock.advance(31)
+    assert (goal.run()["a"].state, goal.runs("a")) == ("done", 1)
