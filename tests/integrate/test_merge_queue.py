@@ -175,6 +175,20 @@ def test_a_test_that_a_dependency_added_is_this_tasks_to_pass(goal):
     assert (goal.outcomes("test"), goal.outcomes("fix")) == (["done"], ["check-failed"])
 
 
+def test_a_dependency_that_is_red_only_on_the_new_base_is_repaired(goal):
+    tasks = {
+        "a": "touch a; test ! -e clash || touch glue",
+        "ok": {"approval": "Go on?", "after": "a"},
+        "b": {"run": f"{goal.say('b')}; touch b", "after": "ok"},
+    }
+    goal.submit(tasks, check="test ! -e a || test ! -e clash || test -e glue", max_attempts=1).run()
+    goal.commit("clash")
+    goal.orchestra.approve(goal["ok"])
+    goal.run()
+    assert (goal.outcomes("a"), goal.outcomes("b")) == (["done", "done"], ["waited", "done"])
+    assert goal.files() == {"a", "b", "clash", "glue"} and goal.count("b") == 1
+
+
 def test_a_check_that_fails_once_is_flaky_and_pays_no_agent(goal):
     check = f"test ! -e a || test -e '{goal.folder}/failed' || {{ {goal.say('failed')}; false; }}"
     goal.submit({"a": ["write a a"]}, check=check).run()

@@ -206,10 +206,12 @@ class Merger:
         def send_back(tx: Transaction) -> bool:
             branches.lock(tx, self._goal_id)
             seqs = [one.task_seq for one in branches.placed(tx, self._goal_id) if one.commit == culprit]
+            culprits = [queries.with_history(tx, one) for one in queries.by_seqs(tx, seqs)]
             # A dependency may have added the failing test on purpose, for this task to make it pass.
-            if task.seq in graph.below(tx, seqs) or not all(
-                finished.may_reopen(queries.with_history(tx, one)) for one in queries.by_seqs(tx, seqs)
-            ):
+            # Not one that passed this very check: it has turned red on a newer base.
+            has_passed = all(one.history[-1].passed_check == checker.spec.check for one in culprits)
+            is_on_purpose = not has_passed and task.seq in graph.below(tx, seqs)
+            if is_on_purpose or not all(map(finished.may_reopen, culprits)):
                 return False
             finished.reopen(tx, self._goal_id, dict.fromkeys(seqs, repair))
             return True
