@@ -1,4 +1,4 @@
-"""`orchestra demo`: a diamond of tasks through the real machinery, with a worker killed on the way."""
+"""`orchestra demo`: four tasks run and land, though a worker is killed and two of them conflict."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from orchestra.integrations.cli import text
-from orchestra.integrations.cli.base import WHOLE, Client, command
+from orchestra.integrations.cli.base import WHOLE, Client, Reply, command
 from orchestra.integrations.cli.run import follow_to_end
 
 
@@ -25,9 +25,9 @@ def demo(_: Client) -> int:
     from orchestra.integrations.cli import demo_project
 
     click.echo(
-        "Four tasks build a small library, each in its own git worktree, and each must pass the tests.\n"
-        "Scripts stand in for coding agents. The queue, workers, panes and git are the real ones.\n"
-        "Half way, the demo kills one of its workers.\n"
+        "Four tasks build a small library, each in its own checkout, and each must pass the tests.\n"
+        "A script stands in for the coding agent. The queue, workers, panes and git are the real ones.\n"
+        "Half way, the demo kills one of its workers. Then two tasks conflict, and the agent repairs that.\n"
     )
     with tempfile.TemporaryDirectory(prefix="orchestra-demo-") as folder:
         scratch = Path(folder).resolve()
@@ -49,47 +49,59 @@ def demo(_: Client) -> int:
 
 
 def _run(client: Client, scratch: Path) -> int:
-    submitted = client.call("submit_plan", path="plan.toml", workers=2, maxChars=WHOLE)
+    submitted = client.call("submit_plan", path="plan.toml", workers=2, land=True, maxChars=WHOLE)
     over = threading.Event()
-    killer = threading.Thread(target=_kill_a_worker, args=[client, scratch / "half-way", over])
-    killer.start()
+    director = threading.Thread(target=_direct, args=[client, scratch, over])
+    director.start()
     try:
-        failed = follow_to_end(client, submitted, None)
+        failed = follow_to_end(client, submitted, None, land=True)
     finally:
         over.set()
-        killer.join()
+        director.join()
     if failed:
         return failed
-    first, second = client.call("get_task", taskId="frequency")["task"]["history"][:2]
+    killed, resumed = _task(client, "frequency")["history"][:2]
+    conflict = _task(client, "difficulty")["history"][0]["error"]
     click.echo(
-        f"\nThe killed attempt's uncommitted work was saved under {first['savedRef']},\n"
-        f"and {second['worker']} went on from there. The last commit holds the work of all four tasks:\n"
+        f"\nThe killed attempt's uncommitted work was saved under {killed['savedRef']},\n"
+        f"and {resumed['worker']} went on from there.\n"
+        f"'difficulty' changed the same line as 'frequency'. {conflict}\n"
+        "The agent repaired that, and main now has one checked commit for each task:\n"
     )
-    return _try_result(client.call("get_task", taskId="report")["task"]["commit"])
+    return _show_main()
 
 
-def _kill_a_worker(client: Client, signpost: Path, over: threading.Event) -> None:
-    while not signpost.exists():
+def _task(client: Client, key: str) -> Reply:
+    task: Reply = client.call("get_task", taskId=key, maxChars=WHOLE)["task"]
+    return task
+
+
+def _direct(client: Client, scratch: Path, over: threading.Event) -> None:
+    """Kill the worker of `frequency`, and let `difficulty` finish only after that task."""
+    while not (scratch / "half-way").exists():
         if over.wait(0.05):
             return
-    status = client.call("get_status")
-    name = next(task["claimedBy"] for task in status["running"] if task["key"] == "frequency")
-    pid = next(worker["pid"] for worker in status["workers"] if worker["name"] == name)
+    name = _task(client, "frequency")["claimedBy"]
+    pid = next(worker["pid"] for worker in client.call("get_status")["workers"] if worker["name"] == name)
     click.secho(f"Killing {name} (pid {pid}) with SIGKILL, in the middle of 'frequency'.", fg="yellow")
     os.kill(pid, signal.SIGKILL)
+    while _task(client, "frequency")["state"] in ("queued", "claimed"):
+        if over.wait(0.1):
+            return
+    (scratch / "frequency-done").touch()
 
 
-def _try_result(commit: str) -> int:
-    subprocess.run(
-        ["git", "-c", "core.hooksPath=/dev/null", "checkout", "--quiet", "--detach", commit], check=True
-    )
-    for arguments in (["-m", "prose.report", "README.md"], ["-m", "unittest"]):
-        click.echo(text.dim(f"$ python {' '.join(arguments)}"))
-        done = subprocess.run(
-            [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        )
-        click.echo(done.stdout)
+def _show_main() -> int:
+    for program, *arguments in (
+        ["cat", "prose/__init__.py"],
+        ["python", "-m", "prose.report", "README.md"],
+        ["python", "-m", "unittest"],
+        ["git", "log", "--oneline"],
+    ):
+        click.echo(text.dim(f"$ {program} {' '.join(arguments)}"))
+        argv = [sys.executable if program == "python" else program, *arguments]
+        done = subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        click.echo(done.stdout, nl=program != "git")
         if done.returncode:
             return 1
-    click.secho("The combined result passes its tests, and no work was lost.", fg="green")
     return 0

@@ -1,4 +1,4 @@
-"""The demo's repository, its plan, and the files that its stand-in scripts write."""
+"""The demo's repository, its plan, and the files that the stand-in agent writes."""
 
 import json
 import shlex
@@ -9,7 +9,7 @@ from pathlib import Path
 _START = {
     ".gitignore": "__pycache__/\n",
     "README.md": "Prose measures text. It counts the words in a text, and it tells how hard the text is.\n",
-    "prose/__init__.py": "",
+    "prose/__init__.py": "MEASURES = []\n",
     "tests/__init__.py": "",
 }
 
@@ -81,65 +81,92 @@ class Test(unittest.TestCase):
         self.assertEqual({expression}, {expected!r})
 """
 
-# The first attempt at `frequency` stops half way, to be killed. The second finds its module already there.
-_STAND_IN = """set -e
-key=$ORCHESTRA_TASK_KEY
-if [ "$key" != frequency ] || [ "$ORCHESTRA_ATTEMPT" = 1 ]; then
-  cp "$1/work/$key.py" prose/
-  if [ "$key" = frequency ]; then touch "$1/half-way"; sleep 60; fi
-fi
-sleep 0.5
-cp "$1/work/test_$key.py" tests/
-"""
+# What the stand-in agent does in each task. `frequency` and `difficulty` start from the same commit, and
+# change the same line. The first is killed half way, and the second is held until the first is done.
+_SCRIPTS = {
+    "words": "{module}; {test}",
+    "frequency": """
+        on-attempt 1 wait-for {scratch}/both-began
+        on-attempt 1 {module}
+        on-attempt 1 write prose/__init__.py 'MEASURES = ["frequency"]'
+        on-attempt 1 write {scratch}/half-way
+        on-attempt 1 sleep 60
+        {test}
+    """,
+    "difficulty": """
+        on-attempt 1 write {scratch}/both-began
+        on-attempt 1 {module}
+        on-attempt 1 {test}
+        on-attempt 1 write prose/__init__.py 'MEASURES = ["difficulty"]'
+        on-attempt 1 wait-for {scratch}/frequency-done
+        on-attempt 2 write prose/__init__.py 'MEASURES = ["frequency", "difficulty"]'
+    """,
+    "report": "{module}; {test}",
+}
 
 _PLAN = """name = "prose"
-run = {run}
+agent = "stand-in"
 check = {check}
 on_retry = "continue"
 
 [[task]]
 key = "words"
 title = "Split text into words"
+prompt = {words}
 
 [[task]]
 key = "frequency"
 title = "Find the most used words"
+prompt = {frequency}
 after = ["words"]
 
 [[task]]
 key = "difficulty"
 title = "Measure sentence length"
+prompt = {difficulty}
 after = ["words"]
 
 [[task]]
 key = "report"
 title = "Report both measures"
+prompt = {report}
 after = ["frequency", "difficulty"]
 """
 
 
+def _prompt(scratch: Path, key: str) -> str:
+    def copy(name: str, folder: str) -> str:
+        return f"run {shlex.quote(shlex.join(['cp', str(scratch / 'work' / name), folder]))}"
+
+    steps = {"module": copy(f"{key}.py", "prose"), "test": copy(f"test_{key}.py", "tests")}
+    script = _SCRIPTS[key].format(scratch=shlex.quote(str(scratch)), **steps)
+    return f"Write prose/{key}.py and its test. [[agent: cost 0; {script}]]"
+
+
 def create(scratch: Path) -> Path:
     """Write it all under `scratch`, and return the repository."""
-    commands = {
-        "run": shlex.join(["sh", str(scratch / "stand-in.sh"), str(scratch)]),
-        "check": shlex.join([sys.executable, "-m", "unittest"]),
-    }
-    plan = _PLAN.format(**{name: json.dumps(line, ensure_ascii=False) for name, line in commands.items()})
+    texts = {key: _prompt(scratch, key) for key in _WORK}
+    texts["check"] = shlex.join([sys.executable, "-m", "unittest"])
+    plan = _PLAN.format(**{name: json.dumps(text, ensure_ascii=False) for name, text in texts.items()})
     files = {f"repository/{name}": text for name, text in (_START | {"plan.toml": plan}).items()}
-    files["stand-in.sh"] = _STAND_IN
     for key, (module, expression, expected) in _WORK.items():
         files[f"work/{key}.py"] = module
         files[f"work/test_{key}.py"] = _TEST.format(key=key, expression=expression, expected=expected)
     for name, text in files.items():
         (scratch / name).parent.mkdir(parents=True, exist_ok=True)
         (scratch / name).write_text(text, encoding="utf-8")
-    settings = (
-        "user.name=Demo",
-        "user.email=demo@example.invalid",
-        "commit.gpgSign=false",
-        "core.hooksPath=/dev/null",
-    )
-    git = ["git", *(word for setting in settings for word in ("-c", setting))]
-    for arguments in (["init", "-q", "-b", "main"], ["add", "-A"], ["commit", "-q", "-m", "Start"]):
-        subprocess.run([*git, *arguments], cwd=scratch / "repository", check=True)
+    # In its own config, since a landing commits with the user's identity, signature and hooks.
+    settings = {
+        "user.name": "Demo",
+        "user.email": "demo@example.invalid",
+        "commit.gpgSign": "false",
+        "core.hooksPath": "/dev/null",
+    }
+    for arguments in (
+        ["init", "-q", "-b", "main"],
+        *(["config", name, value] for name, value in settings.items()),
+        ["add", "-A"],
+        ["commit", "-q", "-m", "Start"],
+    ):
+        subprocess.run(["git", *arguments], cwd=scratch / "repository", check=True)
     return scratch / "repository"

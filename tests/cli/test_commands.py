@@ -134,11 +134,20 @@ def test_a_bad_plan_exits_2_and_a_dry_run_0_and_neither_enqueues(command, orches
 
 
 @pytest.mark.cold_daemons
-def test_the_demo_recovers_and_leaves_nothing(tmp_path, home):
-    (scratch := tmp_path / "scratch").mkdir()
+def test_the_demo_recovers_repairs_lands_and_leaves_nothing(tmp_path, home):
+    (scratch := tmp_path / "scratch é's").mkdir()
     shown = cli("demo", env=os.environ | {"TMPDIR": str(scratch)}).stdout
-    for words in ("Scripts stand in", "with SIGKILL", "attempt 2", "4 of 4 tasks done", "Ran 4 tests"):
+    for words in ("A script stands in", "with SIGKILL", "attempt 2", "4 of 4 tasks done", "Ran 4 tests"):
         assert words in shown
+    assert "difficulty: repairing" in shown and "goal's branch in prose/__init__.py" in shown
+    assert "Landed 4 tasks on main" in shown and 'MEASURES = ["frequency", "difficulty"]' in shown
+    assert [line.split(" ", 1)[1] for line in shown.split("$ git log --oneline\n")[1].splitlines()] == [
+        "Report both measures",
+        "Measure sentence length",
+        "Find the most used words",
+        "Split text into words",
+        "Start",
+    ]
     wait_until(lambda: not processes_marked(tmp_path), timeout=10)
     assert not any(scratch.iterdir())
     assert not home.path.exists()
