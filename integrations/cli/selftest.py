@@ -20,6 +20,9 @@ _LABELS = {
     "startedEarly": "dependents started early",
     "startedWithoutCode": "dependents without their ancestors' code",
     "workGone": "attempts whose work is gone",
+    "changesLost": "changes lost from a goal's branch or main",
+    "changesDoubled": "changes doubled there",
+    "changesUnchecked": "changes accepted unchecked",
     "orphans": "orphan processes",
     "crashes": "processes that failed or hung unprovoked",
 }
@@ -79,6 +82,13 @@ def _reply(report: "Report", seed: int) -> Reply:
         "attempts": report.attempts,
         "attemptsSaved": report.attempts_saved,
         "staleWritesRefused": report.stale_writes_refused,
+        "goals": report.crowd.goals,
+        "goalTasks": report.crowd.tasks,
+        "commitsAccepted": report.crowd.accepted,
+        "repairs": report.crowd.repairs,
+        "reopened": report.crowd.reopened,
+        "replays": report.crowd.replays,
+        "userCommits": report.crowd.user_commits,
         "violations": {name: len(found) for name, found in report.findings.items()},
         "findings": [one for found in report.findings.values() for one in found[:_MOST_SHOWN]],
         **({"evidence": str(report.kept)} if report.kept else {}),
@@ -93,6 +103,9 @@ def _render(reply: Reply) -> str:
         f"\n{reply['tasks']} tasks took {reply['attempts']} attempts. "
         f"The work of {reply['attemptsSaved']} was saved, "
         f"and {reply['staleWritesRefused']} stale writes were refused.",
+        f"{reply['goalTasks']} of the tasks were in {text.count(reply['goals'], 'goal')}, "
+        f"with {text.count(reply['repairs'], 'repair')}, {text.count(reply['replays'], 'replay')} "
+        f"and {text.count(reply['userCommits'], 'commit')} of a user's on main.",
         *(f"{count:>7}  {_LABELS[name]}" for name, count in reply["violations"].items()),
         "",
         *map(text.plain, reply["findings"]),
@@ -100,6 +113,6 @@ def _render(reply: Reply) -> str:
     if reply["ok"]:
         return "\n".join([*lines, click.style("Every promise held.", fg="green")])
     verdict = (
-        f"The selftest failed. Its journal, logs and repository stay in {text.plain(reply['evidence'])}."
+        f"The selftest failed. Its journal, logs and repositories stay in {text.plain(reply['evidence'])}."
     )
     return "\n".join([*lines, click.style(verdict, fg="red")])

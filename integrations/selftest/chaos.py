@@ -7,11 +7,19 @@ from collections import Counter
 from collections.abc import Callable
 from random import Random
 
-from orchestra.integrations.selftest import workload
+from orchestra.integrations.selftest import crowd, workload
 from orchestra.integrations.selftest.child import Child
 from orchestra.integrations.selftest.scratch import Scratch
 
-STAFF = {"worker": 4, "producer": 2, "straggler": 1}
+STAFF = {"worker": 4, "producer": 2, "straggler": 1, "goal worker": 3, "goal owner": 1, "user": 1}
+_ACTORS = {
+    "producer": workload.produce,
+    "straggler": workload.straggle,
+    "goal owner": crowd.own_goals,
+    "user": crowd.use_main,
+}
+_WORKERS = ("worker", "goal worker")
+_STEPS_OF_GOALS = ("ended", "passed", "failed")
 LEASE = 1.0
 # How long anything may go without progress before it counts as stuck.
 PATIENCE = 90.0
@@ -28,6 +36,8 @@ class Chaos:
         # Those that a fault is still at work on.
         self._struck: set[Child] = set()
         self._agenda = sched.scheduler()
+        self._steps_at_last_fault = 0
+        self._landings_seen = 0
 
     def strike(self) -> None:
         """Wait for a random moment, and cause one fault."""
@@ -37,19 +47,39 @@ class Chaos:
         self._tend_until(lambda: journal.count("started") >= wanted or time.monotonic() > deadline)
         moment = time.monotonic() + self._random.uniform(0, 0.1)
         self._tend_until(lambda: time.monotonic() > moment)
-        if workers := [one for one in self._in_role("worker") if one not in self._struck]:
+        # A goal's task takes several steps, and has to get through some of them too.
+        role, steps = "worker", journal.count(*_STEPS_OF_GOALS)
+        if steps > self._steps_at_last_fault:
+            role, self._steps_at_last_fault = "goal worker", steps
+        if workers := [one for one in self._in_role(role) if one not in self._struck]:
             faults = [self._kill_worker, self._freeze_past_lease, self._freeze_briefly, self._stop_worker]
             self._random.choices(faults, weights=(5, 2, 2, 1))[0](self._random.choice(workers))
 
     def finish(self) -> None:
         """End the faults, and let an undisturbed worker do what is left."""
         for child in self._children:
-            child.send(signal.SIGTERM if child.role == "worker" else signal.SIGKILL)
+            child.send(signal.SIGTERM if child.role in _WORKERS else signal.SIGKILL)
             child.send(signal.SIGCONT)
         self._await_all()
-        for command in (["gc"], self._worker_command(30), ["gc"]):
-            self._children.append(Child.of_command(self._scratch, *command))
-            self._await_all()
+        scratch = self._scratch
+        self._children.append(Child.of_command(scratch, "gc"))
+        self._await_all()
+        self._children.append(Child.of_command(scratch, *self._worker_command(scratch.queue, 30)))
+        self._children.append(Child(scratch, "goal owner", lambda: crowd.finish_goals(scratch)))
+        self._await_all()
+        self._children.append(Child.of_command(scratch, "gc"))
+        self._await_all()
+
+    def _disturb_landing(self) -> None:
+        """Now and then, soon after one has begun."""
+
+        def strike() -> None:
+            for owner in (one for one in self._in_role("goal owner") if one not in self._struck):
+                self._random.choice((self._kill, self._freeze_briefly))(owner)
+
+        seen, self._landings_seen = self._landings_seen, self._scratch.journal.count("landing")
+        if self._landings_seen > seen and self._random.random() < 0.5:
+            self._later(0, LEASE, strike)
 
     def _kill_worker(self, worker: Child) -> None:
         self._kill(worker)
@@ -94,6 +124,7 @@ class Chaos:
         while not is_time():
             self._agenda.run(blocking=False)
             self._bury()
+            self._disturb_landing()
             for producer in self._in_role("producer"):
                 if producer not in self._struck and producer.is_frozen:
                     self._freeze(producer, "frozen in an enqueue", 0.05, 1.2 * LEASE)
@@ -103,15 +134,17 @@ class Chaos:
             time.sleep(0.02)
 
     def _hire(self, role: str) -> Child:
-        if role == "worker":
-            return Child.of_command(self._scratch, *self._worker_command(LEASE), "--forever")
-        work = workload.produce if role == "producer" else workload.straggle
+        if role in _WORKERS:
+            queue = self._scratch.queue if role == "worker" else self._scratch.goal_queue
+            return Child.of_command(
+                self._scratch, *self._worker_command(queue, LEASE), "--forever", role=role
+            )
         random = Random(self._random.getrandbits(64))
-        return Child(self._scratch, role, lambda: work(self._scratch, random))
+        return Child(self._scratch, role, lambda: _ACTORS[role](self._scratch, random))
 
-    def _worker_command(self, lease: float) -> list[str]:
+    def _worker_command(self, queue: str, lease: float) -> list[str]:
         slots = self._random.choice((1, 1, 2)) if lease == LEASE else 3
-        flags = {"queue": self._scratch.queue, "count": slots, "lease": lease, "nack-delay": 50}
+        flags = {"queue": queue, "count": slots, "lease": lease, "nack-delay": 50}
         return ["worker", *(f"--{name}={value}" for name, value in flags.items())]
 
     def _in_role(self, role: str) -> list[Child]:
@@ -130,7 +163,7 @@ class Chaos:
         for child in self._children:
             finished = None
             while not child.wait(0 if finished is None else PATIENCE):
-                if finished == (finished := self._scratch.journal.count("finished")):
+                if finished == (finished := self._scratch.journal.count("finished", "ended")):
                     self.crashes.append(f"The {child.role} of pid {child.pid} hung.")
                     child.kill()
         self._bury()

@@ -14,14 +14,41 @@ from orchestra.queue import queries
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction
 
-_ENDINGS = ("acked", "nacked", "released", "expired")
+_ENDINGS = ("acked", "nacked", "released", "expired", "excused")
 
 
 @dataclass(frozen=True)
-class Evidence:
+class History:
     tasks: Sequence[Task]
     events: Sequence[events.Event]
     journal: Sequence[Entry]
+
+    @cached_property
+    def by_id(self) -> dict[str, Task]:
+        return {task.id: task for task in self.tasks}
+
+    @cached_property
+    def by_key(self) -> dict[str, Task]:
+        return {task.name: task for task in self.tasks}
+
+    @cached_property
+    def lines(self) -> dict[tuple[str, str, int | None], int]:
+        """Where each kind of entry of each attempt stands in the journal."""
+        return {entry[:3]: line for line, entry in enumerate(self.journal)}
+
+    def entries(self, kind: str) -> Iterator[tuple[Entry, Task]]:
+        for entry in self.journal:
+            if entry.kind == kind and entry.name in self.by_key:
+                yield entry, self.by_key[entry.name]
+
+    def parents(self, task: Task) -> list[Task]:
+        return [self.by_id[parent] for parent in task.depends_on if parent in self.by_id]
+
+
+@dataclass(frozen=True)
+class Evidence(History):
+    """Of the tasks that belong to no goal."""
+
     # Each ref's commit, and the files of each such commit and of each tree that was kept.
     refs: Mapping[str, str]
     files: Mapping[str, set[str]]
@@ -45,29 +72,8 @@ class Evidence:
         return cls(tasks, logged, scratch.journal.read(), refs, files)
 
     @cached_property
-    def by_id(self) -> dict[str, Task]:
-        return {task.id: task for task in self.tasks}
-
-    @cached_property
-    def by_key(self) -> dict[str, Task]:
-        return {task.name: task for task in self.tasks}
-
-    @cached_property
     def done(self) -> list[Task]:
         return [task for task in self.tasks if task.state == State.DONE]
-
-    @cached_property
-    def lines(self) -> dict[tuple[str, str, int | None], int]:
-        """Where each kind of entry of each attempt stands in the journal."""
-        return {entry[:3]: line for line, entry in enumerate(self.journal)}
-
-    def entries(self, kind: str) -> Iterator[tuple[Entry, Task]]:
-        for entry in self.journal:
-            if entry.kind == kind and entry.name in self.by_key:
-                yield entry, self.by_key[entry.name]
-
-    def parents(self, task: Task) -> list[Task]:
-        return [self.by_id[parent] for parent in task.depends_on if parent in self.by_id]
 
     def inherited_work(self, task: Task) -> set[str]:
         """The files of its ancestors' accepted attempts."""
@@ -93,25 +99,42 @@ def tasks_lost(evidence: Evidence) -> Iterator[str]:
             yield f"{task.name} is done, but the command of its accepted attempt never finished."
 
 
-def completed_twice(evidence: Evidence) -> Iterator[str]:
-    acks = Counter(event.task_id for event in evidence.events if event.type == "acked")
-    for task in evidence.tasks:
-        times = max(acks[task.id], sum(attempt.outcome == Outcome.DONE for attempt in task.history))
-        if times > 1:
-            yield f"{task.name} was completed {times} times."
+def _is_sent_back(event: events.Event) -> bool:
+    """Only a goal's task can be, and it may then complete once more."""
+    return event.type == "reopened" and event.goal_id is not None
 
 
-def stale_writes_accepted(evidence: Evidence) -> Iterator[str]:
-    for entry, task in evidence.entries("accepted"):
-        yield f"{task.name} took a late {entry.rest[0]} under the token {entry.number}."
+def completed_twice(history: History) -> Iterator[str]:
+    done: set[str | None] = set()
+    twice: set[str | None] = set()
+    reopenings: Counter[str | None] = Counter()
+    for event in history.events:
+        if event.type == "acked":
+            (twice if event.task_id in done else done).add(event.task_id)
+        elif _is_sent_back(event) and event.task_id in done:
+            done.remove(event.task_id)
+            reopenings[event.task_id] += 1
+    for task in history.tasks:
+        accepted = sum(attempt.outcome == Outcome.DONE for attempt in task.history)
+        if task.id in twice or accepted > 1 + reopenings[task.id]:
+            yield f"{task.name} was completed again, though it was not sent back."
+
+
+def leases_broken(history: History) -> Iterator[str]:
     holders: dict[str | None, int | None] = {}
-    for event in evidence.events:
+    for event in history.events:
         if event.type == "claimed":
             if holders.get(event.task_id):
                 yield f"Event {event.seq} gave a second lease on {event.task_id}."
             holders[event.task_id] = event.attempt
         elif event.type in _ENDINGS and holders.pop(event.task_id, None) != event.attempt:
             yield f"Event {event.seq} ({event.type}) ended a lease that {event.task_id} did not have."
+
+
+def stale_writes_accepted(evidence: Evidence) -> Iterator[str]:
+    for entry, task in evidence.entries("accepted"):
+        yield f"{task.name} took a late {entry.rest[0]} under the token {entry.number}."
+    yield from leases_broken(evidence)
     for task in evidence.done:
         if task.result != str(task.fencing_token):
             yield f"{task.name} is done under the token {task.fencing_token}, but says {task.result}."
@@ -119,14 +142,20 @@ def stale_writes_accepted(evidence: Evidence) -> Iterator[str]:
             yield f"The branch {task.branch} is not at the accepted commit of {task.name}."
 
 
-def started_early(evidence: Evidence) -> Iterator[str]:
+def claimed_early(history: History) -> Iterator[str]:
     acked = set()
-    for event in evidence.events:
-        task = evidence.by_id.get(event.task_id or "")
+    for event in history.events:
+        task = history.by_id.get(event.task_id or "")
         if event.type == "acked":
             acked.add(event.task_id)
+        elif _is_sent_back(event):
+            acked.discard(event.task_id)
         elif event.type == "claimed" and task and not acked.issuperset(task.depends_on):
             yield f"Attempt {event.attempt} of {task.name} was claimed before its dependencies' acks."
+
+
+def started_early(evidence: Evidence) -> Iterator[str]:
+    yield from claimed_early(evidence)
     for entry, task in evidence.entries("started"):
         for parent in evidence.parents(task):
             finished = evidence.lines.get(("finished", parent.name, parent.fencing_token))

@@ -19,7 +19,7 @@ from orchestra.workers.runner.worker import STOP_SIGNALS
 _PR_SET_PDEATHSIG = 1
 # Children are forked, so that a fault costs no imports. The parent has no thread or open database meanwhile.
 _FORKING = multiprocessing.get_context("fork")
-for _module in ("workers.runner.commands", "integrations.tools.dispatch"):
+for _module in ("workers.runner.commands", "workers.runner.agent_run", "integrations.tools.dispatch"):
     import_module(f"orchestra.{_module}")
 
 
@@ -42,9 +42,9 @@ class Child:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     @classmethod
-    def of_command(cls, scratch: Scratch, *arguments: str) -> "Child":
+    def of_command(cls, scratch: Scratch, *arguments: str, role: str | None = None) -> "Child":
         """Run `orchestra ARGUMENTS`."""
-        return cls(scratch, arguments[0], lambda: cli(arguments, prog_name="orchestra"))
+        return cls(scratch, role or arguments[0], lambda: cli(arguments, prog_name="orchestra"))
 
     @property
     def pid(self) -> int:

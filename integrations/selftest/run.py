@@ -4,21 +4,37 @@ import contextlib
 import shutil
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from orchestra.integrations.selftest import child
+from orchestra.integrations.selftest import child, crowd
 from orchestra.integrations.selftest.chaos import PATIENCE, Chaos
 from orchestra.integrations.selftest.checker import Evidence, check
+from orchestra.integrations.selftest.goal_checker import GoalEvidence, check_goals
 from orchestra.integrations.selftest.scratch import Scratch
+from orchestra.queue.task import Outcome
 from orchestra.workers.processes import end_processes
 
 # Guardians give a task's processes some seconds to end by themselves.
 _ORPHAN_GRACE = 20.0
 _FEWEST_LATE_WRITES = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Crowd:
+    """How much the goals went through."""
+
+    goals: int
+    tasks: int
+    accepted: int
+    repairs: int
+    reopened: int
+    replays: int
+    user_commits: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +46,7 @@ class Report:
     attempts: int
     attempts_saved: int
     stale_writes_refused: int
+    crowd: Crowd
     findings: Mapping[str, Sequence[str]]
     # Where the evidence stays, if there are findings.
     kept: Path | None
@@ -48,6 +65,7 @@ def run_selftest(
     with contextlib.ExitStack() as unless_kept:
         unless_kept.callback(shutil.rmtree, folder)
         scratch = Scratch.create(folder, database)
+        crowd.prepare(scratch)
         chaos = Chaos(scratch, seed)
         try:
             while (time.monotonic() - began < seconds or chaos.faults.total() < faults) and not chaos.crashes:
@@ -63,30 +81,50 @@ def run_selftest(
         finally:
             child.kill_all()
             end_processes(scratch.descendants, grace=1)
-        evidence = Evidence.gather(scratch)
-        findings = check(evidence) | {"orphans": left, "crashes": chaos.crashes}
+        evidence, of_goals = Evidence.gather(scratch), GoalEvidence.gather(scratch)
+        plain = check(evidence)
+        findings = {name: plain.get(name, []) + found for name, found in check_goals(of_goals).items()}
+        findings |= {"orphans": left, "crashes": chaos.crashes}
         with scratch.open() as orchestra:
             if has_failed := any(findings.values()):
                 unless_kept.pop_all()
             else:
                 orchestra.queue(scratch.queue).purge()
-        history = [attempt for task in evidence.tasks for attempt in task.history]
+                orchestra.queue(scratch.goal_queue).purge()
+        tasks = [*evidence.tasks, *of_goals.tasks]
+        history = [attempt for task in tasks for attempt in task.history]
         return Report(
             database=orchestra.database.engine.label,
             seconds=time.monotonic() - began,
             faults=dict(chaos.faults.most_common()),
-            tasks=len(evidence.tasks),
+            tasks=len(tasks),
             attempts=len(history),
             attempts_saved=sum(bool(attempt.saved_ref) for attempt in history),
             stale_writes_refused=scratch.journal.count("refused"),
+            crowd=_measure(of_goals),
             findings=findings,
             kept=folder if has_failed else None,
         )
 
 
+def _measure(evidence: GoalEvidence) -> Crowd:
+    events = Counter(event.type for event in evidence.events)
+    outcomes = Counter(attempt.outcome for task in evidence.tasks for attempt in task.history)
+    return Crowd(
+        goals=len(evidence.bases),
+        tasks=len(evidence.tasks),
+        accepted=sum(tip.previous is not None for tip in evidence.tips),
+        repairs=outcomes[Outcome.NEEDS_REPAIR],
+        reopened=events["reopened"],
+        replays=events["replayed"],
+        user_commits=sum(entry.kind == "committed" for entry in evidence.journal),
+    )
+
+
 def _has_enough_to_judge(scratch: Scratch) -> bool:
     count = scratch.journal.count
-    return count("finished") > 0 and count("refused") + count("accepted") >= _FEWEST_LATE_WRITES
+    has_work = count("finished") > 0 and count("ended") > 0
+    return has_work and count("refused") + count("accepted") >= _FEWEST_LATE_WRITES
 
 
 def orphans(scratch: Scratch, grace: float) -> list[str]:

@@ -48,7 +48,11 @@ def test_every_kind_of_damage_is_found(tmp_path):
             with_last(state="queued"),
             {"journal": good.journal[:-1]},
         ],
-        "completedTwice": [{"events": [*good.events, ack]}, with_last(history=last.history * 2)],
+        "completedTwice": [
+            {"events": [*good.events, ack]},
+            {"events": [*good.events, replace(ack, type="reopened"), ack]},
+            with_last(history=last.history * 2),
+        ],
         "staleWritesAccepted": [
             {"journal": [*good.journal, Entry("accepted", "g-root", 1, ("ack",))]},
             {"events": [*before_ack, claim, ack]},

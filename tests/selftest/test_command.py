@@ -68,7 +68,9 @@ def test_a_short_run_finds_nothing_and_leaves_nothing(engine, home, tmp_path, sc
     report = json.loads(cli("selftest", "--faults", 15, "--seed", 1, "--json", *named).stdout)
     assert (report["ok"], report["findings"], set(report["violations"].values())) == (True, [], {0})
     assert report["faults"] >= 15 and report["staleWritesRefused"] >= 12
-    assert report["attempts"] > report["tasks"] > 0
+    assert report["attempts"] > report["tasks"] > report["goalTasks"] > 0
+    assert report["goals"] > 0 and report["commitsAccepted"] > 0
+    assert {"changesLost", "changesDoubled", "changesUnchecked"} < report["violations"].keys()
     assert report["database"].startswith("postgresql://tester:***@" if named else str(scratch_root))
     assert not (home.path.exists() or (tmp_path / "real.db").exists() or any(scratch_root.iterdir()))
     if named:
