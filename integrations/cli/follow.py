@@ -61,7 +61,7 @@ def _line(event: Reply, names: dict[str, str]) -> str | None:
     if event["type"] == "disk-low":
         return text.plain(event["detail"])
     if event["type"] == "base-red":
-        return f"The base is red. {text.plain(event['detail'], 600)} Work that does not mend it will wait."
+        return f"The base is red. {text.plain(event['detail'], 600)}"
     name = names.get(event.get("taskId", ""))
     if name is None or event["type"] in ("enqueued", "unblocked", "answered"):
         return None

@@ -104,7 +104,15 @@ def compare(tx: Transaction, draft: Draft) -> Changes:
             f"Add {flags} to replace it and what depends on it, or --fresh to begin a new goal."
         )
     replaced = [task.seq for task in stored.values() if task.seq in outdated]
-    return Changes(goal, kept, replaced, [new for key, new in planned.items() if key not in kept])
+    added = [new for key, new in planned.items() if key not in kept]
+    for new in added:
+        for key in map(str, new.depends_on):
+            if key in kept and kept[key].waiting == Waiting.DROPPED:
+                raise Conflict(
+                    f"The task {new.key!r} comes after {key!r}, which was dropped. "
+                    f"Add --rerun {shlex.quote(key)}, or take it out of `after`."
+                )
+    return Changes(goal, kept, replaced, added)
 
 
 def submit(tx: Transaction, draft: Draft, creator: Creator) -> Submission:

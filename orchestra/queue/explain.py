@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestra.clock import format_duration
+from orchestra.errors import listing
 from orchestra.queue import accounts, budgets, low_disks, merge_queue, queries, questions, roster
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
@@ -35,9 +36,16 @@ def explain(tx: Transaction, task: Task) -> Explanation:
     if task.state == State.DONE and task.branch:
         return Explanation(f"Its work is on branch {task.branch}.")
     if task.state == State.DONE:
-        return Explanation("It needs nothing more, and has no branch.")
+        return Explanation(
+            "Its work has landed." if task.commit else "It needs nothing more, and has no branch."
+        )
     if task.waiting == Waiting.DROPPED:
-        return Explanation(f"It was dropped. Running its plan with --rerun {task.name} brings it back.")
+        above = [one for one in queries.failed_ancestors(tx, task) if one.waiting == Waiting.DROPPED]
+        ids = {one.id for one in above}
+        roots = [one for one in above if ids.isdisjoint(one.depends_on)]
+        flags = " ".join(f"--rerun {one.name}" for one in roots or [task])
+        along = f" along with {listing([one.name for one in roots])}" if roots else ""
+        return Explanation(f"It was dropped{along}. Running its plan with {flags} brings it back.")
     if task.state.has_failed:
         return Explanation(f"It {_ending(task)}", f"orchestra retry {task.id8}")
     now = tx.now() / 1000
@@ -82,7 +90,7 @@ def explain(tx: Transaction, task: Task) -> Explanation:
         case Waiting.BASE_FAILING:
             said = (queries.with_history(tx, task).history[-1].error or "").partition("\n")[0]
             return Explanation(
-                f"Its work is finished, and is checked again when the base changes. {said}",
+                f"{said} Its work is finished. Mend the base branch, and it is checked again.",
                 f"orchestra retry {shlex.quote(task.goal_id or '')} --accept-red",
             )
         case Waiting.REPAIR:

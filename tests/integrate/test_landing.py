@@ -15,6 +15,7 @@ import pytest
 
 from orchestra import Orchestra, config
 from orchestra.errors import OrchestraError
+from orchestra.queue.explain import explain
 from orchestra.workers import NotLanded, Pipeline, land
 from orchestra.workers.git import landing
 
@@ -82,7 +83,7 @@ def test_a_hook_that_refuses_a_message_stops_the_landing(goal, repo):
 def test_squash_makes_one_commit_that_names_them_all(goal, repo):
     goal.submit({"a": "touch a", "b": "touch b"}).run()
     assert goal.land(squash=True)["state"] == "landed"
-    assert goal.subjects("main") == ["g: 2 tasks"] and goal.files("main") == {"a", "b"}
+    assert goal.subjects("main") == ["g: a, and 1 more"] and goal.files("main") == {"a", "b"}
     assert goal.land()["state"] == "up-to-date"
 
 
@@ -135,7 +136,7 @@ def test_a_failing_check_is_bisected_and_its_task_repaired(goal, repo):
     script = "touch $ORCHESTRA_TASK_KEY; test ! -e mine || touch glue"
     goal.submit(dict.fromkeys("abcde", script), check="test ! -e mine || test ! -e c || test -e glue").run()
     goal.commit("mine")
-    with pytest.raises(NotLanded, match="from the task c on") as refused:
+    with pytest.raises(NotLanded, match="with the commit of the task c") as refused:
         land(goal.orchestra, "g")
     assert [task.key for task in refused.value.tasks] == ["c"]
     assert len(land(goal.orchestra, "g", repair=True).tasks) == 5
@@ -215,6 +216,44 @@ def test_an_approval_holds_back_its_work_and_what_turns_out_to_need_it(goal):
     goal.orchestra.approve(goal["ok"])
     goal.land()
     assert goal.subjects("main") == ["free", "risky", "on_top"]
+
+
+@pytest.mark.parametrize("mine", ["other", "bad"])
+def test_an_approval_does_not_hide_what_is_wrong_with_other_work(goal, mine):
+    tasks = {"risky": "touch risky", "ok": {"approval": "Ship?", "after": "risky"}, "other": "echo a >other"}
+    goal.submit(tasks, check="test ! -e bad || test ! -e other").run()
+    goal.commit(mine)
+    reply = goal.land()
+    assert reply["code"] == {"other": "merge-conflict", "bad": "check-failed"}[mine]
+    assert [one["key"] for one in reply["culprits"]] == ["other"]
+
+
+def test_work_whose_check_needs_unapproved_work_is_held_with_it(goal):
+    tasks = {"risky": "touch risky", "ok": {"approval": "Ship?", "after": "risky"}, "user": "touch user"}
+    goal.submit({**tasks, "free": "touch free"}, check="test ! -e user || test -e risky").run()
+    assert goal.land()["ok"] and goal.subjects("main") == ["free"]
+
+
+def test_a_dropped_descendant_comes_back_with_what_it_depends_on(goal):
+    tasks = {"a": "touch a", "b": {"run": "touch b", "after": "a"}, "c": {"run": "touch c", "after": "b"}}
+    goal.submit(tasks).run().orchestra.drop(goal["a"])
+    assert "--rerun a brings" in goal.orchestra.database.read(explain, goal["c"]).reason
+    assert "Add --rerun a" in goal.call("submit_plan", plan=goal.plan, rerun=["b"])["error"]
+    goal.submit(given={"rerun": ["a"]}).run().land()
+    assert goal.subjects("main") == ["a", "b", "c"]
+    assert goal.orchestra.database.read(explain, goal["c"]).reason == "Its work has landed."
+
+
+@pytest.mark.parametrize(
+    ("prompt", "subject"),
+    [
+        ("Add CSV export. People ask for it.", "Add CSV export"),
+        ("Make " + "wordy " * 30, "Make " + "wordy " * 9 + "wordy..."),
+    ],
+)
+def test_a_checklist_item_gives_a_subject_of_whole_words(goal, prompt, subject):
+    goal.submit({"a": {"title": prompt[:100], "prompt": f"{prompt}\n[[agent: write a a]]"}}).run()
+    assert goal.subjects() == [subject]
 
 
 def test_apart_a_task_that_resolved_its_dependencies_conflict_lands_with_them(goal):

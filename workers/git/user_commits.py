@@ -72,7 +72,7 @@ class Committer:
                 if said := self._run(hook, file):
                     raise Refused(
                         "message-refused",
-                        f"Your {hook.name} hook refused the message of {about}: {said} "
+                        f"Your {hook.name} hook refused the message of {about}:\n{said}\n"
                         "Land with --no-verify, and reword the commits afterwards.",
                     )
             return self._git.run("stripspace", stdin=os.fsdecode(file.read_bytes()))

@@ -14,6 +14,8 @@ _NEEDS_APPROVAL = "needs the approval"
 class LeftOut:
     task: Task
     reason: str
+    # It is done, and lands once an approval is given.
+    is_held: bool = False
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,8 @@ class Choice:
         return [*self.chosen, *(one.task for one in self.left_out)]
 
     @property
-    def awaits_approval(self) -> bool:
-        """Whether an approval holds back some commit."""
-        return any(one.task.commit and one.reason.startswith(_NEEDS_APPROVAL) for one in self.left_out)
+    def held(self) -> list[Task]:
+        return [one.task for one in self.left_out if one.is_held and one.task.commit]
 
     def without(self, reasons: Mapping[str, str]) -> "Choice":
         """Less some more tasks, by id, and their descendants."""
@@ -36,7 +37,7 @@ class Choice:
         for task in self.chosen:
             for below in reach([task.id], children.__getitem__) if task.id in reasons else ():
                 why.setdefault(below, f"depends on {task.name}, which is held back")
-        held = [LeftOut(task, why[task.id]) for task in self.chosen if task.id in why]
+        held = [LeftOut(task, why[task.id], is_held=True) for task in self.chosen if task.id in why]
         return Choice([task for task in self.chosen if task.id not in why], [*self.left_out, *held])
 
 
@@ -75,7 +76,11 @@ def choose(tasks: Sequence[Task], only: Sequence[str], skip: Sequence[str], by_p
             leave_out(held, f"{_NEEDS_APPROVAL} {task.name}")
     return Choice(
         [task for task in tasks if task.id not in reasons],
-        [LeftOut(task, reasons[task.id]) for task in tasks if task.id in reasons],
+        [
+            LeftOut(task, reason, reason.startswith(_NEEDS_APPROVAL))
+            for task in tasks
+            if (reason := reasons.get(task.id))
+        ],
     )
 
 

@@ -8,7 +8,7 @@ import fcntl
 import hashlib
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -136,6 +136,8 @@ class _Landing:
         self._result = Landing(
             choice, self._target.name, self._target.tip or repository.resolve(self._base or "HEAD")
         )
+        # Once a check has refused the landing: whether a commit fails it.
+        self._is_broken: Callable[[str], bool] | None = None
 
     def run(self) -> Landing:
         result, request = self._result, self._request
@@ -188,16 +190,11 @@ class _Landing:
 
     def _replay_and_check(self) -> Replayed | None:
         """None if work that builds on unapproved work turned out to need it, and is held back too."""
-        result, git = self._result, self._repository.git
-        placed = self._database.read(branches.placed, self._request.goal_id)
-        changes = replay.changes_of(git, result.choice.chosen, placed)
-        landed = replay.landed(git, changes, result.previous, self._goal.base_commit if self._goal else None)
+        result, self._is_broken = self._result, None
         # A task that only tested its dependencies has no commit, but its check counts.
         tested = [task for task in result.choice.chosen if task.head]
         checks = checks_of(self._home, tested, self._repository.root, self._request.check)
-        pending = [change for change in changes if change.task.id not in landed]
-        done = replay.replay(git, pending, result.previous, result.choice.tasks, keep_additions=bool(checks))
-        landed |= {task.id for change in done.empty for task in change.tasks}
+        done, landed = self._replay(result.choice.chosen, bool(checks))
         result.already = [task for task in result.choice.chosen if task.id in landed]
         result.new = [replace(task, commit=change.commit) for change in done.applied for task in change.tasks]
         try:
@@ -211,12 +208,31 @@ class _Landing:
                 self._target.require_clear_way(done.tip)  # Now too, so that nobody waits for a check in vain.
                 self._check(done, checks)
         except Refused:
-            if not (result.culprits and result.choice.awaits_approval):
+            if not (needy := self._culprits_that_need_held_work(bool(checks))):
                 raise
-            held = {task.id: "needs work that an approval holds back" for task, _ in result.culprits}
+            held = dict.fromkeys(needy, "needs work that an approval holds back")
             result.choice, result.culprits, result.output = result.choice.without(held), [], None
             return None
         return done
+
+    def _replay(self, tasks: Sequence[Task], is_checked: bool) -> tuple[Replayed, set[str]]:
+        """With the ids of the tasks that the branch has already."""
+        result, git = self._result, self._repository.git
+        changes = replay.changes_of(git, tasks, self._database.read(branches.placed, self._request.goal_id))
+        landed = replay.landed(git, changes, result.previous, self._goal.base_commit if self._goal else None)
+        pending = [change for change in changes if change.task.id not in landed]
+        done = replay.replay(git, pending, result.previous, result.choice.tasks, keep_additions=is_checked)
+        return done, landed | {task.id for change in done.empty for task in change.tasks}
+
+    def _culprits_that_need_held_work(self, is_checked: bool) -> set[str]:
+        """Those that are fine once the work that waits for an approval is there too."""
+        choice, culprits = self._result.choice, {task.id for task, _ in self._result.culprits}
+        if not (culprits and choice.held):
+            return set()
+        whole, landed = self._replay([*choice.chosen, *choice.held], is_checked)
+        if self._is_broken and self._is_broken(whole.tip):
+            return set()
+        return culprits & (landed | {task.id for change in whole.applied for task in change.tasks})
 
     def _conflicts(self, done: Replayed) -> Refused:
         result = self._result
@@ -225,7 +241,7 @@ class _Landing:
             for change, paths in done.conflicts
             for task in change.tasks
         ]
-        found = listing([f"{change.task.name} in {listing(paths)}" for change, paths in done.conflicts], 50)
+        found = listing([f"{change.task.name} (in {listing(paths)})" for change, paths in done.conflicts], 50)
         return Refused(
             "merge-conflict",
             f"These tasks conflict with {result.branch}, or with tasks before them: {found}. {self._fix()}",
@@ -260,7 +276,8 @@ class _Landing:
         commits = [result.previous, *(change.commit for change in done.applied)]
         # A task's own check need not pass before the task is there.
         first = 0 if is_shared(spec) else self._place_of(checker.task, done.applied)
-        log.info("trying it on %s", "the branch by itself" if first == 0 else commits[first][:12])
+        where = f"{result.branch} without the goal's commits" if first == 0 else commits[first][:12]
+        log.info("trying the failed %s on %s", failed.step, where)
         before = checker.failure(commits[first]) if first < len(commits) - 1 else failed
         is_as_base = first == 0 and failed.is_same_as(before)
         accepts = self._request.accept_red or spec.accept_red or (self._own and self._own.accept_red)
@@ -277,12 +294,14 @@ class _Landing:
                 f"{said} It fails in the same way on {result.branch} without the goal's commits. "
                 f"Mend {result.branch}{', or land with --accept-red' if failed.may_be_accepted else ''}.",
             )
+
+        def is_broken(commit: str) -> bool:
+            return bool((found := checker.failure(commit)) and not found.is_same_as(before))
+
+        self._is_broken = is_broken
         if not (first and before):
             log.info("bisecting %d commits", len(commits) - first - 1)
-            later = commits[first + 1 :]
-            first += 1 + first_failing(
-                later, lambda one: (found := checker.failure(one)) and not found.is_same_as(before)
-            )
+            first += 1 + first_failing(commits[first + 1 :], is_broken)
         culprit = done.applied[first - 1]
         # The repair may have no sandbox, so it runs no check that a task in one could have written.
         is_trusted = not (checker.task.parent_id and confinement.of(checker.task).sandbox)
@@ -290,7 +309,8 @@ class _Landing:
         repair = Repair(reason, also_check=spec.check if is_trusted else None)
         result.culprits = [(task, repair) for task in culprit.tasks]
         raise Refused(
-            f"{failed.step}-failed", f"{said} It fails from the task {culprit.task.name} on. {self._fix()}"
+            f"{failed.step}-failed",
+            f"{said} It begins to fail with the commit of the task {culprit.task.name}. {self._fix()}",
         )
 
     def _place_of(self, task: Task, applied: Sequence[Change]) -> int:
@@ -302,14 +322,17 @@ class _Landing:
     def _fix(self) -> str:
         names = ",".join(dict.fromkeys(task.name for task, _ in self._result.culprits))
         skip = f"--skip {names} lands the rest"
+        repair = f"`orchestra land {self._request.goal_id} --repair`"
         if spent := next((task for task, _ in self._result.culprits if not finished.may_reopen(task)), None):
             return (
                 f"The task {spent.name} has been sent back too often. "
                 f"`orchestra redo {spent.id8} -m FEEDBACK` tells it more, and {skip}."
             )
         if self._is_on_base and not (self._request.only or self._request.skip):
-            return f"`orchestra land {self._request.goal_id} --repair` has that repaired, and {skip}."
-        return f"Land it together with the work that it builds on, or leave it out: {skip}."
+            return f"{repair} has that repaired, and {skip}."
+        if self._is_on_base:
+            return f"It may need work that is left out. To land the whole goal: {repair}. Or {skip}."
+        return f"It may need work that {self._result.branch} lacks. Land that first, or {skip}."
 
     def _commit_as_user(self, done: Replayed) -> str:
         result, git = self._result, self._repository.git
@@ -317,7 +340,7 @@ class _Landing:
         tip, commits = result.previous, {}
         if self._request.squash:
             texts = [git.message(change.commit) for change in done.applied]
-            message = messages.squashed(f"{self._name}: {len(result.new)} tasks", texts)
+            message = messages.squashed(messages.common_subject(self._name, texts), texts)
             tip = committer.remake(done.tip, tip, message, f"the goal {self._name}")
         for change in () if self._request.squash else done.applied:
             tip = commits[change.commit] = committer.remake(

@@ -40,17 +40,23 @@ def compose(task: Task, written: Sequence[str], result: str | None) -> str:
     subject, body = _subject(task, prompt), ""
     if len(written) == 1:
         subject, _, body = written[0].partition("\n")
-    elif written:
-        body = "\n".join(f"- {one.splitlines()[0]}" for one in written)
     parts = [body.strip()]
-    if len(written) != 1 or not body.strip():
-        parts.insert(0, _paragraphs(result) if result and result.strip() != "ok" else "")
-        if prompt.strip().rstrip(".") != subject.rstrip("."):
-            parts.append(_paragraphs(f"The task: {prompt}") if prompt else "")
+    if not body.strip():
+        said = _paragraphs(result) if result and result.strip() != "ok" else ""
+        steps = "\n".join(f"- {one.splitlines()[0]}" for one in written) if written[1:] else ""
+        parts = [said or steps, _what_was_asked(task, subject)]
     text = "\n\n".join(filter(None, parts)) or f"Made by the task {task.name}" + (
         f" of {task.goal_id}." if task.goal_id else "."
     )
     return _with_trailer(f"{subject}\n\n{text}", task)
+
+
+def _what_was_asked(task: Task, subject: str) -> str:
+    """Less what the subject says. A command is left out, as it may hold what is not for a public history."""
+    prompt = ((task.spec and task.spec.prompt) or "").strip()
+    first, _, rest = prompt.partition("\n")
+    asked = rest.strip() if first.strip().rstrip(".") == subject.rstrip(".") else prompt
+    return _paragraphs(f"The task: {asked}") if asked else ""
 
 
 def is_composed(message: str) -> bool:
@@ -62,6 +68,13 @@ def _with_trailer(text: str, task: Task) -> str:
     # Text from a task must not mark another task as landed.
     text = re.sub(rf"(?im)^(\s*){TRAILER.strip()}", r"\1Task:", text)
     return f"{text}\n\n{TRAILER}{task.id}"
+
+
+def common_subject(goal_name: str, messages: Sequence[str]) -> str:
+    """For a squash: the first change's subject, and how many go with it."""
+    first, more = messages[0].partition("\n")[0], f", and {len(messages) - 1} more"
+    subject = f"{goal_name}: {first}"
+    return textwrap.shorten(subject, _WIDTH - len(more), placeholder="...") + more
 
 
 def squashed(subject: str, messages: Sequence[str]) -> str:
@@ -78,8 +91,13 @@ def task_ids(message: str) -> list[str]:
 
 
 def _subject(task: Task, prompt: str | None) -> str:
-    asked = textwrap.shorten((prompt or "").strip().partition("\n")[0][:200], _WIDTH, placeholder="")
-    return task.title.strip().partition("\n")[0] or asked or f"Task {task.name}"
+    title, asked = task.title.strip().partition("\n")[0], (prompt or "").strip().partition("\n")[0]
+    # A checklist's title is just the start of its prompt.
+    if title and not asked.startswith(title):
+        return title
+    sentence = re.split(r"(?<=[a-z)`][.!?])\s+(?=[A-Z])", asked[:400])[0].removesuffix(".")
+    whole = title if title != asked and len(title) <= _WIDTH else ""
+    return whole or textwrap.shorten(sentence, _WIDTH, placeholder="...") or f"Task {task.name}"
 
 
 def _paragraphs(text: str) -> str:

@@ -274,13 +274,7 @@ class Attempt:
             earlier = earlier_work.saved_work(*place, after=before.attempt) or Resume(
                 before.start, before.commit
             )
-            listed = (
-                "rev-list",
-                "--no-commit-header",
-                "--format=- %h %s",
-                f"--max-count={_MOST_COMMITS_NAMED}",
-            )
-            self.meanwhile = repository.git.run(*listed, tip, f"^{before.start}")
+            self.meanwhile = self._came_first(repository, tip, before)
         else:
             earlier = None
         if earlier is None:
@@ -290,6 +284,14 @@ class Attempt:
             return tip
         self.conflicts = conflicts
         return resume
+
+    def _came_first(self, repository: Repository, tip: str, before: Finished) -> str:
+        """The commits that the agent did not see. A replay gives new ids also to those that it saw."""
+        history = self.database.read(queries.with_history, self.job.task).history
+        seen = next((one.start_commit for one in history if one.number == before.attempt), None)
+        since = seen if seen and repository.has(seen) else before.start
+        shown = ("--no-commit-header", "--format=- %h %s", f"--max-count={_MOST_COMMITS_NAMED}")
+        return repository.git.run("rev-list", *shown, "--cherry-pick", "--right-only", f"{since}...{tip}")
 
     def _check_out(self, repository: Repository, commit: Resume | str) -> tuple[Runner, Checkout]:
         checkout = Checkout(repository, self.folder.path, self.spec.is_sandboxed)

@@ -79,6 +79,10 @@ class Brief:
                 "This folder is your own git checkout. What you leave in it is committed. "
                 "Do not push, and do not reset, rebase or switch away from the commit that you start on."
             )
+            yield (
+                "Your work becomes one commit. If you make exactly one yourself, its message is kept, so "
+                "follow the repository's style. Otherwise your last message is the commit's body."
+            )
         if self.is_resumed:
             yield "The work of the earlier attempt is already here. Go on from it."
         if spec.check:
