@@ -13,6 +13,15 @@ from orchestra.errors import InvalidInput
 
 _MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
+_MANY_DOTS = re.compile(rf"^(?:[^.\n]*+\.){{{limits.KEY_PARTS}}}", re.MULTILINE)
+# No string needs its closing quote, so that an unclosed one is read only once.
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]++|\\.)*+"?+|'[^'\n]*+'?+)"""
+_TOML_TOKEN = re.compile(
+    r'"""(?:[^"\\]++|\\[\s\S]|""?+(?=[^"]))*+"{0,5}'
+    r"|'''[\s\S]*?(?:'{3,5}|\Z)|#.*"
+    rf"|(?P<long_key>{_KEY_PART}(?:[ \t]*+\.[ \t]*+{_KEY_PART}){{{limits.KEY_PARTS}}})|{_KEY_PART}"
+)
+
 
 def read_text(path: Path, keep_line_ends: bool = False, limit: int = limits.PLAN_BYTES) -> str:
     try:
@@ -49,8 +58,10 @@ def decode(data: bytes, source: str) -> str:
 def parse(text: str, source: str) -> dict[str, Any]:
     """A table from TOML, or from JSON if the text opens with a brace or the file is named so."""
     text = text.removeprefix("\N{BYTE ORDER MARK}")
+    is_json = text.lstrip().startswith("{") or source.lower().endswith(".json")
+    if not is_json:
+        _refuse_long_keys(text, source)
     try:
-        is_json = text.lstrip().startswith("{") or source.lower().endswith(".json")
         table = json.loads(text, object_pairs_hook=_without_repeats) if is_json else tomllib.loads(text)
     except json.JSONDecodeError as error:
         raise _syntax_error(text, source, f"JSON: {error.msg}", error.lineno, error.colno) from error
@@ -63,6 +74,16 @@ def parse(text: str, source: str) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise InvalidInput(f"{source}: the top level must be an object, in braces.")
     return table
+
+
+def _refuse_long_keys(text: str, source: str) -> None:
+    for token in _TOML_TOKEN.finditer(text) if _MANY_DOTS.search(text) else ():
+        if token["long_key"]:
+            line = text.count("\n", 0, token.start()) + 1
+            raise InvalidInput(
+                f"{source}:{line}: a dotted key is over the limit of {limits.KEY_PARTS} parts. "
+                "If it is meant as text, put it in quotes."
+            )
 
 
 def _syntax_error(text: str, source: str, problem: str, line: int, column: int) -> InvalidInput:

@@ -16,6 +16,8 @@ COMMAND_BYTES = 128_000
 LAUNCH_BYTES = 1024 * 1024
 PLAN_TASKS = 100_000
 PLAN_BYTES = 128 * 1024 * 1024
+# In one dotted key of TOML. The parser's memory grows with the square of this.
+KEY_PARTS = 32
 INTEGER = 2**31 - 1
 # In one task's commit. GitHub warns of a file of this size, and refuses one of twice that.
 COMMITTED_FILE_BYTES = 50 * 1024 * 1024

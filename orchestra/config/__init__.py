@@ -6,7 +6,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
-from orchestra import files
+from orchestra import files, limits
 from orchestra.clock import parse_duration as parse_duration
 from orchestra.config.agents import AgentSettings
 from orchestra.config.control import ControlSettings
@@ -87,6 +87,10 @@ def set_value(home: Home, key: str, value: Any) -> None:
     files.parse(text, str(path))
     table: Any = (document := tomlkit.parse(text))
     *sections, name = key.split(".")
+    if len(sections) >= limits.KEY_PARTS:
+        raise InvalidInput(
+            f"No setting has over {limits.KEY_PARTS} parts. `orchestra config get` lists them."
+        )
     for section in sections:
         table = table.setdefault(section, tomlkit.table())
         if not isinstance(table, dict):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import tomlkit
 
+from orchestra import files
 from orchestra.home import Home, write_private
 from orchestra.testing import agent
 from orchestra.workers.agents.catalog import KNOWN
@@ -44,7 +45,7 @@ class StandIn:
         }
         self.home.folder()
         file = self.home.settings_file
-        settings = tomlkit.parse(file.read_text(encoding="utf-8")).unwrap() if file.exists() else {}
+        settings = files.parse(files.read_text(file), str(file)) if file.exists() else {}
         settings.setdefault("agent", "stand-in")
         for name in sorted(self._names):
             settings.setdefault("agents", {}).setdefault(name, {}).update(entry)

@@ -3,14 +3,18 @@
 import os
 import random
 import re
+import tomllib
 
 import pytest
 
-from orchestra import limits
+from orchestra import config, files, limits
 from orchestra.clock import MAX_SECONDS, format_duration, parse_duration
 from orchestra.errors import InvalidInput
+from orchestra.workers.agents import codex
 from orchestra.workers.terminal.keys import encode_keys, encode_paste
 from orchestra.workers.terminal.screen import Modes
+
+from support import cli
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "1000"))
 ODD = [*" \t\n\0\x1b\x9b-+_.,eE", "é", "ß", "İ", "\u017f", "\u0663", "²", "😀", "\ud800", "\u200d", "9" * 400]
@@ -81,3 +85,44 @@ def test_no_text_leaves_a_bracketed_paste(rounds):
     for dice in rounds:
         sent = encode_paste(noise(dice, ["\x1b[201~", "[201~", "\r\n", "\x03"]), Modes(bracketed_paste=True))
         assert re.fullmatch(r"\x1b\[200~[^\x00-\x08\n-\x0c\x0e-\x1f\x7f-\x9f]*\x1b\[201~", sent.decode())
+
+
+@pytest.mark.parametrize("part", ["a", '"a.#"', " 'a' "])
+@pytest.mark.parametrize(
+    "form", ["{} = 1", "[{}]", "[[{}]]", "x = {{ {} = 1 }}", "x = [{{ y = '', {} = 1 }}]"]
+)
+def test_a_long_dotted_key_is_refused_before_it_is_parsed(form, part, monkeypatch):
+    assert files.parse(form.format(".".join([part] * limits.KEY_PARTS)), "plan.toml")
+    monkeypatch.delattr(tomllib, "loads")
+    for count in (limits.KEY_PARTS + 1, 40_000):
+        with pytest.raises(InvalidInput, match=r"plan.toml:2: .* limit of 32 parts"):
+            files.parse("# It's long.\n" + form.format(".".join([part] * count)), "plan.toml")
+
+
+def test_dots_in_text_are_no_key_and_no_text_hides_a_key(rounds):
+    dots = ".".join("a" * 40)
+    words = ['"', "'", '""', "''", '"' * 3, "'" * 3, "\\", "\\\\", '\\"', "\n", "#", dots]
+    valid = 0
+    for dice in rounds * 10:
+        quote = dice.choice(['"', "'"]) * dice.choice([1, 3])
+        text = f"x = {quote}{''.join(dice.choices(words, k=dice.randrange(5)))}{quote} # {dots}\n"
+        try:
+            table = tomllib.loads(text)
+        except tomllib.TOMLDecodeError:
+            continue
+        valid += 1
+        assert files.parse(text, "") == table
+        assert or_refused(files.parse, f"{text}{dots} = 1", "") is None
+    assert valid > len(rounds)
+
+
+def test_every_reader_of_toml_refuses_a_long_key(home, repo, tmp_path):
+    key = ".".join("a" * 2000)
+    for path in (tmp_path / "plan.toml", tmp_path / "config.toml", repo / "orchestra.toml"):
+        path.write_text(f"{key} = 1\n")
+    (repo / "good.toml").write_text('[[task]]\nkey = "a"\nrun = "true"\n')
+    for plan in (tmp_path / "plan.toml", repo / "good.toml"):
+        assert "limit of 32 parts" in cli("run", plan, "--dry-run", cwd=repo, expect=2).stderr
+    assert not codex._settings(tmp_path)["a"]
+    with pytest.raises(InvalidInput, match="32 parts"):
+        config.set_value(home, key, 1)

@@ -5,7 +5,6 @@ a few tools that no setting removes, but none that runs a command, and its sandb
 """
 
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import psutil
 import tomlkit
 
+from orchestra import files
 from orchestra.workers.agents.agent import Ask, KnownAgent, Message, ToolCall, first_record
 from orchestra.workers.agents.fields import Fields
 from orchestra.workers.agents.report import Tokens, TroubleKind
@@ -200,7 +200,7 @@ def _is_users(header: Fields) -> bool:
 
 def _settings(account: Path) -> Fields:
     try:
-        return Fields(tomllib.loads((account / "config.toml").read_text(encoding="utf-8-sig")))
+        return Fields(files.parse(files.read_text(account / "config.toml"), "config.toml"))
     except (OSError, ValueError):
         return Fields()  # Codex itself will say what is wrong with a file that is there.
 
