@@ -15,7 +15,13 @@ START_SECONDS = 60
 STOP_SECONDS = 15
 # A log is begun anew at this size, and one older is kept as NAME.log.1.
 LOG_BYTES = 5 * 1024 * 1024
-_KEPT_VARIABLES = ("HOME", "PATH", "LANG", "LC_ALL", "LC_CTYPE", "USER", "LOGNAME", "TZ", "PYTHONPATH")
+_KEPT_VARIABLES = (
+    *("HOME", "PATH", "LANG", "LC_ALL", "LC_CTYPE", "USER", "LOGNAME", "TZ", "PYTHONPATH"),
+    # Behind a company's proxy, nothing reaches GitHub, a remote or a webhook without these.
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy"),
+    *("no_proxy", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *("GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "NODE_EXTRA_CA_CERTS"),
+)
 _KEPT_PREFIXES = ("PG", "ORCHESTRA_SCREEN")
 
 

@@ -94,7 +94,7 @@ def _visit(context: Context, name: str, tokens: dict[str, str], work: Callable[[
     if settings is None or settings.api_url not in tokens:
         return [Note("", "skip", "It is switched off in the settings.", "disabled")]
     url = settings.api_url
-    with closing(Transport(url, tokens[url], context.database, context.dry_run)) as transport:
+    with closing(Transport(url, tokens[url], context.database, context.dry_run, context.env)) as transport:
         site = Site(context, name, settings, transport)
         try:
             repo = site.key

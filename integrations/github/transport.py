@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +17,7 @@ from orchestra import limits
 from orchestra.clock import format_duration
 from orchestra.config.github import is_loopback
 from orchestra.errors import Forbidden
-from orchestra.integrations.github import quota
+from orchestra.integrations.github import network, quota
 from orchestra.integrations.github.errors import GitHubError, Gone, RateLimited
 from orchestra.integrations.github.quota import Page
 from orchestra.integrations.github.routes import Query, Route
@@ -40,7 +41,15 @@ class _Answer(NamedTuple):
 class Transport:
     """For one thread. With `read_only` it stores nothing in the database."""
 
-    def __init__(self, api_url: str, token: str, database: Database, read_only: bool = False) -> None:
+    def __init__(
+        self,
+        api_url: str,
+        token: str,
+        database: Database,
+        read_only: bool = False,
+        env: Mapping[str, str] = os.environ,
+    ) -> None:
+        self._env = env
         self._url, self._token, self._database, self._read_only = api_url, token, database, read_only
         is_local, parts = is_loopback(api_url), urlsplit(api_url)
         self._requester = Github(
@@ -56,10 +65,9 @@ class Transport:
         ).requester
         kind = HTTPSRequestsConnectionClass if parts.scheme == "https" else HTTPRequestsConnectionClass
         host = re.sub(r":\d*$", "", parts.netloc)
-        self._connection = kind(host, parts.port, timeout=TIMEOUT, retry=0)
+        self._connection = kind(host, parts.port, timeout=TIMEOUT, retry=0, verify=network.certificates(env))
         self._connection.session.hooks["response"].append(_refuse_detours)
-        # A proxy would see the token in plain HTTP.
-        self._connection.session.trust_env = not is_local
+        network.choose_proxy(self._connection.session, api_url, env)
         # Runs just before each write, and raises to stop it. Only a sync that holds the lease replaces it.
         self.before_write: Callable[[], None] = _refuse_write
 
@@ -115,8 +123,11 @@ class Transport:
         try:
             with requests.Session() as session:
                 session.auth = Requester.noopAuth  # Or it would look in .netrc.
-                session.trust_env = not is_loopback(link)
-                with session.get(link, stream=True, timeout=TIMEOUT, allow_redirects=False) as reply:
+                network.choose_proxy(session, link, self._env)
+                verify = network.certificates(self._env)
+                with session.get(
+                    link, stream=True, timeout=TIMEOUT, allow_redirects=False, verify=verify
+                ) as reply:
                     if reply.status_code != 200:
                         raise GitHubError(f"The log's host answered {reply.status_code}.")
                     for chunk in reply.iter_content(1 << 16):
@@ -154,7 +165,7 @@ class Transport:
         except requests.RequestException as error:
             raise GitHubError(
                 f"No answer from {self._url} to {request} ({type(error).__name__}). "
-                "Check the network and apiUrl."
+                "Check the network, apiUrl, and any proxy and its certificate."
             ) from None
         answer = _Answer(status, said, limits.storable(self._redacted(text)))
         is_spent = said.get("x-ratelimit-remaining") == "0"

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from orchestra import config
+from orchestra.errors import InvalidInput
 from orchestra.integrations.github.token import find_token
 
 from .fake import TOKEN
@@ -104,15 +105,42 @@ def test_a_misspelt_agent_in_the_clone_queues_nothing(world, dry_run):
 def test_the_token_comes_from_two_variables_and_then_from_gh(world, tmp_path, monkeypatch):
     (tmp_path / "gh").write_text('#!/bin/sh\necho "from-$1-$2-$4"\n')
     (tmp_path / "gh").chmod(0o755)
-    env, url = {"PATH": str(tmp_path)}, "https://github.invalid/api/v3"
+    env, url = {"PATH": str(tmp_path)}, "https://api.github.com"
     assert find_token(env | {"GITHUB_TOKEN": "one\n", "GH_TOKEN": "two"}, url) == "one"
     assert find_token(env | {"GITHUB_TOKEN": "", "GH_TOKEN": "two"}, url) == "two"
-    assert find_token(env, url) == "from-auth-token-github.invalid"
+    assert find_token(env, url) == "from-auth-token-github.com"
     monkeypatch.setenv("GITHUB_TOKEN", f"{TOKEN}\nmore")
     reply = world.call("github_sync")
     assert reply["code"] == "invalid-input" and TOKEN not in reply["error"]
     monkeypatch.delenv("GITHUB_TOKEN")
     assert "gh auth login" in world.call("github_sync")["error"] and world.fake.requests == []
+
+
+@pytest.mark.parametrize(
+    ("url", "chosen", "with_public_only"),
+    [
+        ("https://API.github.com:443", "public", "public"),
+        ("https://api.acme.ghe.com", "public", "public"),
+        ("https://github.invalid/api/v3", "enterprise", "gh:github.invalid:"),
+        ("https://api.github.com.invalid/api/v3", "enterprise", "gh:api.github.com.invalid:"),
+        ("https://localhost:8443/api/v3", "enterprise", "gh:localhost:8443:"),
+        ("http://127.0.0.1:8000", "enterprise", "public"),
+    ],
+)
+def test_the_token_is_chosen_by_host(tmp_path, url, chosen, with_public_only):
+    (tmp_path / "gh").write_text('#!/bin/sh\necho "gh:$4:$GH_TOKEN$GITHUB_TOKEN"\n')
+    (tmp_path / "gh").chmod(0o755)
+    env = {"PATH": str(tmp_path), "GH_TOKEN": "public", "GITHUB_TOKEN": "public"}
+    assert find_token(env, url) == with_public_only
+    for name in ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"):
+        assert find_token(env | {name: "enterprise"}, url) == chosen
+
+
+def test_a_token_for_the_other_kind_of_host_is_no_token(tmp_path):
+    with pytest.raises(InvalidInput, match=r"for github\.invalid\. Set GH_ENTERPRISE_TOKEN"):
+        find_token({"PATH": str(tmp_path), "GH_TOKEN": "public"}, "https://github.invalid/api/v3")
+    with pytest.raises(InvalidInput, match=r"for github\.com\. Set GITHUB_TOKEN"):
+        find_token({"PATH": str(tmp_path), "GH_ENTERPRISE_TOKEN": "other"}, "https://api.github.com")
 
 
 def test_only_the_root_caller_has_the_tools(world):
