@@ -9,6 +9,7 @@ from typing import Any
 
 import psycopg
 
+from orchestra.errors import StoreError
 from orchestra.store.engine import POLL_SECONDS, Watch, topic_tag
 
 _RECONNECT_SECONDS = 0.5
@@ -20,9 +21,13 @@ def notifications(topics: Iterable[str]) -> list[str]:
 
 
 class Listener:
-    def __init__(self, connect: Callable[[], psycopg.Connection[Any]]) -> None:
+    def __init__(
+        self,
+        connect: Callable[[], psycopg.Connection[Any]],
+        may_listen: Callable[[psycopg.Connection[Any]], bool],
+    ) -> None:
         self.watches: set[EventWatch] = set()
-        self._connect = connect
+        self._connect, self._may_listen = connect, may_listen
         self._closing, self._close = os.pipe()
         self._thread = threading.Thread(target=self._run, name="doorbell", daemon=True)
         self._thread.start()
@@ -39,7 +44,9 @@ class Listener:
         is_closing = False
         while not is_closing:
             # While the server is away, waiters poll, and their own queries report it.
-            with contextlib.suppress(psycopg.Error), self._connect() as connection:
+            with contextlib.suppress(psycopg.Error, StoreError), self._connect() as connection:
+                if not self._may_listen(connection):
+                    break  # Other programs would get our notices, and we none. Waiters poll.
                 self._listen(connection)
             is_closing = self._closing in self._readable([self._closing], _RECONNECT_SECONDS)
         os.close(self._closing)

@@ -16,6 +16,7 @@ from sqlalchemy.exc import DBAPIError
 from orchestra.clock import Clock
 from orchestra.errors import InvalidInput, OrchestraError, StoreError, StoreUnavailable
 from orchestra.store.engine import Engine, T, Transaction, Watch
+from orchestra.store.postgres import pooler
 from orchestra.store.postgres.address import Address
 from orchestra.store.postgres.doorbell import EventWatch, Listener, notifications
 from orchestra.store.postgres.session import Session
@@ -23,16 +24,17 @@ from orchestra.store.postgres.transaction import EventsUnpublished, PostgresTran
 
 MOST_CONNECTIONS = 10
 _TRIES = 12
+_BACKEND = sqlalchemy.select(sqlalchemy.func.pg_backend_pid())
 # Another writer came first. Run again, the work sees what that one did.
 _CLASHES = (errors.DeadlockDetected, errors.UniqueViolation, errors.SerializationFailure)
-_SETTINGS = (
+_SETTINGS = {
     # A queue's statistics are always out of date, and every hot statement has the one index that it needs.
-    "enable_seqscan = off",
-    "enable_bitmapscan = off",
-    "jit = off",
-    "plan_cache_mode = force_generic_plan",
-    "default_transaction_isolation = 'read committed'",
-)
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "jit": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "default_transaction_isolation": "read committed",
+}
 
 
 class PostgresEngine(Engine):
@@ -41,13 +43,13 @@ class PostgresEngine(Engine):
         self.label = self._address.label
         self.clock = clock
         self._timeout = timeout
-        self._settings = [
-            *_SETTINGS,
-            f"lock_timeout = {round(timeout * 1000)}",
+        self._settings = {
+            **_SETTINGS,
+            "lock_timeout": str(round(timeout * 1000)),
             # The server rolls back a process that froze while it held locks.
-            f"idle_in_transaction_session_timeout = {round(max(timeout, 10) * 1000)}",
-            *(["synchronous_commit = off"] if durability == "normal" else []),
-        ]
+            "idle_in_transaction_session_timeout": str(round(max(timeout, 10) * 1000)),
+            **({"synchronous_commit": "off"} if durability == "normal" else {}),
+        }
         self._closed = False
         self._begin_pool()
 
@@ -92,7 +94,7 @@ class PostgresEngine(Engine):
             session.is_eager = eager
             try:
                 if not write:
-                    session.begin(b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                    session.begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
                 transaction = PostgresTransaction(session, self._now(), write=write, published=published)
                 result = work(transaction)
                 session.commit(notifications(transaction.topics))
@@ -112,7 +114,7 @@ class PostgresEngine(Engine):
             return self._idle.pop(), False
         session = Session(self._connect())
         try:
-            session.command("".join(f"SET {setting};" for setting in self._settings).encode())
+            session.configure(self._settings)
         except BaseException:
             session.close()
             raise
@@ -154,8 +156,14 @@ class PostgresEngine(Engine):
     def watch(self, topic: str | None) -> Watch:
         self._check_usable()
         with self._starting:
-            self._listener = self._listener or Listener(self._connect)
+            self._listener = self._listener or Listener(self._connect, self._may_listen)
             return EventWatch(self._listener, topic)
+
+    def _may_listen(self, connection: psycopg.Connection[Any]) -> bool:
+        return pooler.keeps_its_session(connection, self._backend)
+
+    def _backend(self) -> int:
+        return int(self.transact(lambda tx: tx.value(_BACKEND), write=False))
 
     def close(self) -> None:
         if not self._closed and self._pid == os.getpid():
@@ -178,7 +186,7 @@ class PostgresEngine(Engine):
 
     def _connect(self, autocommit: bool = True) -> psycopg.Connection[Any]:
         return psycopg.connect(
-            **self._address.arguments, autocommit=autocommit, prepare_threshold=2, client_encoding="UTF8"
+            **self._address.arguments, autocommit=autocommit, prepare_threshold=None, client_encoding="UTF8"
         )
 
     def _explain(self, error: BaseException) -> OrchestraError:

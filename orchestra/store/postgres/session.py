@@ -7,6 +7,7 @@ transaction's BEGIN and its notifications so far along.
 import contextlib
 import re
 import select
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import psycopg
@@ -15,31 +16,50 @@ from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq.abc import PGresult
 
 from orchestra.store.engine import Row
+from orchestra.store.postgres.pooler import is_pooled
 
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _PLACEHOLDER = re.compile(r"%\((\w+)\)s|%%")
 _SUCCESSES = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK, pq.ExecStatus.PIPELINE_SYNC)
 
 
 class _Prepared(NamedTuple):
     name: bytes
+    sql: bytes
     parameters: list[str]
     transformer: abc.Transformer
 
 
 class Session:
-    """Writes begin with their first statement."""
+    """Writes begin with their first statement.
+
+    A pooler may lend the server's session to another program between our transactions. Behind one, nothing
+    outlasts a transaction: its settings are local, and no statement stays prepared.
+    """
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.has_begun = False
         # Until a transaction begins, a transition commits by itself.
         self.is_eager = False
+        self._is_pooled = False
+        self._local_settings: list[str] = []
         self._connection = connection
         self._libpq = connection.pgconn
         self._prepared: dict[str, _Prepared] = {}
 
-    def begin(self, sql: bytes = b"BEGIN") -> None:
+    def configure(self, settings: Mapping[str, str]) -> None:
+        self._is_pooled = is_pooled(self._connection)
+        calls = (f"set_config('{name}', '{value}', {self._is_pooled})" for name, value in settings.items())
+        setting = f"SELECT {', '.join(calls)}"
+        if self._is_pooled:
+            self._local_settings = [setting]
+        else:
+            self.command(setting.encode())
+            self._connection.prepare_threshold = 2
+
+    def begin(self, sql: str = _BEGIN) -> None:
         if not self.has_begun:
-            self.command(sql)
+            self.command(";".join([sql, *self._local_settings]).encode())
             self.has_begun = True
 
     def cursor(self, name: str = "") -> Any:
@@ -47,21 +67,24 @@ class Session:
         return self._connection.cursor(name)
 
     def command(self, sql: bytes) -> None:
-        """For what has no parameters and returns no rows."""
+        """For what has no parameters, and no rows that we want."""
         self._check(self._libpq.exec_(sql))
 
     def prepared_rows(self, sql: str, parameters: dict[str, Any], commands: list[str]) -> list[Row]:
         """`commands` go first. The statement stays prepared for good, so it must be one of a few."""
-        name, order, transformer = self._prepared.get(sql) or self._prepare(sql)
+        name, numbered, order, transformer = self._prepared.get(sql) or self._prepare(sql)
         values = [_plain(parameters[parameter]) for parameter in order]
         dumped = transformer.dump_sequence(values, [PyFormat.TEXT] * len(values))
         libpq = self._libpq
         libpq.enter_pipeline_mode()
-        if begins := not (self.has_begun or self.is_eager):
-            commands = ["BEGIN", *commands]
+        if begins := not self.has_begun and (self._is_pooled or not self.is_eager):
+            commands = [_BEGIN, *self._local_settings, *commands]
         for command in commands:
             libpq.send_query_params(command.encode(), None)
-        libpq.send_query_prepared(name, dumped)
+        if self._is_pooled:
+            libpq.send_query_params(numbered, dumped)
+        else:
+            libpq.send_query_prepared(name, dumped)
         libpq.pipeline_sync()
         self._flush()
         for _ in commands:
@@ -104,8 +127,11 @@ class Session:
         order = list(dict.fromkeys(filter(None, _PLACEHOLDER.findall(sql))))
         numbered = _PLACEHOLDER.sub(lambda found: f"${order.index(found[1]) + 1}" if found[1] else "%", sql)
         name = f"orchestra_{len(self._prepared)}".encode()
-        self._check(self._libpq.prepare(name, numbered.encode()))
-        prepared = self._prepared[sql] = _Prepared(name, order, Transformer(self._connection))
+        if not self._is_pooled:
+            self._check(self._libpq.prepare(name, numbered.encode()))
+        prepared = self._prepared[sql] = _Prepared(
+            name, numbered.encode(), order, Transformer(self._connection)
+        )
         return prepared
 
     def _flush(self) -> None:
