@@ -9,6 +9,7 @@ import time
 import traceback
 
 import psutil
+import pytest
 import sqlalchemy
 
 from orchestra.home import Home
@@ -53,6 +54,11 @@ def git(repo, *args):
     done = subprocess.run(["git", *settings, *args], cwd=repo, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def needs_git(*version):
+    if tuple(map(int, git("/", "--version").split()[2].split(".")[:2])) < version:
+        pytest.skip("git is too old")
 
 
 def make_repo(path, files=None):

@@ -2,9 +2,10 @@
 
 import json
 import shlex
-import subprocess
 import sys
 from pathlib import Path
+
+from orchestra.workers.git.command import Git
 
 _START = {
     ".gitignore": "__pycache__/\n",
@@ -168,5 +169,5 @@ def create(scratch: Path) -> Path:
         ["add", "-A"],
         ["commit", "-q", "-m", "Start"],
     ):
-        subprocess.run(["git", *arguments], cwd=scratch / "repository", check=True)
+        Git(scratch / "repository").run(*arguments)
     return scratch / "repository"

@@ -7,7 +7,7 @@ import pytest
 
 from orchestra.workers.git import Checkout, Repository, WorkRefused
 
-from support import git, make_repo
+from support import git, make_repo, needs_git
 
 REF = "refs/orchestra/saved"
 
@@ -22,11 +22,6 @@ def commit_all(repo, files):
 
 def blob(repo, name):
     return subprocess.check_output(["git", "cat-file", "blob", name], cwd=repo)
-
-
-def needs_git(*version):
-    if tuple(map(int, git("/", "--version").split()[2].split(".")[:2])) < version:
-        pytest.skip("git is too old")
 
 
 @pytest.mark.parametrize("rules", [("--cone", "in"), ("--no-cone", "/in/")])
@@ -72,7 +67,7 @@ def test_a_reftable_repository(tmp_path):
 
 
 def test_hooks_that_are_named_in_the_config_do_not_run_for_our_git(repo, tmp_path, attempt):
-    needs_git(2, 55)
+    needs_git(2, 54)
     git(repo, "config", "--global", "hook.trap.command", f"touch '{tmp_path}/sprung'; true")
     for event in ("reference-transaction", "post-index-change"):
         git(repo, "config", "--global", "--add", "hook.trap.event", event)

@@ -4,16 +4,22 @@ import contextlib
 import io
 import os
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from orchestra.errors import GitError, InvalidInput
 
-_HOOK_EVENTS = "post-checkout post-index-change post-merge pre-push reference-transaction"
+# This git began to run hooks that are named in the config. Only the next can switch them off by event.
+CONFIG_HOOKS_SINCE = (2, 54)
+_HOOK_EVENTS = """commit-msg post-checkout post-commit post-index-change post-merge pre-commit pre-push
+    prepare-commit-msg reference-transaction"""
 SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=",  # Not "false", which git 2.34 would run as a program.
@@ -25,7 +31,7 @@ SETTINGS = (
     "core.splitIndex=false",
     "core.untrackedCache=false",
     "gc.auto=0",
-    # Newer git also runs hooks that are named in the config. These are the events that our commands have.
+    # For hooks that are named in the config. These are the events that our commands have.
     *(f"hook.{event}.enabled=false" for event in _HOOK_EVENTS.split()),
     "i18n.commitEncoding=UTF-8",
     "index.sparse=false",
@@ -45,6 +51,7 @@ VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
+    "ORCHESTRA_FALSE": "false",  # For --config-env.
     "SSH_ASKPASS_REQUIRE": "never",
 }
 
@@ -110,6 +117,21 @@ class Git:
         """Run a command that reads `-z` records, unless there are none."""
         if stdin := "".join(f"{record}\0" for record in records):
             self.run(*args, stdin=stdin)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """Major and minor, of the git on its PATH. Empty if there is none."""
+        env = os.environ if self.inherited is None else self.inherited
+        program = shutil.which("git", path=env.get("PATH", os.defpath))
+        return _version_of(program, os.stat(program).st_mtime_ns) if program else ()
+
+    def config_hooks(self) -> dict[str, set[str]]:
+        """The names of the hooks in the config, with the events that each has been given."""
+        found = defaultdict(set)
+        for record in self.records("config", "-z", "--get-regexp", r"^hook\..+\.event$", ok=(0, 1)):
+            key, _, event = record.partition("\n")
+            found[key.removeprefix("hook.").removesuffix(".event")].add(event)
+        return found
 
     def commit_id(self, revision: str) -> str | None:
         found = self.line(
@@ -208,6 +230,10 @@ class Git:
         if any("\0" in arg for arg in args):
             raise InvalidInput("A name given to git holds a NUL character. Remove it.")
         settings = [word for setting in (*SETTINGS, *self.settings) for word in ("-c", setting)]
+        # In a sandbox, git reads no config that names a hook.
+        if args[0] != "config" and not self.launcher and self.version == CONFIG_HOOKS_SINCE:
+            # Not by `-c`, which cuts a name at a "=".
+            settings += [f"--config-env=hook.{name}.enabled=ORCHESTRA_FALSE" for name in self.config_hooks()]
         inherited = without_location(os.environ if self.inherited is None else self.inherited)
         try:
             return subprocess.Popen(
@@ -225,6 +251,15 @@ class Git:
             raise GitError(
                 f"Cannot run git in {printable(str(self.directory))}: {error.strerror}."
             ) from error
+
+
+@cache
+def _version_of(program: str, _changed: int) -> tuple[int, ...]:
+    try:
+        said = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True).stdout
+    except OSError:  # The command itself will say why.
+        return ()
+    return tuple(map(int, re.findall(rb"\d+", said)[:2]))
 
 
 def without_location(environment: Mapping[str, str]) -> dict[str, str]:

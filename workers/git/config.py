@@ -56,6 +56,10 @@ class UserConfig:
     def filters(self) -> set[str]:
         return {found[1] for _, name, value in self.entries if value and (found := _FILTER.fullmatch(name))}
 
+    def without_hooks(self) -> dict[str, str]:
+        """An empty event clears those before it, so a task can still set up a hook of the same name."""
+        return {name: "" for _, name, _ in self.entries if re.fullmatch(r"hook\..+\.event", name)}
+
     def without_filters(self) -> list[Entry]:
         off = {"clean": "", "smudge": "", "process": "", "required": "false"}
         return [(f"filter.{name}.{key}", value) for name in self.filters for key, value in off.items()]

@@ -68,7 +68,7 @@ def create(repository: Repository, folder: Path, commit: str, sandboxed: bool) -
     store = [("lfs.storage", str(common / (user.get("lfs.storage") or "lfs")))]
     filters = user.without_filters() if sandboxed else []
     config.write(ours / "config", [*copied, *harmless, *_basics(ours, commit), *store, *filters])
-    own = dict(_TASK_SETTINGS)
+    own = dict(_TASK_SETTINGS) | ({} if sandboxed else user.without_hooks())
     # Set only if need be, since pre-commit refuses to install beside it.
     if hooks := user.get("core.hookspath"):
         is_in_the_tree = not hooks.startswith(("/", "~", "..", ".git/"))

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestra.errors import GitError
-from orchestra.workers.git.command import Git, without_location
+from orchestra.workers.git.command import CONFIG_HOOKS_SINCE, Git, without_location
 from orchestra.workers.git.config import with_identity
 from orchestra.workers.git.landing import Refused
 from orchestra.workers.git.repository import Repository
@@ -56,31 +56,36 @@ class Committer:
         return self._git.config(r"^commit\.gpgsign$", "--type=bool").get("commit.gpgsign") == "true"
 
     @cached_property
-    def _hooks(self) -> list[Path]:
-        """From the user's own checkout. The last value of the setting is ours, which switches hooks off."""
+    def _hooks(self) -> dict[str, list[str]]:
+        """The command for each event that has hooks, in the user's own checkout or config."""
+        # The last value is ours, which switches hooks off.
         *own, _ = self._git.records("config", "-z", "--type=path", "--get-all", "core.hooksPath")
         folder = self.repository.root / own[-1] if own else self.repository.common_dir / "hooks"
-        names = [name for name in _HOOKS if self.verify or name != "commit-msg"]
-        return [folder / name for name in names if os.access(folder / name, os.X_OK)]
+        events = [event for event in _HOOKS if self.verify or event != "commit-msg"]
+        with_file = [event for event in events if os.access(folder / event, os.X_OK)]
+        if self._git.version < CONFIG_HOOKS_SINCE:
+            # Through a shell, which also runs a script that has no first line for that.
+            return {event: ["/bin/sh", "-c", '"$0" "$@"', str(folder / event)] for event in with_file}
+        # Git knows their order, and which are switched off.
+        wanted = set(with_file).union(*self._git.config_hooks().values())
+        return {one: ["git", "hook", "run", "--ignore-missing", one, "--"] for one in events if one in wanted}
 
     def _through_hooks(self, message: str, about: str) -> str:
         if not self._hooks:
             return message
         with tempfile.TemporaryDirectory() as folder:
             (file := Path(folder, "COMMIT_EDITMSG")).write_bytes(os.fsencode(message.strip() + "\n"))
-            for hook in self._hooks:
-                if said := self._run(hook, file):
+            for event, command in self._hooks.items():
+                if said := self._run([*command, str(file), *_HOOKS[event]]):
                     raise Refused(
                         "message-refused",
-                        f"Your {hook.name} hook refused the message of {about}:\n{said}\n"
+                        f"Your {event} hook refused the message of {about}:\n{said}\n"
                         "Land with --no-verify, and reword the commits afterwards.",
                     )
             return self._git.run("stripspace", stdin=os.fsdecode(file.read_bytes()))
 
-    def _run(self, hook: Path, file: Path) -> str | None:
+    def _run(self, argv: list[str]) -> str | None:
         """What it said, if it failed."""
-        # Through a shell, which also runs a script that has no first line for that.
-        argv = ["/bin/sh", "-c", '"$0" "$@"', str(hook), str(file), *_HOOKS[hook.name]]
         try:
             done = subprocess.run(
                 argv,
