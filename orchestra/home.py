@@ -1,5 +1,6 @@
 """Where things live on this machine. The relay imports this, so it stays on the standard library."""
 
+import errno
 import os
 import stat
 import sys
@@ -11,6 +12,9 @@ from orchestra.errors import Forbidden, InvalidInput, OrchestraError
 MAX_SOCKET_PATH = 100
 # The home as a sandboxed task sees it: a socket that leads to the server, and no state.
 SANDBOX_HOME = Path("/run/orchestra-sandbox")
+# A file that says so of the folder that it is in.
+PIPES_ELSEWHERE = "pipes-are-in-tmp"
+_MAC_FOLDER = "Library/Application Support"
 
 
 class Home:
@@ -20,10 +24,10 @@ class Home:
         self, path: str | os.PathLike[str] | None = None, database: str | os.PathLike[str] | None = None
     ) -> None:
         chosen = path or os.environ.get("ORCHESTRA_HOME")
-        self.path = Path(chosen or _platform_folder("XDG_STATE_HOME", ".local/state")).expanduser().resolve()
+        self.path = Path(chosen or _default_home()).expanduser().resolve()
         address = os.fspath(database or os.environ.get("ORCHESTRA_DB") or self.path / "orchestra.db")
         self.database = absolute_address(address)
-        settings = self.path if chosen else _platform_folder("XDG_CONFIG_HOME", ".config")
+        settings = self.path if chosen else _settings_folder()
         # Children are told the settings file, since ORCHESTRA_HOME alone would move it for them.
         inherited = None if path else os.environ.get("ORCHESTRA_CONFIG")
         self.settings_file = Path(inherited or settings / "config.toml")
@@ -31,6 +35,14 @@ class Home:
     @property
     def is_sandboxed(self) -> bool:
         return self.path == SANDBOX_HOME
+
+    def first_name(self, path: str) -> str:
+        """A path in the home as it was before any move, for names that must stay the same."""
+        if sys.platform != "darwin":
+            return path
+        from orchestra import mac_home
+
+        return mac_home.first_name(self.path, path)
 
     def environment(self) -> dict[str, str]:
         """The variables by which a child process finds this same home."""
@@ -59,15 +71,15 @@ class Home:
 
     def landing_lock(self, goal_id: str) -> Path:
         """Held by whoever is going to land a goal when it is done: `orchestra run`, or the server."""
-        return self.run_file(f"land-{_digest(self.database + goal_id)}.lock")
+        return self.run_file(f"land-{_digest(self.first_name(self.database) + goal_id)}.lock")
 
     def run_file(self, name: str) -> Path:
         """A daemon's lock, log or socket. Each database used from this home has its own daemons."""
-        return self.folder("run", _digest(self.database)) / name
+        return self.folder("run", _digest(self.first_name(self.database))) / name
 
     def socket_path(self, name: str) -> str:
         """The address of a socket in the home, through a short symlink if the home's path is too long."""
-        path = self.path / name if self.is_sandboxed else self.run_file(name)
+        path = (self.path if self.is_sandboxed else pipe_folder(self.run_file(name).parent)) / name
         if len(os.fsencode(path)) <= MAX_SOCKET_PATH:
             return str(path)
         return str(_short_link(path.parent) / name)
@@ -116,10 +128,41 @@ def checkout_around(directory: Path) -> Path | None:
     return next((folder for folder in (directory, *directory.parents) if (folder / ".git").exists()), None)
 
 
-def _platform_folder(variable: str, default: str) -> Path:
-    if sys.platform == "darwin":
-        default = "Library/Application Support"
-    return Path(os.environ.get(variable) or Path.home() / default) / "orchestra"
+def make_pipe_folder(folder: Path) -> Path:
+    """Where a folder's FIFOs and sockets go. Some disks cannot hold them: a Windows drive under WSL, say."""
+    if not (folder / PIPES_ELSEWHERE).exists():
+        probe = folder / f".{os.urandom(6).hex()}"
+        try:
+            os.mkfifo(probe)
+            probe.unlink()
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS):
+                raise
+            (folder / PIPES_ELSEWHERE).touch()
+    return pipe_folder(folder)
+
+
+def pipe_folder(folder: Path) -> Path:
+    """What `make_pipe_folder` chose."""
+    if not (folder / PIPES_ELSEWHERE).exists():
+        return folder
+    (elsewhere := _private_tmp() / f"pipes-{_digest(str(folder))}").mkdir(exist_ok=True)
+    return elsewhere
+
+
+def _default_home() -> Path:
+    given = os.environ.get("XDG_STATE_HOME")
+    home = Path(given or Path.home() / ".local/state") / "orchestra"
+    if given or sys.platform != "darwin":
+        return home
+    from orchestra import mac_home
+
+    return mac_home.move(Path.home() / _MAC_FOLDER / "orchestra", home)
+
+
+def _settings_folder() -> Path:
+    default = _MAC_FOLDER if sys.platform == "darwin" else ".config"
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / default) / "orchestra"
 
 
 def _digest(text: str) -> str:
@@ -127,13 +170,18 @@ def _digest(text: str) -> str:
     return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
 
 
-def _short_link(target: Path) -> Path:
+def _private_tmp() -> Path:
     # Not TMPDIR: it can be long too, and callers must agree on the place.
-    links = Path(f"/tmp/orchestra-{os.getuid()}")
-    links.mkdir(mode=0o700, exist_ok=True)
-    found = links.lstat()
+    folder = Path(f"/tmp/orchestra-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
     if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
-        raise OrchestraError(f"{links} is not private to you. Remove it, or use a shorter ORCHESTRA_HOME.")
+        raise OrchestraError(f"{folder} is not private to you. Remove it.")
+    return folder
+
+
+def _short_link(target: Path) -> Path:
+    links = _private_tmp()
     link = links / _digest(str(target))
     if not link.is_symlink():
         draft = links / os.urandom(6).hex()

@@ -9,7 +9,7 @@ import time
 
 from orchestra import locks
 from orchestra.errors import DaemonError
-from orchestra.home import Home
+from orchestra.home import Home, make_pipe_folder
 
 START_SECONDS = 60
 STOP_SECONDS = 15
@@ -23,6 +23,9 @@ _KEPT_VARIABLES = (
     *("GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "NODE_EXTRA_CA_CERTS"),
 )
 _KEPT_PREFIXES = ("PG", "ORCHESTRA_SCREEN")
+# macOS's own libraries can crash in a child that was forked without exec. A fork saves a start of Python.
+_MAY_FORK = sys.platform == "linux"
+_DETACHED = "ORCHESTRA_DETACHED"
 
 
 def python_module(module: str) -> list[str]:
@@ -141,7 +144,11 @@ class Daemon:
 
     def become(self, home: Home) -> "Post":
         """In the daemon, before it starts any thread: leave the starter's process tree, take the lock."""
-        if os.fork():
+        if _MAY_FORK:
+            if os.fork():
+                os._exit(0)
+        elif not os.environ.pop(_DETACHED, None):
+            os.posix_spawn(self.command[0], self.command, {**os.environ, _DETACHED: "1"})
             os._exit(0)
         return Post(home, self)
 
@@ -151,6 +158,7 @@ class Post:
 
     def __init__(self, home: Home, daemon: Daemon) -> None:
         name = daemon.name
+        make_pipe_folder(home.run_file(name).parent)
         self._address = home.socket_path(f"{name}.sock")
         self._lock_path = home.run_file(f"{name}.lock")
         self._log_path = log = home.run_file(f"{name}.log")

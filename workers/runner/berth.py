@@ -11,7 +11,7 @@ from pathlib import Path
 
 from orchestra import compat
 from orchestra.errors import OrchestraError
-from orchestra.home import Home
+from orchestra.home import Home, make_pipe_folder
 from orchestra.locks import try_flock
 from orchestra.workers.daemon import PANE_HOST, SERVER
 
@@ -31,8 +31,12 @@ class Berth:
         self._port_offset = (zlib.crc32(os.fsencode(home.path)) + self.number) % _BLOCK
         self._caches: dict[str, Path] = {}
         self.summons = self.folder / "summons"
-        self.summons.unlink(missing_ok=True)
-        os.mkfifo(self.summons)
+        fifo = make_pipe_folder(self.folder) / "summons"
+        for stale in (self.summons, fifo):
+            stale.unlink(missing_ok=True)
+        os.mkfifo(fifo)
+        if fifo != self.summons:
+            self.summons.symlink_to(fifo)
         self._summons = os.open(self.summons, os.O_RDWR)
         self._listener = threading.Thread(target=self._answer_summons, daemon=True)
         self._listener.start()

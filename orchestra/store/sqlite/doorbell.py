@@ -1,4 +1,7 @@
-"""Waking waiters in other processes: each has a FIFO in a folder beside the database."""
+"""Waking waiters in other processes: each has a FIFO in a folder beside the database.
+
+If that disk cannot hold FIFOs, the folder has only a file that says so.
+"""
 
 import contextlib
 import errno
@@ -6,7 +9,10 @@ import os
 import select
 import threading
 from collections.abc import Iterable
+from pathlib import Path
 
+from orchestra.errors import OrchestraError
+from orchestra.home import PIPES_ELSEWHERE, make_pipe_folder, pipe_folder
 from orchestra.store.engine import POLL_SECONDS, Watch, topic_tag
 
 _ANY_TOPIC = "anything"
@@ -16,7 +22,9 @@ def ring(folder: str, topics: Iterable[str]) -> None:
     """The commit has happened, so this never fails: a waiter that misses the ring polls."""
     try:
         names = os.listdir(folder)
-    except OSError:
+        if PIPES_ELSEWHERE in names:
+            names = os.listdir(folder := str(pipe_folder(Path(folder))))
+    except (OSError, OrchestraError):
         return
     wanted = (_ANY_TOPIC, *map(topic_tag, topics)) if names else ()
     for name in names:
@@ -40,11 +48,11 @@ def _ring_one(path: str) -> None:
 
 class FifoWatch(Watch):
     def __init__(self, folder: str, topic: str | None) -> None:
-        unique = os.urandom(6).hex()
+        os.makedirs(folder, exist_ok=True)
+        folder, unique = str(make_pipe_folder(Path(folder))), os.urandom(6).hex()
         self._path = f"{folder}/{_ANY_TOPIC if topic is None else topic_tag(topic)}-{unique}"
         # It gets its name only once it is open, or a ringer would clear it away as dead.
         draft = f"{folder}/.{unique}"
-        os.makedirs(folder, exist_ok=True)
         os.mkfifo(draft)
         self._fifo = os.open(draft, os.O_RDWR | os.O_NONBLOCK)
         os.rename(draft, self._path)
