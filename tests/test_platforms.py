@@ -53,7 +53,8 @@ def test_the_releases_home_on_macos_moves_whole(macos, released, repo, tmp_path,
             wait_until((tmp_path / "began").exists)
             wait_until(lambda: any("said" in log.read_text() for log in old.glob("logs/*.log")))
             patch.delenv("ORCHESTRA_HOME")
-            assert (before := Home()).path == old
+            before = Home()
+            assert before.path == old
         finally:
             worker.kill()
             worker.wait()

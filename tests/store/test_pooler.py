@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import func, select, table
 
 from orchestra import Orchestra
 from orchestra.queue import graph
@@ -84,7 +84,7 @@ def test_in_transaction_mode_work_is_done_and_nothing_passes_to_other_programs(p
         assert state_of_each_session(url, size) == before
 
 
-def test_in_session_mode_waiters_are_still_woken(pooler):
+def test_in_session_mode_waiters_are_woken_and_statements_stay_prepared(pooler):
     with (
         Orchestra.open(pooler("session", 5)) as orchestra,
         orchestra.database.watch(graph.topic("q")) as watch,
@@ -92,3 +92,6 @@ def test_in_session_mode_waiters_are_still_woken(pooler):
         wait_until(watch.wait)  # It has begun to listen.
         orchestra.queue("q").enqueue("")
         wait_until(watch.wait)
+        orchestra.queue("q").claim("w")[0].ack()
+        prepared = select(func.count()).select_from(table("pg_prepared_statements"))
+        assert orchestra.database.read(lambda tx: tx.value(prepared))

@@ -50,6 +50,8 @@ class PostgresEngine(Engine):
             "idle_in_transaction_session_timeout": str(round(max(timeout, 10) * 1000)),
             **({"synchronous_commit": "off"} if durability == "normal" else {}),
         }
+        # Learned by the listener, since telling a pooler's modes apart takes two connections.
+        self._keeps_sessions = False
         self._closed = False
         self._begin_pool()
 
@@ -111,10 +113,13 @@ class PostgresEngine(Engine):
 
     def _take_session(self) -> tuple[Session, bool]:
         with contextlib.suppress(IndexError):
-            return self._idle.pop(), False
+            session = self._idle.pop()
+            if not (session.may_be_shared and self._keeps_sessions):
+                return session, False
+            session.close()
         session = Session(self._connect())
         try:
-            session.configure(self._settings)
+            session.configure(self._settings, self._keeps_sessions)
         except BaseException:
             session.close()
             raise
@@ -160,7 +165,8 @@ class PostgresEngine(Engine):
             return EventWatch(self._listener, topic)
 
     def _may_listen(self, connection: psycopg.Connection[Any]) -> bool:
-        return pooler.keeps_its_session(connection, self._backend)
+        self._keeps_sessions = pooler.keeps_its_session(connection, self._backend)
+        return self._keeps_sessions
 
     def _backend(self) -> int:
         return int(self.transact(lambda tx: tx.value(_BACKEND), write=False))

@@ -5,7 +5,8 @@ from typing import Any
 
 import psycopg
 
-_ROUNDS = 4
+# A busy pool may pass one round by chance, but not this many.
+_ROUNDS = 20
 
 
 def backend(connection: psycopg.Connection[Any]) -> int:
@@ -27,4 +28,6 @@ def keeps_its_session(connection: psycopg.Connection[Any], other_backend: Callab
     for _ in range(_ROUNDS):
         ours |= {backend(connection), backend(connection)}
         others.add(other_backend())
-    return len(ours) == 1 and not ours & others
+        if len(ours) > 1 or ours & others:
+            return False
+    return True

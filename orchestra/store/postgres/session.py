@@ -33,25 +33,25 @@ class _Prepared(NamedTuple):
 class Session:
     """Writes begin with their first statement.
 
-    A pooler may lend the server's session to another program between our transactions. Behind one, nothing
-    outlasts a transaction: its settings are local, and no statement stays prepared.
+    A pooler may lend the server's session to another program between our transactions. While it may,
+    nothing outlasts a transaction: its settings are local, and no statement stays prepared.
     """
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.has_begun = False
         # Until a transaction begins, a transition commits by itself.
         self.is_eager = False
-        self._is_pooled = False
+        self.may_be_shared = False
         self._local_settings: list[str] = []
         self._connection = connection
         self._libpq = connection.pgconn
         self._prepared: dict[str, _Prepared] = {}
 
-    def configure(self, settings: Mapping[str, str]) -> None:
-        self._is_pooled = is_pooled(self._connection)
-        calls = (f"set_config('{name}', '{value}', {self._is_pooled})" for name, value in settings.items())
+    def configure(self, settings: Mapping[str, str], is_known_ours: bool) -> None:
+        self.may_be_shared = not is_known_ours and is_pooled(self._connection)
+        calls = (f"set_config('{name}', '{value}', {self.may_be_shared})" for name, value in settings.items())
         setting = f"SELECT {', '.join(calls)}"
-        if self._is_pooled:
+        if self.may_be_shared:
             self._local_settings = [setting]
         else:
             self.command(setting.encode())
@@ -77,11 +77,11 @@ class Session:
         dumped = transformer.dump_sequence(values, [PyFormat.TEXT] * len(values))
         libpq = self._libpq
         libpq.enter_pipeline_mode()
-        if begins := not self.has_begun and (self._is_pooled or not self.is_eager):
+        if begins := not self.has_begun and (self.may_be_shared or not self.is_eager):
             commands = [_BEGIN, *self._local_settings, *commands]
         for command in commands:
             libpq.send_query_params(command.encode(), None)
-        if self._is_pooled:
+        if self.may_be_shared:
             libpq.send_query_params(numbered, dumped)
         else:
             libpq.send_query_prepared(name, dumped)
@@ -127,7 +127,7 @@ class Session:
         order = list(dict.fromkeys(filter(None, _PLACEHOLDER.findall(sql))))
         numbered = _PLACEHOLDER.sub(lambda found: f"${order.index(found[1]) + 1}" if found[1] else "%", sql)
         name = f"orchestra_{len(self._prepared)}".encode()
-        if not self._is_pooled:
+        if not self.may_be_shared:
             self._check(self._libpq.prepare(name, numbered.encode()))
         prepared = self._prepared[sql] = _Prepared(
             name, numbered.encode(), order, Transformer(self._connection)
