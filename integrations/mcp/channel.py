@@ -50,7 +50,7 @@ async def announce(connection: Connection, bells: Bells, lines: Lines, cursor: i
 def _after(call: Call, cursor: int) -> tuple[list[Reply], int]:
     found = call.database.read(events.read, cursor)
     notable = [(event, verb) for event in found if (verb := _verb(event)) and call.sees(event.queue)]
-    agents = call.database.read(_agent_tasks, [event.task_id or "" for event, _ in notable])
+    agents = call.database.read(_agent_tasks, call, [event.task_id or "" for event, _ in notable])
     notices = [
         _notice(event, verb, agents[event.task_id]) for event, verb in notable if event.task_id in agents
     ]
@@ -61,11 +61,11 @@ def _verb(event: events.Event) -> str | None:
     return "started" if event.type == "claimed" else _BY_STATE.get(event.state or "")
 
 
-def _agent_tasks(tx: Transaction, ids: list[str]) -> dict[str | None, Task]:
+def _agent_tasks(tx: Transaction, call: Call, ids: list[str]) -> dict[str | None, Task]:
     """Those with a prompt, and those whose payload a worker has given to its own agent."""
     return {
         task.id: task
-        for task in queries.by_ids(tx, ids)
+        for task in call.readable(tx, queries.by_ids(tx, ids))
         if (task.spec and task.spec.prompt)
         or any(one.agent for one in queries.with_history(tx, task).history or ())
     }

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from orchestra import config, limits
 from orchestra.core import Orchestra
-from orchestra.errors import Forbidden, InvalidInput
+from orchestra.errors import Forbidden, InvalidInput, NotFound
 from orchestra.home import Home
 from orchestra.integrations.tools.definition import Reply
 from orchestra.org import requests
 from orchestra.org.authority import Caller, outside_scope
-from orchestra.queue import names, queries
+from orchestra.queue import names, queries, relatives
 from orchestra.queue.task import Task
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
@@ -98,23 +98,48 @@ class Call:
     def sees(self, queue: str | None) -> bool:
         return self.caller.authority.reaches_queue(queue or "")
 
+    def relatives(self, tx: Transaction) -> set[str] | None:
+        """For a sandboxed caller, the ids of the only tasks that it may read."""
+        if not self.caller.authority.is_sandboxed:
+            return None
+        return relatives.of(tx, self.caller.task_id) if self.caller.task_id else set()
+
+    def readable(self, tx: Transaction, tasks: Iterable[Task]) -> list[Task]:
+        only = self.relatives(tx)
+        return [task for task in tasks if self.sees(task.queue) and (only is None or task.id in only)]
+
     def task(self, tx: Transaction, name: str | None) -> Task:
         """The task named, or the caller's own."""
+        task = self.addressee(tx, name)
+        if task.id != self.caller.task_id and not self.readable(tx, [task]):
+            raise Forbidden(
+                f"The task {name} is out of reach: a sandboxed task reads only itself, its ancestors and its "
+                "subtasks. Ask your manager for what you need."
+            )
+        return task
+
+    def addressee(self, tx: Transaction, name: str | None) -> Task:
+        """As `task`, for one that is only written to."""
         name = name or self.caller.task_id
         if name is None:
             raise InvalidInput(f"{self.tool} needs a taskId: this caller is not itself a task.")
-        task = names.find_task(tx, name, str(self.cwd))
+        try:
+            task = names.find_task(tx, name, str(self.cwd))
+        except NotFound:
+            if self.caller.authority.is_sandboxed:  # The hint would name other tasks.
+                raise NotFound(f"There is no task {name!r}. list_tasks shows yours.") from None
+            raise
         if not self.sees(task.queue) and task.id != self.caller.task_id:
             raise outside_scope(f"The task {name}")
         return task
 
     def goal(self, tx: Transaction, name: str) -> tuple[str, list[Task]]:
-        """A goal's id and its tasks, which must all be in scope."""
+        """A goal's id and its tasks, which must all be in scope. A sandboxed caller gets its relatives."""
         goal_id = names.require_goal(tx, name, str(self.cwd))
         tasks = queries.of_goal(tx, goal_id)
         if not all(map(self.sees, {task.queue for task in tasks})):
             raise outside_scope(f"The goal {name}")
-        return goal_id, tasks
+        return goal_id, self.readable(tx, tasks)
 
     def chart(self, tx: Transaction) -> Chart:
         return Chart(tx, self.services.site)

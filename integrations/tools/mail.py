@@ -40,13 +40,14 @@ def mailbox(call: Call, tx: Transaction, name: str | None, *, to_write: bool = F
         if (token_id := id_in(name, "token")) and tokens.issuer(tx, token_id) is None:
             raise NotFound(f"There is no {name}. Its address ends in the tokenId that mint_token gave.")
         return name
+    find_task = call.addressee if to_write else call.task
     if task_id := id_in(name, "task"):
-        return f"task:{call.task(tx, task_id).id}"
+        return f"task:{find_task(tx, task_id).id}"
     try:
         return call.pane(tx, name or "?", closed_too=not to_write).subject
     except NotFound as no_pane:
         try:
-            return f"task:{call.task(tx, name or '?').id}"
+            return f"task:{find_task(tx, name or '?').id}"
         except NotFound:
             raise no_pane from None
 

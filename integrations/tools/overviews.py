@@ -21,16 +21,18 @@ def get_status(call: Call) -> Reply:
         paused_queues, paused_goals = queries.paused(tx, "queue"), queries.paused(tx, "goal")
         goal_counts = queries.goal_counts(tx)
         needs = progress.needs_a_person(tx, _MOST_SHOWN)
-        shown = [goal for goal in goals.find(tx) if goal.id in goal_counts and call.sees(goal.queue)][
-            :_MOST_SHOWN
-        ]
+        readable = {task.id for task in call.readable(tx, (task for task, _ in needs))}
+        shown = [goal for goal in goals.find(tx) if goal.id in goal_counts and call.sees(goal.queue)]
+        if call.caller.authority.is_sandboxed:
+            shown = [goal for goal in shown if goal.id == call.task(tx, None).goal_id]
+        shown = shown[:_MOST_SHOWN]
         bills = budgets.read(tx, [f"goal:{goal.id}" for goal in shown])
-        running = [views.task_view(task, 200) for task in queries.running(tx) if call.sees(task.queue)]
+        running = [views.task_view(task, 200) for task in call.readable(tx, queries.running(tx))]
         workers = [entry for entry in roster.entries(tx) if call.sees(entry.queue)]
         shortages, unlanded = low_disks.reasons(tx), branches.with_unlanded_work(tx)
         return {
             "now": tx.now(),
-            "needsYou": [views.need_view(task, why) for task, why in needs if call.sees(task.queue)],
+            "needsYou": [views.need_view(task, why) for task, why in needs if task.id in readable],
             "queues": [
                 {"queue": name, "counts": dict(counts), "paused": name in paused_queues}
                 for name, counts in queries.all_counts(tx).items()
@@ -75,7 +77,7 @@ def browse_tasks(
         if group and group.kind == "goal":
             tasks = call.goal(tx, group.name)[1]
         else:
-            tasks = [t for t in queries.page(tx, name and call.queue(name)) if call.sees(t.queue)]
+            tasks = call.readable(tx, queries.page(tx, name and call.queue(name)))
         shown = [views.task_view(task) for task in tasks if task.seq > after and state in (None, task.state)]
         latest = shown[-1]["seq"] if shown else after
         return {"queue": name, "tasks": shown, "counts": dict(progress.count(tasks)), "latestSeq": latest}

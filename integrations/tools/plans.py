@@ -92,6 +92,8 @@ def submit_plan(
         batch = admitted(call, tx, draft.tasks, draft.defaults)
         if parent:
             tasks, added = subtasks.add_under(tx, parent, batch, call.caller.as_creator)
+            if call.caller.authority.is_sandboxed and call.readable(tx, tasks) != tasks:
+                raise InvalidInput("Another task has the key that a subtask would get. Choose other keys.")
             shown = views.task_list(tasks, max_chars, brief_if_need_be=True)
             about = {"goalId": parent.goal_id, "queue": parent.queue, "added": added}
             return {

@@ -23,7 +23,7 @@ from orchestra.org import statuses
 from orchestra.org.authority import Right
 from orchestra.queue import leases, queries
 from orchestra.queue.enqueue import enqueue
-from orchestra.queue.task import NewTask, State
+from orchestra.queue.task import NewTask, State, Task
 from orchestra.store.engine import Transaction
 
 MOST_CLAIMED = 100
@@ -164,9 +164,14 @@ def list_tasks(
     """A queue's tasks, oldest first: up to 100 that fit a reply, or `limit`. Page with latestSeq."""
     call.queue(queue)
     most = min(limit or 100, MOST_LISTED)
-    tasks, counts = call.database.read(
-        lambda tx: (queries.page(tx, queue, state, after, most + 1), queries.counts(tx, queue))
-    )
+
+    def page(tx: Transaction) -> list[Task]:
+        if (only := call.relatives(tx)) is None:
+            return queries.page(tx, queue, state, after, most + 1)
+        found = queries.by_ids(tx, list(only))
+        return [one for one in found if one.queue == queue and one.seq > after and state in (None, one.state)]
+
+    tasks, counts = call.database.read(lambda tx: (page(tx), queries.counts(tx, queue)))
     shown = views.task_list(tasks[:most], _UNLIMITED if limit else REPLY_CHARACTERS - views.size(queue))
     hints = ["Pass latestSeq as `after` for the rest."] * (len(shown) < len(tasks))
     hints += ["Pass `limit` to get clipped fields whole."] * any("clipped" in task for task in shown)

@@ -16,6 +16,8 @@ Item = TypeVar("Item")
 
 # What a reply needs besides its list.
 _ENVELOPE = 700
+# In place of a variable's value, which may be a secret.
+_MASK = "***"
 _TASK_FIELDS = (
     *("id", "queue", "seq", "kind", "title", "state", "payload", "priority", "attempts", "max_attempts"),
     *("available_at", "created_at", "updated_at", "claimed_by", "fencing_token", "visibility_deadline"),
@@ -47,6 +49,8 @@ def view(record: Any, names: Iterable[str] | None = None) -> Reply:
     shown = {}
     for name in names or (field.name for field in fields(record)):
         value = getattr(record, name)
+        if name == "env" and value:
+            value = dict.fromkeys(value, _MASK)
         if value is not None and value != ():
             is_time = name in ("at", "timeout") or name.endswith(("_at", "_deadline"))
             shown["timeoutMs" if name == "timeout" else wire_name(name)] = (
