@@ -153,6 +153,8 @@ class Runner:
             (self._outputs / _JUNIT).unlink()
         ending = self.run(shell(line), keep, timeout=timeout, keep_children=step == "setup")
         if how := describe(ending, timeout, self.spec.is_sandboxed):
+            if self.sandbox and self.sandbox.excess:
+                keep(f"[orchestra] {self.sandbox.excess}\n".encode())
             output = kept.decode(errors="replace")
             failure = Failure.of(
                 # One that did not end by itself has no exit code to compare.

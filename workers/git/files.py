@@ -30,6 +30,21 @@ def read(folder: Path, name: str, most: int) -> bytes | None:
         raise OSError(f"{folder / name} is not a plain file. Write it as one, not as a link or a pipe.")
 
 
+def replace(folder: Path, name: str, content: bytes) -> None:
+    """Put a private file in the place of whatever has that name, under a folder that is ours."""
+    *parents, last = name.split("/")
+    with contextlib.ExitStack() as opened:
+        at = os.open(folder, os.O_RDONLY)
+        opened.callback(os.close, at)
+        for part in parents:
+            at = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
+            opened.callback(os.close, at)
+        draft = f".{os.urandom(6).hex()}"
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=at), "wb") as file:
+            file.write(content)
+        os.replace(draft, last, src_dir_fd=at, dst_dir_fd=at)
+
+
 def walk(folder: Path) -> Iterator[tuple[str, os.stat_result, int]]:
     """Each file's path, its status, and a descriptor of the folder that it is in. It follows no symlink."""
     try:

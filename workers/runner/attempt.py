@@ -102,6 +102,7 @@ class Attempt:
     meanwhile: str = ""
     _failing_as: Outcome = Outcome.SETUP_FAILED
     _is_set_up: bool = True
+    _sandbox: "Sandbox | None" = None
 
     @property
     def is_agents(self) -> bool:
@@ -109,6 +110,8 @@ class Attempt:
 
     def run(self) -> Verdict:
         verdict = self._outcome()
+        if verdict.error and self._sandbox and self._sandbox.excess:
+            verdict = replace(verdict, error=f"{self._sandbox.excess} {verdict.error}")
         verdict = replace(verdict, notes=self.notes | verdict.notes)
         if self.branch is None:
             return verdict
@@ -299,7 +302,7 @@ class Attempt:
 
     def _prepare(self, root: Path, checkout: Checkout | None, commit: Resume | str = "") -> Runner:
         """Make the checkout, copy, and run the setup."""
-        sandbox = self.open_sandbox(self.spec)
+        sandbox = self._sandbox = self.open_sandbox(self.spec)
         recorded.record(self.database, self.home, self.job.task, self.spec)
         if checkout:
             self.folder.checkout = checkout

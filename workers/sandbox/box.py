@@ -1,8 +1,10 @@
 """One attempt's sandbox: what its processes see, and the command line that puts one inside."""
 
+import logging
 import os
 import shlex
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,10 +18,14 @@ from orchestra.workers.git import Checkout
 from orchestra.workers.git.files import delete
 from orchestra.workers.sandbox import bwrap
 from orchestra.workers.sandbox.door import Door
+from orchestra.workers.sandbox.usage import Usage
 
 if TYPE_CHECKING:
     from orchestra.workers.sandbox.login import Login
 
+log = logging.getLogger("orchestra.worker")
+
+_LOOK_SECONDS = 0.2
 _PASSED = (
     "LANG",
     "LANGUAGE",
@@ -52,7 +58,8 @@ class Sandbox:
         self._home, self._folder, self._network = home, folder, network
         self._grants = config.load(home).sandbox
         self._door: Door | None = None
-        self._lent: list[Path] = []
+        self._lent: list[Login] = []
+        self._usage = Usage(folder, self._grants)
         self.scratch_home = folder / "home"
         self._tmp, self._ours, self._options = folder / "tmp", folder / "door", folder / "sandbox.options"
         for made in (self.scratch_home, self.scratch_home / ".cache", self._tmp, self._ours / "bin"):
@@ -60,6 +67,14 @@ class Sandbox:
         command = self._ours / "bin/orchestra"
         command.write_text(f'#!/bin/sh\nexec {shlex.join(python_module("orchestra"))} "$@"\n')
         command.chmod(0o700)
+        self._closing = threading.Event()
+        self._watching = threading.Thread(target=self._watch, daemon=True)
+        self._watching.start()
+
+    @property
+    def excess(self) -> str | None:
+        """Why its processes were ended, if that was for a limit."""
+        return self._usage.excess
 
     def open_door(self, token: str) -> None:
         """Let its processes call the server, with this token."""
@@ -68,8 +83,10 @@ class Sandbox:
     def close(self) -> None:
         if self._door:
             self._door.close()
+        self._closing.set()
+        self._watching.join()
         # They hold secrets, and the folder may be kept.
-        for path in (self._options, *self._lent):
+        for path in (self._options, *(login.folder for login in self._lent)):
             delete(path)
 
     def environment(self, worker: Mapping[str, str], task: Mapping[str, str]) -> dict[str, str]:
@@ -111,7 +128,7 @@ class Sandbox:
         options = bwrap.options(readable=readable, writable=writable, network=self._network)
         options += ["--bind", str(self._tmp), _TMPDIR, "--ro-bind", str(self._ours), str(SANDBOX_HOME)]
         if login:
-            self._lent.append(login.folder)
+            self._lent.append(login)
             env = {**login.variables, **env, "PATH": f"{_AGENT_BIN}:{env['PATH']}"}
             for name, path in login.programs.items():
                 options += ["--symlink", str(path), f"{_AGENT_BIN}/{name}"]
@@ -125,8 +142,30 @@ class Sandbox:
         # own environment, a task's LD_PRELOAD would run outside.
         self._options.touch(0o600)
         self._options.write_bytes(os.fsencode("".join(f"{word}\0" for word in options)))
-        line = f'exec {shlex.quote(bwrap.program())} --args 9 -- "$@" 9<"$0"'
+        report = shlex.quote(str(self._usage.new_report()))
+        line = (
+            # If the machine runs out of memory first, the kernel ends these before the user's own programs.
+            "echo 1000 2>/dev/null >/proc/self/oom_score_adj; "
+            f'exec {shlex.quote(bwrap.program())} --args 9 --info-fd 8 -- "$@" 9<"$0" 8>{report}'
+        )
+        argv = [*self._usage.launcher(), *argv]
         return Launch(["/bin/sh", "-c", line, str(self._options), *argv], Path("/"), {})
+
+    def _watch(self) -> None:
+        """A refreshed login cannot wait for the end: others need it, and this process may be killed."""
+        failure, is_last = None, False
+        while not is_last:
+            is_last = self._closing.wait(_LOOK_SECONDS)
+            self._usage.end_if_over()
+            try:
+                for login in self._lent:
+                    if login.tokens:
+                        login.tokens.exchange()
+                failure = None
+            except OSError as error:
+                failure = error
+        if failure:
+            log.warning("A refreshed login was not passed on, so you may have to log in again: %s", failure)
 
     def _granted(self) -> list[Path]:
         paths = [Path(os.path.expanduser(name)) for name in self._grants.read]

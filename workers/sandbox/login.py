@@ -13,6 +13,7 @@ from orchestra import files
 from orchestra.home import write_private
 from orchestra.workers.agents import gemini
 from orchestra.workers.agents.agent import Agent, KnownAgent
+from orchestra.workers.sandbox.refresh import LentTokens
 
 _VARIABLES = {
     "claude": """ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_BASE_URL ANTHROPIC_MODEL
@@ -39,6 +40,7 @@ class Login:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Each by its name on PATH, as the file that the name leads to.
     programs: Mapping[str, Path] = field(default_factory=dict)
+    tokens: LentTokens | None = None
 
     @property
     def installations(self) -> list[Path]:
@@ -72,4 +74,5 @@ def lend(agent: Agent, account: Path | None, folder: Path) -> Login:
     for name, text in texts.items():
         (copy / name).parent.mkdir(exist_ok=True)
         write_private(copy / name, text)
-    return Login(folder, copy, {name: os.environ[name] for name in names if name in os.environ}, programs)
+    variables = {name: os.environ[name] for name in names if name in os.environ}
+    return Login(folder, copy, variables, programs, LentTokens(agent.name, source, copy))
