@@ -51,3 +51,19 @@ messages = Table(
 
 # How far each reader of the event log has come.
 cursors = Table("orchestra_cursors", metadata, text_column("name", primary_key=True), number_column("seq"))
+
+unsent_alerts = Table(
+    "orchestra_unsent_alerts",
+    metadata,
+    text_column("reader", primary_key=True),
+    number_column("event_seq", primary_key=True),
+    text_column("kind", primary_key=True),
+    number_column("taken_at"),
+    number_column("tries"),
+    # Null once it was given up.
+    number_column("due_at", nullable=True),
+    text_column("error", nullable=True),
+    # The version of the settings under which its last try failed. Null during a try.
+    text_column("failed_with", nullable=True),
+    text_column("alert"),
+)

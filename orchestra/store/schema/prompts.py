@@ -19,5 +19,7 @@ prompts = Table(
     # Where the transcript ended before it was first typed.
     number_column("transcript_cursor"),
     text_column("text"),
+    # When Enter was pressed, in its latest try.
+    number_column("entered_at", nullable=True),
     sqlite_autoincrement=True,
 )

@@ -61,6 +61,11 @@ tasks = Table(
     text_column("payers", nullable=True),
     # Its `claims` at its last retry. Ceilings count from there.
     number_column("retried_after", nullable=True),
+    # Of a pipeline's function: the code that its result comes from.
+    text_column("code_hash", nullable=True),
+    # The machine that last renewed its lease, and that machine's clock offset then.
+    text_column("holder_boot", nullable=True),
+    number_column("holder_offset", nullable=True),
     sqlite_autoincrement=True,
 )
 
