@@ -213,7 +213,8 @@ class Pipeline:
     ) -> Any:
         """Work out a step and give its value; or, without one, run every step made so far.
 
-        Finished steps are kept, except those named in `rerun` and what follows them, or all if `fresh`.
+        Finished steps are kept, except those whose code has changed, those named in `rerun`, and what
+        follows either. `fresh` keeps none.
         With `land`, its commits then go onto its base branch. `options` are the worker's.
         """
         if not isinstance(step, Step | None):
@@ -223,7 +224,14 @@ class Pipeline:
         target = Gather(self._steps) if step is None else step
         names = [rerun] if isinstance(rerun, str) else list(rerun)
         with nullcontext(orchestra) if orchestra else Orchestra.open() as opened:
-            run = Run(opened, self._settings, Path(self._directory).resolve(), target, names)
+            run = Run(
+                opened,
+                self._settings,
+                Path(self._directory).resolve(),
+                target,
+                names,
+                self._functions.values(),
+            )
             value = run.finish(fresh, {"count": jobs, **options}, land)
         return None if step is None else value
 

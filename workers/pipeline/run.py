@@ -6,11 +6,14 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Awaitable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from sqlalchemy import select, update
 
 from orchestra import config
 from orchestra.core import Orchestra
@@ -21,9 +24,12 @@ from orchestra.plan.source import Source
 from orchestra.queue import control, queries
 from orchestra.queue.task import Creator, NewTask, State, Task, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.queue import IS_LIVE, tasks
+from orchestra.store.schema.queue import IS_CURRENT, IS_LIVE, tasks
+from orchestra.store.sql import among, text
 from orchestra.workers import deliver
 from orchestra.workers.git import Repository
+from orchestra.workers.pipeline.code_hash import code_hash, has_changed
+from orchestra.workers.pipeline.function import Function
 from orchestra.workers.pipeline.graph import REFERENCE, Graph, Node
 from orchestra.workers.pipeline.outcome import require_done
 from orchestra.workers.pipeline.steps import Call, FanOut, Planned, Step
@@ -35,11 +41,19 @@ from orchestra.workers.runner.worker import Worker
 log = logging.getLogger("orchestra.pipeline")
 
 _WOULD_RUN = (None, Waiting.DELAY, Waiting.DEPENDENCIES, Waiting.COOLDOWN, Waiting.BUDGET, Waiting.REPAIR)
+_CODE_HASHES = select(tasks.c.seq, tasks.c.code_hash).where(queries.IN_GOAL, IS_CURRENT)
+_SET_CODE_HASH = update(tasks).where(among(tasks.c.seq, "seqs")).values(code_hash=text("present"))
 
 
 class Run:
     def __init__(
-        self, orchestra: Orchestra, settings: Source, cwd: Path, target: Step[Any], rerun: Collection[str]
+        self,
+        orchestra: Orchestra,
+        settings: Source,
+        cwd: Path,
+        target: Step[Any],
+        rerun: Collection[str],
+        functions: Iterable[Function[..., Any]],
     ) -> None:
         """`settings` is the top level of a plan: the name, and the defaults for commands and agents."""
         self._orchestra, self._database = orchestra, orchestra.database
@@ -53,6 +67,8 @@ class Run:
         self._queue = self._database.read(merge.queue_of, self._draft)
         self._goal_id = ""
         self._warned: set[str] = set()
+        # Now, before a step changes a value or the user edits a file.
+        self._code_hashes = {function: code_hash(function.function) for function in functions}
 
     def finish(self, fresh: bool, options: WorkerOptions, land: bool = False) -> Any:
         if land:
@@ -129,11 +145,17 @@ class Run:
     def _submit(self, nodes: Sequence[Node], fresh: bool = False) -> None:
         rerun = [node.key for node in nodes if node.key in self._rerun or node.step.name in self._rerun]
         draft = replace(self._draft, tasks=list(self._new_tasks(nodes)), rerun=rerun, fresh=fresh)
+        hashes = {node.key: self._code_hash(node.step) for node in nodes if isinstance(node.step, Call)}
         try:
-            self._goal_id, stored = self._database.write(_submit_and_retry, draft)
+            self._goal_id, stored = self._database.write(_submit_and_retry, draft, hashes)
         except Conflict as error:
             raise Conflict(f"{error} In Python, pass rerun=[KEY] or fresh=True to `run`.") from None
         self._warn(keep_bases(Path(draft.goal.directory), stored))
+
+    def _code_hash(self, call: Call) -> str:
+        if call.function not in self._code_hashes:
+            self._code_hashes[call.function] = code_hash(call.function.function)
+        return self._code_hashes[call.function]
 
     def _warn(self, warnings: Sequence[str]) -> None:
         for warning in set(warnings) - self._warned:
@@ -207,16 +229,22 @@ class Run:
         return dict(json.loads(task.payload, object_hook=filled)["arguments"])
 
 
-def _submit_and_retry(tx: Transaction, draft: merge.Draft) -> tuple[str, list[Task]]:
+def _submit_and_retry(
+    tx: Transaction, draft: merge.Draft, hashes: Mapping[str, str]
+) -> tuple[str, list[Task]]:
     """Running again gives what failed new attempts: its cause may have been mended meanwhile."""
     tx.lock(f"goal:{draft.goal.name}")
     wanted = {new.key for new in draft.tasks}
-    if not draft.rerun:
-        # A function's key says all about its task, except for attempts, which need no rerun to change.
-        kept = merge.compare(tx, replace(draft, tasks=[])).kept
-        draft = replace(draft, tasks=[one for one in draft.tasks if one.spec or one.key not in kept])
+    before = merge.compare(tx, replace(draft, tasks=[], rerun=()))
+    kept = before.kept
+    if rerun := {*draft.rerun, *_outdated(tx, before, hashes)}:
+        draft = replace(draft, rerun=rerun)
+        kept = merge.compare(tx, replace(draft, tasks=[one for one in draft.tasks if one.key in rerun])).kept
+    # A function's key says all about its task, except for attempts, which need no rerun to change.
+    draft = replace(draft, tasks=[one for one in draft.tasks if one.spec or one.key not in kept])
     goal_id = merge.submit(tx, draft, Creator()).goal.id
     stored = queries.of_goal(tx, goal_id)
+    _record_code(tx, goal_id, stored, hashes)
     for task in stored:
         if (
             task.state.has_failed
@@ -225,3 +253,23 @@ def _submit_and_retry(tx: Transaction, draft: merge.Draft) -> tuple[str, list[Ta
         ):
             control.retry(tx, task)
     return goal_id, stored
+
+
+def _outdated(tx: Transaction, before: merge.Changes, hashes: Mapping[str, str]) -> list[str]:
+    """The keys of the steps whose results come from other code."""
+    recorded: dict[int, str | None] = (
+        dict(tx.rows(_CODE_HASHES, goal_id=before.goal.id)) if before.goal else {}
+    )
+    done = {key: task for key, task in before.kept.items() if key in hashes and task.state == State.DONE}
+    return [key for key, task in done.items() if has_changed(recorded[task.seq], hashes[key])]
+
+
+def _record_code(tx: Transaction, goal_id: str, stored: Iterable[Task], hashes: Mapping[str, str]) -> None:
+    """Also for a result that has no hash yet, so that the next edit is noticed."""
+    recorded: dict[int, str | None] = dict(tx.rows(_CODE_HASHES, goal_id=goal_id))
+    seqs: defaultdict[str, list[int]] = defaultdict(list)
+    for task in stored:
+        if (present := hashes.get(task.name)) and present != recorded[task.seq]:
+            seqs[present].append(task.seq)
+    for present, alike in seqs.items():
+        tx.run(_SET_CODE_HASH, seqs=alike, present=present)

@@ -1,0 +1,215 @@
+"""An edit runs the steps that it changes again, and no others."""
+
+import os
+import runpy
+import subprocess
+import sys
+
+import pytest
+
+from orchestra.workers import Pipeline
+from orchestra.workers.pipeline.code_hash import code_hash, has_changed
+
+HELPERS = """
+import time
+SCALE = 2
+LOADED = time.time()
+def scaled(n): return n * SCALE
+def other(): return "unused"
+"""
+PROGRAM = '''
+import functools, os, time
+from dataclasses import dataclass
+import helpers
+from helpers import LOADED, scaled
+
+LIMIT = 10
+PROMPTS = {"a": "first"}
+PROMPTS["b"] = "second"
+STARTED = time.time()
+OUT = f"/tmp/{STARTED}"
+CALLS = []
+COUNT = 0
+UNUSED = 100
+result = "a global"
+
+@dataclass
+class Box:
+    size: int = 4
+    def grown(self): return self.size + margin()
+
+def margin(): return 5
+
+def repeated(times):
+    def decorate(function):
+        @functools.wraps(function)
+        def wrapper(*args): return function(*args) * times
+        return wrapper
+    return decorate
+
+@functools.cache
+def cached(n): return n - 6 if n < 9 else cached(n - 1)
+
+def make(factor, offset):
+    began = time.time()
+    table = [11]
+    @repeated(7)
+    def step(n: int, limit: int = LIMIT, offset=offset) -> int:
+        """Says something."""
+        global COUNT
+        COUNT += 1
+        CALLS.append((STARTED, OUT, LOADED, began))
+        from lazy import late
+        result = scaled(n) + factor + Box().grown() + cached(n) + helpers.SCALE + late() + table[0]
+        return min(result, limit) + len(PROMPTS) + sum(x for x in {"p", "q"} if x == 8)
+    return step
+
+step = make(3, 12)
+'''
+
+
+@pytest.fixture
+def hash_with(tmp_path, monkeypatch):
+    def hash_with(old="", new="", calls=0):
+        folder = tmp_path / os.urandom(4).hex()
+        folder.mkdir()
+        files = {"program": PROGRAM, "helpers": HELPERS, "lazy": "def late(): return 13"}
+        assert any(old in text for text in files.values())
+        for name, text in files.items():
+            (folder / f"{name}.py").write_text(text.replace(old, new))
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(folder)
+            try:
+                step = __import__("program").step
+                for _ in range(calls):
+                    step(1)
+                return code_hash(step)
+            finally:
+                for name in files:
+                    sys.modules.pop(name, None)
+
+    return hash_with
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("min(result", "max(result"),
+        ("x == 8", "x == 0"),
+        ("n: int", "n: float"),
+        ("LIMIT = 10", "LIMIT = 11"),
+        ('"first"', '"other"'),
+        ('"second"', '"other"'),
+        ("size: int = 4", "size: int = 5"),
+        ("return 5", "return 6"),
+        ("n * SCALE", "n + SCALE"),
+        ("SCALE = 2", "SCALE = 3"),
+        ("n - 6", "n - 7"),
+        ("repeated(7)", "repeated(8)"),
+        ("make(3,", "make(4,"),
+        (", 12)", ", 0)"),
+        ("[11]", "[12]"),
+        ("return 13", "return 14"),
+    ],
+)
+def test_an_edit_of_what_a_function_uses_counts(hash_with, old, new):
+    assert has_changed(hash_with(), hash_with(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("import helpers\n", "import helpers\n\n\n# A comment.\n"),
+        ("Says something.", "Says more."),
+        ("min(result, limit)", "min(\n    result,  # Why.\n    limit,\n)"),
+        ('"p"', "'p'"),
+        ("UNUSED = 100", "UNUSED = 101"),
+        ("a global", "hidden by a local"),
+        ('"unused"', '"still unused"'),
+    ],
+)
+def test_other_edits_and_the_state_of_the_process_do_not(hash_with, old, new):
+    assert hash_with() == hash_with(old, new, calls=2)
+    assert hash_with().startswith("source:")
+
+
+def test_the_code_that_runs_counts_and_not_a_file_that_was_edited_since(tmp_path):
+    (path := tmp_path / "program.py").write_text("def step(): return 1")
+    old = runpy.run_path(str(path))["step"]
+    path.write_text("def step(): return 22")
+    assert has_changed(code_hash(old), code_hash(runpy.run_path(str(path))["step"]))
+
+
+def test_another_python_alone_changes_nothing():
+    assert not has_changed("cpython-311:a", "cpython-312:b")
+    assert has_changed("cpython-311:a", "cpython-311:b")
+
+
+FLOW = """
+from orchestra.workers import Pipeline
+
+flow = Pipeline("edited")
+
+def note(name):
+    with open("ran", "a") as file:
+        print(name, file=file)
+
+@flow.task
+def words() -> list[str]:
+    note("words")
+    return ["a", "bb"]
+
+@flow.task
+def length(word: str) -> int:
+    note("length")
+    return len(word) * 1
+
+@flow.task
+def total(sizes: list[int], _paid: str) -> int:
+    note("total")
+    return sum(sizes)
+
+before = flow.shell("echo before >> ran")
+summed = total(length.map(words()), before)
+flow.run(flow.shell("echo after >> ran", after=summed, key="after"))
+print(flow.run(summed))
+"""
+EDITED = FLOW.replace("* 1", "* 2")
+ALL = ["after", "before", "length", "length", "total", "words"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(program, from_file=True):
+        (tmp_path / "ran").write_text("")
+        (tmp_path / "flow.py").write_text(program)
+        arguments = ["flow.py"] if from_file else ["-c", program]
+        done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return int(done.stdout), sorted((tmp_path / "ran").read_text().split())
+
+    return run
+
+
+@pytest.mark.parametrize("from_file", [True, False])
+def test_a_changed_step_and_what_depends_on_it_run_again(run, from_file):
+    assert run(FLOW, from_file) == (3, ALL)
+    assert run(f"# Moved down.\n{FLOW}", from_file) == (3, [])
+    assert run(EDITED, from_file) == (6, ["after", "length", "length", "total"])
+    assert run(EDITED, from_file) == (6, [])
+
+
+def test_what_the_release_stored_is_kept_and_the_next_edit_counts(released, run):
+    assert released.python(FLOW) == "3"
+    assert run(FLOW) == (3, [])
+    assert run(EDITED) == (6, ["after", "length", "length", "total"])
+
+
+def test_an_edit_beside_a_change_of_attempts(engine):
+    def run(factor, attempts):
+        flow = Pipeline("p")
+        scaled = flow.task(name="scaled")(lambda n: n * factor)
+        same = flow.task(name="same", max_attempts=attempts)(lambda: 1)
+        return flow.run(scaled(same()))
+
+    assert [run(2, 1), run(3, 4), run(2, 4)] == [2, 3, 2]

@@ -1,0 +1,144 @@
+"""The source of the code that is running, without its comments, docstrings and layout."""
+
+import ast
+import linecache
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_SCOPES = (*_FUNCTIONS, ast.ClassDef)
+
+
+@dataclass(frozen=True, eq=False)
+class SourceFile:
+    tree: ast.Module
+    # By a definition's first line, that of its decorators included. Each comes with the scopes around it.
+    functions: dict[int, list[tuple[Definition, list[ast.AST]]]]
+    classes: dict[str, list[ast.ClassDef]]
+    compiled: frozenset[CodeType]
+    # The names that a function declares global or nonlocal. They hold state.
+    rebound: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Found:
+    file: SourceFile
+    # Several only for lambdas that share a line.
+    definitions: list[Definition]
+    # The innermost first.
+    scopes: list[ast.AST]
+
+
+def read(path: str) -> SourceFile | None:
+    linecache.checkcache(path)
+    text = "".join(linecache.getlines(path))
+    return _parse(text) if text else None
+
+
+@lru_cache(maxsize=4096)
+def find(path: str, code: CodeType) -> Found | None:
+    """None if there is no source, or if the file has been edited and no longer holds this code."""
+    file = read(path)
+    if file is None or code not in file.compiled:
+        return None
+    on_line = file.functions.get(code.co_firstlineno, [])
+    named = [one for one in on_line if getattr(one[0], "name", "<lambda>") == code.co_name]
+    return Found(file, [definition for definition, _ in named], named[0][1]) if named else None
+
+
+def dump(node: object, docstrings: bool = False) -> str:
+    """Unlike ast.dump, the same in every version of Python: new fields are empty, and are left out."""
+    if isinstance(node, list):
+        kept = (one for one in node if docstrings or not _is_docstring(one))
+        return f"[{','.join(dump(one, docstrings) for one in kept)}]"
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if not isinstance(node, ast.AST):
+        return ascii(node)
+    fields = (f"{name}={dump(value, docstrings)}" for name, value in ast.iter_fields(node) if value)
+    return f"{type(node).__name__}({','.join(fields)})"
+
+
+def names_in(*nodes: ast.AST) -> list[str]:
+    return sorted({one.id for node in nodes for one in ast.walk(node) if isinstance(one, ast.Name)})
+
+
+def attributes_in(*nodes: ast.AST) -> list[str]:
+    return sorted({one.attr for node in nodes for one in ast.walk(node) if isinstance(one, ast.Attribute)})
+
+
+def statements(scope: ast.AST) -> Iterator[ast.stmt]:
+    """A scope's own, also those under `if`, `with` and the like."""
+    for child in ast.iter_child_nodes(scope):
+        if isinstance(child, ast.stmt):
+            yield child
+        if not isinstance(child, (ast.expr, *_SCOPES)):
+            yield from statements(child)
+
+
+@lru_cache(maxsize=4096)
+def assignments(scope: ast.AST, name: str, with_calls: bool) -> list[ast.stmt]:
+    """The statements that set the name or a part of it. `with_calls` adds those like `name.append(1)`."""
+
+    def targets(statement: ast.stmt) -> list[ast.expr]:
+        match statement:
+            case ast.Assign():
+                return statement.targets
+            case ast.AugAssign() | ast.AnnAssign(value=ast.expr()):
+                return [statement.target]
+            case ast.With():
+                return [item.optional_vars for item in statement.items if item.optional_vars]
+            case ast.Expr(value=ast.Call(func=ast.Attribute() as method)) if with_calls:
+                return [method]
+        return []
+
+    found = [one for one in statements(scope) if any(name in _roots(target) for target in targets(one))]
+    return [ast.With(one.items, []) if isinstance(one, ast.With) else one for one in found]
+
+
+def is_literal(statement: ast.stmt) -> bool:
+    value = getattr(statement, "value", statement)
+    return all(isinstance(one, ast.Constant | ast.Tuple | ast.Load) for one in ast.walk(value))
+
+
+def _roots(target: ast.expr) -> list[str]:
+    if isinstance(target, ast.Attribute | ast.Subscript | ast.Starred):
+        return _roots(target.value)
+    if isinstance(target, ast.Tuple | ast.List):
+        return [name for one in target.elts for name in _roots(one)]
+    return [target.id] if isinstance(target, ast.Name) else []
+
+
+def _is_docstring(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> SourceFile | None:
+    try:
+        # The user saw these when the file was imported.
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+            compiled = [compile(tree, "", "exec", dont_inherit=True)]
+    except (SyntaxError, ValueError):
+        return None
+    for code in compiled:
+        compiled += [one for one in code.co_consts if isinstance(one, CodeType)]
+    declared = (one.names for one in ast.walk(tree) if isinstance(one, ast.Global | ast.Nonlocal))
+    file = SourceFile(
+        tree, {}, {}, frozenset(compiled), frozenset(name for names in declared for name in names)
+    )
+    pending: list[tuple[ast.AST, list[ast.AST]]] = [(tree, [])]
+    for node, around in pending:
+        if isinstance(node, _FUNCTIONS):
+            first = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
+            file.functions.setdefault(first, []).append((node, around))
+            around = [node, *around]
+        elif isinstance(node, ast.ClassDef):
+            file.classes.setdefault(node.name, []).append(node)
+        pending += [(child, around) for child in ast.iter_child_nodes(node)]
+    return file
