@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import FromClause, Insert, case, func, insert, select, update
 
 from orchestra import events
-from orchestra.queue import graph
+from orchestra.queue import graph, leases
 from orchestra.queue.expiry import IS_DUE, sweep
 from orchestra.queue.rows import COLUMNS, to_task
 from orchestra.queue.task import Task
@@ -44,6 +44,7 @@ def transition(where: Any, **values: Any) -> Transition:
             claims=tasks.c.claims + constant(1),
             attempts=tasks.c.attempts + constant(1),
             updated_at=NOW,
+            **leases.HOLDER,
             **values,
         )
     )
@@ -51,7 +52,7 @@ def transition(where: Any, **values: Any) -> Transition:
 
 
 def take(tx: Transaction, how: Transition, **parameters: Any) -> list[Task]:
-    return [to_task(row, own_claim=True) for row in tx.change(how, **parameters)]
+    return [to_task(row, own_claim=True) for row in tx.change(how, **parameters, **leases.holder())]
 
 
 _CLAIM = transition(tasks.c.seq.in_(_NEXT))

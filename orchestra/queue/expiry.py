@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import case, null, select, update
+from sqlalchemy import case, func, null, select, update
 
 from orchestra.queue import graph, leases
 from orchestra.queue.leases import Lease
@@ -10,7 +10,10 @@ from orchestra.queue.task import Outcome
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.branches import finished_work
 from orchestra.store.schema.queue import IN_QUEUE, IS_TIMED, attempts, state_is, tasks
-from orchestra.store.sql import NOW, Transition, constant, text
+from orchestra.store.sql import NOW, Transition, constant, number, text
+
+# Below this, the two clocks were merely read a moment apart.
+_SHORTEST_SLEEP_MS = 250
 
 IS_DUE = IN_QUEUE & (tasks.c.due_at <= NOW)
 _IS_SPENT = tasks.c.attempts >= tasks.c.max_attempts
@@ -47,8 +50,16 @@ _HAS_FINISHED = (
 ).is_not(None)
 # An expired lease costs these no attempt.
 _IS_EXCUSED = _BY_AGENT | _HAS_FINISHED
-_EXPIRE_DUE = _expiry(_due_and("claimed", ~_IS_EXCUSED))
-_EXCUSED_DUE = select(tasks.c.seq, tasks.c.fencing_token).where(_due_and("claimed", _IS_EXCUSED))
+# A lease counts the time that its holder's machine was awake. Only that machine knows how long it slept.
+_SLEPT = case((tasks.c.holder_boot == text("boot"), number("clock_offset") - tasks.c.holder_offset))
+_HAS_SLEPT = func.coalesce(_SLEPT, constant(0)) > constant(_SHORTEST_SLEEP_MS)
+_ADD_SLEEP = (
+    update(tasks)
+    .where(_due_and("claimed", _HAS_SLEPT))
+    .values(due_at=tasks.c.due_at + _SLEPT, **leases.HOLDER)
+)
+_EXPIRE_DUE = _expiry(_due_and("claimed", ~_HAS_SLEPT, ~_IS_EXCUSED))
+_EXCUSED_DUE = select(tasks.c.seq, tasks.c.fencing_token).where(_due_and("claimed", ~_HAS_SLEPT, _IS_EXCUSED))
 _EXCUSED = select(tasks.c.seq).where(leases.FENCE, state_is("claimed"), _IS_EXCUSED).with_for_update(of=tasks)
 _EXPIRE = _expiry(leases.FENCE)
 
@@ -58,9 +69,11 @@ def sweep(tx: Transaction, queue: str) -> bool:
     if not tx.value(_ANY_DUE, queue_name=queue):
         return False
     tx.run(_END_DELAYS, queue_name=queue)
+    here = leases.holder()
+    tx.run(_ADD_SLEEP, queue_name=queue, **here)
     reason = "The lease expired: its worker died, froze or lost the database."
-    tx.change(_EXPIRE_DUE, queue_name=queue, ending=Outcome.EXPIRED.value, reason=reason)
-    for seq, token in tx.rows(_EXCUSED_DUE, queue_name=queue):
+    tx.change(_EXPIRE_DUE, queue_name=queue, ending=Outcome.EXPIRED.value, reason=reason, **here)
+    for seq, token in tx.rows(_EXCUSED_DUE, queue_name=queue, **here):
         leases.excuse(tx, Lease(seq, token), Outcome.EXPIRED, reason, 0)
     tx.notify(graph.topic(queue))
     return True

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import FromClause, Update, case, null, select, update
 
-from orchestra import events, limits
+from orchestra import events, limits, machine
 from orchestra.errors import StaleLease
 from orchestra.queue import ceilings, graph
 from orchestra.queue.task import Outcome, State
@@ -57,12 +57,21 @@ def ending(event: str, where: Any, **values: Any) -> Transition:
 FENCE = among(tasks.c.seq, "seqs") & among(tasks.c.fencing_token, "tokens")
 
 
+# Set with each deadline that counts from now, so that a sweep can tell how long the holder has slept since.
+HOLDER = {"holder_boot": text("boot"), "holder_offset": number("clock_offset")}
+
+
+def holder() -> dict[str, Any]:
+    """The parameters of HOLDER."""
+    return {"boot": machine.boot_id(), "clock_offset": machine.clock_offset_ms()}
+
+
 def _extension(deadline: Any) -> Update:
     live = update(tasks).where(state_is("claimed"), FENCE)
     return live.values(due_at=deadline, updated_at=NOW).returning(tasks.c.fencing_token, tasks.c.due_at)
 
 
-_RENEW = _extension(NOW + number("ms"))
+_RENEW = _extension(NOW + number("ms")).values(HOLDER)
 _PROLONG = _extension(tasks.c.due_at + number("ms"))
 
 
@@ -71,12 +80,12 @@ def renew(tx: Transaction, leases: Sequence[Lease], ms: int) -> set[int]:
 
     A lease that ran out still holds until someone takes it over.
     """
-    return set(tx.values(_RENEW, ms=ms, **fence(leases)))
+    return set(tx.values(_RENEW, ms=ms, **fence(leases), **holder()))
 
 
 def extend(tx: Transaction, lease: Lease, ms: int, *, from_now: bool) -> float:
     """Move the deadline to `ms` after now, or after where it stands, and return it."""
-    row = tx.row(_RENEW if from_now else _PROLONG, ms=ms, **fence([lease]))
+    row = tx.row(_RENEW if from_now else _PROLONG, ms=ms, **fence([lease]), **holder())
     if row is None:
         raise stale(tx, [lease])
     return float(row[1] / 1000)

@@ -18,7 +18,7 @@ log = logging.getLogger("orchestra.worker")
 
 TICK = 1.0
 ROSTER_TTL_MS = 30_000
-# After the machine wakes, every lease on it looks expired. Claims wait until their holders have renewed.
+# After the machine wakes, its agents do not count as running until their leases are renewed. Claims wait.
 WAKE_UP_TRUCE = 3 * TICK
 
 
