@@ -90,23 +90,22 @@ def worker(
     """
     from orchestra.org import tokens
     from orchestra.workers.notify import notifying
-    from orchestra.workers.runner.worker import STOP_SIGNALS, Worker
+    from orchestra.workers.runner.worker import STOP_SIGNALS, Worker, when_database_answers
 
-    services = client.services
     _show_log()
+    # The worker passes the signal on once it has stopped. Being told to stop is no failure.
+    signals.leave_on(STOP_SIGNALS)
+    services = when_database_answers(lambda: client.services)
+    database, token = services.orchestra.database, client.origin.token
     runner = Worker(
         services.orchestra.queue(queue),
         argv,
-        caller=services.orchestra.database.read(
-            tokens.authenticate, services.root_token, client.origin.token
-        ),
+        caller=when_database_answers(lambda: database.read(tokens.authenticate, services.root_token, token)),
         retry_delay=None if nack_delay is None else nack_delay / 1000,
         echo=sys.stdout.buffer,
         **{name: value for name, value in options.items() if value is not None},
     )
-    # The worker passes the signal on once it has stopped. Being told to stop is no failure.
-    signals.leave_on(STOP_SIGNALS)
-    with notifying(services.orchestra.database, services.orchestra.home):
+    with notifying(database, services.orchestra.home):
         resume_the_collector()
         runner.run()
     time.sleep(linger or 0)

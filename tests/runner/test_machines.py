@@ -164,3 +164,32 @@ def test_runners_ride_out_a_database_restart(engine, monkeypatch, gate, start_ru
         assert PASSWORD not in runner.output
         with Orchestra.open() as orchestra:
             assert outcomes(orchestra, running) == outcomes(orchestra, waiting) == ["done"]
+
+
+STOPPED_BEFORE_JOINING = """
+import os, signal
+from orchestra.workers.runner.worker import Worker
+run = Worker.run
+Worker.run = lambda self: os.kill(os.getpid(), signal.SIGSTOP) or run(self)
+"""
+
+
+def test_a_starting_runner_waits_for_a_restart_but_not_for_a_wrong_url(engine, monkeypatch, start_runner):
+    with Cluster.start_new() as cluster:
+        monkeypatch.setenv("ORCHESTRA_DB", url := cluster.new_database())
+        with Orchestra.open() as orchestra:
+            task = add(orchestra.queue("q"), "true")
+        joining = start_runner(prelude=STOPPED_BEFORE_JOINING)
+        wait_until(joining.is_frozen)
+        cluster.stop()
+        joining.send_signal(signal.SIGCONT)
+        opening, stopped = start_runner(), start_runner()
+        wait_until(lambda: all("will try again" in one.output for one in (joining, opening, stopped)))
+        stopped.terminate()
+        stopped.ends()
+        cluster.start()
+        joining.ends(), opening.ends()
+        with Orchestra.open() as orchestra:
+            assert outcomes(orchestra, task) == ["done"]
+        for wrong in (url.replace(PASSWORD, "wrong"), cluster.url("missing")):
+            assert "try again" not in cli("worker", "--queue=q", "--db", wrong, expect=1).stderr

@@ -214,18 +214,22 @@ class Slot:
         return self._persist_step(lambda: self._database.write(work))
 
     def _persist_step(self, step: Callable[[], T]) -> T:
-        """Ride out a database that is locked, full or restarting."""
-        began, pause = time.monotonic(), 0.1
-        while True:
-            try:
-                return step()
-            except StoreUnavailable as error:
-                patience = STORE_PATIENCE_WHEN_STOPPING if self._shift.stopping.is_set() else STORE_PATIENCE
-                if time.monotonic() - began > patience:
-                    raise
-                log.warning("%s will try again: %s", self._name, error)
-                time.sleep(pause)
-                pause = min(pause * 2, 2)
+        return persist(step, self._name, self._shift.stopping.is_set)
+
+
+def persist(step: Callable[[], T], name: str, is_stopping: Callable[[], bool] = lambda: False) -> T:
+    """Wait for a database that is locked, full or restarting."""
+    began, pause = time.monotonic(), 0.1
+    while True:
+        try:
+            return step()
+        except StoreUnavailable as error:
+            patience = STORE_PATIENCE_WHEN_STOPPING if is_stopping() else STORE_PATIENCE
+            if time.monotonic() - began > patience:
+                raise
+            log.warning("%s will try again: %s", name, error)
+            time.sleep(pause)
+            pause = min(pause * 2, 2)
 
 
 def _report(job: Job, verdict: Verdict, state: State | None) -> str:

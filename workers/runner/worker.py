@@ -2,16 +2,17 @@
 
 import logging
 import os
+import re
 import signal
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, TypeVar, Unpack
 
 from orchestra import compat
 from orchestra.clock import to_ms
-from orchestra.errors import InvalidInput, Unauthenticated
+from orchestra.errors import InvalidInput, StoreError, StoreUnavailable, Unauthenticated
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, Right
 from orchestra.queue import roster
@@ -21,16 +22,35 @@ from orchestra.workers.runner.functions import Functions, Handler
 from orchestra.workers.runner.heartbeat import ROSTER_TTL_MS, Heartbeat
 from orchestra.workers.runner.job import SHORTEST_LEASE
 from orchestra.workers.runner.options import WorkerOptions, check_options, command_options
-from orchestra.workers.runner.slot import Shift, Slot
+from orchestra.workers.runner.slot import Shift, Slot, persist
 from orchestra.workers.upkeep.disk import DiskWatch
 
 if TYPE_CHECKING:
     from orchestra.workers.runner.commands import Commands
 
+T = TypeVar("T")
 log = logging.getLogger("orchestra.worker")
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _UNDER_NOHUP = (signal.SIGHUP, signal.SIG_IGN)
+# The driver gives no code for a connection that was refused, only the server's words.
+_WRONG_URL = re.compile(
+    r"authentication failed|no password supplied|pg_hba\.conf|does not exist|permission denied"
+)
+
+
+def when_database_answers(first_use: Callable[[], T]) -> T:
+    """For a worker that is starting. It waits for a restart, but not for a login or a name that is wrong."""
+
+    def step() -> T:
+        try:
+            return first_use()
+        except StoreUnavailable as error:
+            if _WRONG_URL.search(str(error)):
+                raise StoreError(str(error)) from None
+            raise
+
+    return persist(step, "The worker")
 
 
 class Worker:
@@ -84,8 +104,9 @@ class Worker:
         lease, retry_delay = options.get("lease"), options.get("retry_delay")
         with ExitStack() as stack:
             stack.enter_context(self._stopped_by_signals())
-            database.write(roster.join, entry, ROSTER_TTL_MS)
-            stack.callback(database.write, roster.leave, entry)
+            persist(lambda: database.write(roster.join, entry, ROSTER_TTL_MS), name, self._stopping.is_set)
+            # The work is over by then, so it waits no longer than a worker that was stopped.
+            stack.callback(persist, lambda: database.write(roster.leave, entry), name, lambda: True)
             heartbeat = stack.enter_context(
                 closing(Heartbeat(database, entry.id, lease or 30, self._check_token))
             )
