@@ -1,6 +1,8 @@
 """Interrupt a runner anywhere: no work is lost, nothing is published twice, and no process is left."""
 
+import os
 import signal
+import subprocess
 import threading
 import time
 import types
@@ -9,11 +11,14 @@ import psutil
 import pytest
 from runner.harness import add, branches, checkout_state, drain, files_in, outcomes, trees_left, working
 
+from orchestra import machine
 from orchestra.errors import StoreUnavailable
 from orchestra.queue import queries
 from orchestra.workers import results
 from orchestra.workers.runner import heartbeat
 from orchestra.workers.runner.attempt import Attempt
+from orchestra.workers.runner.commands import Commands
+from orchestra.workers.runner.guardian import record
 
 from support import cli, cli_json, git, is_running, wait_until
 
@@ -212,6 +217,70 @@ def test_a_killed_guardian_costs_one_attempt(orchestra, queue, gate):
     assert not is_running(shell)
 
 
+def start_with_strays(queue, gate, start_runner, home, tmp_path):
+    """A runner whose task has a detached process, and another with an empty environment too."""
+    programs = ["sleep", f"env -i {os.environ['PATH']}/sleep"]
+    strays = "; ".join(f"(setsid {program} 600 & echo $! >>strays)" for program in programs)
+    none_lives = "for pid in $(cat strays); do ! ps -o stat= -p $pid | grep -v Z || exit 1; done"
+    task = add(queue, f"if test -e strays; then {none_lives}; else {strays}; {gate.script}; fi", attempts=2)
+    runner = start_runner("--lease=1h")
+    (shell,) = gate.reached()
+    pids = [shell, *map(int, (tmp_path / "strays").read_text().split())]
+    (listed,) = home.path.glob("attempts/*/*/processes")
+    wait_until(lambda: f"\n{pids[-1]} " in listed.read_text())
+    return task, runner, psutil.Process(shell).parent(), pids
+
+
+@pytest.mark.parametrize("successor", ["gc", "a new worker", "a worker that has not cleared up"])
+def test_a_runner_and_its_guardian_killed_together(
+    clock, orchestra, queue, gate, start_runner, home, tmp_path, monkeypatch, successor
+):
+    clock.now = time.time()
+    task, runner, guardian, pids = start_with_strays(queue, gate, start_runner, home, tmp_path)
+    guardian.suspend()
+    runner.freeze()
+    guardian.kill()
+    runner.kill()
+    runner.wait()
+    assert all(map(is_running, pids))
+    (folder,) = trees_left(home)
+    # The user's own: it is in the attempt's folder, and has a pid that the record names.
+    with subprocess.Popen(["sleep", "600"], cwd=folder, start_new_session=True) as bystander:
+        try:
+            with open(folder / "processes", "a") as listed:
+                print(bystander.pid, 1, machine.boot_id(), file=listed)
+            if successor == "gc":
+                cli("gc")
+                assert not any(map(is_running, pids))
+            elif successor != "a new worker":
+                monkeypatch.setattr(Commands, "clear_after_dead_runners", lambda _: None)
+            clock.advance(7200)
+            drain(queue)
+            assert outcomes(orchestra, task) == ["expired", "done"]
+            assert not any(map(is_running, pids)) and bystander.poll() is None
+        finally:
+            bystander.kill()
+
+
+def test_a_killed_guardian_leaves_no_detached_process(orchestra, queue, gate, start_runner, home, tmp_path):
+    task, runner, guardian, pids = start_with_strays(queue, gate, start_runner, home, tmp_path)
+    guardian.kill()
+    runner.ends()
+    assert outcomes(orchestra, task) == ["failed", "done"] and not any(map(is_running, pids))
+
+
+def test_a_process_that_the_list_lacks_is_found_by_its_mark(tmp_path):
+    marks = ["ours", "another attempt's"]
+    ours, other = (subprocess.Popen(["sleep", "600"], env={**os.environ, record.MARK: one}) for one in marks)
+    (tmp_path / "processes").write_text("ours\n")
+    record.end_recorded(tmp_path / "processes")
+    ended = ours.poll(), other.poll()
+    for process in (ours, other):
+        process.kill()
+        process.wait()
+    assert ended == (-signal.SIGTERM, None)
+
+
 def test_each_step_may_outlast_leases(orchestra, queue, repo):
     task = add(queue, "sleep 4", setup="sleep 4", check="sleep 4")
     drain(queue, cwd=repo, worktree=True, lease=3, count=2)
@@ -243,6 +312,49 @@ def test_a_machine_that_slept_keeps_its_leases(clock, orchestra, queue, gate, mo
             gate.open()
             worker.result(), rival.result()
     assert outcomes(orchestra, task) == ["done"]
+
+
+@pytest.fixture
+def sleep_for(clock, monkeypatch):
+    """Moves the wall clock, and leaves the one that counts awake time."""
+    slept = [0]
+    monkeypatch.setattr(machine, "clock_offset_ms", lambda: sum(slept) * 1000)
+
+    def sleep_for(seconds):
+        slept.append(seconds)
+        clock.advance(seconds)
+
+    return sleep_for
+
+
+def test_no_claim_after_a_sleep_takes_a_live_task(engine, clock, orchestra, queue, sleep_for):
+    task, other = queue.enqueue(lease=30), add(queue, "true")
+    (claim,) = queue.claim("holder")
+    clock.advance(10)
+    sleep_for(8 * 3600)
+    with working(queue, "true"):
+        wait_until(lambda: orchestra.task(other).state == "done")
+    sleep_for(3600)
+    assert not queue.claim("rival")
+    assert orchestra.task(task).visibility_deadline == clock.now + 20
+    # A sleep from before a renewal is not added to it, so a holder that dies loses its task on time.
+    sleep_for(3600)
+    claim.extend(30)
+    clock.advance(31)
+    assert queue.claim("rival")
+
+
+def test_a_sleep_revives_no_lease_and_counts_only_on_its_machine(
+    engine, clock, queue, sleep_for, monkeypatch
+):
+    queue.enqueue(lease=30)
+    queue.claim("died before")
+    clock.advance(31)
+    sleep_for(3600)
+    assert queue.claim("holder")
+    sleep_for(3600)
+    monkeypatch.setattr(machine, "boot_id", lambda: "another machine, or this one after a reboot")
+    assert queue.claim("rival")
 
 
 def test_a_database_that_is_away_while_preparing_spends_no_attempt(orchestra, queue, repo, monkeypatch):

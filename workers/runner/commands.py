@@ -90,6 +90,7 @@ class Commands:
         try:
             spec, task = self._casting.spec(job.task), job.task
             if task.claims > 1:
+                gc.end_earlier_attempts(self._root, task)
                 task = self._database.read(queries.with_history, task)
                 if any(attempt.outcome == Outcome.QUESTION for attempt in task.history[-2:]):
                     spec = replace(spec, on_retry="continue")
@@ -184,6 +185,7 @@ class Commands:
         finally:
             job.on_stop(None)
             self._guardian.finish()
+            folder.end_processes()
 
     @contextmanager
     def _sandbox(self, task: Task, spec: Spec, folder: AttemptFolder) -> Iterator["Sandbox | None"]:

@@ -16,6 +16,7 @@ from orchestra.store.database import Database
 from orchestra.workers.git import Checkout
 from orchestra.workers.git.files import delete
 from orchestra.workers.integrate.messages import UNFINISHED
+from orchestra.workers.runner.guardian.record import end_recorded
 
 PROCESSES_END_WITHIN = 15.0
 
@@ -62,16 +63,21 @@ class AttemptFolder:
             os.close(processes)
 
     def adopt(self) -> bool:
-        """Take over from a runner that has died, once its guardian has ended the attempt's processes."""
+        """Take over from a runner that has died, once the attempt's processes have ended."""
         try:
             self._lock = os.open(self.path, os.O_RDONLY)
-            if try_flock(self._lock) and self._processes_have_ended():
+            if try_flock(self._lock) and self._guardian_has_left():
+                self.end_processes()
                 self.checkout = Checkout.recover(self.path)
                 return True
         except FileNotFoundError:  # Its runner has just removed it.
             pass
         self.let_go()
         return False
+
+    def end_processes(self) -> None:
+        """For an attempt that is over. A guardian that was killed has left them running."""
+        end_recorded(self.path / "processes")
 
     @property
     def is_kept(self) -> bool:
@@ -102,6 +108,7 @@ class AttemptFolder:
         return (self.path / "kept").read_text(errors="replace") if self.is_kept else "Saving failed."
 
     def remove(self) -> None:
+        self.end_processes()
         # A folder from before checkouts were private may hold a second one, in `base`.
         for checkout in filter(None, (Checkout.recover(self.path / "base"), self.checkout)):
             checkout.remove()
@@ -122,7 +129,7 @@ class AttemptFolder:
     def _open_processes_lock(self) -> int:
         return os.open(self.path / "processes", os.O_RDWR | os.O_CREAT, 0o600)
 
-    def _processes_have_ended(self) -> bool:
+    def _guardian_has_left(self) -> bool:
         processes = self._open_processes_lock()
         try:
             deadline = time.monotonic() + PROCESSES_END_WITHIN

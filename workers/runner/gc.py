@@ -56,6 +56,13 @@ def clear_if_dead(database: Database, folder: AttemptFolder) -> Cleared | None:
         folder.let_go()
 
 
+def end_earlier_attempts(root: Path, task: Task) -> None:
+    """A lease can run out before anybody has cleared its attempt, whose processes must not meet the retry."""
+    for folder in AttemptFolder.all_in(root, task.id8):
+        if folder.number < task.claims:
+            folder.end_processes()
+
+
 def _close_attempt(tx: Transaction, task: Task, number: int, notes: Notes) -> None:
     history.note(tx, task.seq, number, **notes)
     if lease := leases.of_attempt(tx, task.seq, number):

@@ -6,6 +6,7 @@ itself, so it can end them whatever becomes of the runner.
 In the runner, `handle` is the interface, `link` one guardian process, `streams` a command's output, and
 `lending` its keyboard.
 In the guardian, `watch` decides when processes end, `tree` knows which, and `spawn` starts them.
+`record` names them in a file, for whoever finds that the guardian was killed.
 `protocol` is what the two sides say.
 """
 

@@ -56,7 +56,10 @@ class Guardian:
         return self._in_attempt
 
     def begin(self, lease_seconds: float, hold: int | None = None) -> None:
-        """Start an attempt. The guardian keeps a copy of `hold` until the attempt's processes are gone."""
+        """Start an attempt.
+
+        The guardian keeps a copy of `hold` until the attempt's processes are gone, and records them in it.
+        """
         with self._conversation:
             self.finish()
             if self._link and self._link.process.poll() is not None:

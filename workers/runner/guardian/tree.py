@@ -41,6 +41,10 @@ class Tree:
         """That of the latest command, once it was reaped."""
         return self._command.returncode if self._command else None
 
+    @property
+    def running_command(self) -> int | None:
+        return self._command.pid if self._command and self._command.returncode is None else None
+
     def start(self, run: Run, descriptors: Sequence[int]) -> int:
         """Start a command. Whatever lives now was kept by an earlier one, and is not this one's to end."""
         self._kept = set(self._processes()) if self._may_have_processes() else set()

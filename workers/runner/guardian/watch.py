@@ -25,6 +25,7 @@ from orchestra.workers.runner.guardian.protocol import (
     Run,
     Started,
 )
+from orchestra.workers.runner.guardian.record import MARK, Record
 from orchestra.workers.runner.guardian.spawn import CannotStart
 from orchestra.workers.runner.guardian.tree import Tree
 
@@ -47,6 +48,8 @@ class Watch:
         self._last_stopped = 0
         self._attempt: int | None = None
         self._held: list[int] = []
+        self._record: Record | None = None
+        self._record_due = math.inf
         self._stopped: str | None = None
         self._interrupted = False
         self._run: Run | None = None
@@ -66,7 +69,7 @@ class Watch:
                 while os.getppid() == self._runner:
                     self._step()
         finally:
-            self._tree.end_all()
+            self._end_attempt()
 
     def _step(self) -> None:
         ready = [key.fileobj for key, _ in self._selector.select(self._patience())]
@@ -76,6 +79,8 @@ class Watch:
             self._serve(request, descriptors)
         self._tree.reap()
         self._enforce()
+        if time.monotonic() >= self._record_due:
+            self._update_record()
         if self._run and (self._stopped or self._tree.exit_code is not None):
             self._conclude(self._run, timed_out=False)
         elif self._run and time.monotonic() >= self._run_deadline:
@@ -83,7 +88,9 @@ class Watch:
 
     def _patience(self) -> float:
         now = time.monotonic()
-        wake = min(self._run_deadline, now + (3600 if self._hears_of_deaths else LOOK_SECONDS))
+        wake = min(
+            self._run_deadline, self._record_due, now + (3600 if self._hears_of_deaths else LOOK_SECONDS)
+        )
         if now < self._deadline or (self._attempt and not self._stopped):
             wake = min(wake, self._deadline)
         elif self._write_lock:
@@ -94,6 +101,7 @@ class Watch:
         match request:
             case Begin(attempt):
                 self._attempt, self._held = attempt, descriptors
+                self._record = Record(descriptors[0]) if descriptors else None
                 self._stopped, self._interrupted = None, False
             case Run():
                 self._enforce()
@@ -101,16 +109,29 @@ class Watch:
                 self._channel.send(reply)
                 _close(descriptors)
             case Finish():
-                self._tree.end_all()
-                _close(self._held)
-                self._attempt, self._held = None, []
+                self._end_attempt()
                 self._channel.send(Finished())
 
+    def _end_attempt(self) -> None:
+        self._tree.end_all()
+        if self._record:
+            self._record.clear()
+        _close(self._held)
+        self._attempt, self._held, self._record, self._record_due = None, [], None, math.inf
+
+    def _update_record(self) -> None:
+        if self._record:
+            self._record.update(self._tree.running_command)
+            self._record_due = time.monotonic() + LOOK_SECONDS
+
     def _start(self, run: Run, descriptors: list[int]) -> Started | Ending:
+        if self._record:
+            run = run._replace(env=run.env | {MARK: self._record.mark})
         try:
             pid = self._tree.start(run, descriptors)
         except CannotStart as error:
             return Ending(error=str(error))
+        self._update_record()
         self._run = run
         self._run_deadline = math.inf if run.timeout is None else time.monotonic() + run.timeout
         return Started(pid)
