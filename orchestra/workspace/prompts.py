@@ -29,6 +29,7 @@ class Prompt:
     typed_at: int | None
     transcript_cursor: int
     text: str
+    entered_at: int | None
 
 
 def check(prompt: str) -> None:
@@ -85,14 +86,19 @@ def typist_of(tx: Transaction, prompt: Prompt) -> Typist:
 def begin_typing(tx: Transaction, prompt: Prompt, transcript_cursor: int) -> None:
     mark = prompt.transcript_cursor if prompt.tries else transcript_cursor
     one = update(prompts).where(prompts.c.seq == prompt.seq)
-    tx.run(one.values(tries=prompt.tries + 1, typed_at=NOW, transcript_cursor=mark))
+    tx.run(one.values(tries=prompt.tries + 1, typed_at=NOW, transcript_cursor=mark, entered_at=None))
+
+
+def mark_entered(tx: Transaction, prompt: Prompt) -> None:
+    tx.run(update(prompts).where(prompts.c.seq == prompt.seq).values(entered_at=NOW))
 
 
 def remove(tx: Transaction, prompt: Prompt) -> None:
     tx.run(delete(prompts).where(prompts.c.seq == prompt.seq))
 
 
-def return_to_sender(tx: Transaction, prompt: Prompt, reason: str) -> None:
+def return_to_sender(tx: Transaction, prompt: Prompt, reason: str, is_certain: bool = True) -> None:
     remove(tx, prompt)
-    body = f"Your prompt for {prompt.conversation} was not delivered. {reason} It was:\n{prompt.text}"
+    fate = "was not delivered" if is_certain else "may not have been delivered"
+    body = f"Your prompt for {prompt.conversation} {fate}. {reason} It was:\n{prompt.text}"
     inbox.notify(tx, prompt.sender, body, f"prompt:{prompt.seq}")

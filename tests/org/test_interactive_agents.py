@@ -166,6 +166,29 @@ def test_a_command_that_a_dialog_cut_off_goes_back_and_one_that_ends_its_agent_i
     assert deliver() == []
 
 
+@pytest.mark.parametrize("text", ["/clear", "!make deploy"])
+def test_a_command_that_a_crash_kept_from_being_typed_goes_back(manager, hire, deliver, monkeypatch, text):
+    manager("queue_prompt", sessionId=transcript(manager, hire())["sessionId"], text=text)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(prompt_delivery.Keyboard, "submit", lambda *_: 1 / 0)
+        deliver()
+    assert deliver() == []
+    (message,) = manager("read_messages")["messages"]
+    assert "may not have been delivered" in message["body"] and text in message["body"]
+
+
+def test_a_command_that_a_crash_left_in_the_box_is_entered(manager, hire, deliver, monkeypatch):
+    pane = hire()
+    manager("queue_prompt", sessionId=transcript(manager, pane)["sessionId"], text="/exit")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(prompt_delivery.Keyboard, "press", lambda *_: 1 / 0)
+        deliver()
+    manager.sees(pane, "/exit")
+    deliver()
+    wait_until(lambda: manager("read_pane", paneId=pane)["status"] == "exited")
+    assert deliver() == [] and manager("read_messages")["messages"] == []
+
+
 def test_a_shell_command_is_typed_once_and_a_long_message_is_cut_to_fit(manager, hire, deliver):
     pane = hire()
     manager("queue_prompt", sessionId=transcript(manager, pane)["sessionId"], text="!make deploy")

@@ -29,7 +29,7 @@ def deliver_all(launcher: Launcher) -> None:
     for prompt in launcher.database.read(prompts.next_of_each, launcher.site):
         pane = launcher.agents.holder(open_panes, prompt.conversation)
         if prompt.tries and _is_command(prompt) and not (pane and _waits_in(launcher, pane, prompt)):
-            launcher.database.write(prompts.remove, prompt)
+            launcher.database.write(_close_command, prompt)
         elif pane:
             try:
                 # A closed gate or a dialog passes, and the prompt waits for the next round.
@@ -71,6 +71,17 @@ def _deliver(launcher: Launcher, pane: Pane, prompt: Prompt) -> None:
         if not _is_command(prompt):
             raise
         database.write(prompts.return_to_sender, prompt, str(error))
+    else:
+        database.write(prompts.mark_entered, prompt)
+
+
+def _close_command(tx: Transaction, prompt: Prompt) -> None:
+    """It is not in the box. After a crash it may or may not have run, and it must not run twice."""
+    if prompt.entered_at is None:
+        reason = "Orchestra was interrupted as it typed. Read the pane, and queue it again if it did not run."
+        prompts.return_to_sender(tx, prompt, reason, is_certain=False)
+    else:
+        prompts.remove(tx, prompt)
 
 
 def _is_command(prompt: Prompt) -> bool:
