@@ -190,6 +190,27 @@ def test_old_logs_go_unless_their_task_is_live(orchestra, tidy, home):
     assert [log.exists() for log in logs] == [True, False, False, True, True, True, False]
 
 
+def test_the_logs_of_tasks_that_wait_for_a_person_stay(engine, orchestra, tidy, home, person, repo):
+    runs = {"fails": "false", "unlanded": "touch new", "unchanged": "true"}
+    plan = {"name": "g", "max_attempts": 1, "task": [{"key": key, "run": run} for key, run in runs.items()]}
+    queue = orchestra.queue(person("submit_plan", plan=plan, cwd=str(repo), workers=0)["queue"])
+    Worker(queue, env={"KEY": "value"}).run()
+    tasks = orchestra.goal("g")
+
+    def kept():
+        backdate(*home.path.glob("logs/*"), *home.path.glob("environments/*"))
+        tidy()
+        with_logs = {task.key for task in tasks if list(home.path.glob(f"logs/{task.id8}*"))}
+        return with_logs, {task.key for task in tasks if (home.path / "environments" / task.id).exists()}
+
+    logs, environments = kept()
+    assert logs == {"fails", "unlanded"} and "unlanded" in environments
+    assert person("land_goal", goalId="g")["state"] == "landed"
+    assert kept()[0] == {"fails"}
+    person("submit_plan", plan=plan, cwd=str(repo), workers=0, rerun=["fails"])
+    assert kept() == (set(), set())
+
+
 def test_a_log_that_went_names_the_setting(orchestra, tidy, home, person):
     task = orchestra.queue("q").enqueue("")
     Worker(orchestra.queue("q"), "echo hello").run()

@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from sqlalchemy import select
@@ -12,14 +12,17 @@ from sqlalchemy import select
 from orchestra.home import Home
 from orchestra.locks import try_flock
 from orchestra.store.database import Database
-from orchestra.store.schema.queue import IS_LIVE, tasks
+from orchestra.store.schema.queue import IS_CURRENT, IS_LIVE, state_is, tasks
 from orchestra.workers.checks import recorded
 from orchestra.workers.git.files import delete
 from orchestra.workers.runner.logs import remove_log
 
 # A socket that a crash left tells relays to start the server again, and a new FIFO is not open yet.
 STALE_SECONDS = 86400
-_LIVE = select(tasks.c.id).where(IS_LIVE)
+# Landing clears a task's branch.
+_IS_UNLANDED = state_is("done") & tasks.c.goal.is_not(None) & tasks.c.branch.is_not(None)
+# Still to run, or waiting for a person to retry or land it.
+_OPEN = select(tasks.c.id).where(IS_LIVE | (IS_CURRENT & (state_is("failed", "dead") | _IS_UNLANDED)))
 
 
 def is_older(path: str | Path, seconds: float) -> bool:
@@ -30,22 +33,26 @@ def is_older(path: str | Path, seconds: float) -> bool:
         return True
 
 
-def drop_logs(database: Database, home: Home, age: float) -> Iterator[Path]:
+def _open_tasks(database: Database, awaited: Collection[str]) -> set[str]:
+    return {*awaited, *database.read(lambda tx: tx.values(_OPEN))}
+
+
+def drop_logs(database: Database, home: Home, age: float, awaited: Collection[str]) -> Iterator[Path]:
     logs = [*home.path.glob("logs/*.log"), *home.path.glob("landings/*.log")]
     old = [log for log in logs if is_older(log, age) and is_older(f"{log}.tail", age)]
-    live = {task_id[:8] for task_id in database.read(lambda tx: tx.values(_LIVE))} if old else ()
+    needed = {task_id[:8] for task_id in _open_tasks(database, awaited)} if old else ()
     for log in old:
-        if log.name[:8] not in live:
+        if log.name[:8] not in needed:
             remove_log(log)
             yield log
 
 
-def drop_environments(database: Database, home: Home, age: float) -> Iterator[Path]:
+def drop_environments(database: Database, home: Home, age: float, awaited: Collection[str]) -> Iterator[Path]:
     """The variables that workers gave to tasks. A landing needs them for as long as the tasks' refs stay."""
     old = [path for path in home.path.glob(f"{recorded.FOLDER}/*") if is_older(path, age)]
-    live = set(database.read(lambda tx: tx.values(_LIVE))) if old else ()
+    needed = _open_tasks(database, awaited) if old else ()
     for path in old:
-        if path.name not in live:
+        if path.name not in needed:
             path.unlink(missing_ok=True)
             yield path
 

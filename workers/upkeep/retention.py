@@ -35,7 +35,7 @@ class Tidied:
 class Retention:
     launcher: Launcher
     keep: Keep
-    # The tasks that something outside the queue still needs the events and the refs of.
+    # The tasks that something outside the queue still needs the events, files and refs of.
     awaited: Collection[str] = ()
     # Also drop refs to work that no branch of the user's contains.
     unlanded: bool = False
@@ -55,8 +55,8 @@ class Retention:
             "exitedPanes": panes.close_exited(self.launcher, keep.exited_panes),
             "closedPanes": self._erase_closed_panes(),
             "tokens": self._subjects(),
-            "logs": files.drop_logs(database, home, keep.logs),
-            "environments": files.drop_environments(database, home, keep.refs),
+            "logs": files.drop_logs(database, home, keep.logs, self.awaited),
+            "environments": files.drop_environments(database, home, keep.refs, self.awaited),
             "caches": files.drop_caches(home, keep.caches),
             "sockets": files.drop_dead_ends(home),
             "refs": self._refs(),
