@@ -1,9 +1,13 @@
 """Whether this machine and this repository are ready for work. A new check joins `CHECKS`."""
 
+import os
 import re
+import shlex
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import subprocess
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +33,17 @@ from orchestra.workers.sandbox import bwrap
 
 OLDEST_GIT = (2, 34)
 _TAIL_CHARACTERS = 3000
+_SHELL_WORD = re.compile(
+    r"""\#.*                                                # a comment
+    | && | \|\| | << | [;&|()\n]                            # an operator
+    | (?: \\[\s\S] | '[^']*' | "(?:\\[\s\S]|[^"\\])*" | `[^`]*`  # a word, of quoted parts
+        | >& | <(?!<) | [^\s;&|()'"\\<] )+                  # and plain ones
+    """,
+    re.VERBOSE,
+)
+_BEFORE_PROGRAM = ("if", "then", "else", "elif", "while", "until", "do", "!", "{", "exec", "\\\n")
+# After one of these, only running the line would tell what its words mean.
+_CHANGE_LOOKUP = ("cd", ".", "source", "export", "eval", "alias", "case", "function")
 
 
 @dataclass(frozen=True)
@@ -81,9 +96,53 @@ def _git(place: Place) -> Iterator[Finding]:
 def _settings(place: Place) -> Iterator[Finding]:
     command, file = config.load(place.home).notify.command, place.home.settings_file
     yield Finding("settings", "ok", str(file) if file.exists() else f"The defaults: there is no {file}")
-    if command and not isinstance(command, str) and not shutil.which(command[0], path=place.env.get("PATH")):
-        fix = "Install it, or change it with `orchestra config set notify.command ...`."
-        yield Finding("notify.command", "failed", f"{command[0]} is not on PATH.", fix)
+    if command:
+        yield from _notify_command(place, command)
+
+
+def _notify_command(place: Place, command: str | Sequence[str]) -> Iterator[Finding]:
+    """Without running it, which would send an alert."""
+    name, fix = "notify.command", "it with `orchestra config set notify.command ...`."
+    is_line = isinstance(command, str)
+    if isinstance(command, str) and (error := _shell_error(place, "-n", "-c", command)):
+        yield Finding(name, "failed", f"The shell cannot read it: {error}", f"Change {fix}")
+        return
+    programs, has_choices = _programs_in(command) if isinstance(command, str) else ([command[0]], False)
+    for program in dict.fromkeys(programs):
+        if "/" in program:  # The command runs in the home.
+            exists, problem = bool(shutil.which(place.home.path / program)), "is no executable file"
+        else:
+            is_builtin = is_line and not _shell_error(place, "-c", 'command -v -- "$0"', program)
+            exists = is_builtin or bool(shutil.which(program, path=place.env.get("PATH")))
+            problem = "is not on PATH"
+        if not exists:
+            detail = f"{program} {problem}."
+            yield Finding(
+                name, "warning" if has_choices else "failed", detail, f"Install it, or change {fix}"
+            )
+
+
+def _shell_error(place: Place, *arguments: str) -> str | None:
+    done = subprocess.run(["/bin/sh", *arguments], env=place.env, capture_output=True)
+    return (done.stderr.decode(errors="replace").strip() or "It failed.") if done.returncode else None
+
+
+def _programs_in(line: str) -> tuple[list[str], bool]:
+    """The programs of a shell line, as far as its text alone tells, and whether it may not need them all."""
+    programs: list[str] = []
+    words, is_first = _SHELL_WORD.findall(line), True
+    for previous, word in pairwise(["", *words]):
+        if word == "(" and not is_first and programs[-1:] == [previous]:
+            programs.pop()  # It names a function.
+        if word in ("(", "<<") or (is_first and (word in _CHANGE_LOOKUP or word.startswith("PATH="))):
+            break
+        if word in (";", "\n", "&", "&&", "|", "||"):
+            is_first = True
+        elif is_first and word not in _BEFORE_PROGRAM and not re.match(r"\w+=|#", word):
+            is_first = False
+            if not re.search(r"^-|[$`*?<>]", word):
+                programs.append(os.path.expanduser("".join(shlex.split(word))))
+    return programs, bool({"||", "if", "command", "which", "type"}.intersection(words))
 
 
 def _database(place: Place) -> Iterator[Finding]:

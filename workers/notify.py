@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING
 from orchestra import events
 from orchestra.errors import OrchestraError
 from orchestra.home import Home
-from orchestra.org import alerts
+from orchestra.org import alerts, unsent_alerts
 from orchestra.org.alerts import Alert
 from orchestra.store.database import Database
+from orchestra.store.engine import Transaction
 from orchestra.workers.environment import inherited
 from orchestra.workspace.panes import site_of
 
@@ -25,27 +26,53 @@ if TYPE_CHECKING:
 log = logging.getLogger("orchestra.notify")
 
 _LOOK_SECONDS = 1.0
+# Beyond the command's timeout, before another process takes over from a sender that died.
+_SPARE_SECONDS = 30
 _LONGEST_VARIABLE = 4000
 _OUTPUT_BYTES = 1000
 
 
 def is_due(database: Database, home: Home) -> bool:
     """While the command is off, no place in the log is kept, so switching it on replays nothing."""
+    reader = _reader(home)
     if _settings(home):
-        return database.read(alerts.are_due, _reader(home))
-    if database.read(events.position, _reader(home)):
-        database.write(alerts.forget, _reader(home))
+        version = str(home.settings_file.stat().st_mtime)
+        return database.read(
+            lambda tx: alerts.are_due(tx, reader) or unsent_alerts.are_due(tx, reader, version)
+        )
+    if database.read(events.position, reader):
+        database.write(unsent_alerts.forget, reader)
     return False
 
 
 def send_due(database: Database, home: Home) -> None:
-    """Any number of processes may call this: each alert is taken by one, before its command starts."""
+    """Any number of processes may call this: each try is taken by one, before its command starts."""
+    reader, has_failed = _reader(home), False
     while is_due(database, home) and (settings := _settings(home)):
-        switched_on = home.settings_file.stat().st_mtime
-        for alert in database.write(alerts.take, _reader(home), switched_on):
-            if problem := _send(home, settings, alert):
-                log.warning("notify.command %s", problem)
-                database.write(events.log, "notify-failed", detail=f"{alert.kind}: {problem}")
+        changed_at = home.settings_file.stat().st_mtime
+        version, lease_ms = str(changed_at), round((settings.timeout + _SPARE_SECONDS) * 1000)
+        if has_news := database.read(alerts.are_due, reader):
+            database.write(unsent_alerts.collect, reader, changed_at)
+        # After a failure only new alerts are tried, or a command that hangs could keep this call for ever.
+        alert = database.write(unsent_alerts.begin_try, reader, version, lease_ms, retries=not has_failed)
+        if alert is None:
+            if not has_news:
+                return
+        elif problem := _send(home, settings, alert):
+            has_failed = True
+            log.warning("notify.command %s", problem)
+            database.write(unsent_alerts.failed, reader, alert, version, problem)
+        else:
+            database.write(unsent_alerts.succeeded, reader, alert)
+
+
+def failures(tx: Transaction, home: Home) -> unsent_alerts.Failures | None:
+    """This home's alerts that are not getting through."""
+    found = unsent_alerts.failures(tx, _reader(home))
+    # Settings that cannot be read switch nothing off.
+    with contextlib.suppress(OrchestraError):
+        return found if found and _settings(home) else None
+    return found
 
 
 @contextlib.contextmanager

@@ -30,7 +30,13 @@ def status(client: Client, watch: bool) -> None:
         shown = None
         while True:
             reply = client.call("get_status")
-            news = (reply["queues"], reply["needsYou"], len(reply["workers"]), reply["statuses"])
+            news = (
+                reply["queues"],
+                reply["needsYou"],
+                len(reply["workers"]),
+                reply["statuses"],
+                reply.get("failingAlerts"),
+            )
             if display.is_live:
                 display.update(_render_status(reply))
             elif shown != (shown := news):
@@ -53,6 +59,7 @@ def _render_status(reply: Reply) -> str:
             for goal in reply["goals"]
             if goal["canLand"] and "landingError" in goal
         ],
+        "Alerts are not getting through": _failing_alerts(reply.get("failingAlerts")),
         "Claims paused": [[text.plain(reason)] for reason in reply["lowDisks"]],
         "Goals": [
             [
@@ -98,6 +105,13 @@ def _render_status(reply: Reply) -> str:
     if step := _next_step(reply):
         shown.append(text.next_command(step))
     return "\n\n".join(shown) or "No tasks yet. Try `orchestra demo`, or `orchestra run plan.toml`."
+
+
+def _failing_alerts(failing: Reply | None) -> list[list[str]]:
+    if not failing:
+        return []
+    counts = f"{failing['waiting']} to try again, {failing['lost']} given up"
+    return [[f"notify.command {text.plain(failing['error'], 200)}", counts, text.dim("orchestra doctor")]]
 
 
 def _next_step(reply: Reply) -> str | None:

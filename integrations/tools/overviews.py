@@ -9,6 +9,7 @@ from orchestra.org import statuses
 from orchestra.org.authority import Right
 from orchestra.queue import branches, budgets, goals, low_disks, merge_queue, names, progress, queries, roster
 from orchestra.store.engine import Transaction
+from orchestra.workers import notify
 
 _MOST_SHOWN = 20
 
@@ -30,6 +31,7 @@ def get_status(call: Call) -> Reply:
         running = [views.task_view(task, 200) for task in call.readable(tx, queries.running(tx))]
         workers = [entry for entry in roster.entries(tx) if call.sees(entry.queue)]
         shortages, unlanded = low_disks.reasons(tx), branches.with_unlanded_work(tx)
+        failing = notify.failures(tx, call.home)
         return {
             "now": tx.now(),
             "needsYou": [views.need_view(task, why) for task, why in needs if task.id in readable],
@@ -42,6 +44,7 @@ def get_status(call: Call) -> Reply:
                 {
                     **views.view(goal),
                     "counts": dict(goal_counts[goal.id]),
+                    "dropped": goal_counts[goal.id].cancelled and queries.dropped_count(tx, goal.id),
                     "paused": goal.id in paused_goals,
                     "bill": views.view(bill),
                     "canLand": goal.id in unlanded,
@@ -52,6 +55,7 @@ def get_status(call: Call) -> Reply:
             "running": views.with_progress(running, statuses.progress_of_running(tx), merge_queue.stages(tx)),
             "workers": [views.view(entry) for entry in workers],
             "lowDisks": sorted({shortages[one.id] for one in workers if one.alive and one.id in shortages}),
+            **({"failingAlerts": views.view(failing)} if failing else {}),
             "statuses": [
                 {"paneId": pane.id, "label": pane.label, **views.view(status)}
                 for pane in call.chart(tx).visible(call.caller)

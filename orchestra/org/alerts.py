@@ -54,7 +54,7 @@ def forget(tx: Transaction, reader: str) -> None:
 
 
 def take(tx: Transaction, reader: str, since: float) -> list[Alert]:
-    """Move the reader on, but no further than the next event with alerts, so a crash loses no later ones.
+    """Move the reader on, but no further than the next event with alerts.
 
     A new reader begins at the time `since`.
     """
@@ -67,7 +67,7 @@ def take(tx: Transaction, reader: str, since: float) -> list[Alert]:
     alerts: list[Alert] = []
     for event in news:
         position = event.seq
-        if (task := by_id.get(event.task_id or "")) and (kind := _need(tx, event, task)):
+        if (task := by_id.get(event.task_id or "")) and (kind := need(tx, event, task)):
             why = explain(tx, task)
             alerts.append(Alert(kind, event, f"Task {task.name} needs you. {why.reason}", why.fix, task))
         if event.type == "base-red":
@@ -84,7 +84,9 @@ def take(tx: Transaction, reader: str, since: float) -> list[Alert]:
     return alerts
 
 
-def _need(tx: Transaction, event: Event, task: Task) -> Kind | None:
+def need(tx: Transaction, event: Event, task: Task) -> Kind | None:
+    """What the event asks of a person, unless that has been dealt with."""
+
     def later() -> list[str]:
         return [one.type for one in events.read(tx, event.seq, task_id=task.id)]
 

@@ -190,6 +190,14 @@ def goal_counts(tx: Transaction) -> dict[str, Counts]:
     return _counted(tx.rows(_GOAL_COUNTS))
 
 
+_DROPPED = select(func.count()).where(IN_GOAL, tasks.c.hold == constant(Waiting.DROPPED.value))
+
+
+def dropped_count(tx: Transaction, goal_id: str) -> int:
+    """How many of a goal's cancelled tasks were taken out of it, and so are not missed."""
+    return int(tx.value(_DROPPED, goal_id=goal_id))
+
+
 _HAS_BRANCH = state_is("done") & tasks.c.branch.is_not(None)
 _CHECKOUTS = select(tasks.c.seq, attempts.c.checkout).where(
     _HAS_BRANCH, attempts.c.task == tasks.c.seq, attempts.c.number == tasks.c.claims

@@ -2,6 +2,8 @@ import json
 import os
 import time
 
+import pytest
+
 from orchestra import NewTask, config, events
 from orchestra.integrations.tools import notifications
 from orchestra.options import Spec
@@ -9,7 +11,7 @@ from orchestra.org import alerts
 from orchestra.queue import approvals, budgets, holds, questions
 from orchestra.workers import notify
 
-from support import cli, is_running, wait_until
+from support import cli, cli_json, is_running, wait_until
 
 
 def fail(queue, why):
@@ -100,3 +102,63 @@ def test_a_worker_notifies_without_a_server(orchestra, home, tmp_path):
     orchestra.queue("q").enqueue(max_attempts=1)
     cli("worker", "--queue=q", "--", "false", cwd=tmp_path)
     assert (tmp_path / "heard").read_text() == "failed\n"
+
+
+@pytest.fixture
+def flaky(home, tmp_path):
+    """A command that notes each try, and fails until the file `up` exists."""
+    switch_on(home, f"echo try >> {tmp_path}/tries; test -e {tmp_path}/up")
+    (tmp_path / "tries").touch()
+    return lambda: len((tmp_path / "tries").read_text().split())
+
+
+def test_a_failed_alert_is_retried_and_shows_meanwhile(engine, clock, orchestra, home, flaky, tmp_path):
+    fail(orchestra.queue("q"), "why")
+    for _ in range(2):
+        notify.send_due(orchestra.database, home)
+    assert flaky() == 1
+    assert cli_json("status")["failingAlerts"] == {"waiting": 1, "lost": 0, "error": "exited with 1."}
+    assert "Alerts are not getting through" in cli("status").stdout
+    (tmp_path / "up").touch()
+    for _ in range(2):
+        clock.advance(3600)
+        notify.send_due(orchestra.database, home)
+    assert flaky() == 2 and "failingAlerts" not in cli_json("status")
+
+
+def test_retries_end_after_a_day_or_when_the_task_is_dealt_with(clock, orchestra, home, flaky, tmp_path):
+    queue = orchestra.queue("q")
+
+    def tries_after(seconds):
+        clock.advance(seconds)
+        notify.send_due(orchestra.database, home)
+        return flaky()
+
+    fail(queue, "why")
+    assert [tries_after(seconds) for seconds in (0, 5, 5, 5, 86400, 86400)] == [1, 2, 2, 3, 4, 4]
+    assert cli_json("status")["failingAlerts"]["lost"] == 1
+    assert [one.type for one in orchestra.events()][-2:] == ["notify-failed", "notify-given-up"]
+    fail(queue, "again")
+    assert tries_after(0) == 5
+    orchestra.retry(queue.tasks()[-1])
+    assert tries_after(3600) == 5
+    (tmp_path / "up").touch()
+    fail(queue, "once more")
+    assert tries_after(0) == 6 and "failingAlerts" not in cli_json("status")
+
+
+def test_an_alert_outlives_its_sender_and_a_wrong_command(
+    clock, orchestra, home, flaky, tmp_path, monkeypatch
+):
+    fail(orchestra.queue("q"), "why")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(notify, "_send", lambda *_: 1 / 0)
+        notify.send_due(orchestra.database, home)
+    notify.send_due(orchestra.database, home)
+    assert flaky() == 0
+    clock.advance(60)
+    notify.send_due(orchestra.database, home)
+    assert flaky() == 1
+    switch_on(home, f"cat > {tmp_path}/heard")
+    notify.send_due(orchestra.database, home)
+    assert "why" in json.loads((tmp_path / "heard").read_text())["message"]

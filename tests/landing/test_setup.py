@@ -104,6 +104,29 @@ def test_doctor_reads_a_glob_as_copy_does(agents, home, repo):
     assert [found[name].status for name in ("worktree", "copy", "check")] == ["ok"] * 3
 
 
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ('no-such-program "$ORCHESTRA_EVENT_MESSAGE"', "failed"),
+        ("A='b c' echo 'x; y' 2>&1 | no-such-program", "failed"),
+        ("echo 'open", "failed"),
+        ("./missing.sh", "failed"),
+        (["./missing.sh"], "failed"),
+        ("no-such-program || echo", "warning"),
+        ('touch ran; printf "%s" "$(date; true)" >> log 2>&1 # no-such; program', None),
+        ("for one in a b; do echo $one; done", None),
+        ("PATH=/opt/bin elsewhere", None),
+        ("tell() { echo; }; tell", None),
+        ('"$HOME/bin/tell" && cd /opt && ./tell', None),
+        (["echo"], None),
+    ],
+)
+def test_doctor_checks_the_notify_command_without_running_it(home, repo, command, status):
+    config.set_value(home, "notify.command", command)
+    found = findings(home, repo).get("notify.command")
+    assert (found and found.status) == status and not (home.path / "ran").exists()
+
+
 def test_doctor_goes_on_past_whatever_is_broken(home, repo):
     config.set_value(home, "notify.command", ["no-such-program"])
     assert findings(home, repo)["notify.command"].status == "failed"
