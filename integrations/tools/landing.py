@@ -1,8 +1,10 @@
 """Landing a goal on a branch."""
 
+import contextlib
+import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Annotated
@@ -10,7 +12,7 @@ from typing import Annotated
 from pydantic import Field
 
 from orchestra import limits
-from orchestra.errors import Forbidden, InvalidInput
+from orchestra.errors import Conflict, Forbidden, InvalidInput, OrchestraError
 from orchestra.integrations.tools import views
 from orchestra.integrations.tools.call import Call, Services
 from orchestra.integrations.tools.definition import (
@@ -23,8 +25,9 @@ from orchestra.integrations.tools.definition import (
 )
 from orchestra.org.authority import Right
 from orchestra.queue import branches, goals
-from orchestra.queue.task import State, Task
+from orchestra.queue.task import Task
 from orchestra.workers import unattended
+from orchestra.workers.git import Repository
 from orchestra.workers.integrate.land import Landing, Request, land
 from orchestra.workers.steering import staffing
 
@@ -61,9 +64,8 @@ def land_goal(
     if not call.services.is_server:
         return _reply(request, _land(call, request), max_chars)
     _, tasks = call.database.read(call.goal, request.goal_id)
-    done = tuple(task.id for task in tasks if task.state == State.DONE)
-    key = (call.database.id, repr(replace(request, env={})), done)
-    if landing := _in_background(key, lambda: _land(call, request), call, timeout_ms):
+    key = (call.database.id, call.caller.subject, repr(replace(request, env={})), views.done_stamp(tasks))
+    if landing := _in_background(key, call, request, timeout_ms):
         return _reply(request, landing, max_chars)
     more = "It goes on. Call again with the same arguments."
     return {"goalId": request.goal_id, "state": "running", "more": more}
@@ -91,6 +93,15 @@ def land_goal_with_check(
     request = _request(call, goal_id, into, only, skip, squash, repair, accept_red, dry_run)
     request = replace(request, check=check, verify=verify)
     return _reply(request, _land(call, request), max_chars)
+
+
+@tool(None, Right.SPAWN, destructive=True)
+def land_as_shown(call: Call, goal_id: str, done_stamp: str, into: str | None = None) -> Reply:
+    """The page's Land. It always tries anew, and waits for the result. `doneStamp` is from get_goal_graph."""
+    request = _request(call, goal_id, into, None, None, False, False, False, False)
+    if views.done_stamp(call.database.read(call.goal, request.goal_id)[1]) != done_stamp:
+        raise Conflict("The goal's done tasks have changed since you looked. Look at them, and land again.")
+    return _reply(request, _land(call, request), REPLY_CHARACTERS)
 
 
 @tool(None, Right.SPAWN, destructive=True)
@@ -142,12 +153,14 @@ class _Running:
     result: Future[Landing] = field(default_factory=Future)
     ended: threading.Event = field(default_factory=threading.Event)
     forget_at: float = float("inf")
+    left_behind: Hashable = None
 
-    def work(self, deliver: Callable[[], Landing]) -> None:
+    def work(self, call: Call, request: Request) -> None:
         try:
-            self.result.set_result(deliver())
+            self.result.set_result(_land(call, request))
         except Exception as error:
             self.result.set_exception(error)
+        self.left_behind = _repository_state(call, request)
         self.forget_at = time.monotonic() + _KEPT_SECONDS
         self.ended.set()
 
@@ -156,16 +169,33 @@ _running: dict[Hashable, _Running] = {}
 _running_lock = threading.Lock()
 
 
-def _in_background(
-    key: Hashable, deliver: Callable[[], Landing], call: Call, timeout_ms: int
-) -> Landing | None:
-    """A check can outlast a client's patience, so a repeated call joins the landing that it began."""
+def _repository_state(call: Call, request: Request) -> Hashable:
+    """The target branch and the local edits. If they cannot be read, it equals no other state."""
+    with contextlib.suppress(OrchestraError, OSError):
+        goal = call.database.read(goals.get, request.goal_id)
+        place = goal.directory if goal and os.path.isdir(goal.directory) else request.cwd
+        if repository := Repository.find(place):
+            branch = request.into or (goal and goal.base_branch) or "HEAD"
+            paths = [repository.root / path for _, path in repository.git.status()]
+            edits = ((path, os.path.lexists(path) and path.lstat().st_mtime_ns) for path in paths)
+            return repository.git.commit_id(branch), repository.current_branch(), *edits
+    return object()
+
+
+def _in_background(key: Hashable, call: Call, request: Request, timeout_ms: int) -> Landing | None:
+    """A check can outlast a client's patience, so a repeated call joins the landing that it began.
+
+    A result that nobody waited for is given out only while the repository is as that landing left it.
+    """
+    earlier = _running.get(key)
+    if earlier and earlier.ended.is_set() and earlier.left_behind != _repository_state(call, request):
+        earlier.forget_at = 0
     with _running_lock:
         for old in [old for old, one in _running.items() if one.forget_at < time.monotonic()]:
             del _running[old]
         if key not in _running:
             _running[key] = _Running()
-            threading.Thread(target=_running[key].work, args=(deliver,), daemon=True).start()
+            threading.Thread(target=_running[key].work, args=(call, request), daemon=True).start()
         running = _running[key]
     deadline = time.monotonic() + timeout_ms / 1000
     while not running.ended.wait(min(deadline - time.monotonic(), 0.5)):

@@ -14,7 +14,7 @@ from orchestra.integrations.tools.mail import message_view
 from orchestra.integrations.tools.queue import StateName
 from orchestra.org import inbox, statuses
 from orchestra.org.authority import Right
-from orchestra.queue import budgets, goals, progress, queries, search
+from orchestra.queue import budgets, goals, merge_queue, progress, queries, search
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.workspace import tabs
@@ -26,9 +26,12 @@ _MESSAGES = 50
 _ROW = ("id", "seq", "key", "queue", "goal_id", "state", "waiting", "claimed_by", "attempts", "updated_at")
 
 
-def _row(task: Task) -> Reply:
-    asked = task.spec and (task.spec.approval or task.spec.prompt or task.spec.run)
-    return {**views.view(task, _ROW), "title": (task.title or asked or task.payload)[:200]}
+def _rows(tx: Transaction, tasks: Iterable[Task]) -> list[Reply]:
+    def row(task: Task) -> Reply:
+        asked = task.spec and (task.spec.approval or task.spec.prompt or task.spec.run)
+        return {**views.view(task, _ROW), "title": (task.title or asked or task.payload)[:200]}
+
+    return views.with_progress(map(row, tasks), {}, merge_queue.stages(tx))
 
 
 @tool(None, Right.READ)
@@ -47,7 +50,7 @@ def page_tasks(
     def look(tx: Transaction) -> Reply:
         found = search.newest(tx, wanted, before, PAGE_TASKS + 1)
         more = {"next": found[PAGE_TASKS - 1].seq} if found[PAGE_TASKS:] else {}
-        return {"tasks": list(map(_row, found[:PAGE_TASKS])), "total": search.count(tx, wanted), **more}
+        return {"tasks": _rows(tx, found[:PAGE_TASKS]), "total": search.count(tx, wanted), **more}
 
     return call.database.read(look)
 
@@ -66,14 +69,23 @@ def get_goal_graph(call: Call, goal_id: str) -> Reply:
             "paused": found in queries.paused(tx, "goal"),
             "counts": dict(progress.count(tasks)),
             "bill": views.view(budgets.get(tx, f"goal:{found}")),
-            "tasks": [{**_row(one), "after": [up for up in one.depends_on if up in ids]} for one in shown],
+            "dropped": queries.dropped_count(tx, found),
+            "doneStamp": views.done_stamp(tasks),
+            "tasks": [
+                {**row, "after": [up for up in one.depends_on if up in ids]}
+                for one, row in zip(shown, _rows(tx, shown), strict=True)
+            ],
         }
 
     return call.database.read(look)
 
 
 def _urgency(task: Task) -> tuple[bool, ...]:
-    is_ours = task.state.has_failed or task.waiting in (Waiting.APPROVAL, Waiting.QUESTION)
+    is_ours = task.state.has_failed or task.waiting in (
+        Waiting.APPROVAL,
+        Waiting.QUESTION,
+        Waiting.BASE_FAILING,
+    )
     return not is_ours, task.state != State.CLAIMED, task.state == State.DONE, task.waiting is not None
 
 

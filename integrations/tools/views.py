@@ -1,5 +1,6 @@
 """Records as JSON: camelCase, times in milliseconds, unset fields left out, and short enough to read."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
@@ -10,7 +11,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from orchestra.integrations.tools.definition import Reply, wire_name
 from orchestra.queue.explain import Explanation
 from orchestra.queue.receipt import Receipt, receipt_of
-from orchestra.queue.task import Attempt, Task
+from orchestra.queue.task import Attempt, State, Task
 
 Item = TypeVar("Item")
 
@@ -73,6 +74,12 @@ def as_json(value: Any) -> str:
 
 def task_view(task: Task, longest: int | None = None) -> Reply:
     return _clipped(view(task, _TASK_FIELDS), longest)
+
+
+def done_stamp(tasks: Iterable[Task]) -> str:
+    """It differs whenever other tasks are done."""
+    done = sorted(task.id for task in tasks if task.state == State.DONE)
+    return hashlib.sha256(" ".join(done).encode()).hexdigest()[:16]
 
 
 def receipt_view(receipt: Receipt) -> Reply:

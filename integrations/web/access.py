@@ -57,7 +57,9 @@ def sign_out_all(home: Home) -> None:
 
 
 def _file(home: Home, kind: str, secret: str) -> Path:
-    return home.run_file(f"page-{hashlib.sha256(secret.encode(errors='replace')).hexdigest()}.{kind}")
+    # Sessions that were cookies were hashed without the kind. Other ports have seen those, so none may hold.
+    digest = hashlib.sha256(f"{kind}:{secret}".encode(errors="replace")).hexdigest()
+    return home.run_file(f"page-{digest}.{kind}")
 
 
 def _all_files(home: Home) -> list[Path]:

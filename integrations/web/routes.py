@@ -15,6 +15,7 @@ from orchestra.integrations.web.visit import Visit
 
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_PROTOCOL, _SESSION = "orchestra", "session."
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -43,31 +44,22 @@ def _home(connection: HTTPConnection) -> Home:
     return home
 
 
-def _cookie_name(connection: HTTPConnection) -> str:
-    """Browsers share cookies between ports, and two homes must not overwrite each other's."""
-    return f"orchestra-{connection.url.port or 0}"
-
-
 def _sign_in(request: Request) -> Response:
+    """The page keeps the session in its origin's storage. A cookie would go to every port of the host."""
     try:
         session = access.redeem(_home(request), request.headers.get("x-orchestra-link", ""))
     except Unauthenticated as error:
         return refusal(error)
-    response = JSONResponse({"ok": True}, headers=_HEADERS)
-    response.set_cookie(
-        _cookie_name(request),
-        session,
-        max_age=access.SESSION_SECONDS,
-        path="/socket",
-        secure=request.headers.get("origin", "").startswith("https:"),
-        httponly=True,
-        samesite="strict",
-    )
-    return response
+    return JSONResponse({"ok": True, "session": session}, headers=_HEADERS | {"Cache-Control": "no-store"})
 
 
 async def _socket(socket: WebSocket) -> None:
-    await Visit(socket, socket.cookies.get(_cookie_name(socket), "")).serve()
+    # The protocols are the only header that a page can set on a socket. Proxies would log an address.
+    offered = socket.scope.get("subprotocols", [])
+    session = next((one.removeprefix(_SESSION) for one in offered if one.startswith(_SESSION)), "")
+    # Accepted even to be refused, since a page cannot see why a handshake failed.
+    await socket.accept(_PROTOCOL if _PROTOCOL in offered else None)
+    await Visit(socket, session).serve()
 
 
 # A handler finds `services` and `bells` in `app.state`.

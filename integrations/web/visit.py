@@ -49,8 +49,6 @@ class Visit:
         self._left = threading.Event()
 
     async def serve(self) -> None:
-        # Accepted even to be refused, since a page cannot see why a handshake failed.
-        await self._socket.accept()
         try:
             self._person = access.person_behind(self._home, self._session)
             await self._attend()

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from orchestra import NewTask
+from orchestra.integrations.tools import landing
 from orchestra.integrations.tools.identity import Bridge
 from orchestra.options import Spec
 from orchestra.org import tokens
@@ -184,6 +185,25 @@ def test_a_repeated_call_joins_the_check_that_runs(call, finish, services, repo,
     assert reply.get("state", reply.get("code")) == ("landed", "check-failed")[exit_code]
     # A failure is also tried on the branch by itself.
     assert (tmp_path / "runs").read_text() == "x\n" * (1 + exit_code)
+
+
+@pytest.mark.parametrize("mend", [None, "commit", "edit"])
+def test_a_kept_refusal_holds_only_until_the_repository_changes(call, finish, services, repo, tmp_path, mend):
+    finish("a")
+    gate, mended = tmp_path / "gate", tmp_path / "mended"
+    check = f"until test -f {gate}; do sleep 0.05; done; test -f {mended}"
+    (repo / "orchestra.toml").write_text(f'check = "{check}"')
+    services.is_server = True
+    assert call("land_goal", bridge=Bridge(), goalId="g", timeoutMs=0)["state"] == "running"
+    gate.touch()
+    wait_until(lambda: all(one.ended.is_set() for one in landing._running.values()))
+    mended.touch()
+    if mend == "commit":
+        commit(repo, "fix", "x")
+    elif mend == "edit":
+        (repo / "orchestra.toml").write_text('check = "true"')
+    reply = call("land_goal", bridge=Bridge(), goalId="g", timeoutMs=120_000)
+    assert reply.get("state", reply.get("code")) == ("landed" if mend else "check-failed")
 
 
 def test_a_task_cannot_land(call, orchestra, home):

@@ -23,7 +23,7 @@ RULES = {
     ("changes", "forbidden"): """
         enqueue_task claim_task ack_task nack_task extend_task cancel_task retry_task pause_queue purge_queue
         collect_garbage submit_plan staff_goal dismiss_workers spawn_workers stop_daemons set_budget
-        land_goal land_goal_with_check land_when_done drop_task
+        land_goal land_as_shown land_goal_with_check land_when_done drop_task
         answer_question approve_task reject_task redo_task
         add_schedule run_due_schedules backup_database copy_database set_config
         open_pane close_pane rename_pane recolor_pane focus_pane move_pane restart_pane restart_app set_meta
@@ -62,6 +62,7 @@ def world(manager, person, orchestra, repo, typing_on, monkeypatch):
         **dict.fromkeys(("paneId", "to", "root"), pane["paneId"]),
         **dict.fromkeys(("goalId", "goal"), goal["goalId"]),
         "taskId": task,
+        "doneStamp": "any",
         "queue": goal["queue"],
         "name": SECRET,
         "tabId": pane["tabId"],

@@ -21,7 +21,7 @@ def ask(link, method, path, **headers):
     connection = HTTPConnection(urlsplit(link).netloc)
     connection.request(method, path, headers=headers)
     response = connection.getresponse()
-    response.read()
+    response.body = response.read()
     connection.close()
     return response
 
@@ -30,8 +30,10 @@ def sign_in(link, **headers):
     return ask(link, "POST", "/session", **{"X-Orchestra-Link": link.partition("#link=")[2]}, **headers)
 
 
-def socket(link, **headers):
-    return connect(f"ws://{urlsplit(link).netloc}/socket", additional_headers=headers, proxy=None)
+def socket(link, session=None, **headers):
+    protocols = session and ["orchestra", f"session.{session}"]
+    address = f"ws://{urlsplit(link).netloc}/socket"
+    return connect(address, subprotocols=protocols, additional_headers=headers, proxy=None)
 
 
 def until(client, kind):
@@ -48,19 +50,19 @@ def test_the_way_in_and_the_pace_of_frames(link, person):
     assert "default-src 'none'" in policy and "unsafe" not in policy
     assert ask(link, "GET", "/", Host="elsewhere.example").status == 403
     assert sign_in(link, Origin="http://elsewhere.example").status == 403
-    cookie = sign_in(link).headers["set-cookie"]
-    assert "HttpOnly" in cookie and "SameSite=strict" in cookie
+    signed_in = sign_in(link)
+    assert "set-cookie" not in signed_in.headers and signed_in.headers["cache-control"] == "no-store"
     assert sign_in(link).status == 401
-    cookie = cookie.partition(";")[0]
+    session = json.loads(signed_in.body)["session"]
 
-    for wrong in ({}, {"Cookie": cookie + "x"}):
+    for wrong in ({}, {"session": session + "x"}, {"Cookie": f"orchestra-{urlsplit(link).port}={session}"}):
         with socket(link, **wrong) as client, pytest.raises(ConnectionClosed, match="4401"):
             client.recv(60)
-    with pytest.raises(InvalidStatus, match="403"), socket(link, Cookie=cookie, Origin="http://127.0.0.1:1"):
+    with pytest.raises(InvalidStatus, match="403"), socket(link, session, Origin="http://127.0.0.1:1"):
         pass
 
     pane_id = person.open()
-    with socket(link, Cookie=cookie) as client:
+    with socket(link, session) as client:
         client.send("{not json")
         assert "Reload" in until(client, "problem")[-1]["error"]
         client.send(json.dumps({"type": "watch", "paneIds": [pane_id]}))
@@ -98,5 +100,16 @@ def test_links_and_sessions_expire_and_hold_no_secret(home, person, monkeypatch)
         access.redeem(home, late)
     access.check(home, session)
     monkeypatch.setattr(time, "time", lambda: now + access.SESSION_SECONDS + 1)
+    with pytest.raises(Unauthenticated):
+        access.check(home, session)
+
+
+def test_a_session_that_was_a_cookie_no_longer_holds(home, released):
+    session = released.python(
+        "from orchestra.home import Home\n"
+        "from orchestra.integrations import origin\n"
+        "from orchestra.integrations.web import access\n"
+        "print(access.redeem(Home(), access.new_link(Home(), origin.of_this_process(Home()))))"
+    )
     with pytest.raises(Unauthenticated):
         access.check(home, session)

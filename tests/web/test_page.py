@@ -2,6 +2,8 @@
 
 import os
 import signal
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -292,3 +294,142 @@ def test_approving_and_answering_while_markup_stays_text(page, expect, person, o
     page.keyboard.type("none")
     page.get_by_role("link", name="Show all tasks").click()
     expect(page.get_by_role("searchbox")).to_have_value("")
+
+
+def test_another_port_of_the_host_gets_nothing_of_the_session(page, expect):
+    seen = []
+
+    class DevServer(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self.headers.get("Cookie"))
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), DevServer) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        other = page.context.new_page()
+        other.goto(f"http://127.0.0.1:{server.server_port}/socket")
+        assert other.evaluate("localStorage.length") == 0
+        other.close()
+        server.shutdown()
+    assert set(seen) == {None} and page.context.cookies() == []
+    page.reload()
+    expect(page.get_by_text("Live", exact=True)).to_be_visible()
+
+
+def test_a_click_approves_only_what_was_under_the_pointer(page, expect, person, orchestra, repo):
+    plan = {"name": "ship", "task": [{"key": key, "approval": "May I?"} for key in "abcd"]}
+    person("submit_plan", plan=plan, cwd=str(repo), workers=0)
+    expect(page.locator(".need small.after")).to_have_count(4)
+    approve = page.get_by_role("button", name="Approve").first
+
+    def approved():
+        # Calls are sent in order, so any that a click made was sent before this one.
+        page.evaluate("import('/socket.js').then(({ call }) => call('get_status'))")
+        return sum(task.state == "done" for task in orchestra.goal("ship"))
+
+    # A double click so slow that the next approval is in place and ready for its second half.
+    approve.click()
+    expect(page.locator(".need")).to_have_count(3)
+    expect(approve).to_be_enabled()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    assert approved() == 1
+
+    # A single click, just as another approval moves up.
+    page.evaluate("""() => {
+        const observer = new MutationObserver(() => {
+            if (document.querySelectorAll(".need").length > 2) return;
+            observer.disconnect();
+            document.querySelector(".need .primary").click();
+        });
+        observer.observe(document.body, { childList: true, subtree: true });
+    }""")
+    person("approve_task", taskId=f"ship/{page.locator('.need .name').first.inner_text()}")
+    expect(page.locator(".need")).to_have_count(2)
+    expect(approve).to_be_enabled()
+    assert approved() == 2
+    approve.click()
+    expect(page.locator(".need")).to_have_count(1)
+
+
+def test_an_answer_goes_only_to_the_question_that_was_shown(page, expect, orchestra):
+    queue, database = orchestra.queue("q"), orchestra.database
+    queue.enqueue(lease=600)
+    task = queue.claim("worker")[0].task
+    database.write(questions.ask, task, "Keep the table?", True)
+    press(page, "Answer")
+    page.get_by_label("Your answer").fill("Yes")
+    orchestra.answer(task, "No")
+    database.write(questions.mark_heard, database.read(questions.of_task, task.seq)[0])
+    database.write(questions.ask, task, "Drop the database?", True)
+    press(page, "Send")
+    expect(page.locator(".dialog-body")).to_contain_text("It now asks: Drop the database?")
+    assert database.read(questions.open_of, task.seq)
+
+
+def land(page):
+    press(page.get_by_role("main"), "Land")
+    press(page.get_by_role("dialog"), "Land")
+
+
+def test_land_tries_anew_after_a_reload(page, expect, done_task, repo, tmp_path, person):
+    started, gate, mended = (tmp_path / name for name in ("started", "gate", "mended"))
+    check = f"touch {started}; until test -e {gate}; do sleep 0.05; done; test -e {mended}"
+    (repo / "orchestra.toml").write_text(f'check = "{check}"')
+    page.get_by_role("navigation", name="Goals").get_by_role("link", name="small").click()
+    land(page)
+    wait_until(started.exists)
+    page.reload()
+    gate.touch()
+    wait_until(lambda: "landingError" in person("get_status")["goals"][0])
+    mended.touch()
+    land(page)
+    expect(page.get_by_role("dialog")).to_contain_text("1 task landed")
+
+
+def test_land_takes_no_task_that_finished_behind_its_dialog(page, expect, done_task, orchestra, repo):
+    (done,) = orchestra.goal("small")
+    orchestra.queue(done.queue).enqueue(goal=done.goal_id)
+    page.get_by_role("navigation", name="Goals").get_by_role("link", name="small").click()
+    press(page.get_by_role("main"), "Land")
+    orchestra.queue(done.queue).claim("worker")[0].ack()
+    press(page.get_by_role("dialog"), "Land")
+    expect(page.get_by_role("dialog")).to_contain_text("have changed since you looked")
+    assert "new.txt" not in git(repo, "ls-tree", "--name-only", "main")
+
+
+def test_a_red_base_shows_as_what_it_is(page, expect, person, orchestra, repo):
+    plan = {"name": "red", "check": "echo FAILED old; false", "task": [{"key": "add", "run": "touch new"}]}
+    queue = orchestra.queue(person("submit_plan", plan=plan, cwd=str(repo), workers=0)["queue"])
+    Worker(queue).run()
+    expect(page.locator(".need .badge")).to_have_text("Base failing")
+    expect(page.locator(".need")).to_contain_text("--accept-red")
+    cli("retry", "red", "--accept-red", cwd=repo)
+    Worker(queue).run()
+    page.get_by_role("navigation", name="Goals").get_by_role("link", name="red").click()
+    page.locator(".node[data-tone=done]").click()
+    expect(page.get_by_role("region", name="Receipt")).to_contain_text("Fails as on the base")
+    page.locator(".crumbs a").click()
+    land(page)
+    expect(page.get_by_role("dialog")).to_contain_text("These fail as they do on the base")
+    words = """async () => {
+        const { stateOf } = await import("/views/parts.js");
+        const { remedies } = await import("/views/task-actions.js");
+        const dropped = { taskId: "12345678", state: "cancelled", waiting: "dropped" };
+        const checking = { state: "claimed", stage: "checking" };
+        const tasks = [dropped, { state: "queued", waiting: "repair" }, checking];
+        return [remedies(dropped), ...tasks.map((task) => stateOf(task)[0])];
+    }"""
+    assert page.evaluate(words) == [False, "Dropped", "Waiting for a repair", "Checking"]
+
+
+def test_a_goal_is_done_without_the_task_that_was_dropped(page, expect, done_task, orchestra, person):
+    (done,) = orchestra.goal("small")
+    person("drop_task", taskId=orchestra.queue(done.queue).enqueue(goal=done.goal_id).id)
+    expect(page.locator("a.stack")).to_contain_text("1 cancelled")
+    expect(page.locator("a.stack .badge")).to_have_text("Done")
+    page.locator("a.stack").click()
+    expect(page.locator(".node .state")).to_have_text(["Done", "Dropped"])
+    expect(page.locator(".subline .badge")).to_have_text("Done")

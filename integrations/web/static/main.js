@@ -1,3 +1,4 @@
+import { guardClicks, pausingChanged } from "./clicks.js";
 import { toast } from "./dialogs.js";
 import { render } from "./dom.js";
 import { onShortcut } from "./shortcuts.js";
@@ -23,12 +24,13 @@ function keepFocus(before) {
 }
 
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+guardClicks();
 addEventListener("hashchange", arrive);
 addEventListener("keydown", onShortcut);
 on("problem", ({ error }) => toast(error, true));
 start(() => {
   const focused = document.activeElement;
-  render(document.getElementById("app"), shell());
+  pausingChanged(() => render(document.getElementById("app"), shell()));
   keepFocus(focused);
   watchShown();
 });

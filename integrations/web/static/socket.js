@@ -35,12 +35,16 @@ export function call(tool, args = {}) {
 
 export async function signIn(link) {
   const response = await fetch("session", { method: "POST", headers: { "X-Orchestra-Link": link } });
-  connection.refusal = response.ok ? null : (await response.json()).error;
+  const { session, error = null } = await response.json();
+  // Only this origin can read it. A cookie would go to every port of the host.
+  if (session) localStorage.setItem("session", session);
+  connection.refusal = error;
 }
 
 export function connect() {
   if (socket && socket.readyState <= WebSocket.OPEN) return;
-  socket = new WebSocket(`${location.origin.replace("http", "ws")}/socket`);
+  const protocols = ["orchestra", `session.${localStorage.getItem("session") ?? ""}`];
+  socket = new WebSocket(`${location.origin.replace("http", "ws")}/socket`, protocols);
   socket.onmessage = ({ data }) => receive(JSON.parse(data));
   socket.onclose = ({ code }) => {
     for (const resolve of waiting.values()) resolve(LOST);

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { number, total } from "../format.js";
 import { icon } from "../icons.js";
-import { query } from "../store.js";
+import { act, query } from "../store.js";
 
 const STATES = {
   queued: ["Ready", "ready"],
@@ -22,6 +22,14 @@ const WAITS = {
   delay: ["Delayed", "quiet"],
   paused: ["Paused", "quiet"],
   cooldown: ["Cooling down", "quiet"],
+  "base-failing": ["Base failing", "attention"],
+  repair: ["Waiting for a repair", "quiet"],
+  dropped: ["Dropped", "quiet"],
+};
+const STAGES = {
+  "queued to merge": ["Queued to merge", "running"],
+  checking: ["Checking", "running"],
+  repairing: ["Repairing", "running"],
 };
 const ACTIVITIES = {
   busy: ["Working", "running"],
@@ -40,7 +48,7 @@ export const COUNTED = {
 };
 
 /** Each gives a word and a tone. */
-export const stateOf = (task) => WAITS[task.waiting] ?? STATES[task.state];
+export const stateOf = (task) => WAITS[task.waiting] ?? STAGES[task.stage] ?? STATES[task.state];
 export function activityOf(pane) {
   if (pane.exitCode) return [`Exited ${pane.exitCode}`, "failed"];
   // An agent that thinks prints nothing, and its worker is not idle for that.
@@ -61,6 +69,13 @@ export const badge = ([word, tone]) => h("span.badge", { "data-tone": tone }, wo
 export const dot = ([word, tone]) =>
   h("span.dot", { "data-tone": tone, role: "img", "aria-label": word, title: word });
 export const button = (label, onclick, kind) => h("button.button", { onclick, class: kind }, label);
+/** One that calls its tool without a dialog. See clicks.js. */
+export const actButton = (label, tool, args, { done, kind } = {}) =>
+  h(
+    "button.button",
+    { "data-acts": JSON.stringify([tool, args]), onclick: () => act(tool, args, done), class: kind },
+    label,
+  );
 export const command = (line) => h("code.command", null, line);
 
 export function countsText(counts) {

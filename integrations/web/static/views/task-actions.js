@@ -3,8 +3,9 @@
 import { ask } from "../dialogs.js";
 import { nameOf } from "../format.js";
 import { go } from "../route.js";
+import { call } from "../socket.js";
 import { act } from "../store.js";
-import { button } from "./parts.js";
+import { actButton, button } from "./parts.js";
 import { raiseBudget } from "./spend.js";
 
 /** A running task can have an open question too, which only its explanation tells. */
@@ -20,11 +21,12 @@ export function remedies(why) {
   if (why.waiting === "approval") {
     return [
       button("Reject", () => reject(taskId, name)),
-      button("Approve", () => act("approve_task", { taskId }, `Approved ${name}.`), "primary"),
+      actButton("Approve", "approve_task", { taskId }, { done: `Approved ${name}.`, kind: "primary" }),
     ];
   }
   if (isAsking(why)) return button("Answer", () => answer(why), "primary");
   if (why.waiting === "budget") return button("Raise the budget", () => raiseBudget(taskId), "primary");
+  if (why.waiting === "dropped") return false;
   return ["failed", "dead", "cancelled"].includes(why.state) && button("Retry", () => retry(taskId, name));
 }
 
@@ -64,9 +66,15 @@ function reject(taskId, name) {
 
 function answer(why) {
   const question = { title: `Question from ${nameOf(why)}`, body: asked(why), confirm: "Send" };
-  sendText(question, { label: "Your answer", required: true }, (answer) =>
-    act("answer_question", { taskId: why.taskId, answer }, "Answered."),
-  );
+  sendText(question, { label: "Your answer", required: true }, async (answer) => {
+    // Somebody else may have answered while the dialog was open, and the task may ask something new.
+    const now = await call("explain_task", { taskId: why.taskId });
+    if (now.ok && isAsking(now) && now.reason !== why.reason) {
+      why = now;
+      return { ok: false, error: `That question has been answered. It now asks: ${asked(now)}` };
+    }
+    return act("answer_question", { taskId: why.taskId, answer }, "Answered.");
+  });
 }
 
 function retry(taskId, name) {

@@ -11,6 +11,17 @@ import { statusStrip } from "./statuses.js";
 import { cancel, isAsking, remedies, sendBack } from "./task-actions.js";
 
 const TABS = { summary: "Summary", log: "Log", diff: "Changes" };
+// Any other outcome is a failure.
+const TONES = {
+  done: "done",
+  released: "quiet",
+  cancelled: "quiet",
+  deferred: "quiet",
+  waited: "quiet",
+  question: "attention",
+  "needs-repair": "attention",
+  "base-failing": "attention",
+};
 const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))/g;
 
 export function taskView({ id, tab = "summary", attempt }) {
@@ -24,7 +35,8 @@ export function taskView({ id, tab = "summary", attempt }) {
         h("a.button", { href: href("tasks") }, "Show all tasks"),
       );
     const moves = why?.ok && remedies(why);
-    const state = stateOf(why?.ok && isAsking(why) ? { waiting: "question" } : task);
+    const stage = query("get_status")?.running?.find((one) => one.id === task.id)?.stage;
+    const state = stateOf(why?.ok && isAsking(why) ? { waiting: "question" } : { ...task, stage });
     const above = task.goalId
       ? h("a", { href: href("goal", { id: task.goalId }) }, task.goalId)
       : h("a", { href: href("tasks", { queue: task.queue }) }, task.queue);
@@ -89,10 +101,7 @@ function summary(task) {
 
 function attemptRow(task, attempt) {
   const { number: count, outcome, exitCode, costUsd, error, savedRef, keptTree } = attempt;
-  const tone =
-    { done: "done", released: "quiet", cancelled: "quiet", deferred: "quiet", question: "attention" }[
-      outcome
-    ] ?? "failed";
+  const tone = TONES[outcome] ?? "failed";
   const notes = [
     attempt.worker,
     duration((attempt.endedAt ?? Date.now()) - attempt.startedAt),
@@ -120,6 +129,11 @@ function attemptRow(task, attempt) {
   );
 }
 
+function checkState({ flaky, acceptedRed }) {
+  if (acceptedRed) return ["Fails as on the base", "attention"];
+  return flaky ? ["Passed, but flaky", "attention"] : ["Passed", "done"];
+}
+
 function receipt(task) {
   const found = task.receipt ?? {};
   const code = (value) => value && h("code", null, value);
@@ -130,12 +144,13 @@ function receipt(task) {
     ["Attempts", `${task.attempts} of ${task.maxAttempts}`],
     [
       "Check",
-      found.verified
-        ? [badge(["Passed", "done"]), " ", code(found.check)]
+      found.check
+        ? [badge(checkState(found)), " ", code(found.check)]
         : task.state === "done"
           ? task.claimedBy && badge(["Unverified", "attention"])
           : code(task.spec?.check),
     ],
+    ["Repairs", found.repairs],
     ["Changed", found.files > 0 && diffstat(found)],
     ["Edited tests", code(found.editedTests?.join(", "))],
     ["Commit", code(task.commit?.slice(0, 10))],

@@ -4,11 +4,11 @@ import { h } from "../dom.js";
 import { dollars, nameOf, number, plural } from "../format.js";
 import { icon } from "../icons.js";
 import { href } from "../route.js";
-import { act, query, redraw } from "../store.js";
+import { query, redraw } from "../store.js";
 import { goalName, goalState } from "./goal.js";
 import {
+  actButton,
   badge,
-  button,
   command,
   countsBar,
   countsText,
@@ -35,6 +35,7 @@ export function workView() {
     return page(
       "Work",
       { below },
+      status.failingAlerts && failingAlerts(status.failingAlerts),
       section("Needs you", needsYou.length ? few("needs", needsYou, need) : allClear()),
       h(
         ".columns",
@@ -65,6 +66,13 @@ function nothingYet() {
     h("p", null, "No plan yet? ", h("code", null, "orchestra demo"), " runs one without an agent."),
   );
 }
+
+const failingAlerts = ({ error, waiting, lost }) =>
+  h(
+    "p.notice",
+    { "data-tone": "failed" },
+    `Alerts are not getting through: notify.command ${error} ${number(waiting)} to try again, ${number(lost)} given up.`,
+  );
 
 const allClear = () =>
   h(
@@ -101,7 +109,7 @@ function need(why) {
       task && h("small.after", null, [task.goalId ?? task.queue, task.title].filter(Boolean).join(" · ")),
       h("p.reason", null, asked(why)),
     ),
-    h(".actions", null, remedies(why)),
+    h(".actions", null, remedies(why) || (why.fix && command(why.fix))),
   );
 }
 
@@ -132,7 +140,7 @@ function runningTask(task) {
       h("span.after", null, task.title || task.payload),
       task.progress && h("small.block", null, task.progress),
     ),
-    h("small", null, task.claimedBy),
+    h("small", null, [task.stage, task.claimedBy].filter(Boolean).join(" · ")),
   );
 }
 
@@ -147,10 +155,11 @@ function queue({ queue: name, counts, paused }) {
       h("small.block", null, countsText(counts)),
     ),
     (paused || counts.queued > 0) &&
-      button(
+      actButton(
         paused ? "Resume" : "Pause",
-        () => act("pause_queue", { queue: name, paused: !paused }),
-        paused ? "small primary" : "small",
+        "pause_queue",
+        { queue: name, paused: !paused },
+        { kind: paused ? "small primary" : "small" },
       ),
   );
 }
