@@ -22,10 +22,14 @@ from orchestra.queue.roster import this_host
 from orchestra.queue.task import Task
 from orchestra.workers.git import Repository
 from orchestra.workers.git.command import is_object_id
+from orchestra.workers.git.user_commits import Committer
+from orchestra.workers.integrate.messages import subject_of
 from orchestra.workers.runner.casting import agent_named, default_agent
 
 LONGEST_NAME = 200
 BASE_REFS = "refs/orchestra/bases/"
+# A hook can take a second for each.
+_TITLES_TRIED = 3
 
 
 def draft_plan(
@@ -176,8 +180,8 @@ def _uncommitted_warning(repository: Repository, plan_file: Path, specs: Sequenc
     return [f"Tasks start from the base commit, which lacks your uncommitted changes to {listing(paths, 5)}."]
 
 
-def require_landable(draft: Draft) -> None:
-    """Now, and not in the morning."""
+def check_landing(draft: Draft, env: Mapping[str, str]) -> list[str]:
+    """Now, and not in the morning. Refuses a goal with nowhere to land, and warns of a hook's objection."""
     goal = draft.goal
     repository = Repository.find(goal.directory) if goal.repository else None
     if repository is None:
@@ -189,6 +193,15 @@ def require_landable(draft: Draft) -> None:
             f"The plan starts from {goal.base_branch or 'a detached HEAD'}, which is no branch to land on. "
             "Check out a branch, or name one as the plan's `base`."
         )
+    committer = Committer(repository, dict(env))
+    for new in [new for new in draft.tasks if new.spec and not new.spec.approval][:_TITLES_TRIED]:
+        subject = subject_of(new.title, new.spec.prompt if new.spec else None, new.key or "")
+        if objection := committer.objection_to(f"{subject}\n\nWhat was done."):
+            return [
+                f"The goal may not land, because the subject {subject!r} is refused. Give the tasks titles "
+                f"in the style of your commits. {objection}"
+            ]
+    return []
 
 
 def check_agents(draft: Draft, settings: Settings, env: Mapping[str, str]) -> list[str]:

@@ -4,6 +4,7 @@ import json
 import shlex
 import time
 from datetime import datetime
+from pathlib import Path
 
 import click
 
@@ -118,12 +119,14 @@ def _next_step(reply: Reply) -> str | None:
     if fix := next((need["fix"] for need in reply["needsYou"] if "fix" in need), None):
         return str(fix)
     served = {worker["queue"] for worker in reply["workers"] if worker["alive"]}
-    for goal in reply["goals"]:
+    # Those of the repository that the person is in come first.
+    for goal in sorted(reply["goals"], key=lambda goal: not Path.cwd().is_relative_to(goal["directory"])):
         name, is_live = shlex.quote(goal["id"]), goal["counts"]["queued"] or goal["counts"]["claimed"]
         if is_live and goal["paused"]:
             return f"orchestra resume {name}"
         if is_live and goal["queue"] not in served:
-            again = f"orchestra run {shlex.quote(goal['plan'])}" if goal.get("plan") else None
+            is_here = goal.get("plan") and Path(goal["directory"]) == Path.cwd()
+            again = f"orchestra run {shlex.quote(goal['plan'])}" if is_here else None
             return again or f"orchestra worker --queue {shlex.quote(goal['queue'])}"
         if goal["canLand"] and not (is_live or goal.get("landWhenDone")):
             return f"orchestra land {name}{' --repair' if 'landingError' in goal else ''}"

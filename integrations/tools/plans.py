@@ -25,7 +25,7 @@ from orchestra.queue.task import NewTask, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers.checks.environment import require_redirectable
 from orchestra.workers.git import Checkout
-from orchestra.workers.plans import check_agents, draft_plan, keep_bases, require_landable
+from orchestra.workers.plans import check_agents, check_landing, draft_plan, keep_bases
 from orchestra.workers.runner.folder import attempts_root
 from orchestra.workers.sandbox import bwrap
 from orchestra.workers.steering import staffing
@@ -77,7 +77,7 @@ def submit_plan(
     if land or accept_red:
         require_may_land(call)
     if land:
-        require_landable(draft)
+        draft = replace(draft, warnings=[*draft.warnings, *check_landing(draft, call.env)])
     draft = replace(draft, accept_red=accept_red, land=None if own else land)
     draft = replace(draft, warnings=[*draft.warnings, *check_agents(draft, call.settings, call.env)])
     queue = call.queue(parent.queue if parent else call.database.read(merge.queue_of, draft))

@@ -27,7 +27,7 @@ from orchestra.schedules.timing import choose_timing
 from orchestra.store.engine import Transaction
 from orchestra.workers import schedules
 from orchestra.workers.daemon import SERVER
-from orchestra.workers.plans import check_agents, require_landable
+from orchestra.workers.plans import check_agents, check_landing
 
 _LONGEST_TEXT = 1000
 _SHOWN = (
@@ -103,8 +103,7 @@ def _with_plan(
     directory = call.path("cwd", cwd).resolve()
     path = call.path("plan", plan, directory)
     draft = schedules.draft_of(path, directory, workers)
-    if schedule.lands:
-        require_landable(draft)
+    warnings = check_landing(draft, call.env) if schedule.lands else []
     planned = replace(
         schedule,
         queue=call.database.read(merge.queue_of, draft),
@@ -113,7 +112,7 @@ def _with_plan(
         site=call.services.site,
         workers=workers,
     )
-    return planned, check_agents(draft, call.settings, call.env)
+    return planned, warnings + check_agents(draft, call.settings, call.env)
 
 
 @tool("queue", Right.READ)

@@ -80,6 +80,28 @@ def test_a_hook_that_refuses_a_message_stops_the_landing(goal, repo):
     assert goal.subjects("main") == ["a"]
 
 
+def test_a_hook_that_would_refuse_the_titles_is_heard_of_at_once(goal, repo):
+    hook(repo, "commit-msg", 'grep -q "^feat: " "$1" || { echo Not conventional.; exit 1; }')
+    for title, is_warned in (("Add a", True), ("feat: add a", False)):
+        plan = {"name": "g", "task": [{"key": "a", "title": title, "run": "touch a"}]}
+        warnings = goal.call("submit_plan", plan=plan, land=True, dryRun=True)["warnings"]
+        assert any("Not conventional." in one for one in warnings) == is_warned
+
+
+def test_a_repair_is_told_of_the_users_commit_and_not_of_what_it_had_seen(goal):
+    steps = [
+        "on-attempt 1 write f mine",
+        f"on-attempt 2 save-prompt {goal.folder}/brief",
+        "on-attempt 2 write f both",
+    ]
+    goal.submit({"seen": "touch seen", "a": steps}).run().commit("unrelated")
+    goal.submit({"seen": "touch seen", "a": steps, "later": "touch later"}).run().commit("f")
+    assert goal.land(repair=True)["state"] == "repairing"
+    goal.run()
+    listed = (goal.folder / "brief").read_text().partition("newest on top:\n")[2].partition("\n\n")[0]
+    assert [line.split()[2] for line in listed.splitlines()] == ["later", "f", "unrelated"]
+
+
 def test_squash_makes_one_commit_that_names_them_all(goal, repo):
     goal.submit({"a": "touch a", "b": "touch b"}).run()
     assert goal.land(squash=True)["state"] == "landed"

@@ -28,7 +28,10 @@ class Committer:
         """A commit of the same tree. If the user's would be no different, it is the same one."""
         git = self._git
         headers, _, old = git.run("cat-file", "commit", commit).partition("\n\n")
-        text = self._through_hooks(message or old, about)
+        text, objection = self._hooked(message or old)
+        if objection:
+            fix = "Land with --no-verify, and reword the commits afterwards."
+            raise Refused("message-refused", f"The message of {about} was refused. {objection}\n{fix}")
         is_theirs = all(f"\n{one}" in headers for one in (f"parent {parent}", *self._identities))
         if is_theirs and text == old and not self._signs:
             return commit
@@ -40,6 +43,10 @@ class Committer:
         except GitError as error:
             fix = "Unlock your signing key, and land again."
             raise Refused("signing-failed", f"Cannot sign the commit of {about}. {fix} {error}") from error
+
+    def objection_to(self, message: str) -> str | None:
+        """What a hook would say against this message."""
+        return self._hooked(message)[1]
 
     @cached_property
     def _git(self) -> Git:
@@ -70,19 +77,16 @@ class Committer:
         wanted = set(with_file).union(*self._git.config_hooks().values())
         return {one: ["git", "hook", "run", "--ignore-missing", one, "--"] for one in events if one in wanted}
 
-    def _through_hooks(self, message: str, about: str) -> str:
+    def _hooked(self, message: str) -> tuple[str, str | None]:
+        """The message as the hooks leave it, and what one of them said against it."""
         if not self._hooks:
-            return message
+            return message, None
         with tempfile.TemporaryDirectory() as folder:
             (file := Path(folder, "COMMIT_EDITMSG")).write_bytes(os.fsencode(message.strip() + "\n"))
             for event, command in self._hooks.items():
                 if said := self._run([*command, str(file), *_HOOKS[event]]):
-                    raise Refused(
-                        "message-refused",
-                        f"Your {event} hook refused the message of {about}:\n{said}\n"
-                        "Land with --no-verify, and reword the commits afterwards.",
-                    )
-            return self._git.run("stripspace", stdin=os.fsdecode(file.read_bytes()))
+                    return message, f"Your {event} hook said:\n{said}"
+            return self._git.run("stripspace", stdin=os.fsdecode(file.read_bytes())), None
 
     def _run(self, argv: list[str]) -> str | None:
         """What it said, if it failed."""

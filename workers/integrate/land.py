@@ -138,6 +138,7 @@ class _Landing:
         )
         # Once a check has refused the landing: whether a commit fails it.
         self._is_broken: Callable[[str], bool] | None = None
+        self._open_logs = contextlib.ExitStack()
 
     def run(self) -> Landing:
         result, request = self._result, self._request
@@ -150,7 +151,8 @@ class _Landing:
             result.is_repairing = True
             return result
         try:
-            self._deliver()
+            with self._open_logs:
+                self._deliver()
         except Refused as refusal:
             result.refusal, result.new = refusal, []
             if request.repair and not request.dry_run and result.culprits:
@@ -254,19 +256,11 @@ class _Landing:
             return
         result.log = self._home.folder("landings") / f"{_digest(self._repository)}.log"
         red = []
-        with AttemptLog(result.log) as output:
-            for check, failed in failures(self._home, self._repository, done.tip, checks, env, output.write):
-                place = (
-                    self._home,
-                    self._repository,
-                    check.task,
-                    check.spec,
-                    [check.line],
-                    env,
-                    output.write,
-                )
-                if self._judge(Checker(*place), failed, done):
-                    red.append(check.line)
+        write = self._open_logs.enter_context(AttemptLog(result.log)).write
+        for check, failed in failures(self._home, self._repository, done.tip, checks, env, write):
+            checker = Checker(self._home, self._repository, check.task, check.spec, [check.line], env, write)
+            if self._judge(checker, failed, done):
+                red.append(check.line)
         result.accepted_red = list(dict.fromkeys(red))
         result.passed = list(dict.fromkeys(check.line for check in checks if check.line not in red))
 

@@ -16,7 +16,7 @@ _WIDTH = 72
 
 def plain(task: Task, prompt: str | None) -> str:
     """For what the task left uncommitted."""
-    return _with_trailer(_subject(task, prompt), task)
+    return _with_trailer(subject_of(task.title, prompt, task.name), task)
 
 
 def own(git: Git, start: str, head: str) -> list[str]:
@@ -37,7 +37,7 @@ def own(git: Git, start: str, head: str) -> list[str]:
 
 def compose(task: Task, written: Sequence[str], result: str | None) -> str:
     prompt = (task.spec and task.spec.prompt) or ""
-    subject, body = _subject(task, prompt), ""
+    subject, body = subject_of(task.title, prompt, task.name), ""
     if len(written) == 1:
         subject, _, body = written[0].partition("\n")
     parts = [body.strip()]
@@ -90,14 +90,14 @@ def task_ids(message: str) -> list[str]:
     return re.findall(rf"(?m)^\s*{TRAILER}([0-9a-f-]{{36}})\s*$", message)
 
 
-def _subject(task: Task, prompt: str | None) -> str:
-    title, asked = task.title.strip().partition("\n")[0], (prompt or "").strip().partition("\n")[0]
+def subject_of(title: str, prompt: str | None, name: str) -> str:
+    title, asked = title.strip().partition("\n")[0], (prompt or "").strip().partition("\n")[0]
     # A checklist's title is just the start of its prompt.
     if title and not asked.startswith(title):
         return title
     sentence = re.split(r"(?<=[a-z)`][.!?])\s+(?=[A-Z])", asked[:400])[0].removesuffix(".")
     whole = title if title != asked and len(title) <= _WIDTH else ""
-    return whole or textwrap.shorten(sentence, _WIDTH, placeholder="...") or f"Task {task.name}"
+    return whole or textwrap.shorten(sentence, _WIDTH, placeholder="...") or f"Task {name}"
 
 
 def _paragraphs(text: str) -> str:

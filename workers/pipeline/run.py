@@ -33,7 +33,7 @@ from orchestra.workers.pipeline.function import Function
 from orchestra.workers.pipeline.graph import REFERENCE, Graph, Node
 from orchestra.workers.pipeline.outcome import require_done
 from orchestra.workers.pipeline.steps import Call, FanOut, Planned, Step
-from orchestra.workers.plans import check_agents, draft_goal, draft_plan, keep_bases, require_landable
+from orchestra.workers.plans import check_agents, check_landing, draft_goal, draft_plan, keep_bases
 from orchestra.workers.runner.functions import GiveUp
 from orchestra.workers.runner.options import WorkerOptions
 from orchestra.workers.runner.worker import Worker
@@ -72,7 +72,7 @@ class Run:
 
     def finish(self, fresh: bool, options: WorkerOptions, land: bool = False) -> Any:
         if land:
-            require_landable(self._draft)
+            self._warn(check_landing(self._draft, os.environ))
         queue = self._orchestra.queue(self._queue)
         worker = Worker(queue, self._perform, **options)
         with self._alone():
