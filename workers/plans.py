@@ -13,18 +13,20 @@ from orchestra.errors import GitError, InvalidInput, listing
 from orchestra.options import Spec
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.build import build_tasks, read_plan
-from orchestra.plan.merge import Draft
+from orchestra.plan.merge import Draft, goal_of, queue_of
 from orchestra.plan.project import find_defaults
 from orchestra.plan.source import Source
 from orchestra.plan.subtasks import inherited_options
+from orchestra.queue import payers
 from orchestra.queue.goals import Goal
 from orchestra.queue.roster import this_host
-from orchestra.queue.task import Task
+from orchestra.queue.task import Creator, Task
+from orchestra.store.engine import Transaction
 from orchestra.workers.git import Repository
 from orchestra.workers.git.command import is_object_id
 from orchestra.workers.git.user_commits import Committer
 from orchestra.workers.integrate.messages import subject_of
-from orchestra.workers.runner.casting import agent_named, default_agent
+from orchestra.workers.runner.casting import agent_named, billing_of, default_agent
 
 LONGEST_NAME = 200
 BASE_REFS = "refs/orchestra/bases/"
@@ -204,18 +206,27 @@ def check_landing(draft: Draft, env: Mapping[str, str]) -> list[str]:
     return []
 
 
-def check_agents(draft: Draft, settings: Settings, env: Mapping[str, str]) -> list[str]:
-    """Refuses an unknown agent, and warns of one that no budget in dollars can stop."""
+def is_under_dollar_limit(tx: Transaction, draft: Draft, creator: Creator) -> bool:
+    """Whether one is stored already: for the day, its queue, its submitter or its goal."""
+    goal = goal_of(tx, draft)
+    scopes = [*payers.of_creator(tx, creator), *([f"goal:{goal.id}"] if goal else [])]
+    return payers.limit_dollars(tx, queue_of(tx, draft), None, *scopes)
+
+
+def check_agents(draft: Draft, settings: Settings, env: Mapping[str, str], is_limited: bool) -> list[str]:
+    """Refuses an unknown agent, and one that its budget in dollars could not limit. Returns warnings."""
     specs = [new.spec for new in draft.tasks if new.spec and new.spec.prompt]
     if not specs:
         return []
     usual = default_agent(settings, env)
-    agents = [agent_named(name, settings) for name in sorted({spec.agent or usual for spec in specs})]
-    limits_usd = (draft.budget.usd, draft.given_budget.usd, *(spec.budget_usd for spec in specs))
-    if all(usd is None for usd in limits_usd):
-        return []
+    agents = {name: agent_named(name, settings) for name in sorted({spec.agent or usual for spec in specs})}
+    is_limited = is_limited or draft.budget.usd is not None or draft.given_budget.usd is not None
+    limited = (spec for spec in specs if is_limited or spec.budget_usd is not None)
+    for (name, model), spec in {(spec.agent or usual, spec.model): spec for spec in limited}.items():
+        billing_of(agents[name], settings, model, {**env, **(spec.env or {})}).require_price()
+    counted = (spec for spec in specs if draft.budget.tokens is not None or spec.budget_tokens is not None)
     return [
-        f"The agent {agent.name} reports no cost, so a budget in dollars leaves it out. Set budget_tokens."
-        for agent in agents
-        if not agent.reports_cost
+        f"The agent {name} reports no tokens, so only a budget in dollars can limit it."
+        for name in sorted({spec.agent or usual for spec in counted})
+        if agents[name].events is None
     ]

@@ -63,7 +63,8 @@ def _describe(task: Reply, explained: Reply) -> str:
             if name in attempt
         ]
         if attempt.get("ranAgent"):
-            rows.append([text.dim("used"), _usage(money.cost(attempt.get("costUsd"), 1, 0), attempt)])
+            cost = money.cost(attempt.get("costUsd"), 1, 0, attempt.get("isEstimate", False))
+            rows.append([text.dim("used"), _usage(cost, attempt)])
         parts.append(f"\n{text.heading(title)} ({took}, {text.plain(attempt['worker'] + where)})")
         parts += [text.table(rows, indent="  ")] if rows else []
     return "\n".join(parts)

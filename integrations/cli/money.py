@@ -10,14 +10,15 @@ def dollars(amount: float) -> str:
     return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
 
 
-def cost(usd: float | None, runs: int, unpriced_runs: int) -> str:
+def cost(usd: float | None, runs: int, unpriced_runs: int, is_estimate: bool = False) -> str:
     if usd is None or (runs and runs == unpriced_runs):
         return "cost unknown"
-    return dollars(usd) + (f" + {text.count(unpriced_runs, 'run')} of unknown cost" if unpriced_runs else "")
+    known = dollars(usd) + (" (estimated)" if is_estimate else "")
+    return known + (f" + {text.count(unpriced_runs, 'run')} of unknown cost" if unpriced_runs else "")
 
 
 def spend(budget: Reply) -> str:
-    used = cost(budget["usd"], budget["runs"], budget["unpricedRuns"])
+    used = cost(budget["usd"], budget["runs"], budget["unpricedRuns"], bool(budget.get("estimatedRuns")))
     used += f" (limit {dollars(budget['limitUsd'])})" if "limitUsd" in budget else ""
     tokens = (
         text.count(budget["tokens"], "token") if budget["tokens"] or not budget["runs"] else "tokens unknown"
@@ -27,7 +28,11 @@ def spend(budget: Reply) -> str:
 
 
 def receipt_cost(receipt: Reply) -> str:
-    return cost(receipt["costUsd"], receipt["runs"], receipt["unpricedRuns"]) if receipt["runs"] else ""
+    if not receipt["runs"]:
+        return ""
+    return cost(
+        receipt["costUsd"], receipt["runs"], receipt["unpricedRuns"], bool(receipt.get("estimatedRuns"))
+    )
 
 
 def verification(receipt: Reply) -> str:

@@ -28,6 +28,6 @@ class RateLimited(Halt):
 
 
 class Deferred(OrchestraError):
-    """A step that keeps failing is not due again yet."""
+    """A step has to wait: it keeps failing and is not due again yet, or there is no room or budget for it."""
 
     code = "github-deferred"

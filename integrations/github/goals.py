@@ -10,7 +10,7 @@ from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.jobs import Job, Kind
 from orchestra.integrations.github.publish import publish
 from orchestra.integrations.github.site import Context, Site
-from orchestra.queue import branches, goals, names, queries
+from orchestra.queue import branches, goals, names, payers, queries
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
@@ -83,6 +83,7 @@ def _job(site: Site, goal: Goal, tasks: list[Task], heads: list[str]) -> Job:
         brief=untrusted.fenced("goal", untrusted.cut("\n\n".join(asked), 4 * untrusted.LONGEST_TEXT)),
         base=site.settings.base,
         branch=f"{site.settings.prefix}/goal-{slug}-{digest[:8]}",
+        payers=(f"goal:{goal.id}", f"queue:{goal.queue}", *site.database.read(payers.inherited, tasks[0].id)),
         task_id=digest[:32],
         state=State.DONE,
     )

@@ -63,6 +63,9 @@ class Job(BaseModel):
     # The reviews, comments and failed commits that a follow-up answers.
     answers: tuple[str, ...] = ()
 
+    # The budget scopes that pay for the review of a goal, which has no task of its own.
+    payers: tuple[str, ...] = ()
+
     task_id: str = ""
     state: State = State.QUEUED
     attempt: int = 0
@@ -204,6 +207,8 @@ def receipt(task: Task) -> str:
     cost = "unknown" if found.cost_usd is None else f"${found.cost_usd:.2f}"
     if found.cost_usd is not None and found.unpriced_runs:
         cost = f"at least {cost}"
+    if found.estimated_runs:
+        cost += " (estimated)"
     lines = {
         "check": "passed" if found.verified else "none, so it is unverified",
         "attempts": found.attempts,

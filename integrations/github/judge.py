@@ -1,9 +1,9 @@
 """An agent without tools reads the whole change before it is pushed. No answer is not a verdict."""
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,20 +11,27 @@ from pydantic import BaseModel, Field, ValidationError
 
 from orchestra import config, limits
 from orchestra.config.agents import AgentEntry
-from orchestra.errors import OrchestraError
+from orchestra.errors import InvalidInput, OrchestraError
 from orchestra.integrations.github import intake, token, untrusted
 from orchestra.integrations.github.checkout import Checkout
+from orchestra.integrations.github.errors import Deferred
 from orchestra.integrations.github.jobs import Job, Verdict
 from orchestra.integrations.github.site import Site
 from orchestra.queue import budgets, payers, queries
+from orchestra.queue.budgets import Usage
+from orchestra.queue.reservations import Holder
 from orchestra.store.engine import Transaction
 from orchestra.workers import environment
 from orchestra.workers.agents.agent import Agent
-from orchestra.workers.agents.report import Report
+from orchestra.workers.agents.billing import Billing
+from orchestra.workers.agents.report import Report, TroubleKind
 from orchestra.workers.agents.request import Request
+from orchestra.workers.agents.stream import StreamReader
 from orchestra.workers.git.command import printable
-from orchestra.workers.processes import end_processes, with_descendants
 from orchestra.workers.runner.casting import agent_named, default_agent
+from orchestra.workers.runner.guardian import Guardian
+from orchestra.workers.runner.guardian.protocol import GRACE_SECONDS, NO_LEASE, TIMEOUT
+from orchestra.workers.runner.meter import Meter
 
 SECONDS = 240
 PART_CHARACTERS = 120_000
@@ -109,9 +116,16 @@ def _ask(site: Site, job: Job, prompt: str) -> Verdict:
 
     def ask(account: Path | None) -> Verdict:
         site.confirm(SECONDS)
-        report = _run(agent, prompt, env, model, account)
-        site.database.write(_charge, job, report)
-        return _verdict(agent, report)
+        billing = Billing.of(agent, settings.agents, model, env, account)
+        meter = _meter(site, job, billing, agent.reader(model, billing.prices))
+        if refusal := meter.begin(has_share=False):
+            if refusal.kind == TroubleKind.NO_PRICE:
+                raise InvalidInput(refusal.message)
+            raise Deferred(f"Its review waits for its budget. {refusal.message}")
+        try:
+            return _verdict(agent, _run(agent, prompt, env, model, account, meter))
+        finally:
+            meter.end()
 
     for account in spares:
         try:
@@ -121,18 +135,28 @@ def _ask(site: Site, job: Job, prompt: str) -> Verdict:
     return ask(last)
 
 
-def _charge(tx: Transaction, job: Job, report: Report) -> None:
-    """A review is part of what its task's accepted run cost, and so counts against the same budgets."""
-    for task in queries.by_ids(tx, [job.task_id]):
-        run = queries.with_history(tx, task).history[-1]
-        # An unknown cost must stay unknown.
-        if run.cost_usd is not None and report.cost_usd:
-            total = run.cost_usd + report.cost_usd
-            budgets.charge(tx, task.seq, run.number, payers.of_task(tx, task), total, None)
+def _meter(site: Site, job: Job, billing: Billing, reader: StreamReader) -> Meter:
+    """A review counts against the budgets of the work that it reads, also once that task is purged."""
+
+    def look(tx: Transaction) -> Meter:
+        task = next(iter(queries.by_ids(tx, [job.task_id])), None)
+        without_task = job.payers or (f"queue:{site.settings.queue}",)
+        scopes = payers.of_task(tx, task) if task else list(dict.fromkeys([*without_task, budgets.DAY]))
+        first_day = budgets.today(tx)
+
+        def charge(tx: Transaction, before: Usage | None, now: Usage) -> None:
+            budgets.add(tx, scopes, before, now, first_day)
+            if task:
+                budgets.add_to_attempt(tx, task.seq, task.claims, before, now)
+
+        holder = Holder.lasting(tx, SECONDS + GRACE_SECONDS)
+        return Meter(site.database, billing, reader, scopes, holder, charge)
+
+    return site.database.read(look)
 
 
 def _run(
-    agent: Agent, prompt: str, env: Mapping[str, str], model: str | None, account: Path | None
+    agent: Agent, prompt: str, env: Mapping[str, str], model: str | None, account: Path | None, meter: Meter
 ) -> Report:
     # In an empty folder, so that no file of the change can instruct it.
     with tempfile.TemporaryDirectory(prefix="orchestra-judge-") as folder:
@@ -141,32 +165,31 @@ def _run(
         request.cwd.mkdir()
         invocation = agent.invocation(request)
         invocation.write_files()
-        pipe = subprocess.PIPE
-        try:
-            process = subprocess.Popen(
-                invocation.argv,
-                cwd=request.cwd,
-                env={**env, **invocation.env},
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
-            )
-        except OSError as error:
-            raise Outage(
-                f"The judge {agent.name} cannot start: {error.strerror}. Is it installed?"
-            ) from error
-        with process:
-            try:
-                output, complaint = process.communicate(prompt.encode(errors="replace"), SECONDS)
-            except subprocess.TimeoutExpired:
-                raise Outage(f"The judge {agent.name} gave no answer in {SECONDS} s.") from None
-            finally:
-                if process.poll() is None:
-                    end_processes(lambda: with_descendants(lambda one: one.pid == process.pid), grace=2)
-    reader = agent.reader(model)
-    reader.feed(output)
-    reader.feed_stderr(complaint)
-    return reader.report(process.returncode)
+        (request.scratch / "prompt").write_bytes(prompt.encode(errors="replace"))
+        env = invocation.environment(env)
+        with Guardian() as guardian:
+            guardian.begin(NO_LEASE)
+            with meter.watching(agent.transcripts_in(env), lambda: guardian.stop("halted")):
+                ending = guardian.run(
+                    invocation.argv,
+                    cwd=request.cwd,
+                    env=env,
+                    stdin=request.scratch / "prompt",
+                    output=lambda data: _drop(meter.feed(data)),
+                    errors=lambda data: _drop(meter.feed_stderr(data)),
+                    timeout=SECONDS,
+                    stop_by_sigint=agent.reports_cost,
+                )
+    report = meter.report(ending)
+    if ending.error:
+        raise Outage(f"The judge {agent.name} cannot start. {ending.error} Is it installed?")
+    if ending.stopped == TIMEOUT:
+        raise Outage(f"The judge {agent.name} gave no answer in {SECONDS} s.")
+    return replace(report, trouble=meter.halted_by or report.trouble)
+
+
+def _drop(_progress: list[str]) -> None:
+    """Nobody watches a review."""
 
 
 def _verdict(agent: Agent, report: Report) -> Verdict:

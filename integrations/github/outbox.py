@@ -67,6 +67,10 @@ class Outbox:
             if entry.tries >= PROMPT_TRIES - 1:
                 self._database.write(self._store, key, entry)
             raise
+        except Deferred:
+            # It did not begin, so it was no try.
+            self._database.write(self._store, key, entry)
+            raise
         except OrchestraError as error:
             self._database.write(self._store, key, tried._replace(problem=str(error)))
             raise

@@ -82,9 +82,10 @@ def visit(
     for name in names:
         if settings := config.if_enabled(name):
             urls.add(settings.api_url)
-            config.require_agent(name, settings.agent)
+            is_limited = settings.daily_budget_usd is not None
+            config.require_agent(name, settings.agent, is_limited=is_limited)
             if publishes and settings.pr.enabled and settings.pr.review:
-                config.require_agent(name, settings.pr.judge)
+                config.require_agent(name, settings.pr.judge, settings.pr.judge_model, is_limited)
     tokens = {url: find_token(context.env, url) for url in urls}
     return [Pass(name, _visit(context, name, tokens, work)) for name in names]
 

@@ -14,7 +14,7 @@ from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.home import Home, checkout_around
 from orchestra.integrations.github.checkout import Checkout
 from orchestra.validation import describe
-from orchestra.workers.runner.casting import agent_named
+from orchestra.workers.runner.casting import agent_named, billing_of
 
 VARIABLES = ("ORCHESTRA_GITHUB_CONFIG", "HP_GITHUB_CONFIG")
 
@@ -67,11 +67,15 @@ class Config:
         repo = found.repos.get(name)
         return repo if found.enabled and repo and repo.enabled else None
 
-    def require_agent(self, repo: str, agent: str | None) -> None:
+    def require_agent(
+        self, repo: str, agent: str | None, model: str | None = None, is_limited: bool = False
+    ) -> None:
+        """`is_limited` if it works under a budget in dollars."""
         settings = config.load(self.home)
         try:
-            if agent:
-                agent_named(agent, settings)
+            found = agent_named(agent, settings) if agent else None
+            if found and is_limited:
+                billing_of(found, settings, model, os.environ).require_price()
         except InvalidInput as error:
             raise InvalidInput(f"{self.path}: {repo}: {error}") from error
 

@@ -25,7 +25,13 @@ from orchestra.queue.task import NewTask, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers.checks.environment import require_redirectable
 from orchestra.workers.git import Checkout
-from orchestra.workers.plans import check_agents, check_landing, draft_plan, keep_bases
+from orchestra.workers.plans import (
+    check_agents,
+    check_landing,
+    draft_plan,
+    is_under_dollar_limit,
+    keep_bases,
+)
 from orchestra.workers.runner.folder import attempts_root
 from orchestra.workers.sandbox import bwrap
 from orchestra.workers.steering import staffing
@@ -79,7 +85,9 @@ def submit_plan(
     if land:
         draft = replace(draft, warnings=[*draft.warnings, *check_landing(draft, call.env)])
     draft = replace(draft, accept_red=accept_red, land=None if own else land)
-    draft = replace(draft, warnings=[*draft.warnings, *check_agents(draft, call.settings, call.env)])
+    is_limited = call.database.read(is_under_dollar_limit, draft, call.caller.as_creator)
+    warnings = check_agents(draft, call.settings, call.env, is_limited)
+    draft = replace(draft, warnings=[*draft.warnings, *warnings])
     queue = call.queue(parent.queue if parent else call.database.read(merge.queue_of, draft))
     if workers and any(new.spec and new.spec.is_sandboxed for new in draft.tasks):
         bwrap.require_for_worker(call.env)

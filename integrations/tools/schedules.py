@@ -27,7 +27,7 @@ from orchestra.schedules.timing import choose_timing
 from orchestra.store.engine import Transaction
 from orchestra.workers import schedules
 from orchestra.workers.daemon import SERVER
-from orchestra.workers.plans import check_agents, check_landing
+from orchestra.workers.plans import check_agents, check_landing, is_under_dollar_limit
 
 _LONGEST_TEXT = 1000
 _SHOWN = (
@@ -112,7 +112,8 @@ def _with_plan(
         site=call.services.site,
         workers=workers,
     )
-    return planned, warnings + check_agents(draft, call.settings, call.env)
+    is_limited = call.database.read(is_under_dollar_limit, draft, call.caller.as_creator)
+    return planned, warnings + check_agents(draft, call.settings, call.env, is_limited)
 
 
 @tool("queue", Right.READ)

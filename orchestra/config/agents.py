@@ -7,6 +7,14 @@ from pydantic import Field
 from orchestra.config.section import Section
 
 
+class Price(Section):
+    """In dollars for a million tokens."""
+
+    input: float = Field(ge=0, le=10**6, description="For those that are not read from the cache.")
+    output: float = Field(ge=0, le=10**6, description="For those that the model writes or thinks.")
+    cached: float | None = Field(default=None, ge=0, le=10**6, description="By default as `input`.")
+
+
 class AgentEntry(Section):
     accounts: tuple[str, ...] = Field(default=(), description="Its configuration folders, used in order.")
     model: str | None = Field(default=None, description="For tasks that name none.")
@@ -15,6 +23,10 @@ class AgentEntry(Section):
         default=None, description="Whose events the command prints."
     )
     account_variable: str | None = Field(default=None, description="Where the command reads its account.")
+    prices: dict[str, Price] = Field(default_factory=dict, description="By model, in place of list prices.")
+    usd_per_run: float | None = Field(
+        default=None, ge=0, le=10**9, description="What a run is charged if its cost cannot be known."
+    )
 
 
 class Limits(Section):

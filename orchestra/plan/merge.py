@@ -75,12 +75,17 @@ def queue_of(tx: Transaction, draft: Draft) -> str:
     return (earlier.to_resume(found, draft.goal) or next(iter(found), draft.goal)).queue
 
 
+def goal_of(tx: Transaction, draft: Draft) -> Goal | None:
+    """The one that submitting it would go on with."""
+    return None if draft.fresh else earlier.to_resume(_goals_of(tx, draft), draft.goal)
+
+
 def compare(tx: Transaction, draft: Draft) -> Changes:
     planned = {new.key or "": new for new in draft.tasks}
     for key in draft.rerun:
         if key not in planned:
             raise InvalidInput(f"The plan has no task {key!r} to rerun.{did_you_mean(key, planned)}")
-    goal = None if draft.fresh else earlier.to_resume(_goals_of(tx, draft), draft.goal)
+    goal = goal_of(tx, draft)
     if goal is None:
         return Changes(None, {}, [], list(draft.tasks))
     stored = {task.key: task for task in queries.of_goal(tx, goal.id) if task.key}

@@ -3,11 +3,10 @@
 A task that may not start is set aside when its turn comes, once. So no claim wades through those that wait.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import func, null, select
+from sqlalchemy import func, null, select, update
 
 from orchestra.queue import (
     accounts,
@@ -21,10 +20,12 @@ from orchestra.queue import (
     merge_queue,
     payers,
     queries,
+    reservations,
 )
 from orchestra.queue.accounts import Account, Cooldown
 from orchestra.queue.finished import Finished
 from orchestra.queue.leases import Lease
+from orchestra.queue.reservations import Funds, Holder
 from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IN_QUEUE, IS_HELD, IS_READY, IS_TIMED, attempts, state_is, tasks
@@ -33,6 +34,8 @@ from orchestra.store.sql import NOW, constant, number, text
 # In one transaction, so that other writers get their turn.
 _MOST_SET_ASIDE = 200
 _MOST_RECONSIDERED = 10
+# A lease can end with nobody there to say so, and its share with it. So such a wait is by the clock.
+_SHARE_WAIT_MS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,8 @@ class Offer:
     accounts: Sequence[Account]
     max_agents: int | None = None
     worker_token: str | None = None
+    # In dollars, of a run that is paid for as a whole.
+    price: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,13 +55,21 @@ class Permit:
 
     account: Account
     payers: Sequence[str]
-    usd: float = math.inf
-    tokens: float = math.inf
+    usd: float
+    tokens: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Start:
+    permit: Permit
+    funds: Funds
+    price: float | None
 
 
 @dataclass(frozen=True, slots=True)
 class _Wait:
-    held_by: str
+    # None if it only waits for other runs to return their shares.
+    held_by: str | None
     # None waits for a person.
     until_ms: int | None
 
@@ -75,6 +88,7 @@ _SET_ASIDE_EARLIER = (
     .limit(constant(_MOST_RECONSIDERED))
     .with_for_update(skip_locked=True, of=tasks)
 )
+_PUT_OFF = update(tasks).where(tasks.c.seq == number("seq")).values(due_at=number("until"))
 _IS_PAUSED = select(~_IS_OPEN)
 _CLAIM = claiming.transition((tasks.c.seq == number("seq")) & state_is("queued"), hold=null(), held_by=null())
 _AGENTS_RUNNING = select(func.count()).where(
@@ -93,13 +107,14 @@ def claim(
 ) -> tuple[Task, Permit | None] | None:
     """The next task that may start. `offer_for` gives None for one that no agent runs."""
 
-    def take(task: Task, permit: Permit | None, work: Finished | None) -> tuple[Task, Permit | None]:
+    def take(task: Task, start: _Start | None, work: Finished | None) -> tuple[Task, Permit | None]:
         (claimed,) = claiming.take(tx, _CLAIM, seq=task.seq, worker=worker, lease=lease_ms)
         if work and work.repair:
             lease = Lease(claimed.seq, claimed.fencing_token or 0)
             merge_queue.enter(tx, claimed, lease, merge_queue.Stage.REPAIRING, work.paths)
-        if permit:
-            account = permit.account
+        if start:
+            reservations.reserve(tx, Holder.of(claimed), start.funds, start.price)
+            account = start.permit.account
             history.note(
                 tx,
                 task.seq,
@@ -108,7 +123,7 @@ def claim(
                 agent=account.agent,
                 account=account.folder or None,
             )
-        return claimed, permit
+        return claimed, start.permit if start else None
 
     expiry.sweep(tx, queue)
     if tx.value(_IS_PAUSED, queue_name=queue):
@@ -124,9 +139,12 @@ def claim(
         # Finished work needs no agent, and so no budget.
         if (work and not work.repair) or (offer := offer_for(task)) is None:
             return take(task, None, work)
-        if isinstance(verdict := _judge(tx, task, offer), Permit):
+        if isinstance(verdict := _judge(tx, task, offer), _Start):
             return take(task, verdict, work) if _has_room(tx, offer) else None
-        holds.set_aside(tx, task, verdict.held_by, verdict.until_ms)
+        if verdict.held_by:
+            holds.set_aside(tx, task, verdict.held_by, verdict.until_ms)
+        else:
+            tx.run(_PUT_OFF, seq=task.seq, until=verdict.until_ms)
     else:
         return None
     # Another worker set these aside, and this one may have other accounts or another token.
@@ -134,7 +152,7 @@ def claim(
         work = _finished_work(tx, task)
         if work and (not work.repair or finished.waits_until(tx, task, work)):
             continue
-        if (offer := offer_for(task)) and isinstance(verdict := _judge(tx, task, offer), Permit):
+        if (offer := offer_for(task)) and isinstance(verdict := _judge(tx, task, offer), _Start):
             return take(task, verdict, work) if _has_room(tx, offer) else None
     return None
 
@@ -143,16 +161,17 @@ def _finished_work(tx: Transaction, task: Task) -> Finished | None:
     return finished.get(tx, task.seq) if task.claims and task.goal_id else None
 
 
-def _judge(tx: Transaction, task: Task, offer: Offer) -> Permit | _Wait:
+def _judge(tx: Transaction, task: Task, offer: Offer) -> _Start | _Wait:
     scopes = payers.of_task(tx, task, offer.worker_token)
-    paying = budgets.read(tx, scopes)
-    if spent := [budget.scope for budget in paying if budget.is_spent]:
-        scope = min(spent, key=budgets.is_daily)
-        return _Wait(scope, budgets.next_day_ms(tx) if budgets.is_daily(scope) else None)
+    funds = reservations.funds(tx, scopes)
+    if spent := funds.spent:
+        return _Wait(spent.scope, budgets.next_day_ms(tx) if budgets.is_daily(spent.scope) else None)
     account = accounts.choose(tx, offer.accounts)
     if isinstance(account, Cooldown):
         return _Wait(Waiting.COOLDOWN.value, round(account.until * 1000))
-    return Permit(account, scopes, min(b.usd_left for b in paying), min(b.tokens_left for b in paying))
+    if not funds.has_free:
+        return _Wait(None, tx.now() + _SHARE_WAIT_MS)
+    return _Start(Permit(account, scopes, *funds.left), funds, offer.price)
 
 
 def _has_room(tx: Transaction, offer: Offer) -> bool:

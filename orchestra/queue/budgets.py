@@ -7,8 +7,9 @@ midnight UTC. A run is charged to every scope above it, so reading a total never
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, func, select, update
 
 from orchestra import events
 from orchestra.errors import InvalidInput
@@ -40,6 +41,15 @@ class Limit:
         return self.usd is not None or self.tokens is not None
 
 
+class Usage(NamedTuple):
+    """What a run has used. None is unknown."""
+
+    usd: float | None = None
+    tokens: int | None = None
+    # The dollars were worked out from prices, and not reported by the agent.
+    is_estimate: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Budget:
     """A scope's limits and its spend. `usd` leaves out the `unpriced_runs`, whose cost is unknown."""
@@ -51,6 +61,11 @@ class Budget:
     tokens: int = 0
     runs: int = 0
     unpriced_runs: int = 0
+    estimated_runs: int = 0
+
+    @property
+    def limit(self) -> Limit:
+        return Limit(self.limit_usd, self.limit_tokens)
 
     @property
     def usd_left(self) -> float:
@@ -73,24 +88,34 @@ def next_day_ms(tx: Transaction) -> int:
     return (tx.now() // DAY_MS + 1) * DAY_MS
 
 
+_TOTALS = spend.c.keys()[2:]
 _LIMITS = select(*budgets.c["scope", "microdollars", "tokens"]).where(among(budgets.c.scope, "scopes"))
-_SPEND = select(*spend.c["scope", "microdollars", "tokens", "runs", "unpriced_runs"]).where(
+_SPEND = select(spend.c.scope, *(func.coalesce(spend.c[name], constant(0)) for name in _TOTALS)).where(
     among(spend.c.scope, "scopes"), spend.c.day.in_([constant(0), number("today")])
 )
 
 
 def read(tx: Transaction, scopes: Sequence[str]) -> list[Budget]:
     limits = {scope: (to_dollars(most), tokens) for scope, most, tokens in tx.rows(_LIMITS, scopes=[*scopes])}
-    spent = {row[0]: row[1:] for row in tx.rows(_SPEND, scopes=[*scopes], today=tx.now() // DAY_MS)}
+    spent = {row[0]: row[1:] for row in tx.rows(_SPEND, scopes=[*scopes], today=today(tx))}
     found = []
     for scope in scopes:
-        micro, tokens, runs, unpriced = spent.get(scope, (0, 0, 0, 0))
-        found.append(Budget(scope, *limits.get(scope, (None, None)), micro / _MICRO, tokens, runs, unpriced))
+        micro, *counts = spent.get(scope, (0,))
+        limit_usd, limit_tokens = limits.get(scope, (None, None))
+        found.append(Budget(scope, limit_usd, limit_tokens, micro / _MICRO, *counts))
     return found
 
 
 def get(tx: Transaction, scope: str) -> Budget:
     return read(tx, [scope])[0]
+
+
+def any_limit(tx: Transaction, scopes: Sequence[str]) -> bool:
+    return any(row[1:] != (None, None) for row in tx.rows(_LIMITS, scopes=[*scopes]))
+
+
+def any_dollar_limit(tx: Transaction, scopes: Sequence[str]) -> bool:
+    return any(micro is not None for _, micro, _ in tx.rows(_LIMITS, scopes=[*scopes]))
 
 
 def limited_scopes(tx: Transaction) -> list[str]:
@@ -133,24 +158,47 @@ def limit_row(scope: str, limit: Limit) -> dict[str, str | int | None]:
 
 
 _ATTEMPT = (attempts.c.task == number("seq")) & (attempts.c.number == number("attempt"))
-_CHARGED = select(*attempts.c["microdollars", "tokens", "charged_on"]).where(_ATTEMPT)
+_CHARGED = select(*attempts.c["microdollars", "tokens", "is_estimate", "charged_on"]).where(_ATTEMPT)
 _NOTE = (
     update(attempts)
     .where(_ATTEMPT)
-    .values(microdollars=number("cost"), tokens=number("used"), charged_on=number("today"))
+    .values(
+        microdollars=number("cost"),
+        tokens=number("used"),
+        is_estimate=number("estimate"),
+        charged_on=number("today"),
+    )
+)
+_ADD_TO_ATTEMPT = (
+    update(attempts)
+    .where(_ATTEMPT, attempts.c.microdollars.is_not(None))
+    .values(
+        microdollars=attempts.c.microdollars + number("cost"),
+        is_estimate=func.coalesce(number("estimate"), attempts.c.is_estimate),
+    )
 )
 _ADD = (
     update(spend)
     .where(spend.c.scope == text("named"), spend.c.day == number("period"))
-    .values({name: spend.c[name] + number(f"more_{name}") for name in spend.c.keys()[2:]})
+    .values({name: func.coalesce(spend.c[name], constant(0)) + number(f"more_{name}") for name in _TOTALS})
     .returning(spend.c.scope)
 )
 
 
+def today(tx: Transaction) -> int:
+    return tx.now() // DAY_MS
+
+
 def charge(
-    tx: Transaction, seq: int, attempt: int, scopes: Sequence[str], usd: float | None, tokens: int | None
+    tx: Transaction,
+    seq: int,
+    attempt: int,
+    scopes: Sequence[str],
+    usd: float | None,
+    tokens: int | None,
+    is_estimate: bool = False,
 ) -> None:
-    """Record all that an agent's run has used so far. None is unknown, and a repeat adds nothing.
+    """Record all that an attempt's agent has used so far. None is unknown, and a repeat adds nothing.
 
     It needs no lease: what a cancelled or stale attempt used was spent all the same.
     """
@@ -158,23 +206,61 @@ def charge(
     row = tx.row(_CHARGED, seq=seq, attempt=attempt)
     if row is None:
         return
-    cost_before, tokens_before, day = row
-    cost = cost_before if usd is None else to_micro(min(max(usd, 0), MOST_DOLLARS))
-    tokens = tokens_before if tokens is None else min(tokens, MOST_TOKENS)
-    is_new = day is None
-    # A run counts on the day that it began.
-    day = tx.now() // DAY_MS if is_new else day
-    tx.run(_NOTE, seq=seq, attempt=attempt, cost=cost, used=tokens, today=day)
-    more = {
-        "microdollars": (cost or 0) - (cost_before or 0),
-        "tokens": (tokens or 0) - (tokens_before or 0),
-        "runs": int(is_new),
-        "unpriced_runs": (cost is None) - (not is_new and cost_before is None),
-    }
+    before, first_day = Usage(to_dollars(row[0]), row[1], bool(row[2])), row[3]
+    now = Usage(
+        before.usd if usd is None else usd,
+        before.tokens if tokens is None else tokens,
+        before.is_estimate if usd is None else is_estimate,
+    )
+    day = today(tx) if first_day is None else first_day
+    totals = _totals(now)
+    cost = None if now.usd is None else totals["microdollars"]
+    used = None if now.tokens is None else totals["tokens"]
+    tx.run(_NOTE, seq=seq, attempt=attempt, cost=cost, used=used, estimate=int(now.is_estimate), today=day)
+    add(tx, scopes, None if first_day is None else before, now, day)
+
+
+def add(tx: Transaction, scopes: Sequence[str], before: Usage | None, now: Usage, first_day: int) -> None:
+    """Add the difference to each scope. `before` is None for a run that has just begun."""
+    tx.lock("spend")
+    old, day = _totals(before), today(tx)
+    more = {name: total - old[name] for name, total in _totals(now).items()}
+    # Use counts on the day that it happens. The run itself, and a correction, count on the day that it began.
+    used = {name: max(more[name], 0) if name in ("microdollars", "tokens") else 0 for name in more}
     for scope in scopes:
-        period = day if is_daily(scope) else 0
-        if not tx.row(_ADD, named=scope, period=period, **{f"more_{name}": more[name] for name in more}):
-            tx.insert(spend, {"scope": scope, "day": period, **more})
+        if is_daily(scope) and day != first_day:
+            _add(tx, scope, day, used)
+            _add(tx, scope, first_day, {name: more[name] - used[name] for name in more})
+        else:
+            _add(tx, scope, day if is_daily(scope) else 0, more)
+    if more["microdollars"] < 0:
+        # The estimate was too high, so what it held back may start after all.
+        for budget in read(tx, scopes):
+            if budget.limit and not budget.is_spent:
+                holds.lift(tx, budget.scope)
+
+
+def add_to_attempt(tx: Transaction, seq: int, attempt: int, before: Usage | None, now: Usage) -> None:
+    """Show a review's cost in the receipt of the attempt that it read. An unknown cost stays unknown."""
+    cost = _totals(now)["microdollars"] - _totals(before)["microdollars"]
+    tx.run(_ADD_TO_ATTEMPT, seq=seq, attempt=attempt, cost=cost, estimate=int(now.is_estimate) or None)
+
+
+def _totals(usage: Usage | None) -> dict[str, int]:
+    if usage is None:
+        return dict.fromkeys(_TOTALS, 0)
+    return {
+        "microdollars": to_micro(min(max(usage.usd or 0, 0), MOST_DOLLARS)) or 0,
+        "tokens": min(usage.tokens or 0, MOST_TOKENS),
+        "runs": 1,
+        "unpriced_runs": int(usage.usd is None),
+        "estimated_runs": int(usage.usd is not None and usage.is_estimate),
+    }
+
+
+def _add(tx: Transaction, scope: str, period: int, more: dict[str, int]) -> None:
+    if not tx.row(_ADD, named=scope, period=period, **{f"more_{name}": more[name] for name in more}):
+        tx.insert(spend, {"scope": scope, "day": period, **more})
 
 
 def to_micro(usd: float | None) -> int | None:

@@ -82,7 +82,7 @@ def explain(tx: Transaction, task: Task) -> Explanation:
             asks = task.spec and task.spec.approval
             return Explanation(f"It waits for approval: {asks}", f"orchestra approve {task.id8}")
         case Waiting.BUDGET:
-            return _over_budget(budgets.get(tx, queries.held_by(tx, task)))
+            return over_budget(budgets.get(tx, queries.held_by(tx, task)))
         case Waiting.COOLDOWN:
             out = ", ".join(f"{one.account}: {one.cause}" for one in accounts.cooling(tx)[:5])
             left = format_duration(task.available_at - now)
@@ -96,6 +96,9 @@ def explain(tx: Transaction, task: Task) -> Explanation:
         case Waiting.REPAIR:
             reason = "Its work is finished, and waits for another task's repair of the same files."
             return _and_who_serves(tx, task, reason)
+        case Waiting.DELAY if task.available_at <= now:
+            reason = "The rest of its budget is reserved for running agents. It starts if they leave some."
+            return _and_who_serves(tx, task, reason)
         case Waiting.DELAY:
             delay = f"It waits out a delay of {format_duration(task.available_at - now)} more"
             return _and_who_serves(
@@ -105,7 +108,7 @@ def explain(tx: Transaction, task: Task) -> Explanation:
     return _and_who_serves(tx, task, f"It is ready, and waits for a free worker{cap}.")
 
 
-def _over_budget(budget: budgets.Budget) -> Explanation:
+def over_budget(budget: budgets.Budget) -> Explanation:
     kind, _, name = budget.scope.partition(":")
     name = name[:8] if kind == "task" else name
     whose = "Today's budget" if budgets.is_daily(budget.scope) else "The budget"

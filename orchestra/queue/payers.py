@@ -43,6 +43,11 @@ def of_task(tx: Transaction, task: Task, worker_token: str | None = None) -> lis
     return list(dict.fromkeys([*_lineage(tx, task.id), *of_token(tx, worker_token), budgets.DAY]))
 
 
+def limit_dollars(tx: Transaction, queue: str, token_id: str | None, *others: str) -> bool:
+    """Whether a limit in dollars is over all that a token runs in a queue, or is on one of the `others`."""
+    return budgets.any_dollar_limit(tx, [f"queue:{queue}", *of_token(tx, token_id), *others, budgets.DAY])
+
+
 def inherited(tx: Transaction, task_id: str) -> list[str]:
     row = tx.row(_OF_TASK, task_id=task_id)
     return row[2].split("\n") if row and row[2] else []

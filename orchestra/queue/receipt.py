@@ -42,6 +42,8 @@ class Receipt:
     flaky: bool = False
     accepted_red: bool = False
     repairs: int = 0
+    # Those of its runs whose cost was worked out from prices.
+    estimated_runs: int = 0
 
 
 def is_test(path: str) -> bool:
@@ -72,6 +74,7 @@ def receipt_of(task: Task) -> Receipt:
         cost_usd=round(sum(costs), 6) if costs else None,
         tokens=sum(tokens) if tokens else None,
         unpriced_runs=len(runs) - len(costs),
+        estimated_runs=sum(bool(run.is_estimate) for run in runs),
         denied=tuple(dict.fromkeys(denial for run in runs for denial in run.denied)),
         edited_tests=accepted.edited_tests,
         kept_tree=accepted.kept_tree,

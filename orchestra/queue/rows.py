@@ -72,6 +72,7 @@ def to_attempt(row: Row) -> Attempt:
     stored["options"] = stored["options"] and to_spec(stored["options"])
     stored["cost_usd"] = to_dollars(stored.pop("microdollars"))
     stored["ran_agent"] = stored.pop("charged_on") is not None or None
+    stored["is_estimate"] = bool(stored["is_estimate"]) or None
     return Attempt(**stored)
 
 

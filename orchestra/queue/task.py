@@ -121,6 +121,8 @@ class Attempt:
     ran_agent: bool | None = None
     # The task's own, with what its worker and its repository added. Variables are kept in the home instead.
     options: Spec | None = field(default=None, hash=False)
+    # Its cost was worked out from prices, and not reported by its agent.
+    is_estimate: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ def run(agent, request, prompt):
     reader, lines = agent.reader(request.model), []
     with tempfile.NamedTemporaryFile() as errors, open(errors.name, "rb") as stderr:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
-        env = {**request.env, **invocation.env}
+        env = invocation.environment(request.env)
         with subprocess.Popen(invocation.argv, cwd=request.cwd, env=env, **pipes) as process:
             process.stdin.write(prompt.encode())
             process.stdin.close()

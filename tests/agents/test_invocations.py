@@ -177,3 +177,43 @@ def test_health(tmp_path):
     assert "does not run: node is too old" in examine(KNOWN["codex"], env).fix
     assert examine(template("codex"), env).fix is None
     assert "not on PATH" in examine(template("absent"), env).fix
+
+
+def test_claudes_default_folder_is_named_by_no_variable(asked):
+    usual = Path(asked.env["HOME"], ".claude")
+
+    def variable(account, **env):
+        request = replace(asked, account=account, env={**asked.env, **env})
+        return KNOWN["claude"].invocation(request).environment(request.env).get("CLAUDE_CONFIG_DIR")
+
+    assert variable(Path("~/.claude")) is variable(usual, CLAUDE_CONFIG_DIR="/another") is None
+    assert variable(usual, CLAUDE_CONFIG_DIR=str(usual)) == str(usual)
+    assert variable(Path("~/.claude-work")) == f"{usual}-work"
+
+
+def test_gemini_is_not_told_that_it_runs_in_github_actions(asked):
+    env = {**asked.env, "GITHUB_SHA": "abc", "SURFACE": "Github"}
+    given = KNOWN["gemini"].invocation(replace(asked, env=env)).environment(env)
+    assert given.keys() == {*asked.env, "GEMINI_CLI_HOME"}
+
+
+def test_codex_may_listen_for_a_check_unless_its_own_settings_decide(asked):
+    def network(**changes):
+        settings = codex_settings(KNOWN["codex"].invocation(replace(asked, **changes)))
+        return "sandbox_workspace_write" in settings and settings["features"]["network_proxy"]
+
+    assert network() == {"enabled": True, "allow_local_binding": True}
+    assert not network(check=None) and not network(permissions="none")
+    (own := Path(asked.env["HOME"], ".codex/config.toml")).parent.mkdir()
+    own.write_text("sandbox_workspace_write.network_access = false")
+    assert not network()
+
+
+def test_an_attached_image_is_left_out_of_codexs_resume_line():
+    argv = ["codex", "-ia.png", "-mgpt-5", "a prompt", "-i", "b.png", "-cx=1"]
+    assert KNOWN["codex"].resume(ID, argv) == ["codex", "-mgpt-5", "-cx=1", "resume", ID]
+
+
+def test_a_check_may_also_be_run_without_its_report(asked):
+    check = 'pytest -q --junitxml="$ORCHESTRA_JUNIT_FILE"'
+    assert replace(asked, check=check).commands == ["git", check, "pytest -q"]

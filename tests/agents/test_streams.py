@@ -167,6 +167,7 @@ def test_a_usage_limit_says_when_it_ends():
     ("message", "expected"),
     [
         ("try again at 1:05 PM.", datetime(2030, 1, 2, 13, 6)),
+        ("You’ve hit your usage limit. Try again at 1:05 PM.", datetime(2030, 1, 2, 13, 6)),
         ("try again at Feb 3rd, 2030 12:00 AM.", datetime(2030, 2, 3, 0, 1)),
         ("Your quota will reset after 1h2m3s.", datetime(2030, 1, 2, 10, 2, 4)),
         ("Please retry in 34.5s.", datetime(2030, 1, 2, 9, 0, 35)),

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from orchestra import Orchestra
+from orchestra import Orchestra, config
 from orchestra.integrations.github import untrusted
 from orchestra.queue import budgets
 
@@ -39,7 +39,12 @@ def test_watch_once_is_the_whole_cron_job(world, monkeypatch):
     script = f"on-prompt 'You review' say '{APPROVE}'; on-prompt 'How to work' run 'env > env.txt'; cost 0.25"
     issue = world.hub.open_issue(body=f"[[agent: {script}]]")
     over_budget = world.hub.open_issue()
-    output = cli("github", "watch", "--once", "-j", 1).stdout
+    assert "review waits for its budget" in cli("github", "watch", "--once", "-j", 1).stdout
+    assert world.hub.pulls == []
+    world.configure(dailyBudgetUsd=0.5)
+    world.orchestra.set_budget("queue:gh", usd=0.5)
+    output = cli("github", "sync").stdout
+    cli("github", "watch", "--once", "-j", 1)
 
     [task, waiting], [pull] = world.tasks, world.hub.pulls
     assert waiting.waiting == "budget" and "hp:queued" in over_budget.labels
@@ -101,6 +106,7 @@ def test_a_dry_run_writes_nothing_anywhere(world, monkeypatch):
     closed.state = "closed"
     world.hub.open_issue()
     world.configure(dailyBudgetUsd=1)
+    config.set_value(world.orchestra.home, "agents.judge.usd_per_run", 0.1)
     before = contents(world.folder)
     assert world.ingest(dryRun=True) == {"#1": "already-queued", "#2": "cancel", "#3": "queue"}
     assert world.sync(dryRun=True) == ["cancel", "review", "push", "open", *["label", "comment"] * 2]

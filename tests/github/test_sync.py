@@ -183,7 +183,7 @@ def test_work_that_is_sent_back_during_its_review_is_not_pushed(world):
 def test_the_judges_account_may_be_under_the_home_folder(world, monkeypatch):
     accounts = []
 
-    def run(agent, prompt, env, model, account):
+    def run(agent, prompt, env, model, account, meter):
         accounts.append(account)
         raise judge.Outage("Not today.")
 

@@ -14,10 +14,11 @@ from orchestra.org import tokens
 from orchestra.org.authority import Caller
 from orchestra.queue import admission
 from orchestra.queue.accounts import Account
+from orchestra.queue.budgets import Usage
 from orchestra.queue.roster import this_host
 from orchestra.queue.task import Outcome
 from orchestra.workers import Worker
-from orchestra.workers.runner.job import Job, Usage, Verdict, settle
+from orchestra.workers.runner.job import Job, Verdict, settle
 
 
 class Bench:

@@ -1,7 +1,7 @@
 import pytest
 
 from orchestra import Budget, InvalidInput, NewTask, Receipt, Spec
-from orchestra.queue import budgets, graph
+from orchestra.queue import budgets, graph, reservations
 from orchestra.workers.agents.catalog import find_agent
 from orchestra.workers.agents.request import Request
 from orchestra.workers.agents.template import Template
@@ -84,8 +84,8 @@ def test_a_claim_never_wades_through_tasks_that_wait(bench, orchestra, monkeypat
     orchestra.set_budget("goal:poor", usd=0)
     first, second = bench.add(""), bench.add("")
     assert not bench.claim() and bench.claim().task.id == first.id
-    judged, read = [], budgets.read
-    monkeypatch.setattr(budgets, "read", lambda *args: judged.append(args) or read(*args))
+    judged, read = [], reservations.funds
+    monkeypatch.setattr(reservations, "funds", lambda *args: judged.append(args) or read(*args))
     assert bench.claim().task.id == second.id and len(judged) == 1
 
 
@@ -106,7 +106,7 @@ def test_a_worker_keeps_to_max_agents(bench, orchestra):
     assert first.ended_at <= second.started_at and second.outcome == "done"
 
 
-def test_bad_budgets_and_agents_are_refused_and_unpriced_agents_named(bench, orchestra):
+def test_bad_budgets_and_agents_are_refused(bench, orchestra):
     for usd in (-1, float("nan"), float("inf"), "1"):
         with pytest.raises(InvalidInput):
             orchestra.set_budget("day", usd=usd)
@@ -118,8 +118,7 @@ def test_bad_budgets_and_agents_are_refused_and_unpriced_agents_named(bench, orc
         ({"prompt": "x", "agent": "codx"}, "Did you mean 'codex'"),
     ]:
         assert complaint in bench.call("submit_plan", plan={"task": [{"key": "a", **task}]})["error"]
-    (warning,) = bench.submit(*prompts("a"), agent="codex", budget_usd=1)["warnings"]
-    assert "codex reports no cost" in warning
+    assert bench.submit(*prompts("a"), agent="codex", budget_usd=1)["warnings"] == []
     assert orchestra.task("a").spec.timeout is None
     spec = orchestra.task("a").spec.for_agent()
     assert (spec.timeout, spec.on_retry, spec.expect_change, spec.budget_usd) == (

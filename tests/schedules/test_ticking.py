@@ -210,7 +210,8 @@ def test_its_creators_token_pays_for_a_schedule(clock, orchestra, call, tick):
     assert f"token:{minted['tokenId']}" in orchestra.database.read(payers.of_task, task)
 
 
-def test_adding_a_plan_warns_of_a_budget_that_cannot_stop_its_agent(add_plan, repo):
-    (repo / "costly.toml").write_text('agent = "codex"\nbudget_usd = 5\n[[task]]\nkey = "a"\nprompt = "Go"\n')
-    assert "Set budget_tokens" in add_plan(plan="costly.toml").get("warning", "")
+def test_adding_a_plan_is_refused_if_its_budget_cannot_stop_its_agent(add_plan, repo):
+    plan = 'agent = "codex"\nmodel = "unheard-of"\nbudget_usd = 5\n[[task]]\nkey = "a"\nprompt = "Go"\n'
+    (repo / "costly.toml").write_text(plan)
+    assert "agents.codex.usd_per_run" in add_plan(plan="costly.toml")["error"]
     assert "warning" not in add_plan(name="free")

@@ -10,6 +10,7 @@ import psutil
 
 from orchestra.errors import InvalidInput
 from orchestra.workers.agents.fields import Fields
+from orchestra.workers.agents.prices import Prices
 from orchestra.workers.agents.request import Invocation, Request
 from orchestra.workers.agents.stream import Events, StreamReader
 
@@ -39,6 +40,8 @@ class Agent:
     program: str
     events: type[Events] | None
     account_variable: str | None
+    # Whether its invocation heeds a request's `conversation`.
+    resumes = False
 
     @property
     def reports_cost(self) -> bool:
@@ -47,9 +50,21 @@ class Agent:
     def invocation(self, request: Request) -> Invocation:
         raise NotImplementedError
 
-    def reader(self, model: str | None = None) -> StreamReader:
+    def reader(self, model: str | None = None, prices: Prices | None = None) -> StreamReader:
         """For one run. `model` goes into the report if the agent names none."""
-        return StreamReader(self.events, model=model) if self.events else StreamReader(model=model)
+        return StreamReader(*filter(None, [self.events]), model=model, prices=prices)
+
+    def exact_model(self, asked: str | None, env: Mapping[str, str], account: Path | None) -> str | None:
+        """The model that a run's requests will go to, if that is known before it starts."""
+        return None
+
+    def transcripts_in(self, env: Mapping[str, str]) -> Path | None:
+        """The account that holds the transcripts of a run with this environment."""
+        return None
+
+    def unset_for(self, account: Path | None, env: Mapping[str, str]) -> list[str]:
+        """Variables that must be absent for it to use this account, in place of `account_env`."""
+        return []
 
     def account_env(self, account: Path | None) -> dict[str, str]:
         if account is None:
@@ -81,6 +96,9 @@ class KnownAgent(Agent):
         """The folder of the account that a process with this environment uses."""
         chosen = env.get(self.account_variable or "")
         return Path(chosen) if chosen else Path(env.get("HOME") or Path.home(), self.default_account)
+
+    def transcripts_in(self, env: Mapping[str, str]) -> Path | None:
+        return self.account_in(env)
 
     def logged_in(self, ask: Ask, env: Mapping[str, str]) -> bool | None:
         """Whether it has a login or a key, without spending anything to try it. None if that is not known."""
@@ -126,10 +144,11 @@ class KnownAgent(Agent):
             if word == "--":
                 break
             is_option = word.startswith("-")
-            option = word.partition("=")[0] if is_option else option
+            is_short = is_option and not word.startswith("--")
+            option = word[:2] if is_short else word.partition("=")[0] if is_option else option
             if option and option not in self.opening_options.split():
                 kept.append(word)
-            if is_option and "=" not in word:
+            if is_option and word == option:  # It has no value attached, as `-ia.png` has.
                 option = "" if option in self.switches.split() else option
             elif is_option or option not in self.list_options.split():
                 option = ""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import psutil
@@ -34,6 +34,8 @@ class ClaudeEvents(Events):
         self._error = ""
         self._resets_at: float | None = None
         self._message_id = ""
+        self._streaming = Fields()
+        self._project: Path | None = None
         self._calls: dict[str, str] = {}
         self._without_tools: Trouble | None = None
 
@@ -56,8 +58,43 @@ class ClaudeEvents(Events):
                 self._resets_at = limit["resetsAt"].number if limit["status"].text == "rejected" else None
             case "assistant", _:
                 yield from self._say(event)
+            case "stream_event", _:
+                self._stream(event["event"])
             case "result", _:
                 yield self._finish(event)
+
+    def transcripts(self, account: Path) -> Iterable[Path]:
+        """Only these have a subagent's output tokens before the run ends."""
+        name = self.conversation_id
+        found = (path.parent for path in account.glob(f"projects/*/{name}.jsonl"))
+        self._project = self._project or next(found, None)
+        if self._project is None:
+            return ()
+        return [self._project / f"{name}.jsonl", *self._project.glob(f"{name}/subagents/**/*.jsonl")]
+
+    def take_record(self, transcript: Path, record: Fields) -> None:
+        if record["type"].text == "assistant" and not self.ended:
+            self._note(record["message"], record["message"]["usage"])
+
+    def _stream(self, part: Fields) -> None:
+        """An `assistant` event comes before the count of its output tokens, which is in these."""
+        if part["type"].text == "message_start":
+            self._streaming = part["message"]
+        elif part["type"].text == "message_delta":
+            self._note(self._streaming, self._streaming["usage"])
+            self._note(self._streaming, part["usage"])
+
+    def _note(self, message: Fields, usage: Fields, usd: float | None = None) -> None:
+        written = usage["cache_creation_input_tokens"].count
+        tokens = Tokens(
+            usage["input_tokens"].count + written,
+            usage["cache_read_input_tokens"].count,
+            usage["output_tokens"].count,
+            written,
+            usage["cache_creation"]["ephemeral_1h_input_tokens"].count,
+        )
+        if name := message["id"].text:
+            self.tally.note(name, message["model"].text or self.model, tokens, usd)
 
     def _start(self, event: Fields) -> Iterator[str]:
         self.model, self.ended = event["model"].text, False
@@ -84,25 +121,24 @@ class ClaudeEvents(Events):
         # One answer comes as several events, each with the same usage.
         if message["id"].text != self._message_id:
             self._message_id, self._calls = message["id"].text, {}
-            usage = message["usage"]
-            fresh = usage["input_tokens"].count + usage["cache_creation_input_tokens"].count
-            used = Tokens(fresh, usage["cache_read_input_tokens"].count, usage["output_tokens"].count)
-            self.tokens = (self.tokens or Tokens()) + used
+        self._note(message, message["usage"], event["costUSD"].number)
         for block in message["content"].items:
             if block["type"].text == "tool_use":
                 self._calls[block["id"].text] = one_line(block["input"].gist)
                 yield self.called(block["name"].text, block["input"].gist)
             elif text := block["text"].text:
-                self.final_message = text
+                self.final_message, self.is_answering = text, True
                 yield text
 
     def _finish(self, event: Fields) -> str:
         # `usage` leaves out subagents, and the request that broke the budget.
-        if used := [_tokens(model) for model in event["modelUsage"].members]:
-            self.tokens = sum(used, Tokens())
-        self.tokens = self.tokens or Tokens()
+        used = [_tokens(model) for model in event["modelUsage"].members]
+        self.tokens = sum(used, Tokens()) if used else self.tally.tokens or Tokens()
         cost = event["total_cost_usd"].number
         self.cost_usd = None if self.tokens.total and not cost else cost
+        prices = self.tally.prices
+        if self.cost_usd is not None and not (prices and prices.is_in_settings(self.model)):
+            self.tally.correct(self.tokens, self.cost_usd)
         for denial in event["permission_denials"].items:
             self.deny(denial["tool_name"].text, denial["tool_input"].gist)
         subtype = event["subtype"].text
@@ -143,6 +179,7 @@ class Claude(KnownAgent):
     events = ClaudeEvents
     account_variable = "CLAUDE_CONFIG_DIR"
     default_account = ".claude"
+    resumes = True
     package = "@anthropic-ai/claude-code"
     login_fix = "Run `claude auth login`, or set ANTHROPIC_API_KEY."
     screen_sign = re.compile(r"─\n❯|Claude Code v\d|code\.claude\.com|tab to amend|ANTHROPIC_API_KEY: ")
@@ -161,23 +198,35 @@ class Claude(KnownAgent):
         argv += [f"--add-dir={folder}" for folder in request.other_folders]
         if request.model:
             argv.append(f"--model={request.model}")
-        env = self.account_env(request.account)
+        unset = self.unset_for(request.account, request.env)
+        env = {} if unset else self.account_env(request.account)
         if request.permissions == "none":
             argv += ["--tools=", "--safe-mode", "--disable-slash-commands"]
             # Even with no tools, it would read any file that the prompt names as @path.
             env["CLAUDE_CODE_DISABLE_ATTACHMENTS"] = "1"
         if not request.interactive:
-            argv += ["--print", "--output-format=stream-json", "--verbose"]
+            argv += ["--print", "--output-format=stream-json", "--verbose", "--include-partial-messages"]
             env |= {name: value for name, value in _PATIENCE.items() if name not in request.env}
             if request.dollars_text:
                 argv.append(f"--max-budget-usd={request.dollars_text}")
+            if request.conversation:
+                argv.append(f"--resume={request.conversation}")
         # In a file, since the option for them would split a rule at its commas.
         rules = {"allow": [f"mcp__{request.server.name}"] if request.server else []}
         if request.permissions == "edit":
             rules["allow"] += _shell_rules(request.commands)
             rules["deny"] = _shell_rules(request.forbidden_commands)
         files = {servers: mcp_config(request.server), settings: json.dumps({"permissions": rules})}
-        return Invocation(argv, env, files)
+        return Invocation(argv, env, files, unset=unset)
+
+    def unset_for(self, account: Path | None, env: Mapping[str, str]) -> list[str]:
+        """Told its default folder, it looks for another Keychain entry and another `.claude.json`."""
+        usual = self.account_in({"HOME": env.get("HOME", "")})
+        if account is None or account.expanduser().resolve() != usual.resolve():
+            return []
+        # Someone who sets the variable so has logged in with it.
+        named = env.get(self.account_variable)
+        return [] if named and Path(named).resolve() == usual.resolve() else [self.account_variable]
 
     def logged_in(self, ask: Ask, env: Mapping[str, str]) -> bool | None:
         said = Fields.parse(ask(["auth", "status"])[1])["loggedIn"].value

@@ -5,7 +5,9 @@ a few tools that no setting removes, but none that runs a command, and its sandb
 """
 
 import re
+import time
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,18 @@ from orchestra.workers.agents.fields import Fields
 from orchestra.workers.agents.report import Tokens, TroubleKind
 from orchestra.workers.agents.request import Invocation, Request
 from orchestra.workers.agents.stream import Events
+from orchestra.workers.agents.tail import Tail
 from orchestra.workers.agents.troubles import explain
 
 _SANDBOXES = {"none": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
 _TOOL_FEATURES = """shell_tool unified_exec view_image multi_agent goals apps plugins browser_use computer_use
     image_generation sleep_tool tool_suggest hooks"""
+# A check may listen on a port. Its proxy, with no domain allowed, keeps the rest of the network closed.
+_OWN_PORTS = {
+    "sandbox_workspace_write.network_access": True,
+    "features.network_proxy.enabled": True,
+    "features.network_proxy.allow_local_binding": True,
+}
 _ERRORS_UNTIL_STUCK = 3
 _SHELL = re.compile(r"""\S*sh -l?c (['"]?)(.*)\1""", re.DOTALL)
 
@@ -31,6 +40,10 @@ class CodexEvents(Events):
     def __init__(self) -> None:
         super().__init__()
         self._errors_in_a_row = 0
+        self._first_day = date.fromtimestamp(time.time() - 60)
+        self._is_ours: dict[Path, bool] = {}
+        self._models: dict[Path, str] = {}
+        self._has_usage_records = False
 
     @staticmethod
     def recognises(event: Fields) -> bool:
@@ -47,13 +60,36 @@ class CodexEvents(Events):
             case "error":
                 yield self._note_error(event["message"].text)
             case "turn.completed":
-                usage = event["usage"]
-                cached = usage["cached_input_tokens"].count
-                fresh = max(usage["input_tokens"].count - cached, 0)
-                self.tokens = Tokens(fresh, cached, usage["output_tokens"].count) if usage else None
+                self.tokens = _tokens(event["usage"]) if event["usage"] else None
                 yield self.end(None)
             case "turn.failed":
                 yield self.end(explain(event["error"]["message"].text))
+
+    def transcripts(self, account: Path) -> Iterable[Path]:
+        """Its own and its subagents', each in the folder of the day on which it began."""
+        for day in map(
+            date.fromordinal, range(self._first_day.toordinal() - 1, date.today().toordinal() + 2)
+        ):
+            for path in account.glob(f"sessions/{day:%Y/%m/%d}/rollout-*.jsonl"):
+                if path not in self._is_ours and (header := next(Tail(path).records(), None)):
+                    names = (header["payload"]["id"].text, header["payload"]["session_id"].text)
+                    self._is_ours[path] = self.conversation_id in names
+        return [path for path, is_ours in self._is_ours.items() if is_ours]
+
+    def take_record(self, transcript: Path, record: Fields) -> None:
+        payload, model = record["payload"], self._models.get(transcript, self.model)
+        match record["type"].text, payload["type"].text:
+            case "turn_context", _:
+                self._models[transcript] = payload["model"].text
+                self.model = self.model or payload["model"].text
+            case "token_usage_record", _:
+                self._has_usage_records = True
+                name = payload["response_id"].text or f"{transcript}:{record['ordinal'].count}"
+                self.tally.note(name, payload["model"].text or model, _tokens(payload["usage"]))
+            # Older versions have only this, which comes after the request's tools have run.
+            case "event_msg", "token_count" if payload["info"] and not self._has_usage_records:
+                total = payload["info"]["total_token_usage"]["total_tokens"].count
+                self.tally.note(f"{transcript}:{total}", model, _tokens(payload["info"]["last_token_usage"]))
 
     def _begin(self, item: Fields) -> str:
         match item["type"].text:
@@ -66,7 +102,7 @@ class CodexEvents(Events):
     def _complete(self, item: Fields) -> str:
         match item["type"].text:
             case "agent_message":
-                self.final_message = item["text"].text
+                self.final_message, self.is_answering = item["text"].text, True
                 return self.final_message
             case "file_change":
                 return self.called("edit", " ".join(change["path"].text for change in item["changes"].items))
@@ -88,6 +124,12 @@ class CodexEvents(Events):
         if hopeless and self._errors_in_a_row >= _ERRORS_UNTIL_STUCK:
             self.stuck = trouble
         return message
+
+
+def _tokens(usage: Fields) -> Tokens:
+    cached = usage["cached_input_tokens"].count
+    fresh = max(usage["input_tokens"].count - cached, 0)
+    return Tokens(fresh, cached, usage["output_tokens"].count, usage["cache_write_input_tokens"].count)
 
 
 def _command(item: Fields) -> str:
@@ -119,7 +161,8 @@ class Codex(KnownAgent):
     def invocation(self, request: Request) -> Invocation:
         env = self.account_env(request.account)
         # The user's own servers would run outside the sandbox, so they are switched off.
-        own_servers = _settings(self.account_in({**request.env, **env}))["mcp_servers"].value
+        own = _settings(self.account_in({**request.env, **env}))
+        own_servers = own["mcp_servers"].value
         names = own_servers if isinstance(own_servers, dict) else ()
         servers: dict[str, dict[str, Any]] = {name: {"enabled": False} for name in names}
         if server := request.server:
@@ -147,10 +190,15 @@ class Codex(KnownAgent):
         argv.append(f"--sandbox={_SANDBOXES[confined]}")
         if confined == "edit":
             argv += [f"--add-dir={folder}" for folder in (*request.git_folders, *request.other_folders)]
+            if request.check and own["sandbox_workspace_write"]["network_access"].value is None:
+                settings |= _OWN_PORTS
         if request.model:
             argv.append(f"--model={request.model}")
         argv += [f"--config={name}={_toml(value)}" for name, value in settings.items()]
         return Invocation(argv if request.interactive else [*argv, "-"], env)
+
+    def exact_model(self, asked: str | None, env: Mapping[str, str], account: Path | None) -> str | None:
+        return asked or _settings(account or self.account_in(env))["model"].text or None
 
     def logged_in(self, ask: Ask, env: Mapping[str, str]) -> bool | None:
         settings = _settings(self.account_in(env))

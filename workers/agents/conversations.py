@@ -11,7 +11,7 @@ from orchestra.errors import InvalidInput, OrchestraError
 from orchestra.workers.agents.agent import KnownAgent, Message
 from orchestra.workers.agents.catalog import KNOWN
 from orchestra.workers.agents.fields import Fields
-from orchestra.workers.agents.stream import LONGEST_EVENT
+from orchestra.workers.agents.tail import LONGEST_EVENT
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class GeminiEvents(Events):
         self._saying = ""
         self._last_error = ""
         self._calls: dict[str, tuple[str, str]] = {}
+        self._chats: Path | None = None
 
     @staticmethod
     def recognises(event: Fields) -> bool:
@@ -42,6 +43,7 @@ class GeminiEvents(Events):
         # An answer comes in pieces of a few words.
         if kind == "message" and event["role"].text == "assistant":
             self.final_message = self._saying = (self._saying + event["content"].text)[:LONGEST_MESSAGE]
+            self.is_answering = True
         elif kind in ("tool_use", "result"):
             yield self._saying
             self._saying = ""
@@ -61,13 +63,30 @@ class GeminiEvents(Events):
                 yield f"warning: {self._last_error}"
             case "result":
                 stats = event["stats"]
-                cached = stats["cached"].count
-                fresh = max(stats["input_tokens"].count - cached, 0)
-                # The total also counts its thinking, which is billed as output.
-                output = max(stats["total_tokens"].count - fresh - cached, stats["output_tokens"].count)
-                self.tokens = Tokens(fresh, cached, output) if stats else None
+                counts = (stats[name].count for name in ("input_tokens", "cached", "output_tokens"))
+                self.tokens = _tokens(*counts, total=stats["total_tokens"].count) if stats else None
                 error = event["error"]["message"].text or self._last_error or "Gemini CLI gave no reason."
                 yield self.end(None if event["status"].text == "success" else explain(error))
+
+    def transcripts(self, account: Path) -> Iterable[Path]:
+        """Its own and its subagents'."""
+        own = f"session-*-{self.conversation_id[:8]}.jsonl"
+        found = (path.parent for path in account.glob(f".gemini/tmp/*/chats/{own}"))
+        self._chats = chats = self._chats or next(found, None)
+        return [*chats.glob(own), *chats.glob(f"{self.conversation_id}/*.jsonl")] if chats else ()
+
+    def take_record(self, transcript: Path, record: Fields) -> None:
+        if record["type"].text == "gemini" and (used := record["tokens"]):
+            # The model that it was started with may be an alias.
+            self.model = record["model"].text or self.model
+            counts = (used[name].count for name in ("input", "cached", "output"))
+            self.tally.note(record["id"].text, self.model, _tokens(*counts, total=used["total"].count))
+
+
+def _tokens(prompt: int, cached: int, output: int, *, total: int) -> Tokens:
+    fresh = max(prompt - cached, 0)
+    # The total also counts its thinking, which is billed as output.
+    return Tokens(fresh, cached, max(total - fresh - cached, output))
 
 
 class _EventsWithOurServer(GeminiEvents):
@@ -133,7 +152,13 @@ class Gemini(KnownAgent):
             if isinstance(general := settings.setdefault("general", {}), dict):
                 general.setdefault("maxAttempts", _ATTEMPTS)
         written = {home / ".gemini/settings.json": json.dumps(settings), policy: _policy(request)}
-        return Invocation(argv, self.account_env(home), written, links, [chats])
+        # With either of these, its commands lose nearly every variable: ours, the task's and git's.
+        unset = ["GITHUB_SHA", *(["SURFACE"] if request.env.get("SURFACE") == "Github" else [])]
+        return Invocation(argv, self.account_env(home), written, links, [chats], unset)
+
+    def exact_model(self, asked: str | None, env: Mapping[str, str], account: Path | None) -> str | None:
+        """A name without a version, or one that starts with `auto`, leaves the choice to the program."""
+        return asked if asked and re.search(r"\d", asked) and not asked.startswith("auto") else None
 
     def logged_in(self, ask: Ask, env: Mapping[str, str]) -> bool | None:
         account = self.account_in(env)

@@ -33,8 +33,9 @@ def examine(agent: Agent, env: Mapping[str, str], account: Path | None = None) -
     install = f"`npm install -g {agent.package}`"
     if path is None:
         return Health(agent.name, None, fix=f"{agent.program} is not on PATH. Install it with {install}.")
-    chosen = agent.account_env(account)
-    env = {**env, **chosen}
+    unset = agent.unset_for(account, env)
+    chosen = {} if unset else agent.account_env(account)
+    env = {name: value for name, value in env.items() if name not in unset} | chosen
     ask = partial(_ask, path, env)
     try:
         exit_code, said = ask(["--version"])

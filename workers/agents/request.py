@@ -12,6 +12,7 @@ from orchestra.home import write_private
 Permissions = Literal["none", "edit", "full"]
 
 _SIMPLE_COMMAND = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|[^;&|\n])+""", re.DOTALL)
+_REPORT_OPTION = re.compile(r""" +--[\w-]+=("?)\$ORCHESTRA_JUNIT_FILE\1(?!\S)""")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Request:
     other_folders: Sequence[Path] = ()  # Outside `cwd`, to read and write: its result file's, a cache.
     account: Path | None = None
     dollars: float | None = None  # Only Claude Code can stop itself at a sum.
+    conversation: str | None = None  # To go on with, after it has stopped itself so.
     mcp: McpServer | None = None
     sandboxed: bool = False  # It runs in our sandbox.
     interactive: bool = False  # Start its terminal interface, where the prompt is typed.
@@ -48,7 +50,8 @@ class Request:
     @property
     def commands(self) -> list[str]:
         """What it may run under `edit`. Agents judge each part of `a && b` alone, so these are split too."""
-        lines = ["git", *self.allow, self.check or ""]
+        # Claude Code takes a command with a variable only word for word, so no argument could be added.
+        lines = ["git", *self.allow, self.check or "", _REPORT_OPTION.sub("", self.check or "")]
         parts = (part.strip().removesuffix(" *") for line in lines for part in _SIMPLE_COMMAND.findall(line))
         return [part for part in dict.fromkeys(parts) if part]
 
@@ -71,6 +74,10 @@ class Invocation:
     files: Mapping[Path, str] = field(default_factory=dict, repr=False)
     links: Mapping[Path, Path] = field(default_factory=dict)
     folders: Sequence[Path] = ()
+    unset: Sequence[str] = ()  # Variables to take out of the request's.
+
+    def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        return {**{name: value for name, value in inherited.items() if name not in self.unset}, **self.env}
 
     def write_files(self) -> None:
         for folder in (*self.folders, *(path.parent for path in (*self.files, *self.links))):

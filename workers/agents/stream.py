@@ -1,20 +1,30 @@
 """An agent's output, read as it comes. No bytes may make this raise, or make it hold much memory."""
 
+import contextlib
+import re
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from orchestra.workers.agents.fields import Fields
+from orchestra.workers.agents.prices import Prices
 from orchestra.workers.agents.report import Report, Tokens, Trouble, TroubleKind
+from orchestra.workers.agents.tail import LONGEST_EVENT, Tail
+from orchestra.workers.agents.tally import Tally
 from orchestra.workers.agents.troubles import explain
 from orchestra.workers.terminal.escapes import strip_escapes
 
-LONGEST_EVENT = 8 << 20
 LONGEST_MESSAGE = 256 << 10
 _LONGEST_PLAIN_LINE = 16 << 10
 _LONGEST_PROGRESS = 300
 _LONGEST_TROUBLE = 2000
 _MOST_DENIALS = 50
 _LAST_LINES = 20
+# How often to look for the transcripts of new subagents.
+_SEARCH_SECONDS = 0.5
+# It goes into paths and patterns.
+_SAFE_ID = re.compile(r"[\w-]{1,64}")
 
 WITHOUT_TOOLS = Trouble(TroubleKind.CRASH, "Orchestra's MCP server did not start. Run `orchestra doctor`.")
 
@@ -27,8 +37,11 @@ class Events:
     def __init__(self) -> None:
         self.conversation_id = ""
         self.model = ""
+        self.tally = Tally()
+        # The agent's own total, from the end of its run.
         self.tokens: Tokens | None = None
         self.cost_usd: float | None = None
+        self.is_answering = False  # It has spoken since it last called a tool.
         self.final_message = ""
         self.denied: list[str] = []
         self.trouble: Trouble | None = None
@@ -47,10 +60,18 @@ class Events:
     def take_stderr(self, data: bytes) -> None:
         """For what an agent says nowhere else."""
 
+    def transcripts(self, account: Path) -> Iterable[Path]:
+        """The files that tell of this run's requests, where its events do not."""
+        return ()
+
+    def take_record(self, transcript: Path, record: Fields) -> None:
+        """Note a line of one of those."""
+
     def started(self) -> str:
         return f"started {self.model}"
 
     def called(self, tool: str, detail: str) -> str:
+        self.is_answering = False
         return f"> {tool} {detail}"
 
     def deny(self, tool: str, detail: str) -> str:
@@ -64,6 +85,8 @@ class Events:
         if trouble:
             return f"failed ({trouble.kind}): {trouble.message}"
         tokens = f", {self.tokens.total:,} tokens" if self.tokens else ""
+        if self.tally.prices and not self.has_cost:
+            return f"finished{tokens}"  # Its last request may not be priced yet.
         return f"finished{tokens}, " + ("cost unknown" if self.cost_usd is None else f"${self.cost_usd:.2f}")
 
 
@@ -73,10 +96,15 @@ class StreamReader:
     With one format it expects that format. With several it follows the first that it recognises, if any.
     """
 
-    def __init__(self, *formats: type[Events], model: str | None = None) -> None:
+    def __init__(
+        self, *formats: type[Events], model: str | None = None, prices: Prices | None = None
+    ) -> None:
         self._formats = formats
-        self._events = formats[0]() if len(formats) == 1 else None
         self._model = model
+        self.tally = Tally(prices)
+        self._events = self._follow(formats[0]) if len(formats) == 1 else None
+        self._tails: dict[Path, Tail] = {}
+        self._searched_at = 0.0
         self._began = False
         self._stdout, self._stderr = _Lines(), _Lines()
         self._last_output: deque[str] = deque(maxlen=_LAST_LINES)
@@ -106,10 +134,22 @@ class StreamReader:
         return bool(self._events and self._events.ended)
 
     @property
-    def spent(self) -> tuple[float | None, int | None]:
-        """The dollars and the tokens so far, where known."""
+    def is_answering(self) -> bool:
+        return bool(self._events and self._events.is_answering)
+
+    def read_transcripts(self, account: Path | None, is_last: bool = False) -> None:
+        """Tally the requests that the agent has written down since the last call."""
         events = self._events
-        return (events.cost_usd, events.tokens.total if events.tokens else None) if events else (None, None)
+        if not (events and account and _SAFE_ID.fullmatch(events.conversation_id)):
+            return
+        if is_last or not self._tails or time.monotonic() > self._searched_at + _SEARCH_SECONDS:
+            self._searched_at = time.monotonic()
+            with contextlib.suppress(OSError):  # Its total at the end still counts.
+                for path in events.transcripts(account):
+                    self._tails.setdefault(path, Tail(path))
+        for path, tail in self._tails.items():
+            for record in tail.records():
+                events.take_record(path, record)
 
     def report(self, exit_code: int | None) -> Report:
         """`exit_code` is None, negative or above 128 for a run that was killed."""
@@ -120,15 +160,22 @@ class StreamReader:
         if not (events := self._events):
             said = "\n".join(self._last_output).strip()[-LONGEST_MESSAGE:]
             return Report(model=self._model, final_message=said, trouble=trouble)
+        if events.tokens:
+            self.tally.complete(events.model or self._model or "", events.tokens)
         return Report(
             conversation_id=one_line(events.conversation_id) or None,
             model=one_line(events.model) or self._model,
-            tokens=events.tokens,
-            cost_usd=events.cost_usd,
+            tokens=self.tally.tokens,
+            cost_usd=self.tally.usd,
             final_message=events.final_message[:LONGEST_MESSAGE],
             denied=tuple(events.denied),
             trouble=trouble,
         )
+
+    def _follow(self, kind: type[Events]) -> Events:
+        events = kind()
+        events.tally = self.tally
+        return events
 
     def _read(self, line: bytes) -> list[str]:
         if self._formats and line.lstrip().startswith(b"{"):
@@ -143,7 +190,7 @@ class StreamReader:
     def _take(self, event: Fields) -> Iterator[str]:
         if known := next((kind for kind in self._formats if kind.recognises(event)), None):
             self._began = True
-            self._events = self._events or known()
+            self._events = self._events or self._follow(known)
         return self._events.take(event) if self._events else iter(())
 
     def _trouble(self, exit_code: int | None) -> Trouble | None:

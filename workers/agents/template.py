@@ -1,20 +1,22 @@
 """Any other agent, from a command template in the settings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.workers.agents.agent import Agent
-from orchestra.workers.agents.claude import ClaudeEvents, mcp_config
-from orchestra.workers.agents.codex import CodexEvents
-from orchestra.workers.agents.gemini import GeminiEvents
+from orchestra.workers.agents.claude import Claude, ClaudeEvents, mcp_config
+from orchestra.workers.agents.codex import Codex, CodexEvents
+from orchestra.workers.agents.gemini import Gemini, GeminiEvents
 from orchestra.workers.agents.request import Invocation, Request
 from orchestra.workers.agents.stream import Events
 
 FORMATS: dict[str, type[Events]] = {"claude": ClaudeEvents, "codex": CodexEvents, "gemini": GeminiEvents}
-PLACEHOLDERS = ("model", "cwd", "scratch", "permissions", "dollars", "account", "mcp_config")
+_WRAPPED = {"claude": Claude(), "codex": Codex(), "gemini": Gemini()}
+PLACEHOLDERS = ("model", "cwd", "scratch", "permissions", "dollars", "account", "mcp_config", "conversation")
 # Not a shell's ${name}. {{name}} stands for {name} itself.
 _PLACEHOLDER = re.compile(r"\{(\{[a-z_]+\})\}|(?<!\$)\{([a-z_]+)\}")
 
@@ -46,7 +48,12 @@ class TemplateAgent(Agent):
         self.name, self.program = name, template.command[0]
         self.events = FORMATS[template.stream] if template.stream else None
         self.account_variable = template.account_variable
-        self._command = template.command
+        self._command, self._stream = template.command, template.stream
+        self.resumes = any("conversation" in _placeholders(word) for word in template.command)
+
+    def transcripts_in(self, env: Mapping[str, str]) -> Path | None:
+        """A command that prints an agent's events most likely runs that agent."""
+        return _WRAPPED[self._stream].account_in(env) if self._stream else None
 
     def invocation(self, request: Request) -> Invocation:
         used = {name for word in self._command for name in _placeholders(word)}
@@ -57,6 +64,7 @@ class TemplateAgent(Agent):
             "scratch": request.scratch,
             "permissions": request.permissions,
             "dollars": request.dollars_text,
+            "conversation": request.conversation,
             "account": request.account and request.account.expanduser(),
             "mcp_config": servers if request.server else None,
         }

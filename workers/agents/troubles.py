@@ -24,7 +24,7 @@ _SIGNS = (
     (TroubleKind.NO_NETWORK, r"connection (?:error|failed|refused|reset)|request timed out"),
     (TroubleKind.NO_NETWORK, r"\bE(?:CONNRESET|CONNREFUSED|NOTFOUND|TIMEDOUT|AI_AGAIN)\b"),
 )
-_AT = re.compile(r"try again at (?:(\w{3} \d\d?)\w\w, (\d{4}) )?(\d\d?:\d\d [AP]M)")
+_AT = re.compile(r"[Tt]ry again at (?:(\w{3} \d\d?)\w\w, (\d{4}) )?(\d\d?:\d\d [AP]M)")
 _AFTER = re.compile(r"(?:reset after|retry in) (?:(\d{1,4})h)?(?:(\d{1,4})m(?!s))?(?:(\d{1,6})(?:\.\d+)?s)?")
 
 

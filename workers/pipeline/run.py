@@ -33,7 +33,14 @@ from orchestra.workers.pipeline.function import Function
 from orchestra.workers.pipeline.graph import REFERENCE, Graph, Node
 from orchestra.workers.pipeline.outcome import require_done
 from orchestra.workers.pipeline.steps import Call, FanOut, Planned, Step
-from orchestra.workers.plans import check_agents, check_landing, draft_goal, draft_plan, keep_bases
+from orchestra.workers.plans import (
+    check_agents,
+    check_landing,
+    draft_goal,
+    draft_plan,
+    is_under_dollar_limit,
+    keep_bases,
+)
 from orchestra.workers.runner.functions import GiveUp
 from orchestra.workers.runner.options import WorkerOptions
 from orchestra.workers.runner.worker import Worker
@@ -121,7 +128,9 @@ class Run:
         drafted = {}
         if planned:
             draft = self._draft_of(planned)
-            self._warn([*draft.warnings, *check_agents(draft, config.load(self._orchestra.home), os.environ)])
+            settings = config.load(self._orchestra.home)
+            is_limited = self._orchestra.database.read(is_under_dollar_limit, draft, Creator())
+            self._warn([*draft.warnings, *check_agents(draft, settings, os.environ, is_limited)])
             drafted = {new.key: new for new in draft.tasks}
         for node in nodes:
             if new := drafted.get(node.key):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,26 +10,30 @@ from typing import TYPE_CHECKING
 
 from orchestra import config, limits
 from orchestra.errors import StoreUnavailable
+from orchestra.home import write_private
 from orchestra.options import Spec
 from orchestra.queue import budgets, goals, queries
 from orchestra.queue.admission import Permit
+from orchestra.queue.budgets import Usage
+from orchestra.queue.reservations import Holder
 from orchestra.queue.task import Outcome
 from orchestra.store.database import Database
-from orchestra.workers.agents.agent import KnownAgent
-from orchestra.workers.agents.report import Report, Trouble, TroubleKind
+from orchestra.store.engine import Transaction
+from orchestra.workers.agents.agent import Agent, KnownAgent
+from orchestra.workers.agents.report import Report, TroubleKind
 from orchestra.workers.agents.request import McpServer, Request
-from orchestra.workers.agents.stream import StreamReader
 from orchestra.workers.checks.runner import Runner
 from orchestra.workers.daemon import python_module
 from orchestra.workers.git import Checkout
 from orchestra.workers.runner.attempt import Attempt, Ended
-from orchestra.workers.runner.casting import agent_named
+from orchestra.workers.runner.casting import agent_named, billing_of
 from orchestra.workers.runner.guardian import Guardian
 from orchestra.workers.runner.guardian.protocol import Ending
-from orchestra.workers.runner.job import Job, Usage, Verdict, verdict_on_stop
+from orchestra.workers.runner.job import Job, Verdict, verdict_on_stop
+from orchestra.workers.runner.meter import Meter
 from orchestra.workers.runner.output import Output
 from orchestra.workers.runner.prompt import Brief
-from orchestra.workers.sandbox.login import lend
+from orchestra.workers.sandbox.login import Login, lend
 
 if TYPE_CHECKING:
     from orchestra.workers.sandbox.box import Sandbox
@@ -36,6 +41,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("orchestra.worker")
 
 _HALTED = "halted"
+_GO_ON = "You were stopped at a spending limit, which has been raised. Go on with the task."
 _SERVER_VARIABLES = tuple(f"ORCHESTRA_{name}" for name in ("HOME", "DB", "CONFIG", "TOKEN", "RUNNER"))
 
 
@@ -72,6 +78,8 @@ def run_agent(attempt: Attempt, runner: Runner) -> str:
         raise Ended(
             Verdict(Outcome.SETUP_FAILED, f"The agent did not start. {ending.error} {fix}", final=True)
         )
+    if report.trouble and report.trouble.kind == TroubleKind.NO_PRICE:
+        raise Ended(Verdict(Outcome.SETUP_FAILED, report.trouble.message, final=True))
     attempt.end_if_asking()
     if trouble := report.trouble:
         raise Ended(Verdict(Outcome(trouble.kind), trouble.message, resets_at=trouble.resets_at))
@@ -88,7 +96,6 @@ class AgentRun:
     guardian: Guardian
     output: Output
     sandbox: "Sandbox | None"
-    _halted_by: Trouble | None = None
 
     def run(
         self, prompt: str, folder: Path, cwd: Path, env: Mapping[str, str], checkout: Checkout | None
@@ -101,7 +108,18 @@ class AgentRun:
         own = Path(account.folder) if account.folder else None
         login = lend(agent, own, scratch) if self.sandbox else None
         if login and Path(agent.program).name not in login.programs:
-            return Ending(error=f"{agent.program} is not on the worker's PATH."), StreamReader().report(None)
+            return Ending(error=f"{agent.program} is not on the worker's PATH."), Report()
+        # The check's own report is in a folder that the agent may not write to.
+        (reports := scratch / "reports").mkdir()
+        env = {**env, "ORCHESTRA_JUNIT_FILE": str(reports / "junit.xml")}
+        billing = billing_of(agent, self.settings, model, env, account.folder)
+        if isinstance(agent, KnownAgent):
+            billing.prices.load()
+        reader, holder = agent.reader(model, billing.prices), Holder.of(self.job.task)
+        meter = Meter(self.database, billing, reader, self.permit.payers, holder, self._charge)
+        # Others may have spent the rest during the setup.
+        if refusal := self.job.patiently(lambda: meter.begin(has_share=True)):
+            return Ending(), Report(trouble=refusal)
         request = Request(
             scratch=scratch,
             cwd=cwd,
@@ -113,63 +131,89 @@ class AgentRun:
             git_folders=[checkout.git_dir] if checkout else (),
             other_folders=[
                 Path(env["ORCHESTRA_CACHE_DIR"]),
+                reports,
                 *([checkout.path] if checkout and self.spec.cwd else []),
             ],
             account=login.account if login else own,
             sandboxed=self.sandbox is not None,
-            dollars=self.permit.usd if math.isfinite(self.permit.usd) else None,
             mcp=McpServer([*python_module("orchestra"), "mcp"], _SERVER_VARIABLES),
         )
-        invocation = agent.invocation(request)
-        invocation.write_files()
-        reader = StreamReader(*filter(None, [agent.events]), model=model)
         self.output.say(f"agent: {account}")
-        argv, env = invocation.argv, {**env, **invocation.env, "PWD": str(cwd)}
-        if self.sandbox:
-            argv, cwd, env = self.sandbox.enter(argv, cwd, env, checkout, login=login)
-        ending = self.guardian.run(
-            argv,
-            cwd=cwd,
-            env=env,
-            stdin=scratch / "prompt",
-            output=lambda data: self._follow(reader, reader.feed(data)),
-            errors=lambda data: self._show(reader.feed_stderr(data)),
-            timeout=self.spec.timeout,
-            # At SIGTERM, Claude Code would leave without saying what it has spent.
-            stop_by_sigint=agent.reports_cost,
-        )
-        self._show(reader.flush())
-        if ending.exit_code is not None:
-            self._meter(Usage(*reader.spent))
-        report = reader.report(ending.exit_code)
+        try:
+            ending, report = self._converse(agent, request, meter, checkout, login)
+        finally:
+            self._close(meter)
         trouble = report.trouble
-        if self._halted_by and ending.stopped in (None, _HALTED):
-            ending, trouble = ending._replace(stopped=None), self._halted_by
+        if meter.halted_by and ending.stopped in (None, _HALTED):
+            ending, trouble = ending._replace(stopped=None), meter.halted_by
         if trouble and trouble.kind == TroubleKind.NO_LOGIN and isinstance(agent, KnownAgent):
             trouble = replace(
                 trouble, message=f"{account} is not logged in. {agent.login_fix}\n{trouble.message}"
             )
         return ending, replace(report, trouble=trouble)
 
-    def _follow(self, reader: StreamReader, lines: Iterable[str]) -> None:
-        self._show(lines)
-        self._meter(usage := Usage(*reader.spent))
-        trouble = reader.stuck
-        if (usage.tokens or 0) >= self.permit.tokens and not reader.has_ended:
-            trouble = Trouble(TroubleKind.BUDGET, "It was stopped at its budget of tokens.")
-        if trouble and not self._halted_by:
-            self._halted_by = trouble
-            self.guardian.stop(_HALTED)
+    def _converse(
+        self, agent: Agent, request: Request, meter: Meter, checkout: Checkout | None, login: Login | None
+    ) -> tuple[Ending, Report]:
+        """An agent that stops itself at the sum it was started with goes on, if there is more by then."""
+        began = time.monotonic()
+        while True:
+            request = replace(request, dollars=meter.left.usd if math.isfinite(meter.left.usd) else None)
+            timeout = self.spec.timeout and self.spec.timeout - (time.monotonic() - began)
+            spent_before = meter.usage.usd
+            ending = self._start(agent, request, meter, timeout, checkout, login)
+            report = meter.report(ending)
+            is_at_its_sum = report.trouble and report.trouble.kind == TroubleKind.BUDGET
+            can_resume = agent.resumes and report.conversation_id and not (ending.stopped or meter.halted_by)
+            if not (is_at_its_sum and can_resume and meter.usage.usd != spent_before and meter.has_room()):
+                return ending, report
+            self.output.say("Its budget has more by now, so it goes on.")
+            request = replace(request, conversation=report.conversation_id)
+            write_private(request.scratch / "prompt", _GO_ON)
+
+    def _start(
+        self,
+        agent: Agent,
+        request: Request,
+        meter: Meter,
+        timeout: float | None,
+        checkout: Checkout | None,
+        login: Login | None,
+    ) -> Ending:
+        invocation, cwd = agent.invocation(request), request.cwd
+        invocation.write_files()
+        argv = invocation.argv
+        env: Mapping[str, str] = {**invocation.environment(request.env), "PWD": str(cwd)}
+        transcripts = agent.transcripts_in(env)
+        if self.sandbox:
+            argv, cwd, env = self.sandbox.enter(argv, cwd, env, checkout, login=login)
+        with meter.watching(transcripts, lambda: self.guardian.stop(_HALTED)):
+            ending = self.guardian.run(
+                argv,
+                cwd=cwd,
+                env=env,
+                stdin=request.scratch / "prompt",
+                output=lambda data: self._show(meter.feed(data)),
+                errors=lambda data: self._show(meter.feed_stderr(data)),
+                timeout=timeout,
+                # At SIGTERM, Claude Code would leave without saying what it has spent.
+                stop_by_sigint=agent.reports_cost,
+            )
+        self._show(meter.reader.flush())
+        return ending
 
     def _show(self, lines: Iterable[str]) -> None:
         if text := "".join(f"{line}\n" for line in lines):
             self.output.write(text.encode(errors="replace"))
 
-    def _meter(self, usage: Usage) -> None:
-        """Charged as it comes, so that it counts even if this process is killed."""
-        if usage != self.job.usage:
-            self.job.usage, task = usage, self.job.task
-            try:
-                self.database.write(budgets.charge, task.seq, task.claims, self.permit.payers, *usage)
-            except StoreUnavailable as error:
-                log.warning("What %s has spent is recorded when it ends: %s", task.name, error)
+    def _charge(self, tx: Transaction, _before: Usage | None, now: Usage) -> None:
+        budgets.charge(tx, self.job.task.seq, self.job.task.claims, self.permit.payers, *now)
+
+    def _close(self, meter: Meter) -> None:
+        try:
+            meter.end()
+        except StoreUnavailable as error:
+            log.warning("What %s has spent is recorded when it ends: %s", self.job.task.name, error)
+            self.job.usage = meter.unrecorded
+        if meter.reader.tally.is_estimate and meter.usage.usd is not None:
+            self.output.say(f"estimated cost: ${meter.usage.usd:.4f}")

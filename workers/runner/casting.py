@@ -9,14 +9,16 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestra.errors import OrchestraError
+from orchestra.errors import OrchestraError, StoreUnavailable
 from orchestra.home import Home
 from orchestra.options import Spec
 from orchestra.org import confinement
+from orchestra.queue import payers
 from orchestra.queue.accounts import Account
 from orchestra.queue.admission import Offer
 from orchestra.queue.roster import this_host
 from orchestra.queue.task import Task
+from orchestra.store.database import Database
 from orchestra.workers.daemon import python_module
 from orchestra.workers.runner.options import CommandOptions, worktree_defaults
 from orchestra.workers.sandbox.wanted import wanted_in
@@ -25,10 +27,17 @@ from orchestra.workers.sandbox.wanted import wanted_in
 if TYPE_CHECKING:
     from orchestra.config import Settings
     from orchestra.workers.agents.agent import Agent
+    from orchestra.workers.agents.billing import Billing
 
 STAND_IN = "stand-in"
 CLAUDE_ACCOUNT = "CLAUDE_CONFIG_DIR"
-_STAND_IN_FLAGS = ("--print", "--mcp-config={mcp_config}", "--max-budget-usd={dollars}", "--model={model}")
+_STAND_IN_FLAGS = (
+    "--print",
+    "--mcp-config={mcp_config}",
+    "--max-budget-usd={dollars}",
+    "--model={model}",
+    "--resume={conversation}",
+)
 
 
 def agent_named(name: str, settings: "Settings") -> "Agent":
@@ -50,6 +59,14 @@ def default_agent(settings: "Settings", env: Mapping[str, str]) -> str:
 
     found = (name for name, agent in KNOWN.items() if shutil.which(agent.program, path=env.get("PATH", "")))
     return settings.agent or next(found, next(iter(KNOWN)))
+
+
+def billing_of(
+    agent: "Agent", settings: "Settings", model: str | None, env: Mapping[str, str], account: str = ""
+) -> "Billing":
+    from orchestra.workers.agents.billing import Billing
+
+    return Billing.of(agent, settings.agents, model, env, Path(account) if account else None)
 
 
 def prompt_in(payload: str) -> str:
@@ -111,17 +128,33 @@ class Casting:
     def offer(self, task: Task) -> Offer | None:
         if not self.is_for_agent(task):
             return None
-        settings, name, folders = self._settings(), "", [""]
+        settings, name, folders, price = self._settings(), "", [""], None
         try:
             spec = self.spec(task)
             env = {**os.environ, **(spec.env or {})}
             name = spec.agent or default_agent(settings, env)
-            folders = self._folders(agent_named(name, settings), settings, env)
+            folders = self._folders(agent := agent_named(name, settings), settings, env)
+            if name in settings.agents and settings.agents[name].usd_per_run is not None:
+                price = billing_of(agent, settings, spec.model, env, folders[0]).fixed_price
         except OrchestraError:
             # The attempt meets this error again, and fails with it. Here it would halt the whole queue.
             name = name or "unknown"
         accounts = [Account(this_host(), name, folder) for folder in folders]
-        return Offer(accounts, settings.limits.max_agents, self._worker_token)
+        return Offer(accounts, settings.limits.max_agents, self._worker_token, price)
+
+    def require_price(self, database: Database, queue: str) -> None:
+        """Refuses a worker's own agent that a budget in dollars over its whole queue could not limit."""
+        if not self._options.agent:
+            return
+        try:
+            is_limited = database.read(payers.limit_dollars, queue, self._worker_token)
+        except StoreUnavailable:
+            return  # Each run is checked again before it starts.
+        if is_limited:
+            settings = self._settings()
+            agent = agent_named(self._options.agent, settings)
+            account = self._folders(agent, settings, os.environ)[0]
+            billing_of(agent, settings, self._options.defaults.model, os.environ, account).require_price()
 
     def _folders(self, agent: "Agent", settings: "Settings", env: Mapping[str, str]) -> list[str]:
         own = self._options.agent

@@ -20,6 +20,7 @@ from orchestra.queue import (
     questions,
 )
 from orchestra.queue.admission import Permit
+from orchestra.queue.budgets import Usage
 from orchestra.queue.ceilings import CEILINGS
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction
@@ -34,13 +35,6 @@ _AT_ONCE = (Outcome.USAGE_LIMIT, Outcome.BUDGET, Outcome.EXPIRED, Outcome.NEEDS_
 _LEASE_RAN_OUT = "The lease ran out: its worker froze or lost the database."
 
 
-class Usage(NamedTuple):
-    """None is unknown."""
-
-    usd: float | None = None
-    tokens: int | None = None
-
-
 class Stopped(Exception):
     """A step was ended from outside, so it says nothing about the work."""
 
@@ -53,7 +47,7 @@ class Job:
         self, task: Task, lease_seconds: float, claimed_at: float, permit: Permit | None = None
     ) -> None:
         self.task = task
-        # Only an agent's job has these, and the second only once the agent has started.
+        # Only an agent's job has these, and the second only if the database has yet to hear of it.
         self.permit = permit
         self.usage: Usage | None = None
         self.lease = leases.Lease(task.seq, task.fencing_token or 0)

@@ -81,6 +81,7 @@ class Worker:
         if self._handler and self._command_options.defaults.is_sandboxed:
             raise InvalidInput("A function runs in the worker's own process, so it cannot have a sandbox.")
         self._casting = Casting(queue.home, self._command_options, self._caller.token_id)
+        self._casting.require_price(queue.database, queue.name)
         self._stopping = threading.Event()
         self._slots: list[Slot] = []
 

@@ -24,6 +24,20 @@ spend = Table(
     number_column("tokens"),
     number_column("runs"),
     number_column("unpriced_runs"),
+    number_column("estimated_runs", nullable=True),
+)
+
+# A run's share of each budget above it. It counts while that lease lives, or with no task until `until`.
+reservations = Table(
+    "orchestra_reservations",
+    metadata,
+    text_column("holder", primary_key=True),
+    text_column("scope", primary_key=True),
+    number_column("microdollars"),
+    number_column("tokens"),
+    number_column("task", nullable=True),
+    number_column("fencing_token", nullable=True),
+    number_column("until", nullable=True),
 )
 
 cooldowns = Table(

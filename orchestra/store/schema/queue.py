@@ -145,6 +145,8 @@ attempts = Table(
     text_column("options", nullable=True),
     # "flaky" or "accepted-red", if its check did not simply pass.
     text_column("check_note", nullable=True),
+    # Its cost was worked out from prices, and not reported by its agent.
+    number_column("is_estimate", nullable=True),
     sqlite_with_rowid=False,
 )
 

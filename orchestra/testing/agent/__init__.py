@@ -9,7 +9,7 @@ the directives, and words are quoted as in a shell.
     say TEXT                the last one is the final message
     save-prompt PATH        write the prompt that it was given
     call TOOL [JSON]        call a tool of its MCP server
-    cost DOLLARS|unknown    spend this much more, and stop if that breaks `--max-budget-usd`
+    cost DOLLARS|unknown    make a request that costs this, and stop if that breaks `--max-budget-usd`
     sleep SECONDS           wait-for PATH           (until the file is there)
     ask COMMAND             run it if a person allows that in a dialog; headless, it is denied
     fail [WHY]              usage-limit [SECONDS]   no-login   no-credit   no-network   crash

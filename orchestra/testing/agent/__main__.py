@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 from orchestra.testing import agent
@@ -36,13 +37,20 @@ def main() -> int:
     options = Options(given.model, given.script, given.mcp_config, given.max_budget_usd, default_script)
     session_id = str(given.resume or given.session_id)
     if not interactive:
-        return _run_headless(options, session_id)
+        progress = given.mcp_config and given.mcp_config.with_name(f"stand-in-{session_id}.json")
+        if given.resume and not (progress and progress.exists()):
+            return _unknown(session_id)
+        return _run_headless(replace(options, progress=progress), session_id)
     session = Session(options, session_id)
     if given.resume and not session.transcript.exists():
-        print(f"No conversation found with session ID: {session_id}", file=sys.stderr)
-        return 1
+        return _unknown(session_id)
     session.run()
     return 0
+
+
+def _unknown(session_id: str) -> int:
+    print(f"No conversation found with session ID: {session_id}", file=sys.stderr)
+    return 1
 
 
 def _leave_a_mark() -> str:

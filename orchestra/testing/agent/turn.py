@@ -22,6 +22,8 @@ _API_ERRORS = {
 }
 _IDENTITY = ("-c", "user.name=Stand-in", "-c", "user.email=stand-in@localhost")
 _INPUT_TOKENS, _OUTPUT_TOKENS = 1000, 50
+# Between two `cost`s. A real request takes time too, in which its worker can stop the agent.
+_REQUEST_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Options:
     mcp_config: Path | None
     budget: float | None
     default_script: str
+    # Where it notes how far it came when it stops at its budget, so that `--resume` can go on from there.
+    progress: Path | None = None
 
 
 class _Ended(Exception):
@@ -47,13 +51,15 @@ class Turn:
         self._cost: float | None = 0.01  # Until a directive names one.
         self._cost_named = False
         self._denials: list[Event] = []
+        self._cost_at_start = 0.0
+        self._steps: list[list[str]] = []
 
     def play(self, prompt: str) -> bool:
         """Whether it went well."""
         try:
-            script = find_script(prompt, self._options.script)
-            for words in directives(self._options.default_script if script is None else script, prompt):
-                self._follow(words, prompt)
+            self._steps = self._steps_for(prompt)
+            while self._steps:
+                self._follow(self._steps.pop(0), prompt)
             if not self._said:
                 self._follow(["say", "Done."], prompt)
             result = {"is_error": False, "subtype": "success", "result": self._said}
@@ -66,6 +72,14 @@ class Turn:
             raise
         self._report(result)
         return not result["is_error"]
+
+    def _steps_for(self, prompt: str) -> list[list[str]]:
+        if (progress := self._options.progress) and progress.exists():
+            steps, self._cost_at_start, self._said = json.loads(progress.read_bytes())
+            self._cost, self._cost_named = self._cost_at_start, True
+            return list(steps)
+        script = find_script(prompt, self._options.script)
+        return directives(self._options.default_script if script is None else script, prompt)
 
     def _report(self, result: Event) -> None:
         usage = {self._options.model: {"inputTokens": _INPUT_TOKENS, "outputTokens": _OUTPUT_TOKENS}}
@@ -146,10 +160,17 @@ class Turn:
         self._use(f"mcp__{name}__{tool}", arguments, lambda: _call_tool(argv, tool, arguments))
 
     def _spend(self, dollars: float | None) -> None:
+        if self._cost_named:
+            time.sleep(_REQUEST_SECONDS)
         before = (self._cost or 0) if self._cost_named else 0
-        self._cost, self._cost_named = None if dollars is None else before + dollars, True
+        self._cost, self._cost_named = None if dollars is None else round(before + dollars, 9), True
+        if dollars is not None:
+            message = {"id": f"msg_{os.urandom(8).hex()}", "role": "assistant", "content": []}
+            self._emit({"type": "assistant", "message": message, "costUSD": dollars})
         budget = self._options.budget
-        if self._cost and budget is not None and self._cost > budget:
+        if self._cost and budget is not None and round(self._cost - self._cost_at_start, 9) > budget:
+            if self._options.progress:
+                self._options.progress.write_text(json.dumps([self._steps, self._cost, self._said]))
             raise _Ended(f"Reached maximum budget (${budget})", "error_max_budget_usd")
 
     def _refuse(self, name: str) -> None:

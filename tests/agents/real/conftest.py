@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -61,6 +62,7 @@ def user(home, model, monkeypatch):
         (folder / name).write_text(text)
     # Codex's sandbox opens TMPDIR, which must not take in the test's repositories.
     (folder / "tmp").mkdir()
+    tempfile.gettempdir()  # Python keeps its first answer, which must outlast this test.
     quiet = [f"DISABLE_{what}" for what in ("TELEMETRY", "AUTOUPDATER", "ERROR_REPORTING")]
     for name, value in {
         "PATH": f"{os.environ['ISOLATED_AGENTS']}:{os.environ['PATH']}",

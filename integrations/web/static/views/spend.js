@@ -38,6 +38,7 @@ export function budgetRow(budget, name) {
     plural(runs, "agent run"),
     `${number(tokens)}${limitTokens === undefined ? "" : ` of ${number(limitTokens)}`} tokens`,
     unpricedRuns && `${number(unpricedRuns)} of unknown cost`,
+    budget.estimatedRuns && `${number(budget.estimatedRuns)} of estimated cost`,
   ];
   return h(
     "button.stack",

@@ -138,7 +138,7 @@ function receipt(task) {
   const found = task.receipt ?? {};
   const code = (value) => value && h("code", null, value);
   const cost =
-    found.costUsd == null ? "unknown" : `${dollars(found.costUsd)}${found.unpricedRuns ? " or more" : ""}`;
+    found.costUsd == null ? "unknown" : `${found.estimatedRuns ? "about " : ""}${dollars(found.costUsd)}${found.unpricedRuns ? " or more" : ""}`;
   return facts(
     ["Queue", task.queue],
     ["Attempts", `${task.attempts} of ${task.maxAttempts}`],
