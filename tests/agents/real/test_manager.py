@@ -64,7 +64,8 @@ def test_a_manager_plans_and_spawns_and_its_workers_deliver(model, orchestra, tm
     assert (greet.result, part.result) == ("Greeted.", "Louder.")
     assert all(one.conversation_id and one.tokens and not one.denied for one in greet.history + part.history)
     assert orchestra.receipt(greet).cost_usd > 0 and orchestra.receipt(part).cost_usd is None
-    assert git(repo, "log", "--format=%s", part.commit).split() == ["Shout", "Part", "Greet", "Start"]
+    subjects = git(repo, "log", "--format=%s", part.commit).splitlines()
+    assert subjects == ["Write the farewell.", "Greet", "Start"]
     assert not (repo / "hello.txt").exists()
 
     cli("land", "words", cwd=repo)
