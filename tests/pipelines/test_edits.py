@@ -133,6 +133,51 @@ def test_other_edits_and_the_state_of_the_process_do_not(hash_with, old, new):
     assert hash_with().startswith("source:")
 
 
+def hashes_of(program, folder):
+    (path := folder / f"{os.urandom(4).hex()}.py").write_text(program)
+    return [code_hash(step) for step in runpy.run_path(str(path))["steps"]]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "MODE = 1\nif MODE == 0:\n    TABLE = ['a']\nelse:\n    TABLE = ['b']",
+        "TABLE = []\nfor number in range(1):\n    TABLE.append('a')",
+        "for TABLE in [{'size': 1}]:\n    pass",
+        "TABLE = {}\ndef register(one): TABLE[one.__name__] = one\n@register\ndef parse(): return 1",
+    ],
+    ids=["branch", "loop", "loop-variable", "registry"],
+)
+def test_what_decides_a_variables_contents_counts(tmp_path, setting):
+    program = f"{setting}\nsteps = [lambda: TABLE]"
+    before = hashes_of(program, tmp_path)
+    assert before == hashes_of(program, tmp_path) != hashes_of(program.replace("1", "0"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "prompt = f'Use {size}'",
+        "first = [1]; prompt = str(first)",
+        "prompt = []\n    for word in 'ab'[:1]: prompt.append(word)",
+    ],
+    ids=["parameter", "local", "loop"],
+)
+def test_what_a_closures_variable_was_made_from_counts(tmp_path, body):
+    made = "steps = [make(1)]" if "size" in body else "steps = [make(2)]"
+    program = f"def make(size):\n    {body}\n    return lambda: prompt\n{made}"
+    before = hashes_of(program, tmp_path)
+    assert before == hashes_of(program, tmp_path) != hashes_of(program.replace("1", "0"), tmp_path)
+
+
+def test_each_function_that_a_loop_makes_has_its_own_default(tmp_path):
+    program = "steps = []\nfor size in (1, 2):\n    steps.append(lambda size=size: size)"
+    first, second = hashes_of(program, tmp_path)
+    edited, same = hashes_of(program.replace("1", "3"), tmp_path)
+    assert edited != first and same == second
+    assert hashes_of(program.replace("2", "3"), tmp_path)[0] == first
+
+
 def test_the_code_that_runs_counts_and_not_a_file_that_was_edited_since(tmp_path):
     (path := tmp_path / "program.py").write_text("def step(): return 1")
     old = runpy.run_path(str(path))["step"]

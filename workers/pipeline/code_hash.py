@@ -20,9 +20,10 @@ from enum import Enum
 from functools import cached_property, partial
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
+from itertools import chain, repeat
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from orchestra.workers.pipeline import sources
 from orchestra.workers.pipeline.sources import Found, SourceFile
@@ -112,6 +113,10 @@ class _Walk:
             self._follow(value.func)
         elif isinstance(value, staticmethod | classmethod):
             self._follow(value.__func__)
+        elif type(value) in (dict, list, tuple):
+            # No statement names the functions that a decorator has registered.
+            items = value.values() if isinstance(value, dict) else cast(Iterable[object], value)
+            self._follow(*(one for one in list(items) if isinstance(one, FunctionType | type)))
         else:
             self._follow(type(value))
         # What a decorator wraps. A static look-up runs none of the object's code.
@@ -145,7 +150,10 @@ class _Walk:
 
     def _definition(self, function: FunctionType, found: Found, module: _Module, docstrings: bool) -> None:
         for definition in found.definitions:
-            signature: list[ast.AST] = [definition.args]
+            arguments = definition.args
+            written = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
+            # A default that is a name counts below, by this function's own value: `size=size` in a loop.
+            signature = [one for one in ast.iter_child_nodes(arguments) if not isinstance(one, ast.Name)]
             bare = copy.copy(definition)
             if not isinstance(bare, ast.Lambda):
                 # `@flow.task(max_attempts=3)` changes no result. Other decorators count by their wrappers.
@@ -153,12 +161,9 @@ class _Walk:
                 signature += filter(None, [bare.returns])
             self.parts.append(sources.dump(bare, docstrings))
             self._used_by(module, signature)
-            arguments = definition.args
-            written = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
-            for default, value in zip(written, _defaults(function), strict=False):
-                # Such as `size=size` in a function that makes functions.
-                if isinstance(default, ast.Name) and found.scopes:
-                    self._variable(module, found.scopes, default.id, value, ())
+            for default, value in zip(written, chain(_defaults(function), repeat(_MISSING)), strict=False):
+                if isinstance(default, ast.Name):
+                    self._variable(module, found.scopes, default.id, value, sources.attributes_in(definition))
             for node in ast.walk(definition):
                 self._import(node, function.__globals__.get("__package__"))
 
@@ -179,17 +184,20 @@ class _Walk:
                 self.parts.append(f"{name}={_constant(member)}")
         self._follow(*cls.__bases__)
 
-    def _used_by(self, module: _Module, nodes: Sequence[ast.AST]) -> None:
+    def _used_by(self, module: _Module, nodes: Sequence[ast.AST], scopes: Sequence[ast.AST] = ()) -> None:
+        """`scopes` are the functions around the nodes. Their variables are known only by their code."""
         attributes = sources.attributes_in(*nodes)
         for name in sources.names_in(*nodes):
-            self._global(module, name, attributes)
+            if not (owners := sources.from_owner(scopes, name)):
+                self._global(module, name, attributes)
+            elif self._is_new(owners[0], name):
+                self._variable(module, owners, name, _MISSING, attributes)
 
     def _global(self, module: _Module, name: str, attributes: Sequence[str], is_state: bool = False) -> None:
         if name.startswith("__") or not self._is_new(id(module.variables), name, *attributes):
             return
-        scopes = [module.file.tree] if module.file else []
         value = module.variables.get(name, _MISSING)
-        self._pending.append(partial(self._variable, module, scopes, name, value, attributes, is_state))
+        self._pending.append(partial(self._variable, module, (), name, value, attributes, is_state))
 
     def _variable(
         self,
@@ -203,8 +211,11 @@ class _Walk:
         if type(value).__module__.startswith("orchestra."):
             self._follow(value)
             return
+        scopes = [*scopes, module.file.tree] if module.file else []
+        # Past its owner, the name is another variable's.
+        setters = scopes[: len(scopes) - len(sources.from_owner(scopes, name)) + 1]
         is_container = isinstance(value, dict | list | set)
-        setting = next(filter(None, (sources.assignments(scope, name, is_container) for scope in scopes)), [])
+        setting = [one for scope in setters for one in sources.assignments(scope, name, is_container)]
         is_state = is_state or bool(module.file and name in module.file.rebound)
         if (
             not setting
@@ -216,11 +227,13 @@ class _Walk:
             else:
                 self.parts.append(f"{name} from {origin[0].__name__}")
             return
-        if not is_state and all(map(sources.is_literal, setting)) and (constant := _constant(value)):
+        if not is_state and sources.is_fixed(scopes, setting) and (constant := _constant(value)):
             self.parts.append(f"{name}={constant}")
-        else:
-            self.parts += map(sources.dump, setting)
-            self._used_by(module, setting)
+        elif setting or not callable(value):
+            heads = [one for scope in setters for one in sources.conditions(scope, name, is_container)]
+            code = [*setting, *heads]
+            self.parts += map(sources.dump, code)
+            self._used_by(module, code, scopes[:-1])
         if isinstance(value, ModuleType):
             if self._is_own_module(value):
                 for attribute in attributes:

@@ -3,7 +3,7 @@
 import ast
 import linecache
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
@@ -11,6 +11,12 @@ from types import CodeType
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _SCOPES = (*_FUNCTIONS, ast.ClassDef)
+_LOOPS = (ast.For, ast.AsyncFor)
+# These call nothing, and build nothing that can change.
+_PLAIN = (
+    *(ast.Constant, ast.Tuple, ast.Name, ast.Attribute, ast.Subscript, ast.Load),
+    *(ast.BinOp, ast.operator, ast.UnaryOp, ast.unaryop, ast.JoinedStr, ast.FormattedValue),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,9 +106,44 @@ def assignments(scope: ast.AST, name: str, with_calls: bool) -> list[ast.stmt]:
     return [ast.With(one.items, []) if isinstance(one, ast.With) else one for one in found]
 
 
-def is_literal(statement: ast.stmt) -> bool:
-    value = getattr(statement, "value", statement)
-    return all(isinstance(one, ast.Constant | ast.Tuple | ast.Load) for one in ast.walk(value))
+@lru_cache(maxsize=4096)
+def conditions(scope: ast.AST, name: str, with_calls: bool) -> list[ast.expr]:
+    """What decides whether and how often the name is set: the heads of `if`, `while`, `match` and `for`."""
+    found = []
+    for one in statements(scope):
+        if isinstance(one, (ast.If, ast.While, ast.Match, *_LOOPS)):
+            head = next(getattr(one, field) for field in ("test", "subject", "iter") if field in one._fields)
+            is_loop_variable = isinstance(one, _LOOPS) and name in _roots(one.target)
+            if (is_loop_variable or assignments(one, name, with_calls)) and names_in(head) != ["__name__"]:
+                found.append(head)
+    return found
+
+
+def from_owner(scopes: Sequence[ast.AST], name: str) -> Sequence[ast.AST]:
+    """The scope whose variable it is, and those around that. None do, for an import or a definition."""
+    return next((scopes[index:] for index, scope in enumerate(scopes) if _owns(scope, name)), [])
+
+
+def is_fixed(scopes: Sequence[ast.AST], setting: Sequence[ast.stmt], seen: Sequence[str] = ()) -> bool:
+    """Whether its value follows from literals, parameters and loop variables alone."""
+    values = [getattr(one, "value", one) for one in setting]
+    if not all(isinstance(node, _PLAIN) for value in values for node in ast.walk(value)):
+        return False
+    for name in set(names_in(*values)).difference(seen):
+        owners = from_owner(scopes, name)
+        if not (owners and is_fixed(owners, assignments(owners[0], name, False), [*seen, name])):
+            return False
+    return True
+
+
+@lru_cache(maxsize=4096)
+def _owns(scope: ast.AST, name: str) -> bool:
+    parameters = ast.iter_child_nodes(scope.args) if isinstance(scope, _FUNCTIONS) else ()
+    loops = (one.target for one in statements(scope) if isinstance(one, _LOOPS))
+    nodes = (node for one in (*loops, *assignments(scope, name, False)) for node in ast.walk(one))
+    return any(isinstance(one, ast.arg) and one.arg == name for one in parameters) or any(
+        isinstance(one, ast.Name) and one.id == name and isinstance(one.ctx, ast.Store) for one in nodes
+    )
 
 
 def _roots(target: ast.expr) -> list[str]:
