@@ -82,6 +82,14 @@ def test_what_is_no_refresh_stays_inside(lent, text):
     assert read(own) == login_of("codex", 1)
 
 
+def test_a_refresh_that_leaves_a_field_out_is_kept(lent):
+    own, copy, exchange = lent("gemini")
+    for number in (2, 3):
+        write(copy, {name: value for name, value in login_of("gemini", number).items() if name != "id_token"})
+        exchange()
+        assert read(own) == login_of("gemini", number, id_token=login_of("gemini", 1)["id_token"])
+
+
 def test_the_users_own_login_and_logout_stand(lent):
     own, copy, exchange = lent("claude")
     write(copy, login_of("claude", 2)), write(own, login_of("claude", 3))

@@ -51,7 +51,8 @@ class LentTokens:
         try:
             fcntl.flock(turn, fcntl.LOCK_EX)  # Among the sandboxes that share this login.
             copied = self._tokens(_parse(self._read_copy))
-            lent = {name: copied.get(name) for name in self._agreed}
+            # A provider may leave out what has not changed.
+            lent = {name: copied.get(name, old) for name, old in self._agreed.items()}
             login = _parse(self._own.read_bytes)
             if (own := self._tokens(login)) and own != self._agreed:
                 files.replace(self._folder, self._name, json.dumps(login).encode())
