@@ -14,8 +14,9 @@ _CERTIFICATES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_C
 
 
 def certificates(env: Mapping[str, str]) -> str | bool:
-    """What `requests` takes as `verify`."""
-    return next((one[name] for one in (env, os.environ) for name in _CERTIFICATES if one.get(name)), True)
+    """What `requests` takes as `verify`. It would refuse a path that is gone, which OpenSSL passes over."""
+    paths = (one.get(name, "") for one in (env, os.environ) for name in _CERTIFICATES)
+    return next(filter(os.path.exists, paths), True)
 
 
 def choose_proxy(session: requests.Session, url: str, env: Mapping[str, str]) -> None:

@@ -85,6 +85,17 @@ def test_the_servers_calls_go_through_the_proxy(world, company, home, monkeypatc
     assert tokens == ["token enterprise"]
 
 
+def test_a_certificate_variable_that_names_no_file_is_passed_over(world, company, monkeypatch, tmp_path):
+    variables, tokens = company
+    world.configure(apiUrl=f"https://{HOST}/api/v3")
+    stale = {"GH_ENTERPRISE_TOKEN": "enterprise", "CURL_CA_BUNDLE": str(tmp_path / "gone.pem")}
+    for name, value in (variables | stale).items():
+        monkeypatch.setenv(name, value)
+    arguments = json.dumps({"config": str(world.file)})
+    assert "answered 404" in cli("call", "github_ingest", arguments).stdout
+    assert tokens == ["token enterprise"]
+
+
 @pytest.mark.parametrize(
     ("url", "no_proxy", "is_direct"),
     [
