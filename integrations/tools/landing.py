@@ -25,10 +25,10 @@ from orchestra.integrations.tools.definition import (
 )
 from orchestra.org.authority import Right
 from orchestra.queue import branches, goals
-from orchestra.queue.task import Task
+from orchestra.queue.task import State, Task
 from orchestra.workers import unattended
 from orchestra.workers.git import Repository
-from orchestra.workers.integrate.land import Landing, Request, land
+from orchestra.workers.integrate.land import CHANGED_SINCE_SHOWN, Landing, Request, land
 from orchestra.workers.steering import staffing
 
 Keys = list[str] | None
@@ -99,8 +99,10 @@ def land_goal_with_check(
 def land_as_shown(call: Call, goal_id: str, done_stamp: str, into: str | None = None) -> Reply:
     """The page's Land. It always tries anew, and waits for the result. `doneStamp` is from get_goal_graph."""
     request = _request(call, goal_id, into, None, None, False, False, False, False)
-    if views.done_stamp(call.database.read(call.goal, request.goal_id)[1]) != done_stamp:
-        raise Conflict("The goal's done tasks have changed since you looked. Look at them, and land again.")
+    _, tasks = call.database.read(call.goal, request.goal_id)
+    if views.done_stamp(tasks) != done_stamp:
+        raise Conflict(CHANGED_SINCE_SHOWN)
+    request = replace(request, shown=frozenset(task.id for task in tasks if task.state == State.DONE))
     return _reply(request, _land(call, request), REPLY_CHARACTERS)
 
 

@@ -39,6 +39,15 @@ def refused(call, repo, code):
     return reply
 
 
+def test_the_page_lands_nothing_that_was_done_while_it_waited_for_its_turn(call, finish, repo, monkeypatch):
+    finish("a")
+    stamp, land = call("get_goal_graph", goalId="g")["doneStamp"], landing.land
+    monkeypatch.setattr(landing, "land", lambda *arguments: finish("a", "b") and land(*arguments))
+    before = git(repo, "rev-parse", "HEAD")
+    assert "changed since you looked" in call("land_as_shown", goalId="g", doneStamp=stamp).get("error", "")
+    assert git(repo, "rev-parse", "HEAD") == before
+
+
 def test_lands_on_the_present_tip_once_and_keeps_local_edits(call, finish, repo, tmp_path):
     (repo / ".env").write_text("secret")
     check = f"test -f .env && test -f made && test -f $ORCHESTRA_TASK_KEY.txt && echo * >> {tmp_path}/seen"

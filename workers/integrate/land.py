@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestra import events
-from orchestra.errors import GitError, InvalidInput, NotFound, listing
+from orchestra.errors import Conflict, GitError, InvalidInput, NotFound, listing
 from orchestra.home import Home
 from orchestra.locks import try_flock
 from orchestra.org import confinement
@@ -42,6 +42,7 @@ log = logging.getLogger("orchestra.landing")
 # How often a landing starts over because the goal changed, or with `repair` the branch moved, meanwhile.
 _MOST_TRIES = 5
 _OUTPUT_CHARACTERS = 3000
+CHANGED_SINCE_SHOWN = "The goal's done tasks have changed since you looked. Look at them, and land again."
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Request:
     accept_red: bool = False
     verify: bool = True
     dry_run: bool = False
+    # The ids of the done tasks that a person was shown. No try lands while others are done.
+    shown: frozenset[str] | None = None
 
 
 @dataclass
@@ -142,6 +145,8 @@ class _Landing:
 
     def run(self) -> Landing:
         result, request = self._result, self._request
+        if request.shown not in (None, {task.id for task in result.choice.tasks if task.state == State.DONE}):
+            raise Conflict(CHANGED_SINCE_SHOWN)
         if request.repair and (request.only or request.skip or not self._is_on_base):
             raise InvalidInput(
                 "--repair is for the whole goal of a plan, on its base branch. Leave out --only, --skip and "
