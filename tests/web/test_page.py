@@ -62,7 +62,9 @@ def test_watching_the_demo_and_landing_it(page, expect, person, tmp_path, monkey
     page.get_by_role("navigation", name="About the task").get_by_role("link", name="Log").click()
     expect(page.get_by_role("log")).to_contain_text("OK")
     page.get_by_role("link", name="Changes").click()
-    expect(page.locator(".file summary")).to_have_text(["prose/frequency.py", "tests/test_frequency.py"])
+    changed = ["prose/__init__.py", "prose/frequency.py", "tests/test_frequency.py"]
+    expect(page.locator(".file summary")).to_have_text(changed)
+    (tmp_path / "frequency-done").touch()
 
     page.locator(".crumbs a").click()
     expect(page.locator(".node[data-tone=done]")).to_have_count(4)
