@@ -14,13 +14,13 @@ test: .venv/installed
 	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-agents: .venv/installed
-	$(BIN)/python tests/agents/real/run.py $(ARGS)
+	$(BIN)/python tests/workers/agents/real/run.py $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy tests/pipelines/typed_use.py
+	$(BIN)/mypy tests/workers/pipeline/typed_use.py
 	$(BIN)/lint-imports
 
 # A peer that cannot be installed is reported as skipped, and is tried again the next time.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestra.home import Home
-from orchestra.workers.daemon import PANE_HOST, SERVER
+from orchestra.workers.process.daemon import PANE_HOST, SERVER
 
 RELAY = [str(Path(sys.executable).with_name("orchestra")), "mcp"]
 

@@ -14,8 +14,8 @@ import psutil
 from benchmarks.client import RELAY, session, stopping_daemons
 from benchmarks.measure import cpu_percent, medians, require_modules, require_program, timed, wait_until
 from benchmarks.table import Row, bounded, compared
-from orchestra.workers.daemon import PANE_HOST
 from orchestra.workers.panes.client import Launch, PaneHost
+from orchestra.workers.process.daemon import PANE_HOST
 
 COLUMNS, LINES = 120, 40
 FLOOD_BYTES = 30_000_000

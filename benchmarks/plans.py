@@ -9,10 +9,10 @@ from pathlib import Path
 from benchmarks.measure import medians, timed
 from benchmarks.table import Row, compared
 from orchestra import Orchestra
-from orchestra.plan import merge
-from orchestra.plan.source import Source
+from orchestra.plan import submit
+from orchestra.plan.formats.source import Source
 from orchestra.queue.task import Creator
-from orchestra.workers.plans import draft_plan
+from orchestra.workers.plans import compile_plan
 
 SMALL, LARGE = 10_000, 100_000
 
@@ -32,8 +32,8 @@ def _submit(count: int) -> tuple[float, float]:
     with Orchestra.open() as orchestra:
         before = _peak_megabytes()
         with timed() as watch:
-            draft = draft_plan(Source.from_file(path), Path.cwd())
-            orchestra.database.write(merge.submit, draft, Creator())
+            draft = compile_plan(Source.from_file(path), Path.cwd())
+            orchestra.database.write(submit.submit, draft, Creator())
         grown = _peak_megabytes() - before
         assert orchestra.queue(draft.goal.queue).counts().queued == count
     return watch.seconds, grown

@@ -10,7 +10,7 @@ import psutil
 from benchmarks.client import RELAY, session, stopping_daemons
 from benchmarks.measure import medians, require_program, timed
 from benchmarks.table import Row, compared
-from orchestra.workers.daemon import SERVER
+from orchestra.workers.process.daemon import SERVER
 
 STARTS = 5
 

@@ -20,7 +20,7 @@ from benchmarks.measure import PAYLOAD, isolated
 from benchmarks.table import machine
 from orchestra import NewTask, Orchestra
 from orchestra.home import Home
-from orchestra.workers.daemon import PANE_HOST, SERVER
+from orchestra.workers.process.daemon import PANE_HOST, SERVER
 
 PANES = 50
 BEAT_SECONDS = 1
@@ -103,8 +103,8 @@ def _work(client: Client, panes: list[str], beat: int) -> None:
 def _sample(home: Home) -> Sample:
     server, host = (psutil.Process(daemon.pid(home) or -1) for daemon in (SERVER, PANE_HOST))
     runners = [one for one in host.children() if _is_runner(one)]
-    guardians = [one for runner in runners for one in runner.children() if _is_guardian(one)]
-    groups = {"server": [server], "pane host": [host], "runners": runners, "guardians": guardians}
+    supervisors = [one for runner in runners for one in runner.children() if _is_supervisor(one)]
+    groups = {"server": [server], "pane host": [host], "runners": runners, "supervisors": supervisors}
     sample: Sample = {}
     for name, group in groups.items():
         sample[name, "MB"] = sum(one.memory_info().rss for one in group) / 1e6
@@ -118,8 +118,8 @@ def _is_runner(process: psutil.Process) -> bool:
     return "--forever" in _command(process)
 
 
-def _is_guardian(process: psutil.Process) -> bool:
-    return any("guardian" in word for word in _command(process))
+def _is_supervisor(process: psutil.Process) -> bool:
+    return any("supervisor" in word for word in _command(process))
 
 
 def _command(process: psutil.Process) -> list[str]:

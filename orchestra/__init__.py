@@ -1,6 +1,6 @@
 """Run fleets of coding agents from a durable job queue.
 
-Names load on first use, so that the relay and the guardian start without SQLAlchemy.
+Names load on first use, so that the relay and the supervisor start without SQLAlchemy.
 """
 
 from orchestra.errors import (

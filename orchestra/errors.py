@@ -70,6 +70,20 @@ class GitError(OrchestraError):
     code = "git"
 
 
+# Why a step was ended from outside.
+TIMEOUT = "timeout"
+LEASE_LOST = "lease-lost"
+SUPERVISOR_LOST = "supervisor-lost"
+INTERRUPTED = "interrupted"
+
+
+class Stopped(Exception):
+    """A step was ended from outside, so it says nothing about the work. Users never see this one."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
 def from_code(code: str, message: str) -> OrchestraError:
     """Rebuild an error that crossed a socket."""
     kinds = [OrchestraError]

@@ -55,7 +55,7 @@ def try_flock(descriptor: int) -> bool:
 
 
 @contextlib.contextmanager
-def attending(path: Path) -> Iterator[bool]:
+def holding_shared(path: Path) -> Iterator[bool]:
     """Hold a file's lock if nobody else does, and say whether that is so."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from orchestra import config
-from orchestra.integrations import origin
-from orchestra.integrations.tools.call import Services
-from orchestra.integrations.tools.dispatch import invoke
-from orchestra.integrations.tools.identity import Bridge
-from orchestra.integrations.tools.views import as_json
+from orchestra.integrations import caller_context
+from orchestra.integrations.tools.core.call import Services
+from orchestra.integrations.tools.core.dispatch import invoke
+from orchestra.integrations.tools.core.identity import McpClient
+from orchestra.integrations.tools.core.views import as_json
 
 from support import wait_until
 
@@ -20,7 +20,7 @@ class Agent:
     """Calls tools in this process, with one token and environment."""
 
     def __init__(self, services, token=None, env=None, bridge=None):
-        here = origin.of_this_process(services.orchestra.home)
+        here = caller_context.of_this_process(services.orchestra.home)
         self.services = services
         self.origin = here._replace(token=token or here.token, env=here.env | (env or {}))
         self.bridge = bridge
@@ -37,7 +37,7 @@ class Agent:
         return self.attempt(tool, **arguments).get("code") in ("forbidden", "unauthenticated")
 
     def holding(self, token, **env):
-        return Agent(self.services, token, env, Bridge(tools=("all",)))
+        return Agent(self.services, token, env, McpClient(tools=("all",)))
 
     @property
     def cli(self):
@@ -74,7 +74,7 @@ _hired = []
 @pytest.fixture
 def services(orchestra, monkeypatch):
     # These tests run the chores themselves, and a server would cost each a second.
-    monkeypatch.setattr("orchestra.workers.steering.launch.SERVER", _NoServer())
+    monkeypatch.setattr("orchestra.workers.panes.control.launch.SERVER", _NoServer())
     opened = Services(orchestra)
     yield opened
     opened.close()
@@ -96,7 +96,7 @@ def person(services):
 @pytest.fixture
 def manager(services):
     """A bridge outside any pane, with the root token."""
-    return Agent(services, env=TYPING, bridge=Bridge("boss"))
+    return Agent(services, env=TYPING, bridge=McpClient("boss"))
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from orchestra import Orchestra
 from orchestra.home import Home
 from orchestra.store.database import Database
 from orchestra.testing import ManualClock
-from orchestra.workers.daemon import PANE_HOST, SERVER
+from orchestra.workers.process.daemon import PANE_HOST, SERVER
 
 import release
 import warm

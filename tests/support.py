@@ -46,7 +46,9 @@ def processes_marked(folder, older=()):
 def is_in_a_call():
     """Whether any thread of this process is running a tool."""
     frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
-    return any(frame.f_globals["__name__"] == "orchestra.integrations.tools.dispatch" for frame in frames)
+    return any(
+        frame.f_globals["__name__"] == "orchestra.integrations.tools.core.dispatch" for frame in frames
+    )
 
 
 def git(repo, *args):

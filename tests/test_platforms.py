@@ -17,8 +17,8 @@ from orchestra import home as home_module
 from orchestra.home import Home, pipe_folder
 from orchestra.queue import graph
 from orchestra.workers import Worker
-from orchestra.workers.daemon import PANE_HOST, SERVER
-from orchestra.workers.runner.berth import Berth
+from orchestra.workers.process.daemon import PANE_HOST, SERVER
+from orchestra.workers.process.slot_resources import SlotResources
 from orchestra.workspace.panes import site_of
 
 from support import cli, git, wait_until
@@ -102,7 +102,7 @@ def start_daemon(daemon, home, preparation):
 
 @pytest.mark.parametrize("daemon", [SERVER, PANE_HOST], ids=lambda daemon: daemon.name)
 def test_where_forking_is_unsafe_a_daemon_starts_itself_anew(daemon, home):
-    never = "import os, orchestra.workers.daemon as daemon; daemon._MAY_FORK = False; os.fork = None"
+    never = "import os, orchestra.workers.process.daemon as daemon; daemon._MAY_FORK = False; os.fork = None"
     assert start_daemon(daemon, home, never).cmdline() == daemon.command
 
 
@@ -136,8 +136,8 @@ def test_a_database_on_a_windows_drive_wakes_its_waiters(windows_drive, orchestr
 
 def test_a_home_on_a_windows_drive_has_a_server_and_workers(windows_drive, orchestra, home):
     start_daemon(SERVER, home, WINDOWS_DRIVE)
-    with closing(Berth(home)) as berth:
-        assert berth.summons.is_fifo()
+    with closing(SlotResources(home)) as resources:
+        assert resources.start_requests.is_fifo()
     task = orchestra.queue("q").enqueue("")
     Worker(orchestra.queue("q"), ["orchestra", "call", "whoami"]).run()
     assert orchestra.task(task).state == "done"

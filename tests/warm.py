@@ -21,15 +21,16 @@ import sys
 import tempfile
 import threading
 
-from orchestra.workers.daemon import PANE_HOST, SERVER
+from orchestra.workers.process.daemon import PANE_HOST, SERVER
 
 _STORE = "alembic.command psycopg orchestra.core orchestra.config"
-_TOOLS = "orchestra.integrations.tools.dispatch orchestra.workers.runner.commands"
+_TOOLS = "orchestra.integrations.tools.core.dispatch orchestra.workers.worker.executor"
 _SERVING = "orchestra.integrations.server.app orchestra.integrations.mcp.session"
+_PANES = "orchestra.workers.panes.service orchestra.workers.panes.terminal.pyte_screen"
 IMPORTS = {
     "orchestra": f"{_STORE} {_TOOLS} orchestra.integrations.cli.main github rich.console rich.live",
     "orchestra.integrations.server": f"{_STORE} {_TOOLS} {_SERVING} uvicorn",
-    "orchestra.workers.panes.host": "orchestra.workers.panes.service orchestra.workers.terminal.pyte_screen",
+    "orchestra.workers.panes.host": _PANES,
 }
 # Hands the forker all that it was started with, and ends as the fork does.
 _STAND_IN = """

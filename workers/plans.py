@@ -13,20 +13,20 @@ from orchestra.errors import GitError, InvalidInput, listing
 from orchestra.options import Spec
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.build import build_tasks, read_plan
-from orchestra.plan.merge import Draft, goal_of, queue_of
+from orchestra.plan.formats.source import Source
 from orchestra.plan.project import find_defaults
-from orchestra.plan.source import Source
+from orchestra.plan.submit import CompiledPlan, goal_of, queue_of
 from orchestra.plan.subtasks import inherited_options
-from orchestra.queue import payers
+from orchestra.queue import budget_scopes
 from orchestra.queue.goals import Goal
-from orchestra.queue.roster import this_host
 from orchestra.queue.task import Creator, Task
+from orchestra.queue.worker_registry import this_host
 from orchestra.store.engine import Transaction
 from orchestra.workers.git import Repository
 from orchestra.workers.git.command import is_object_id
 from orchestra.workers.git.user_commits import Committer
 from orchestra.workers.integrate.messages import subject_of
-from orchestra.workers.runner.casting import agent_named, billing_of, default_agent
+from orchestra.workers.worker.task_options import agent_named, billing_of, default_agent
 
 LONGEST_NAME = 200
 BASE_REFS = "refs/orchestra/bases/"
@@ -34,7 +34,7 @@ BASE_REFS = "refs/orchestra/bases/"
 _TITLES_TRIED = 3
 
 
-def draft_plan(
+def compile_plan(
     source: Source,
     cwd: Path,
     *,
@@ -43,7 +43,7 @@ def draft_plan(
     parent: Task | None = None,
     sandbox: bool = False,
     may_be_empty: bool = False,
-) -> Draft:
+) -> CompiledPlan:
     """Check a plan and pin its base. Nothing is stored yet. With a `parent`, they are its subtasks."""
     plan = read_plan(source, may_be_empty)
     if not cwd.is_dir():
@@ -83,7 +83,7 @@ def draft_plan(
             f"the name is over the limit of {LONGEST_NAME} characters. Shorten it.", None, "name"
         )
     goal = replace(
-        draft_goal(name, root, identity, "" if plan.name else _plan_path(source, root)),
+        new_goal(name, root, identity, "" if plan.name else _plan_path(source, root)),
         base_branch=branch,
         base_commit=base,
         workers=workers,
@@ -95,7 +95,7 @@ def draft_plan(
         if repository and isolated and not parent
         else []
     )
-    draft = Draft(
+    draft = CompiledPlan(
         goal,
         tasks,
         warnings,
@@ -146,7 +146,7 @@ def keep_base(repository: Repository, commit: str) -> None:
         repository.keep(BASE_REFS + commit, commit)
 
 
-def draft_goal(name: str, root: Path, repository: str | None = None, plan: str = "") -> Goal:
+def new_goal(name: str, root: Path, repository: str | None = None, plan: str = "") -> Goal:
     """A goal with no base and no workers. `repository` is the identity of the one at `root`."""
     digest = repository or hashlib.sha256(os.fsencode(root)).hexdigest()
     if plan:
@@ -182,7 +182,7 @@ def _uncommitted_warning(repository: Repository, plan_file: Path, specs: Sequenc
     return [f"Tasks start from the base commit, which lacks your uncommitted changes to {listing(paths, 5)}."]
 
 
-def check_landing(draft: Draft, env: Mapping[str, str]) -> list[str]:
+def check_landing(draft: CompiledPlan, env: Mapping[str, str]) -> list[str]:
     """Now, and not in the morning. Refuses a goal with nowhere to land, and warns of a hook's objection."""
     goal = draft.goal
     repository = Repository.find(goal.directory) if goal.repository else None
@@ -206,14 +206,16 @@ def check_landing(draft: Draft, env: Mapping[str, str]) -> list[str]:
     return []
 
 
-def is_under_dollar_limit(tx: Transaction, draft: Draft, creator: Creator) -> bool:
+def is_under_dollar_limit(tx: Transaction, draft: CompiledPlan, creator: Creator) -> bool:
     """Whether one is stored already: for the day, its queue, its submitter or its goal."""
     goal = goal_of(tx, draft)
-    scopes = [*payers.of_creator(tx, creator), *([f"goal:{goal.id}"] if goal else [])]
-    return payers.limit_dollars(tx, queue_of(tx, draft), None, *scopes)
+    scopes = [*budget_scopes.of_creator(tx, creator), *([f"goal:{goal.id}"] if goal else [])]
+    return budget_scopes.limit_dollars(tx, queue_of(tx, draft), None, *scopes)
 
 
-def check_agents(draft: Draft, settings: Settings, env: Mapping[str, str], is_limited: bool) -> list[str]:
+def check_agents(
+    draft: CompiledPlan, settings: Settings, env: Mapping[str, str], is_limited: bool
+) -> list[str]:
     """Refuses an unknown agent, and one that its budget in dollars could not limit. Returns warnings."""
     specs = [new.spec for new in draft.tasks if new.spec and new.spec.prompt]
     if not specs:

@@ -34,9 +34,9 @@ def attach(client: Client, name: str, read_only: bool, detach_key: str) -> None:
 
     Example: orchestra attach api --read-only
     """
-    from orchestra.integrations.tools.identity import identify
+    from orchestra.integrations.tools.core.identity import identify
     from orchestra.workers.panes.client import PaneExited
-    from orchestra.workers.steering.takeover import Takeover
+    from orchestra.workers.panes.control.takeover import Takeover
     from orchestra.workspace.chart import Chart
 
     detach = _forms_of(_control_byte(detach_key))

@@ -12,13 +12,13 @@ import click
 from orchestra.clock import parse_duration
 from orchestra.errors import DaemonError, InvalidInput, OrchestraError, from_code
 from orchestra.home import Home
+from orchestra.integrations.caller_context import CallerContext, of_this_process, recover_identity
 from orchestra.integrations.cli.text import dim, plain, plain_lines
-from orchestra.integrations.origin import Origin, of_this_process, recover_identity
-from orchestra.integrations.wire import Wire, greet
-from orchestra.workers.daemon import SERVER
+from orchestra.integrations.server_connection import ServerConnection, greet
+from orchestra.workers.process.daemon import SERVER
 
 if TYPE_CHECKING:
-    from orchestra.integrations.tools.call import Services
+    from orchestra.integrations.tools.core.call import Services
 
 Reply = dict[str, Any]
 WHOLE = 2**40
@@ -34,13 +34,13 @@ class Client:
         self._is_local = False
 
     @cached_property
-    def origin(self) -> Origin:
+    def origin(self) -> CallerContext:
         return of_this_process(self.home)
 
     @cached_property
     def services(self) -> "Services":
         from orchestra.core import Orchestra
-        from orchestra.integrations.tools.call import Services
+        from orchestra.integrations.tools.core.call import Services
 
         return Services(Orchestra.open(self.home.database))
 
@@ -54,11 +54,11 @@ class Client:
                 return wire.ask({"tool": tool, "arguments": arguments})
             finally:
                 wire.close()
-        from orchestra.integrations.tools.dispatch import invoke
+        from orchestra.integrations.tools.core.dispatch import invoke
 
         return dict(json.loads(json.dumps(invoke(self.services, self.origin, tool, arguments))))
 
-    def _wire(self) -> Wire | None:
+    def _wire(self) -> ServerConnection | None:
         connection = None if self._is_local else SERVER.reach(self.home)
         try:
             return greet(self.home, connection, self.origin, "call") if connection else None

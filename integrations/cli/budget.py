@@ -61,7 +61,7 @@ def _render(reply: Reply) -> str:
         [text.plain(one["account"]), f"{one['cause']}, for {text.ago(one['until'], time.time() * 1000)} more"]
         for one in reply.get("cooldowns", ())
     ]
-    return "\n".join(filter(None, (text.table(rows), text.crew(reply).strip())))
+    return "\n".join(filter(None, (text.table(rows), text.worker_panes(reply).strip())))
 
 
 def _title(scope: str) -> str:

@@ -7,7 +7,7 @@ import click
 from orchestra.errors import OrchestraError, StoreUnavailable
 from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import Client, Reply
-from orchestra.integrations.cli.live import Display
+from orchestra.integrations.cli.text import Display
 
 _REFRESH_MS = 300
 _STAFFING_SECONDS = 2.0

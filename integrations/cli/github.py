@@ -2,22 +2,22 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from orchestra.clock import format_duration
-from orchestra.errors import InvalidInput, OrchestraError
+from orchestra.errors import InvalidInput, OrchestraError, StoreUnavailable
+from orchestra.home import Home
 from orchestra.integrations.cli import signals, text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, duration, warn
-from orchestra.integrations.cli.dry_run import locally
-from orchestra.integrations.cli.github_notes import News, show_notes
 from orchestra.lazy import resume_the_collector
 
 if TYPE_CHECKING:
-    from orchestra.integrations.github.passes import Pass
+    from orchestra.integrations.github.sync import Pass
 
 EVERY = 300
 SHORTEST_WAIT = 30
@@ -151,8 +151,8 @@ def watch(client: Client, once: bool, jobs: int, every: float, config: str | Non
     Example: orchestra github watch --once
     """
     from orchestra.integrations.github.watch import watch as run
-    from orchestra.integrations.tools.dispatch import reader
-    from orchestra.integrations.tools.github import context_of, passes_reply
+    from orchestra.integrations.tools.core.dispatch import reader
+    from orchestra.integrations.tools.tasks.github import context_of, passes_reply
 
     news = News(client)
     seen: list[Pass] = []
@@ -239,3 +239,90 @@ def github() -> None:
 
     Example: orchestra github watch --once
     """
+
+
+# A dry run makes no database, and does without one that is down.
+
+
+@contextmanager
+def locally(client: Client, dry_run: bool) -> Iterator[None]:
+    """Keeps the calls in this process. A dry run that finds no database gets an empty one."""
+    client.stay_local()
+    if not dry_run or _has_database(client):
+        yield
+        return
+    import tempfile
+
+    from orchestra.core import Orchestra
+    from orchestra.integrations.tools.core.call import Services
+    from orchestra.store.database import Database
+
+    with tempfile.TemporaryDirectory(prefix="orchestra-dry-run-") as folder:
+        scratch = Home(folder, Path(folder, "empty.db"))
+        scratch.settings_file = client.home.settings_file
+        client.home = scratch
+        with closing(Services(Orchestra(Database(scratch.database, "normal"), scratch))) as client.services:
+            yield
+        del client.services
+
+
+def _has_database(client: Client) -> bool:
+    if "://" not in client.home.database and not Path(client.home.database).exists():
+        return False
+    try:
+        return bool(client.services)
+    except StoreUnavailable as error:
+        warn(f"{error} The dry run goes on as if nothing had been handled yet.")
+        return False
+
+
+# What a pass over GitHub did, as text.
+
+_COLOURS = {
+    "error": "red",
+    "failed": "red",
+    "review-blocked": "red",
+    "closes-others": "red",
+    "wait": "yellow",
+    "pr-opened": "green",
+    "pushed": "green",
+}
+_DEEDS = ("queue", "cancel", "label", "unlabel", "comment", "delete", "review", "push", "open")
+
+
+def _lines(reply: Reply) -> Iterator[tuple[str, str, str]]:
+    for repo in reply["repos"]:
+        for note in repo["notes"]:
+            action = note["action"]
+            word = f"would {action}" if reply["dryRun"] and action in _DEEDS else action
+            detail = ": ".join(filter(None, [note.get("reason"), note.get("detail")]))
+            subject = f"{repo['repo']} {note.get('subject', '')}"
+            yield text.plain(subject), click.style(word, fg=_COLOURS.get(action)), text.plain(detail)
+
+
+def show_notes(client: Client, reply: Reply) -> int:
+    """Gives the exit code."""
+    client.show(reply, lambda r: text.table(_lines(r)) or "Nothing to do.")
+    return int(any(repo["failed"] for repo in reply["repos"]))
+
+
+class News:
+    """For a loop's log: a skip or a wait is said once, and a pass with nothing to say prints nothing."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._said: set[tuple[str, str | None, str]] = set()
+
+    def show(self, reply: Reply) -> None:
+        for repo in reply["repos"]:
+            repo["notes"] = [note for note in repo["notes"] if self._is_news(repo["repo"], note)]
+        if any(repo["notes"] for repo in reply["repos"]):
+            show_notes(self._client, reply)
+
+    def _is_news(self, repo: str, note: Reply) -> bool:
+        if note["action"] not in ("skip", "wait"):
+            return True
+        skip = (repo, note.get("subject"), note.get("reason") or note["detail"])
+        is_new = skip not in self._said and note.get("reason") != "already-queued"
+        self._said.add(skip)
+        return is_new

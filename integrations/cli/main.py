@@ -7,26 +7,22 @@ import sys
 import click
 
 from orchestra.integrations.cli import (
+    admin,
     attach,
     budget,
-    config,
     connect,
-    db,
     demo,
-    gc,
     github,
     inspect,
     land,
     overview,
     panes,
-    people,
     run,
     schedule,
     selftest,
     server,
     setup,
     tasks,
-    ui,
     worker,
     workspace,
 )
@@ -54,10 +50,10 @@ SECTIONS: dict[str, list[click.Command]] = {
         overview.events,
     ],
     "Steer": [
-        people.approve,
-        people.reject,
-        people.answer,
-        people.redo,
+        tasks.approve,
+        tasks.reject,
+        tasks.answer,
+        tasks.redo,
         tasks.cancel,
         tasks.retry,
         tasks.drop,
@@ -66,9 +62,9 @@ SECTIONS: dict[str, list[click.Command]] = {
         tasks.purge,
         budget.budget,
     ],
-    "Panes": [ui.ui, attach.attach, panes.pane, workspace.workspace],
+    "Panes": [connect.ui, attach.attach, panes.pane, workspace.workspace],
     "Connect": [connect.mcp, connect.call, server.server],
-    "Maintain": [setup.init, setup.doctor, config.config, gc.gc, db.db, selftest.selftest],
+    "Maintain": [setup.init, setup.doctor, admin.config, admin.gc, admin.db, selftest.selftest],
 }
 
 

@@ -7,7 +7,7 @@ import click
 from orchestra.clock import format_duration
 from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, duration, warn
-from orchestra.workers.daemon import SERVER
+from orchestra.workers.process.daemon import SERVER
 
 
 @command()

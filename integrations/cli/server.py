@@ -3,8 +3,8 @@
 import click
 
 from orchestra.integrations.cli.base import Client, Reply, command
-from orchestra.integrations.wire import greet
-from orchestra.workers.daemon import PANE_HOST, SERVER
+from orchestra.integrations.server_connection import greet
+from orchestra.workers.process.daemon import PANE_HOST, SERVER
 
 
 def _show_pids(client: Client, url: str | None = None, gone: str = "not running") -> None:

@@ -13,8 +13,8 @@ from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import Client, command, show_steps, warn
 
 if TYPE_CHECKING:
-    from orchestra.workers.doctor import Finding
-    from orchestra.workers.proposal import Proposal
+    from orchestra.workers.onboarding.doctor import Finding
+    from orchestra.workers.onboarding.init import Proposal
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
@@ -27,7 +27,7 @@ def init(client: Client, force: bool, dry_run: bool) -> None:
 
     Example: orchestra init
     """
-    from orchestra.workers.proposal import propose
+    from orchestra.workers.onboarding.init import propose
 
     proposal = propose(client.home, Path(client.origin.cwd), client.origin.env)
     path = proposal.path
@@ -74,7 +74,7 @@ def doctor(client: Client) -> int:
 
     Example: orchestra doctor
     """
-    from orchestra.workers.doctor import Place, diagnose
+    from orchestra.workers.onboarding.doctor import Place, diagnose
 
     if not client.as_json and sys.stderr.isatty():
         show_steps()

@@ -89,7 +89,7 @@ def retry(client: Client, names: tuple[str, ...], feedback: str | None, accept_r
         what = (
             text.task_name(reply["task"]) if reply["retried"] == 1 else text.count(reply["retried"], "task")
         )
-        return f"Queued {what} again.{text.crew(reply)}"
+        return f"Queued {what} again.{text.worker_panes(reply)}"
 
     client.show(
         client.call("retry_task", taskId=list(names), feedback=feedback, acceptRed=accept_red), render
@@ -108,7 +108,8 @@ def drop(client: Client, task: str) -> None:
         warn(reply["warning"])
     names = ", ".join(map(text.task_name, reply["tasks"]))
     client.show(
-        reply, lambda _: f"Dropped {names}. `orchestra show` says where the work is.{text.crew(reply)}"
+        reply,
+        lambda _: f"Dropped {names}. `orchestra show` says where the work is.{text.worker_panes(reply)}",
     )
 
 
@@ -130,7 +131,7 @@ def resume(client: Client, name: str) -> None:
     Example: orchestra resume build
     """
     reply = client.call("pause_queue", queue=name, paused=False)
-    client.show(reply, lambda reply: f"Resumed {_group(reply)}.{text.crew(reply)}")
+    client.show(reply, lambda reply: f"Resumed {_group(reply)}.{text.worker_panes(reply)}")
 
 
 @command()
@@ -147,3 +148,58 @@ def purge(client: Client, name: str) -> None:
 
 def _group(reply: Reply) -> str:
     return text.plain(f"the goal {reply['goalId']}" if "goalId" in reply else f"the queue {reply['queue']}")
+
+
+# Commands for approving, answering and sending back.
+
+
+@command()
+@click.argument("task")
+@click.option("-m", "--message", help="The tasks after it are told this.")
+def approve(client: Client, task: str, message: str | None) -> None:
+    """Give an approval task your yes, so that the tasks after it start.
+
+    Example: orchestra approve export/ship
+    """
+    reply = client.call("approve_task", taskId=task, note=message)
+    client.show(reply, lambda reply: f"Approved {text.task_name(reply['task'])}.{text.worker_panes(reply)}")
+
+
+@command()
+@click.argument("task")
+@click.option("-m", "--message", help="Why.")
+def reject(client: Client, task: str, message: str | None) -> None:
+    """Give an approval task your no. The tasks after it wait, and `retry` asks again.
+
+    Example: orchestra reject ship -m "Not before the release"
+    """
+    reply = client.call("reject_task", taskId=task, reason=message)
+    client.show(reply, lambda reply: f"Rejected {text.task_name(reply['task'])}.")
+
+
+@command()
+@click.argument("task")
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+def answer(client: Client, task: str, words: tuple[str, ...]) -> None:
+    """Answer the question that a task has asked. `status` lists the questions.
+
+    Example: orchestra answer api "Use semicolons"
+    """
+    reply = client.call("answer_question", taskId=task, answer=" ".join(words))
+    client.show(reply, lambda reply: f"Answered {text.task_name(reply['task'])}.{text.worker_panes(reply)}")
+
+
+@command()
+@click.argument("task")
+@click.option("-m", "--feedback", required=True, help="What should be different.")
+def redo(client: Client, task: str, feedback: str) -> None:
+    """Send a finished task back with feedback. The tasks after it run again too.
+
+    Example: orchestra redo api -m "Stream the rows"
+    """
+
+    def render(reply: Reply) -> str:
+        others = f", with {text.count(reply['descendants'], 'task')} after it" if reply["descendants"] else ""
+        return f"Sent {text.task_name(reply['task'])} back{others}.{text.worker_panes(reply)}"
+
+    client.show(client.call("redo_task", taskId=task, feedback=feedback), render)

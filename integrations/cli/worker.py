@@ -89,8 +89,8 @@ def worker(
     Example: orchestra worker -q build -n 4 --worktree -- sh -c 'make "$ORCHESTRA_TASK_PAYLOAD"'
     """
     from orchestra.org import tokens
-    from orchestra.workers.notify import notifying
-    from orchestra.workers.runner.worker import STOP_SIGNALS, Worker, when_database_answers
+    from orchestra.workers.maintenance.alerts import notifying
+    from orchestra.workers.worker.worker import STOP_SIGNALS, Worker, when_database_answers
 
     _show_log()
     # The worker passes the signal on once it has stopped. Being told to stop is no failure.

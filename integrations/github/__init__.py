@@ -1,15 +1,12 @@
 """Labelled issues and failed CI become tasks, and finished tasks become draft pull requests, once each.
 
-passes                  one ingest or sync of each repository; start here
-watch, status, opt_in   passes and workers in one process; where things stand; `github init`
-settings, site          which repositories opted in, and one of them during a pass
+sync                    one ingest or sync of each repository; start here
+client/                 GitHub's API: operations, replies, the token and the quota
+ingest/                 issues, failed CI and reviews become tasks
+publish/                an accepted commit is reviewed, pushed and opened as a pull request
+watch, status, opt_in   syncs and workers in one process; where things stand; `github init`
+settings, repo_sync     which repositories opted in, and one of them during a sync
 checkout                its clone
-issues, ci, follow_ups  the sources of tasks; `intake` queues them, and `trust` says whose word counts
-publish, goals, judge   from an accepted commit to a pull request
-report, wording         the status label and comment, and all the text that we write
-untrusted               other people's text, on its way in and out
-jobs, outbox, lease     what is remembered
-api, records, errors    GitHub's operations, replies and failures
-transport, routes       the one use of PyGithub, and all that it may ask for
-token, quota            with what, and how often
+jobs, lease             what is remembered
+templates, untrusted    the text that we write, and other people's text on its way in and out
 """

@@ -8,7 +8,7 @@ from typing import Self
 from urllib.parse import unquote, urlsplit
 
 from orchestra.errors import InvalidInput
-from orchestra.integrations.github import records
+from orchestra.integrations.github.client import records
 from orchestra.workers.git import Repository, remotes
 from orchestra.workers.git.command import Git, printable
 

@@ -6,8 +6,8 @@ import uuid
 import psutil
 from sqlalchemy import null, select, update
 
-from orchestra.integrations.github.errors import Halt
-from orchestra.queue.roster import this_host
+from orchestra.integrations.github.client.errors import Halt
+from orchestra.queue.worker_registry import this_host
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.github import repos

@@ -16,8 +16,8 @@ from orchestra.home import Home, write_private
 from orchestra.integrations.github import settings
 from orchestra.integrations.github.checkout import Checkout
 from orchestra.plan.project import find_defaults
-from orchestra.workers.runner.casting import agent_named
-from orchestra.workers.sandbox import bwrap
+from orchestra.workers.process import bwrap
+from orchestra.workers.worker.task_options import agent_named
 
 MAX_OPEN_PRS = 10
 DAILY_BUDGET_USD = 20

@@ -14,7 +14,7 @@ from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.home import Home, checkout_around
 from orchestra.integrations.github.checkout import Checkout
 from orchestra.validation import describe
-from orchestra.workers.runner.casting import agent_named, billing_of
+from orchestra.workers.worker.task_options import agent_named, billing_of
 
 VARIABLES = ("ORCHESTRA_GITHUB_CONFIG", "HP_GITHUB_CONFIG")
 

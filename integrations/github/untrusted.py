@@ -3,7 +3,7 @@
 import re
 import secrets
 
-from orchestra.workers.agents.mentions import escape_mentions
+from orchestra.workers.agents.request import escape_mentions
 
 LONGEST_TEXT = 16 << 10
 

@@ -11,15 +11,15 @@ from pathlib import Path
 from orchestra import locks
 from orchestra.config.github import Repo
 from orchestra.errors import InvalidInput, OrchestraError
-from orchestra.integrations.github import passes, status
+from orchestra.integrations.github import status, sync
 from orchestra.integrations.github.checkout import Checkout
-from orchestra.integrations.github.passes import Pass
-from orchestra.integrations.github.site import Context, Note
+from orchestra.integrations.github.repo_sync import Context, Note
+from orchestra.integrations.github.sync import Pass
 from orchestra.queue import graph, queries
 from orchestra.queue.queue import Queue
 from orchestra.queue.task import State, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.workers.runner.worker import Worker
+from orchestra.workers.worker.worker import Worker
 
 # Between syncs while workers run, so that a long task does not hold up the news of a short one.
 BUSY_SECONDS = 30.0
@@ -31,17 +31,17 @@ Show = Callable[[list[Pass]], None]
 def watch(context: Context, show: Show, count: int, every: float | None) -> bool:
     """With `every` None, one round. False if another watch of the same settings is running here."""
     if context.dry_run:
-        show(passes.ingest(context) + passes.sync(context))
+        show(sync.ingest(context) + sync.sync(context))
         return True
     with _alone(context) as is_alone:
         if is_alone:
             failed_before = _failures(context)
-            crew = _Crew(context, show, count)
+            worker_panes = _WorkerPool(context, show, count)
             try:
-                show(passes.ingest(context))
-                _keep_on(context, show, crew, every)
+                show(sync.ingest(context))
+                _keep_on(context, show, worker_panes, every)
             finally:
-                crew.stop()
+                worker_panes.stop()
             # Old failures do not count, or one would fail every round of cron that follows it.
             show([news for task_id, news in _failures(context).items() if task_id not in failed_before])
     return is_alone
@@ -58,29 +58,29 @@ def _failures(context: Context) -> dict[str, Pass]:
     return found
 
 
-def _keep_on(context: Context, show: Show, crew: "_Crew", every: float | None) -> None:
+def _keep_on(context: Context, show: Show, worker_panes: "_WorkerPool", every: float | None) -> None:
     due = time.monotonic() + (every or 0)
-    crew.start()
+    worker_panes.start()
     while True:
-        is_busy = crew.is_busy
+        is_busy = worker_panes.is_busy
         if every is None:
-            show(passes.sync(context))
+            show(sync.sync(context))
             if not is_busy:
                 return
-            crew.wait(BUSY_SECONDS)
+            worker_panes.wait(BUSY_SECONDS)
             continue
-        with patiently(show):
-            show(passes.sync(context))
-        crew.wait(min(due - time.monotonic(), BUSY_SECONDS if is_busy else every))
+        with with_retries(show):
+            show(sync.sync(context))
+        worker_panes.wait(min(due - time.monotonic(), BUSY_SECONDS if is_busy else every))
         if time.monotonic() >= due:
             due = time.monotonic() + every
-            with patiently(show):
-                show(passes.ingest(context))
-                crew.start()
+            with with_retries(show):
+                show(sync.ingest(context))
+                worker_panes.start()
 
 
 @contextmanager
-def patiently(show: Show) -> Iterator[None]:
+def with_retries(show: Show) -> Iterator[None]:
     """A loop that runs all night outlasts a half-saved settings file, or a database that restarts."""
     try:
         yield
@@ -106,7 +106,7 @@ def _is_out_of_funds(tx: Transaction, queue: str) -> bool:
     return bool(waits & {Waiting.BUDGET, Waiting.COOLDOWN}) and not waits & {None, Waiting.DELAY}
 
 
-class _Crew:
+class _WorkerPool:
     """Workers for each queue that has work. They leave when it has none."""
 
     def __init__(self, context: Context, show: Show, count: int) -> None:
@@ -126,7 +126,7 @@ class _Crew:
                 queues.setdefault(repo.queue, {})[name] = repo
         for queue, repos in queues.items():
             if queue not in self._running and database.read(graph.can_go_on, queue):
-                with patiently(self._show):
+                with with_retries(self._show):
                     clones = [self._clone(name, repo) for name, repo in repos.items()]
                     worker = Worker(Queue(database, config.home, queue), count=self._count, cwd=clones[0])
                     self._running[queue] = worker, self._threads.submit(worker.run)
@@ -150,13 +150,13 @@ class _Crew:
             time.sleep(max(seconds, 0))
         while runs and not wait(runs, LOOK_SECONDS, FIRST_COMPLETED).done and time.monotonic() < deadline:
             for queue, (worker, _) in self._running.items():
-                with patiently(self._show):
+                with with_retries(self._show):
                     if self._context.database.read(_is_out_of_funds, queue):
                         worker.stop()
         for queue, (_, run) in list(self._running.items()):
             if run.done():
                 del self._running[queue]
-                with patiently(self._show):
+                with with_retries(self._show):
                     run.result()
 
     def stop(self) -> None:

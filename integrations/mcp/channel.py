@@ -7,12 +7,12 @@ import anyio
 
 from orchestra import events
 from orchestra.errors import OrchestraError
-from orchestra.integrations.mcp.standing import CHANNEL
-from orchestra.integrations.server.bells import ANYTHING, Bells
+from orchestra.integrations.mcp.session_state import CHANNEL
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.lines import Lines
-from orchestra.integrations.tools.call import Call
-from orchestra.integrations.tools.definition import Reply
+from orchestra.integrations.server.notifier import ANYTHING, Notifier
+from orchestra.integrations.tools.core.call import Call
+from orchestra.integrations.tools.core.definition import Reply
 from orchestra.queue import queries
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
@@ -24,10 +24,10 @@ _PAUSE_SECONDS = 0.2
 _LOOK_ANYWAY_SECONDS = 2.0
 
 
-async def announce(connection: Connection, bells: Bells, lines: Lines, cursor: int) -> None:
+async def announce(connection: Connection, notifier: Notifier, lines: Lines, cursor: int) -> None:
     """The event log is the backlog, so a slow client costs no memory and misses nothing."""
     bell = asyncio.Event()
-    bells.tune(bell, [ANYTHING])
+    notifier.tune(bell, [ANYTHING])
     try:
         while True:
             bell.clear()
@@ -44,7 +44,7 @@ async def announce(connection: Connection, bells: Bells, lines: Lines, cursor: i
                     await bell.wait()
             cursor = reached
     finally:
-        bells.tune(bell, ())
+        notifier.tune(bell, ())
 
 
 def _after(call: Call, cursor: int) -> tuple[list[Reply], int]:

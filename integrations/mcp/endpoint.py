@@ -14,14 +14,14 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from orchestra.errors import InvalidInput, OrchestraError, Unauthenticated
+from orchestra.integrations.caller_context import CallerContext
 from orchestra.integrations.mcp.service import Context, Service
-from orchestra.integrations.origin import Origin
-from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.guard import refusal
-from orchestra.integrations.tools import sets
-from orchestra.integrations.tools.call import Services
-from orchestra.integrations.tools.identity import Bridge
+from orchestra.integrations.server.notifier import Notifier
+from orchestra.integrations.tools.core import sets
+from orchestra.integrations.tools.core.call import Services
+from orchestra.integrations.tools.core.identity import McpClient
 from orchestra.org import tokens
 
 # The SDK's 4 MiB is too little for a plan that is sent inline.
@@ -41,7 +41,7 @@ class Endpoint:
                 services.orchestra.database.read, tokens.authenticate, services.root_token, token
             )
             # The server's own environment is scrubbed when it starts.
-            connection = Connection(services, Origin(token, "/", dict(os.environ)), _bridge(request))
+            connection = Connection(services, CallerContext(token, "/", dict(os.environ)), _bridge(request))
         except OrchestraError as error:
             await refusal(error)(scope, receive, send)
             return
@@ -52,9 +52,9 @@ class Endpoint:
 
 
 @asynccontextmanager
-async def running(services: Services, bells: Bells) -> AsyncIterator[Endpoint]:
+async def running(services: Services, notifier: Notifier) -> AsyncIterator[Endpoint]:
     async with anyio.create_task_group() as jobs:
-        service = Service(_connection_of, bells, jobs)
+        service = Service(_connection_of, notifier, jobs)
         sessions = StreamableHTTPSessionManager(service, max_request_body_size=_LARGEST_BODY)
         async with sessions.run():
             yield Endpoint(services, sessions)
@@ -72,10 +72,10 @@ def _bearer(request: Request) -> str:
     return token.strip()
 
 
-def _bridge(request: Request) -> Bridge:
+def _bridge(request: Request) -> McpClient:
     query = request.query_params
     read_only = query.get("readOnly", "false")
     if query.keys() - {"tools", "as", "readOnly"} or read_only not in ("true", "false"):
         raise InvalidInput("The URL takes only tools=SET,..., as=NAME and readOnly=true.")
     chosen = sets.parse(query["tools"]) if "tools" in query else ()
-    return Bridge(query.get("as", "http"), read_only == "true", chosen)
+    return McpClient(query.get("as", "http"), read_only == "true", chosen)

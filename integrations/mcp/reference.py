@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from orchestra.integrations.tools import sets
-from orchestra.integrations.tools.definition import Tool
-from orchestra.integrations.tools.dispatch import all_tools
+from orchestra.integrations.tools.core import sets
+from orchestra.integrations.tools.core.definition import Tool
+from orchestra.integrations.tools.core.dispatch import all_tools
 
 _INTRODUCTION = """# Tools
 

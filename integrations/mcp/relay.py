@@ -12,12 +12,12 @@ import time
 from orchestra import limits
 from orchestra.errors import DaemonError, OrchestraError
 from orchestra.home import Home
-from orchestra.integrations import origin
-from orchestra.integrations.mcp.standing import LISTEN, Standing
-from orchestra.integrations.tools import sets
-from orchestra.integrations.wire import Wire, greet
+from orchestra.integrations import caller_context
+from orchestra.integrations.mcp.session_state import LISTEN, SessionState
+from orchestra.integrations.server_connection import ServerConnection, greet
+from orchestra.integrations.tools.core import sets
 from orchestra.lazy import TYPE_CHECKING
-from orchestra.workers.daemon import SERVER
+from orchestra.workers.process.daemon import SERVER
 
 if TYPE_CHECKING:
     from typing import Any
@@ -38,8 +38,8 @@ class Relay:
         self._home = home
         self._options = options
         self._address = home.socket_path(f"{SERVER.name}.sock")
-        self._wire: Wire | None = None
-        self._standing = Standing()
+        self._wire: ServerConnection | None = None
+        self._session_state = SessionState()
         self._pending: dict[str | int, dict[str, Any]] = {}
         self._changed = threading.Condition()
         self._connecting = threading.Lock()
@@ -80,11 +80,11 @@ class Relay:
                 if wire is self._wire:
                     if method and request_id is not None:
                         self._pending[request_id] = message
-                    self._standing.note_sent(message)
+                    self._session_state.note_sent(message)
                     break
         wire.send(line)
 
-    def _connected(self) -> Wire:
+    def _connected(self) -> ServerConnection:
         with self._connecting:
             if wire := self._wire:
                 return wire
@@ -94,27 +94,27 @@ class Relay:
                 # A server that is going down may still take a connection.
                 wire = self._greet()
             with self._changed:
-                self._standing.channel_cursor = wire.welcome.get("channelCursor")
-                replay = self._standing.replay(self._listens())
+                self._session_state.channel_cursor = wire.welcome.get("channelCursor")
+                replay = self._session_state.replay(self._listens())
                 self._wire = wire
             threading.Thread(target=self._pass_back, args=[wire], daemon=True).start()
             for message in replay:
                 wire.send(json.dumps(message).encode() + b"\n")
             return wire
 
-    def _greet(self) -> Wire:
-        home, options = self._home, self._options | {"channelCursor": self._standing.channel_cursor}
-        return greet(home, SERVER.connect(home), origin.of_this_process(home), "mcp", **options)
+    def _greet(self) -> ServerConnection:
+        home, options = self._home, self._options | {"channelCursor": self._session_state.channel_cursor}
+        return greet(home, SERVER.connect(home), caller_context.of_this_process(home), "mcp", **options)
 
-    def _pass_back(self, wire: Wire) -> None:
+    def _pass_back(self, wire: ServerConnection) -> None:
         while line := wire.receive():
             message = _without_result(line) or _parse(line)
             request_id = None if "method" in message else _id_of(message)
             with self._changed:
-                is_news = self._standing.is_news(message)
+                is_news = self._session_state.is_news(message)
                 request = None if request_id is None else self._pending.get(request_id)
                 if request and "result" in message:
-                    self._standing.note_granted(request)
+                    self._session_state.note_granted(request)
             if is_news:
                 self._write(line)
             if request:
@@ -142,7 +142,7 @@ class Relay:
         while True:
             time.sleep(pause)
             with self._changed:
-                if self._wire or not (self._standing.awaits_notices or self._listens()):
+                if self._wire or not (self._session_state.awaits_notices or self._listens()):
                     return
             if os.path.exists(self._address):
                 try:
@@ -196,7 +196,7 @@ def main(
     try:
         chosen = () if tools is None else sets.parse(tools)
         options = {"tools": chosen, "name": name, "readOnly": read_only, "channel": channel}
-        origin.recover_identity()
+        caller_context.recover_identity()
         Relay(Home(database=database), options).run()
     except OrchestraError as error:
         print(f"orchestra mcp: {error}", file=sys.stderr)

@@ -6,9 +6,9 @@ from typing import Any
 import mcp_types as types
 from pydantic_core import from_json
 
-from orchestra.integrations.tools.call import Services
-from orchestra.integrations.tools.definition import Reply, Tool
-from orchestra.integrations.tools.views import as_json
+from orchestra.integrations.tools.core.call import Services
+from orchestra.integrations.tools.core.definition import Reply, Tool
+from orchestra.integrations.tools.core.views import as_json
 from orchestra.org.authority import Right
 from orchestra.version import __version__
 

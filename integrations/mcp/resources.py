@@ -9,12 +9,12 @@ from urllib.parse import unquote
 import mcp_types as types
 
 from orchestra.errors import NotFound, from_code
-from orchestra.integrations.server import bells
+from orchestra.integrations.server import notifier
 from orchestra.integrations.server.connection import Connection
-from orchestra.integrations.tools import sets
-from orchestra.integrations.tools.call import Call
-from orchestra.integrations.tools.mail import mailbox
-from orchestra.integrations.tools.views import as_json
+from orchestra.integrations.tools.core import sets
+from orchestra.integrations.tools.core.call import Call
+from orchestra.integrations.tools.core.views import as_json
+from orchestra.integrations.tools.org.mail import mailbox
 from orchestra.org import inbox
 from orchestra.queue import graph
 from orchestra.workspace import tabs
@@ -32,7 +32,7 @@ class Mark(NamedTuple):
 def _mark_output(call: Call, name: str) -> Mark:
     pane = call.database.read(call.pane, name, closed_too=True)
     process = call.launcher.host.processes([pane.id])[pane.id]
-    return Mark((process.cursor, process.status), (bells.pane_topic(pane.id),))
+    return Mark((process.cursor, process.status), (notifier.pane_topic(pane.id),))
 
 
 def _mark_messages(call: Call, name: str) -> Mark:
@@ -114,4 +114,4 @@ def listing(call: Call) -> list[types.Resource]:
 
 
 def mark_listing(call: Call) -> Mark:
-    return Mark(listing(call), (tabs.CHANGES, bells.PANE_STATES))
+    return Mark(listing(call), (tabs.CHANGES, notifier.PANE_STATES))

@@ -18,11 +18,11 @@ from mcp.shared.subscriptions import (
 
 from orchestra.errors import Forbidden, InvalidInput, NotFound, OrchestraError
 from orchestra.integrations.mcp import replies, resources
-from orchestra.integrations.mcp.standing import RESUMED
+from orchestra.integrations.mcp.session_state import RESUMED
 from orchestra.integrations.mcp.subscriptions import LISTING, TOOL_LIST, Subscriber
-from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.connection import Connection
-from orchestra.integrations.tools.dispatch import failure
+from orchestra.integrations.server.notifier import Notifier
+from orchestra.integrations.tools.core.dispatch import failure
 from orchestra.version import __version__
 
 Context = ServerRequestContext[Any, Any]
@@ -47,7 +47,7 @@ class Service(Server[Any]):
     def __init__(
         self,
         connect: Callable[[Context], Connection],
-        bells: Bells,
+        notifier: Notifier,
         jobs: TaskGroup,
         experimental: dict[str, dict[str, Any]] | None = None,
     ) -> None:
@@ -68,7 +68,7 @@ class Service(Server[Any]):
         # The SDK's own only makes tracing spans, which nothing here exports.
         self.middleware.clear()
         self._connect = connect
-        self._bells = bells
+        self._notifier = notifier
         self._jobs = jobs
         self._experimental = experimental
 
@@ -126,7 +126,7 @@ class Service(Server[Any]):
         # The SDK has no public way yet from a request to its session's lifetime.
         session = context.session._connection
         if "subscriber" not in session.state:
-            session.state["subscriber"] = Subscriber(self._connect(context), self._bells)
+            session.state["subscriber"] = Subscriber(self._connect(context), self._notifier)
             lifetime = anyio.CancelScope()
             session.exit_stack.callback(lifetime.cancel)
 
@@ -148,7 +148,7 @@ class Service(Server[Any]):
         self, context: Context, params: types.SubscriptionsListenRequestParams
     ) -> types.SubscriptionsListenResult:
         """A current client's stream. The acknowledgement leaves out what the caller cannot read."""
-        subscriber, asked = Subscriber(self._connect(context), self._bells), params.notifications
+        subscriber, asked = Subscriber(self._connect(context), self._notifier), params.notifications
         lists: dict[ServerEvent, bool | None] = {
             LISTING: asked.resources_list_changed,
             TOOL_LIST: asked.tools_list_changed,

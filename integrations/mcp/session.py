@@ -9,13 +9,13 @@ from mcp.server.stdio import stdio_server
 from orchestra.integrations.mcp import channel
 from orchestra.integrations.mcp.service import Context, Service
 from orchestra.integrations.mcp.shortcut import Shortcut
-from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.lines import Lines
+from orchestra.integrations.server.notifier import Notifier
 
 
 async def serve(
-    connection: Connection, bells: Bells, lines: Lines, channel_cursor: int | None, *, is_resumed: bool
+    connection: Connection, notifier: Notifier, lines: Lines, channel_cursor: int | None, *, is_resumed: bool
 ) -> None:
     """With a `channel_cursor`, the events after it are announced once the client has opened its session."""
     opened = anyio.Event()
@@ -28,13 +28,13 @@ async def serve(
     async def announce(cursor: int) -> None:
         if not is_resumed:
             await opened.wait()
-        await channel.announce(connection, bells, lines, cursor)
+        await channel.announce(connection, notifier, lines, cursor)
 
     shortcut = Shortcut(connection, lines)
     file = cast(anyio.AsyncFile[str], shortcut)
     async with anyio.create_task_group() as jobs, stdio_server(file, file) as (reading, writing):
         service = Service(
-            lambda _: connection, bells, jobs, None if channel_cursor is None else channel.CAPABILITY
+            lambda _: connection, notifier, jobs, None if channel_cursor is None else channel.CAPABILITY
         )
         service.middleware.append(shortcut.learn)
         jobs.start_soon(shortcut.read)

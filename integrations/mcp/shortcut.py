@@ -23,7 +23,7 @@ from orchestra.integrations.mcp.service import Context
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.reading import Job, read_requests
-from orchestra.integrations.tools.definition import Reply
+from orchestra.integrations.tools.core.definition import Reply
 
 _RESERVED = "io.modelcontextprotocol/"
 _PLAIN = {"name", "arguments", "_meta"}

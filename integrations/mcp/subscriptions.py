@@ -15,9 +15,9 @@ from mcp.shared.subscriptions import ResourcesListChanged, ResourceUpdated, Serv
 from orchestra.errors import InvalidInput, OrchestraError
 from orchestra.integrations.mcp import resources
 from orchestra.integrations.mcp.resources import Mark
-from orchestra.integrations.server.bells import Bells
 from orchestra.integrations.server.connection import Connection
-from orchestra.integrations.tools.call import Call
+from orchestra.integrations.server.notifier import Notifier
+from orchestra.integrations.tools.core.call import Call
 from orchestra.org.authority import Right
 
 MOST_SUBSCRIPTIONS = 1000
@@ -33,9 +33,9 @@ _LIST_ANYWAY_SECONDS = 30.0
 class Subscriber:
     """A subscription's key is the event that it is sent."""
 
-    def __init__(self, connection: Connection, bells: Bells) -> None:
+    def __init__(self, connection: Connection, notifier: Notifier) -> None:
         self._connection = connection
-        self._bells = bells
+        self._notifier = notifier
         self._bell = asyncio.Event()
         self._marks: dict[ServerEvent, Mark] = {}
 
@@ -56,7 +56,7 @@ class Subscriber:
     async def run(self, send: Callable[[ServerEvent], Awaitable[None]]) -> None:
         try:
             while True:
-                self._bells.tune(self._bell, (one for mark in self._marks.values() for one in mark.topics))
+                self._notifier.tune(self._bell, (one for mark in self._marks.values() for one in mark.topics))
                 only_lists = self._marks.keys() <= {LISTING, TOOL_LIST}
                 with anyio.move_on_after(_LIST_ANYWAY_SECONDS if only_lists else _LOOK_ANYWAY_SECONDS):
                     await self._bell.wait()
@@ -68,7 +68,7 @@ class Subscriber:
                     await send(key)
                 await anyio.sleep(min(pause, _LOOK_ANYWAY_SECONDS))
         finally:
-            self._bells.tune(self._bell, ())
+            self._notifier.tune(self._bell, ())
 
     async def _changed(self) -> list[ServerEvent]:
         keys = list(self._marks)

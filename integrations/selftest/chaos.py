@@ -11,7 +11,7 @@ from orchestra.integrations.selftest import crowd, workload
 from orchestra.integrations.selftest.child import Child
 from orchestra.integrations.selftest.scratch import Scratch
 
-STAFF = {"worker": 4, "producer": 2, "straggler": 1, "goal worker": 3, "goal owner": 1, "user": 1}
+PROCESS_COUNTS = {"worker": 4, "producer": 2, "straggler": 1, "goal worker": 3, "goal owner": 1, "user": 1}
 _ACTORS = {
     "producer": workload.produce,
     "straggler": workload.straggle,
@@ -22,7 +22,7 @@ _WORKERS = ("worker", "goal worker")
 _STEPS_OF_GOALS = ("ended", "passed", "failed")
 LEASE = 1.0
 # How long anything may go without progress before it counts as stuck.
-PATIENCE = 90.0
+TIMEOUT_SECONDS = 90.0
 
 
 class Chaos:
@@ -128,7 +128,7 @@ class Chaos:
             for producer in self._in_role("producer"):
                 if producer not in self._struck and producer.is_frozen:
                     self._freeze(producer, "frozen in an enqueue", 0.05, 1.2 * LEASE)
-            for role, count in STAFF.items():
+            for role, count in PROCESS_COUNTS.items():
                 if len(self._in_role(role)) < count:
                     self._children.append(self._hire(role))
             time.sleep(0.02)
@@ -162,7 +162,7 @@ class Chaos:
     def _await_all(self) -> None:
         for child in self._children:
             finished = None
-            while not child.wait(0 if finished is None else PATIENCE):
+            while not child.wait(0 if finished is None else TIMEOUT_SECONDS):
                 if finished == (finished := self._scratch.journal.count("finished", "ended")):
                     self.crashes.append(f"The {child.role} of pid {child.pid} hung.")
                     child.kill()

@@ -14,12 +14,12 @@ import psutil
 
 from orchestra.integrations.cli.main import cli
 from orchestra.integrations.selftest.scratch import Scratch
-from orchestra.workers.runner.worker import STOP_SIGNALS
+from orchestra.workers.worker.worker import STOP_SIGNALS
 
 _PR_SET_PDEATHSIG = 1
 # Children are forked, so that a fault costs no imports. The parent has no thread or open database meanwhile.
 _FORKING = multiprocessing.get_context("fork")
-for _module in ("workers.runner.commands", "workers.runner.agent_run", "integrations.tools.dispatch"):
+for _module in ("workers.worker.executor", "workers.worker.work.agent", "integrations.tools.core.dispatch"):
     import_module(f"orchestra.{_module}")
 
 

@@ -12,14 +12,14 @@ from collections.abc import Mapping, Sequence
 from random import Random
 
 from orchestra.errors import GitError
-from orchestra.integrations.origin import Origin
+from orchestra.integrations.caller_context import CallerContext
 from orchestra.integrations.selftest.scratch import AUTHOR, Scratch
-from orchestra.integrations.tools.call import Services
-from orchestra.integrations.tools.dispatch import invoke
+from orchestra.integrations.tools.core.call import Services
+from orchestra.integrations.tools.core.dispatch import invoke
 from orchestra.queue import goals
 from orchestra.queue.task import Outcome, Task
 from orchestra.workers.integrate import land
-from orchestra.workers.runner.worker import Worker
+from orchestra.workers.worker.worker import Worker
 
 OPEN_GOALS = 2
 # A key is `GRAPH-N-MANNER`. All but `idle` write a file of their own, named after the key. Besides:
@@ -116,7 +116,7 @@ class Owner:
                 for key, parents in after.items()
             ],
         }
-        origin = Origin(scratch.home.root_token(), str(scratch.project), dict(os.environ))
+        origin = CallerContext(scratch.home.root_token(), str(scratch.project), dict(os.environ))
         scratch.journal.write("submitting", graph, len(after), *after)
         invoke(self._services, origin, "submit_plan", {"plan": plan, "fresh": True})
         scratch.journal.write("submitted", graph, len(after), *after)

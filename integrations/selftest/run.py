@@ -12,14 +12,14 @@ from pathlib import Path
 import psutil
 
 from orchestra.integrations.selftest import child, crowd
-from orchestra.integrations.selftest.chaos import PATIENCE, Chaos
+from orchestra.integrations.selftest.chaos import TIMEOUT_SECONDS, Chaos
 from orchestra.integrations.selftest.checker import Evidence, check
 from orchestra.integrations.selftest.goal_checker import GoalEvidence, check_goals
 from orchestra.integrations.selftest.scratch import Scratch
 from orchestra.queue.task import Outcome
-from orchestra.workers.processes import end_processes
+from orchestra.workers.process.trees import end_processes
 
-# Guardians give a task's processes some seconds to end by themselves.
+# Supervisors give a task's processes some seconds to end by themselves.
 _ORPHAN_GRACE = 20.0
 _FEWEST_LATE_WRITES = 12
 
@@ -71,7 +71,7 @@ def run_selftest(
             while (time.monotonic() - began < seconds or chaos.faults.total() < faults) and not chaos.crashes:
                 chaos.strike()
                 on_progress(chaos.faults.total())
-            deadline = time.monotonic() + PATIENCE
+            deadline = time.monotonic() + TIMEOUT_SECONDS
             while not _has_enough_to_judge(scratch) and time.monotonic() < deadline and not chaos.crashes:
                 chaos.strike()
             if not _has_enough_to_judge(scratch) and not chaos.crashes:

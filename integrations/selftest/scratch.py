@@ -14,8 +14,8 @@ from orchestra.errors import Conflict
 from orchestra.home import Home
 from orchestra.integrations.selftest.journal import Journal
 from orchestra.workers.git.command import Git
-from orchestra.workers.plans import draft_goal
-from orchestra.workers.processes import with_descendants
+from orchestra.workers.plans import new_goal
+from orchestra.workers.process.trees import with_descendants
 
 _NO_GIT_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 AUTHOR = ("user.name=Selftest", "user.email=selftest@example.invalid")
@@ -71,7 +71,7 @@ class Scratch:
     @cached_property
     def goal_queue(self) -> str:
         """All the goals have one name, and so one queue."""
-        return draft_goal(self.queue, self.project, self.project_git.commit_id("HEAD")).queue
+        return new_goal(self.queue, self.project, self.project_git.commit_id("HEAD")).queue
 
     @property
     def journal(self) -> Journal:

@@ -94,7 +94,7 @@ def _random_graph(scratch: Scratch, random: Random, earlier: Sequence[str]) -> l
 
 
 def straggle(scratch: Scratch, random: Random) -> None:
-    """Claim tasks, wait until runners have taken them over, and then try every write all the same."""
+    """Claim tasks, wait until workers have taken them over, and then try every write all the same."""
     with scratch.open() as orchestra:
         queue = orchestra.queue(scratch.queue)
         while True:

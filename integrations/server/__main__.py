@@ -5,7 +5,7 @@ import sys
 from orchestra.errors import OrchestraError
 from orchestra.home import Home
 from orchestra.lazy import spare_the_collector
-from orchestra.workers.daemon import SERVER
+from orchestra.workers.process.daemon import SERVER
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
 
     from orchestra.core import Orchestra
     from orchestra.integrations.server.app import serve
-    from orchestra.integrations.tools.call import Services
+    from orchestra.integrations.tools.core.call import Services
 
     try:
         services = Services(Orchestra.open(), is_server=True)

@@ -13,22 +13,22 @@ import anyio
 
 from orchestra import events, limits
 from orchestra.errors import DaemonError, OrchestraError
-from orchestra.integrations.origin import Origin
-from orchestra.integrations.server import chores
-from orchestra.integrations.server.bells import Bells
+from orchestra.integrations.caller_context import CallerContext
+from orchestra.integrations.server import maintenance
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.listener import follow_settings
 from orchestra.integrations.server.loading import load
+from orchestra.integrations.server.notifier import Notifier
 from orchestra.integrations.server.reading import MOST_CALLS
-from orchestra.integrations.tools.call import Services
-from orchestra.integrations.tools.dispatch import failure
-from orchestra.integrations.tools.identity import Bridge
-from orchestra.integrations.wire import PROTOCOL
+from orchestra.integrations.server_connection import PROTOCOL
+from orchestra.integrations.tools.core.call import Services
+from orchestra.integrations.tools.core.dispatch import failure
+from orchestra.integrations.tools.core.identity import McpClient
 from orchestra.lazy import resume_the_collector
 from orchestra.version import __version__
-from orchestra.workers.daemon import Post
 from orchestra.workers.panes.ptys import allow_many_ptys
+from orchestra.workers.process.daemon import Post
 
 log = logging.getLogger("orchestra.server")
 
@@ -43,36 +43,36 @@ async def serve(services: Services, post: Post) -> None:
     # Or descriptors would run out before the limit of connections refuses one.
     allow_many_ptys()
     asyncio.get_running_loop().call_later(_STARTING_SECONDS, resume_the_collector)
-    bells = Bells(services)
+    notifier = Notifier(services)
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as jobs:
-            jobs.start_soon(_accept, services, bells, post.listen())
-            jobs.start_soon(follow_settings, services, bells)
-            jobs.start_soon(_do_chores, services, post, jobs.cancel_scope)
+            jobs.start_soon(_accept, services, notifier, post.listen())
+            jobs.start_soon(follow_settings, services, notifier)
+            jobs.start_soon(_run_maintenance, services, post, jobs.cancel_scope)
             await anext(signals)
             post.resign()
             jobs.cancel_scope.cancel()
 
 
-async def _do_chores(services: Services, post: Post, server: anyio.CancelScope) -> None:
+async def _run_maintenance(services: Services, post: Post, server: anyio.CancelScope) -> None:
     failing: dict[str, str] = {}
     while not post.is_abandoned():
-        await anyio.to_thread.run_sync(chores.run_once, services, failing, abandon_on_cancel=True)
-        await anyio.sleep(chores.INTERVAL)
+        await anyio.to_thread.run_sync(maintenance.run_once, services, failing, abandon_on_cancel=True)
+        await anyio.sleep(maintenance.INTERVAL)
     server.cancel()
 
 
-async def _accept(services: Services, bells: Bells, listener: socket.socket) -> None:
+async def _accept(services: Services, notifier: Notifier, listener: socket.socket) -> None:
     clients: set[Lines] = set()
     listener.setblocking(False)
     with listener:
         async with anyio.create_task_group() as serving:
             while True:
                 link, _ = await asyncio.get_running_loop().sock_accept(listener)
-                serving.start_soon(_serve_client, services, bells, clients, Lines(link))
+                serving.start_soon(_serve_client, services, notifier, clients, Lines(link))
 
 
-async def _serve_client(services: Services, bells: Bells, clients: set[Lines], lines: Lines) -> None:
+async def _serve_client(services: Services, notifier: Notifier, clients: set[Lines], lines: Lines) -> None:
     """Whatever one client does, the others are served on."""
     with closing(lines):
         try:
@@ -86,7 +86,7 @@ async def _serve_client(services: Services, bells: Bells, clients: set[Lines], l
             with anyio.move_on_after(GREETING_SECONDS):
                 line = await lines.receive(limits.GREETING_BYTES)
             if line:
-                await _greet(services, bells, lines, json.loads(line))
+                await _greet(services, notifier, lines, json.loads(line))
             if lines.refusal:
                 raise lines.refusal
         except OrchestraError as error:
@@ -97,23 +97,25 @@ async def _serve_client(services: Services, bells: Bells, clients: set[Lines], l
             clients.discard(lines)
 
 
-async def _greet(services: Services, bells: Bells, lines: Lines, greeting: dict[str, Any]) -> None:
+async def _greet(services: Services, notifier: Notifier, lines: Lines, greeting: dict[str, Any]) -> None:
     if greeting.get("protocol") != PROTOCOL:
         raise DaemonError(f"The server is from Orchestra {__version__}. Run `orchestra server restart`.")
-    origin = Origin(**{name: greeting[name] for name in Origin._fields if name in greeting})
+    origin = CallerContext(**{name: greeting[name] for name in CallerContext._fields if name in greeting})
     if greeting["mode"] != "mcp":
         await lines.send({"ok": True, **_about()})
         with closing(Connection(services, origin)) as connection:
             await connection.serve_calls(lines)
         return
-    bridge = Bridge(greeting.get("name"), greeting.get("readOnly", False), tuple(greeting.get("tools", ())))
+    bridge = McpClient(
+        greeting.get("name"), greeting.get("readOnly", False), tuple(greeting.get("tools", ()))
+    )
     resumed_at = cursor = greeting.get("channelCursor")
     if greeting.get("channel") and cursor is None:
         cursor = await anyio.to_thread.run_sync(services.orchestra.database.read, events.latest)
     session = await load("orchestra.integrations.mcp.session")
     await lines.send({"ok": True, "channelCursor": cursor, **_about()})
     with closing(Connection(services, origin, bridge)) as connection:
-        await session.serve(connection, bells, lines, cursor, is_resumed=resumed_at is not None)
+        await session.serve(connection, notifier, lines, cursor, is_resumed=resumed_at is not None)
 
 
 def _about() -> dict[str, object]:

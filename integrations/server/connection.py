@@ -12,13 +12,13 @@ import anyio
 
 from orchestra import limits
 from orchestra.errors import Conflict, OrchestraError
-from orchestra.integrations.origin import Origin
+from orchestra.integrations.caller_context import CallerContext
 from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.reading import Job, read_requests
-from orchestra.integrations.tools.call import Call, Services
-from orchestra.integrations.tools.definition import Reply, Tool
-from orchestra.integrations.tools.dispatch import failure, invoke, offered, reader
-from orchestra.integrations.tools.identity import Bridge
+from orchestra.integrations.tools.core.call import Call, Services
+from orchestra.integrations.tools.core.definition import Reply, Tool
+from orchestra.integrations.tools.core.dispatch import failure, invoke, offered, reader
+from orchestra.integrations.tools.core.identity import McpClient
 
 log = logging.getLogger("orchestra.server")
 
@@ -28,9 +28,9 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Connection:
     services: Services
-    origin: Origin
+    origin: CallerContext
     # None for a command of the CLI.
-    bridge: Bridge | None = None
+    bridge: McpClient | None = None
     _under_way: set[threading.Event] = field(default_factory=set, init=False, compare=False)
 
     def job(
@@ -64,7 +64,7 @@ class Connection:
         )
 
     async def tools(self) -> list[Tool]:
-        return await anyio.to_thread.run_sync(offered, self.services, self.origin, self.bridge or Bridge())
+        return await anyio.to_thread.run_sync(offered, self.services, self.origin, self.bridge or McpClient())
 
     async def serve_calls(self, lines: Lines) -> None:
         def sort(line: bytes) -> Job:

@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from orchestra.errors import Forbidden, InvalidInput, OrchestraError, Unauthenticated
-from orchestra.integrations.tools.dispatch import failure
+from orchestra.integrations.tools.core.dispatch import failure
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _STATUSES = {Unauthenticated: 401, Forbidden: 403, InvalidInput: 400}

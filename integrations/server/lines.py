@@ -9,7 +9,7 @@ import anyio
 
 from orchestra import limits
 from orchestra.errors import InvalidInput
-from orchestra.integrations.tools.definition import Reply
+from orchestra.integrations.tools.core.definition import Reply
 
 
 class Lines:

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING
 import anyio
 
 from orchestra import config
-from orchestra.config.control import Http
+from orchestra.config.sections import Http
 from orchestra.errors import DaemonError, InvalidInput
 from orchestra.home import Home, write_private
 from orchestra.integrations.server.loading import load
-from orchestra.workers.daemon import SERVER, START_SECONDS
+from orchestra.workers.process.daemon import SERVER, START_SECONDS
 
 if TYPE_CHECKING:
-    from orchestra.integrations.server.bells import Bells
-    from orchestra.integrations.tools.call import Services
+    from orchestra.integrations.server.notifier import Notifier
+    from orchestra.integrations.tools.core.call import Services
 
 log = logging.getLogger("orchestra.server")
 
@@ -60,12 +60,12 @@ def url(home: Home) -> str | None:
     return f"http://{f'[{host}]' if ':' in host else host}:{note.port}"
 
 
-async def follow_settings(services: "Services", bells: "Bells") -> None:
+async def follow_settings(services: "Services", notifier: "Notifier") -> None:
     home, settings = services.orchestra.home, Http()
     while True:
         is_wanted = settings.enabled or settings.page
         if is_wanted:
-            await _serve(services, bells, settings)
+            await _serve(services, notifier, settings)
         # If the settings are still the same, serving has failed and is tried again.
         with anyio.move_on_after(_RETRY_SECONDS if is_wanted else None):
             settings = await _changed(home, settings)
@@ -80,7 +80,7 @@ async def _changed(home: Home, settings: Http) -> Http:
         await anyio.sleep(_LOOK_SECONDS)
 
 
-async def _serve(services: "Services", bells: "Bells", settings: Http) -> None:
+async def _serve(services: "Services", notifier: "Notifier", settings: Http) -> None:
     """Serve until the settings change. A failure here must not end the server."""
     home = services.orchestra.home
     last = _read_note(home)
@@ -88,7 +88,7 @@ async def _serve(services: "Services", bells: "Bells", settings: Http) -> None:
         web = await load("orchestra.integrations.server.web")
         with _bind(settings, last.port) as listener:
             port = listener.getsockname()[1]
-            async with web.serving(services, bells, settings, listener):
+            async with web.serving(services, notifier, settings, listener):
                 services.http_port = port if settings.enabled else None
                 _write_note(home, _Note(os.getpid(), settings.model_dump_json(), port))
                 await _changed(home, settings)

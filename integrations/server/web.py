@@ -10,11 +10,11 @@ from starlette.applications import Starlette
 from starlette.routing import Route
 
 from orchestra import limits
-from orchestra.config.control import Http
-from orchestra.integrations.server.bells import Bells
+from orchestra.config.sections import Http
 from orchestra.integrations.server.guard import Guard
 from orchestra.integrations.server.loading import load
-from orchestra.integrations.tools.call import Services
+from orchestra.integrations.server.notifier import Notifier
+from orchestra.integrations.tools.core.call import Services
 from orchestra.integrations.web.routes import PAGE_ROUTES
 
 
@@ -27,17 +27,17 @@ class _Uvicorn(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def serving(
-    services: Services, bells: Bells, settings: Http, listener: socket.socket
+    services: Services, notifier: Notifier, settings: Http, listener: socket.socket
 ) -> AsyncIterator[None]:
     async with contextlib.AsyncExitStack() as stack:
         routes = list(PAGE_ROUTES) if settings.page else []
         if settings.enabled:
             endpoint = await load("orchestra.integrations.mcp.endpoint")
             routes.insert(
-                0, Route("/mcp", await stack.enter_async_context(endpoint.running(services, bells)))
+                0, Route("/mcp", await stack.enter_async_context(endpoint.running(services, notifier)))
             )
         app = Starlette(routes=routes)
-        app.state.services, app.state.bells = services, bells
+        app.state.services, app.state.notifier = services, notifier
         config = uvicorn.Config(
             Guard(app, (settings.host, *settings.allowed_hosts)),
             lifespan="off",

@@ -3,12 +3,11 @@
 from sqlalchemy import delete, select
 
 from orchestra import config
-from orchestra.integrations.speech.voice import VOICE, find_command
-from orchestra.integrations.speech.wording import for_speech
+from orchestra.integrations.speech.voice import VOICE, find_command, for_speech
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.speech import talkers
+from orchestra.store.schema.workspace import talkers
 from orchestra.workers.agents.conversations import read_transcript
-from orchestra.workers.steering.launch import Launcher
+from orchestra.workers.panes.control.launch import Launcher
 from orchestra.workspace import layouts
 from orchestra.workspace.chart import Chart
 from orchestra.workspace.panes import Pane

@@ -13,14 +13,14 @@ from pathlib import Path
 
 from orchestra.errors import Unauthenticated
 from orchestra.home import Home, write_private
-from orchestra.integrations.origin import Origin
+from orchestra.integrations.caller_context import CallerContext
 
 LINK_SECONDS = 10 * 60
 SESSION_SECONDS = 30 * 86_400
 _LASTS = {"link": LINK_SECONDS, "session": SESSION_SECONDS}
 
 
-def new_link(home: Home, person: Origin) -> str:
+def new_link(home: Home, person: CallerContext) -> str:
     """The secret for a link."""
     for path in _all_files(home):
         if not _holds(path):
@@ -46,9 +46,9 @@ def check(home: Home, session: str) -> None:
         raise Unauthenticated("This browser is not signed in. Run `orchestra ui` for a link.")
 
 
-def person_behind(home: Home, session: str) -> Origin:
+def person_behind(home: Home, session: str) -> CallerContext:
     check(home, session)
-    return Origin(home.root_token(), **json.loads(_file(home, "session", session).read_text()))
+    return CallerContext(home.root_token(), **json.loads(_file(home, "session", session).read_text()))
 
 
 def sign_out_all(home: Home) -> None:

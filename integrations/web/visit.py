@@ -13,13 +13,12 @@ from pydantic import ValidationError
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from orchestra.errors import InvalidInput, OrchestraError, Unauthenticated
-from orchestra.integrations.server.bells import ANYTHING, PANE_STATES, Bells, pane_topic
-from orchestra.integrations.tools import dispatch
-from orchestra.integrations.tools.call import Services
-from orchestra.integrations.tools.views import as_json
+from orchestra.integrations.server.notifier import ANYTHING, PANE_STATES, Notifier, pane_topic
+from orchestra.integrations.tools.core import dispatch
+from orchestra.integrations.tools.core.call import Services
+from orchestra.integrations.tools.core.views import as_json
 from orchestra.integrations.web import access
-from orchestra.integrations.web.keyboard import Keyboard
-from orchestra.integrations.web.messages import MESSAGE, Ask, Drawn, Input, Watch
+from orchestra.integrations.web.messages import MESSAGE, Ask, Drawn, Input, Keyboard, Watch
 from orchestra.workers.panes.frames import NOTHING_SEEN
 
 T = TypeVar("T")
@@ -39,7 +38,7 @@ class Visit:
         self._socket = socket
         self._session = session
         self._services: Services = socket.app.state.services
-        self._bells: Bells = socket.app.state.bells
+        self._notifier: Notifier = socket.app.state.notifier
         self._home = self._services.orchestra.home
         self._news, self._output = asyncio.Event(), asyncio.Event()
         # For each pane on show, the stamp of the last frame that was sent.
@@ -60,7 +59,7 @@ class Visit:
 
     async def _attend(self) -> None:
         keyboard = Keyboard(self._services, self._person)
-        self._bells.tune(self._news, [ANYTHING, PANE_STATES])
+        self._notifier.tune(self._news, [ANYTHING, PANE_STATES])
         try:
             async with anyio.create_task_group() as jobs:
                 jobs.start_soon(self._send_news)
@@ -69,8 +68,8 @@ class Visit:
                     await self._receive(jobs, keyboard)
         finally:
             self._left.set()
-            self._bells.tune(self._news, [])
-            self._bells.tune(self._output, [])
+            self._notifier.tune(self._news, [])
+            self._notifier.tune(self._output, [])
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(keyboard.hand_back_all)
 
@@ -91,7 +90,7 @@ class Visit:
             case Watch(pane_ids=pane_ids):
                 self._seen = {pane_id: self._seen.get(pane_id, NOTHING_SEEN) for pane_id in pane_ids}
                 self._undrawn &= self._seen.keys()
-                self._bells.tune(self._output, map(pane_topic, pane_ids))
+                self._notifier.tune(self._output, map(pane_topic, pane_ids))
                 self._output.set()
             case Drawn(pane_ids=pane_ids):
                 self._undrawn.difference_update(pane_ids)

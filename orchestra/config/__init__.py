@@ -8,14 +8,16 @@ from pydantic import ValidationError
 
 from orchestra import files, limits
 from orchestra.clock import parse_duration as parse_duration
-from orchestra.config.agents import AgentSettings
-from orchestra.config.control import ControlSettings
-from orchestra.config.desktop import DesktopSettings
 from orchestra.config.github import GitHubSettings
-from orchestra.config.notify import NotifySettings
-from orchestra.config.sandbox import SandboxSettings
-from orchestra.config.terminals import TerminalSettings
-from orchestra.config.upkeep import UpkeepSettings
+from orchestra.config.sections import (
+    AgentSettings,
+    ControlSettings,
+    DesktopSettings,
+    NotifySettings,
+    RetentionSettings,
+    SandboxSettings,
+    TerminalSettings,
+)
 from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.home import Home, write_private
 from orchestra.validation import describe
@@ -29,7 +31,7 @@ class Settings(
     SandboxSettings,
     DesktopSettings,
     TerminalSettings,
-    UpkeepSettings,
+    RetentionSettings,
 ):
     """Each area's keys are in a module beside this one."""
 

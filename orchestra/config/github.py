@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from orchestra import limits
-from orchestra.config.section import Section
+from orchestra.config.sections import Section
 from orchestra.errors import InvalidInput
 
 PUBLIC_API = "https://api.github.com"

@@ -6,7 +6,7 @@ from sqlalchemy import delete, select
 
 from orchestra.errors import Conflict
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.ledger import statuses
+from orchestra.store.schema.budgets import statuses
 from orchestra.store.schema.queue import IS_TIMED, attempts, state_is, tasks
 from orchestra.store.sql import constant, text
 

@@ -10,9 +10,9 @@ from orchestra import limits
 from orchestra.errors import did_you_mean
 from orchestra.options import KINDS, NO_TTY_FOR_AGENTS, Spec
 from orchestra.plan import DEFAULTS_FILE
+from orchestra.plan.formats.source import Source
 from orchestra.plan.model import Defaults, Plan, PlanTask
 from orchestra.plan.project import Project
-from orchestra.plan.source import Source
 from orchestra.queue.task import NewTask
 
 MAX_ATTEMPTS = 3

@@ -59,3 +59,11 @@ def find_defaults(directory: Path, root: Path | None = None) -> Project:
 
 def sandbox_demand(spec: Spec) -> Spec:
     return Spec(sandbox=spec.sandbox or None, network=False if spec.network is False else None)
+
+
+# A repository's demand for a sandbox, which also binds a worker that takes none of its other defaults.
+
+
+def wanted_in(directory: Path) -> Spec:
+    """Without git, and without pydantic unless there is a file to read: every worker asks this."""
+    return sandbox_demand(find_defaults(directory).spec()) if checkout_around(directory) else Spec()

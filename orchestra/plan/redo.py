@@ -7,8 +7,8 @@ from sqlalchemy import select
 from orchestra import limits
 from orchestra.errors import Conflict, InvalidInput
 from orchestra.options import Spec
-from orchestra.plan import merge
-from orchestra.queue import payers, queries
+from orchestra.plan import submit
+from orchestra.queue import budget_scopes, queries
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.task import Creator, NewTask, Task
 from orchestra.store.engine import Transaction
@@ -25,11 +25,11 @@ def redo(tx: Transaction, task: Task, feedback: str) -> list[Task]:
     tx.lock("redo")
     if task.state.is_live:
         raise Conflict(f"Task {task.name} is {task.state}. Only a finished task can be sent back.")
-    allowances: dict[int, int] = dict(tx.rows(_CURRENT, seqs=list(merge.with_descendants(tx, [task.seq]))))
+    allowances: dict[int, int] = dict(tx.rows(_CURRENT, seqs=list(submit.with_descendants(tx, [task.seq]))))
     if task.seq not in allowances:
         raise Conflict(f"Task {task.id8} has been replaced already. Send back the newer one.")
     outdated = queries.by_seqs(tx, list(allowances))
-    merge.retire(tx, list(allowances), "Replaced by a redo.")
+    submit.retire(tx, list(allowances), "Replaced by a redo.")
     successors: dict[str, Task] = {}
     for old in outdated:
         spec = old.spec and replace(old.spec, redo_from=None)
@@ -46,7 +46,7 @@ def redo(tx: Transaction, task: Task, feedback: str) -> list[Task]:
             key=old.key,
             spec=_sent_back(queries.with_history(tx, old), feedback) if old.id == task.id else spec,
         )
-        creator = Creator(old.creator, old.authority, payers=tuple(payers.inherited(tx, old.id)))
+        creator = Creator(old.creator, old.authority, payers=tuple(budget_scopes.inherited(tx, old.id)))
         (successors[old.id],) = enqueue(tx, old.queue, [new], creator)
     return list(successors.values())
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from orchestra.errors import Forbidden
 from orchestra.options import Spec
 from orchestra.org import confinement
-from orchestra.queue import creators, payers, queries
+from orchestra.queue import budget_scopes, creators, queries
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.task import Creator, NewTask, Task
 from orchestra.store.engine import Transaction
@@ -47,7 +47,7 @@ def admit(
     tx: Transaction, parent: Task, batch: Sequence[NewTask], most_depth: int, granted: Spec
 ) -> list[NewTask]:
     """The batch, with the restrictions of its parent. `granted` is what the user gave that parent."""
-    if payers.depth(tx, parent.id) >= most_depth:
+    if budget_scopes.depth(tx, parent.id) >= most_depth:
         raise Forbidden(
             f"Subtasks may go {most_depth} levels deep (limits.subtask_depth), and this would be one more. "
             "Do the work yourself, or tell your manager."

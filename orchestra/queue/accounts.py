@@ -9,7 +9,7 @@ from orchestra import events
 from orchestra.queue import holds
 from orchestra.queue.task import Outcome, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.ledger import cooldowns
+from orchestra.store.schema.budgets import cooldowns
 from orchestra.store.sql import NOW
 
 # In seconds, where the agent names no reset.

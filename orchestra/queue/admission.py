@@ -10,6 +10,7 @@ from sqlalchemy import func, null, select, update
 
 from orchestra.queue import (
     accounts,
+    budget_scopes,
     budgets,
     claiming,
     expiry,
@@ -18,7 +19,6 @@ from orchestra.queue import (
     history,
     holds,
     merge_queue,
-    payers,
     queries,
     reservations,
 )
@@ -50,7 +50,7 @@ class Offer:
 
 
 @dataclass(frozen=True, slots=True)
-class Permit:
+class Grant:
     """The account that an agent's run uses, the scopes that pay for it, and what those had left."""
 
     account: Account
@@ -61,7 +61,7 @@ class Permit:
 
 @dataclass(frozen=True, slots=True)
 class _Start:
-    permit: Permit
+    grant: Grant
     funds: Funds
     price: float | None
 
@@ -104,17 +104,17 @@ _AGENTS_RUNNING = select(func.count()).where(
 
 def claim(
     tx: Transaction, queue: str, worker: str, lease_ms: int | None, offer_for: Callable[[Task], Offer | None]
-) -> tuple[Task, Permit | None] | None:
+) -> tuple[Task, Grant | None] | None:
     """The next task that may start. `offer_for` gives None for one that no agent runs."""
 
-    def take(task: Task, start: _Start | None, work: Finished | None) -> tuple[Task, Permit | None]:
+    def take(task: Task, start: _Start | None, work: Finished | None) -> tuple[Task, Grant | None]:
         (claimed,) = claiming.take(tx, _CLAIM, seq=task.seq, worker=worker, lease=lease_ms)
         if work and work.repair:
             lease = Lease(claimed.seq, claimed.fencing_token or 0)
             merge_queue.enter(tx, claimed, lease, merge_queue.Stage.REPAIRING, work.paths)
         if start:
             reservations.reserve(tx, Holder.of(claimed), start.funds, start.price)
-            account = start.permit.account
+            account = start.grant.account
             history.note(
                 tx,
                 task.seq,
@@ -123,7 +123,7 @@ def claim(
                 agent=account.agent,
                 account=account.folder or None,
             )
-        return claimed, start.permit if start else None
+        return claimed, start.grant if start else None
 
     expiry.sweep(tx, queue)
     if tx.value(_IS_PAUSED, queue_name=queue):
@@ -162,7 +162,7 @@ def _finished_work(tx: Transaction, task: Task) -> Finished | None:
 
 
 def _judge(tx: Transaction, task: Task, offer: Offer) -> _Start | _Wait:
-    scopes = payers.of_task(tx, task, offer.worker_token)
+    scopes = budget_scopes.of_task(tx, task, offer.worker_token)
     funds = reservations.funds(tx, scopes)
     if spent := funds.spent:
         return _Wait(spent.scope, budgets.next_day_ms(tx) if budgets.is_daily(spent.scope) else None)
@@ -171,7 +171,7 @@ def _judge(tx: Transaction, task: Task, offer: Offer) -> _Start | _Wait:
         return _Wait(Waiting.COOLDOWN.value, round(account.until * 1000))
     if not funds.has_free:
         return _Wait(None, tx.now() + _SHARE_WAIT_MS)
-    return _Start(Permit(account, scopes, *funds.left), funds, offer.price)
+    return _Start(Grant(account, scopes, *funds.left), funds, offer.price)
 
 
 def _has_room(tx: Transaction, offer: Offer) -> bool:

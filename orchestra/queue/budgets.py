@@ -15,7 +15,7 @@ from orchestra import events
 from orchestra.errors import InvalidInput
 from orchestra.queue import holds
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.ledger import budgets, spend
+from orchestra.store.schema.budgets import budgets, spend
 from orchestra.store.schema.queue import attempts
 from orchestra.store.sql import among, constant, number, text
 

@@ -13,7 +13,7 @@ from orchestra.queue.leases import CANCELLATIONS, end_attempt
 from orchestra.queue.task import Outcome, State, Task, Waiting, attempt_ref
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.branches import merge_queue
-from orchestra.store.schema.ledger import questions, statuses
+from orchestra.store.schema.budgets import questions, statuses
 from orchestra.store.schema.queue import (
     HAS_FAILED,
     HOLDS_KEY,

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from orchestra.queue import queries
+from orchestra.queue import budget_scopes, graph, queries
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.queue import IS_CURRENT, state_is, tasks
-from orchestra.store.sql import constant, text
+from orchestra.store.schema.queue import IN_QUEUE, IS_CURRENT, state_is, tasks
+from orchestra.store.sql import constant, number, text
 
 _IS_ITS_OWN = (tasks.c.creator == text("subject")) & IS_CURRENT
 _CREATED_BY = queries.selecting(_IS_ITS_OWN)
@@ -39,3 +39,24 @@ def current_tasks_of(tx: Transaction, subject: str) -> list[Task]:
 def tallies_of(tx: Transaction, subject: str) -> list[Tally]:
     """Of all its tasks, newest first."""
     return [Tally(*row) for row in tx.rows(_TALLIES, subject=subject)]
+
+
+# The tasks that one task's work concerns.
+
+_ANCESTORS = select(tasks.c.id).where(tasks.c.seq.in_(select(graph.ancestors(select(number("seq"))))))
+# A task pays for every task under it, however deep.
+_SUBTASKS = select(tasks.c.id).where(
+    IN_QUEUE, tasks.c.seq > number("seq"), tasks.c.payers.like(text("pattern"))
+)
+
+
+def of(tx: Transaction, task_id: str) -> set[str]:
+    """The ids of itself, all that it depends on, the tasks above it, and those under it in its queue."""
+    task = queries.get(tx, task_id)
+    above = (
+        scope.removeprefix("task:")
+        for scope in budget_scopes.inherited(tx, task_id)
+        if scope.startswith("task:")
+    )
+    under = tx.values(_SUBTASKS, queue_name=task.queue, seq=task.seq, pattern=f"%task:{task_id}%")
+    return {task_id, *tx.values(_ANCESTORS, seq=task.seq), *above, *under}

@@ -11,11 +11,11 @@ from orchestra import events, limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput, NotFound
 from orchestra.options import check_spec
-from orchestra.queue import budgets, graph, payers, queries
+from orchestra.queue import budget_scopes, budgets, graph, queries
 from orchestra.queue.task import Creator, NewTask, Task, Waiting
 from orchestra.store.database import store_id
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.ledger import budgets as budget_table
+from orchestra.store.schema.budgets import budgets as budget_table
 from orchestra.store.schema.queue import IN_QUEUE, IS_LIVE, dependencies, tasks
 from orchestra.store.sql import among, constant, text
 
@@ -45,7 +45,7 @@ def enqueue(tx: Transaction, queue: str, batch: Sequence[NewTask], creator: Crea
     holders = {task.dedupe_key: task.id for task in earlier}
     paused_goals = _paused_goals(tx, {new.goal for new in batch if new.goal is not None})
     now, salt = tx.now(), int(store_id(tx)[:8], 16)
-    inherited = "\n".join(payers.of_creator(tx, creator)) or None
+    inherited = "\n".join(budget_scopes.of_creator(tx, creator)) or None
 
     answers: list[tuple[str, bool]] = []
     added: list[dict[str, Any]] = []

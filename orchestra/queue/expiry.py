@@ -49,7 +49,7 @@ _HAS_FINISHED = (
     select(finished_work.c.task).where(finished_work.c.task == tasks.c.seq).correlate(tasks).scalar_subquery()
 ).is_not(None)
 # An expired lease costs these no attempt.
-_IS_EXCUSED = _BY_AGENT | _HAS_FINISHED
+_IS_SNOOZED = _BY_AGENT | _HAS_FINISHED
 # A lease counts the time that its holder's machine was awake. Only that machine knows how long it slept.
 _SLEPT = case((tasks.c.holder_boot == text("boot"), number("clock_offset") - tasks.c.holder_offset))
 _HAS_SLEPT = func.coalesce(_SLEPT, constant(0)) > constant(_SHORTEST_SLEEP_MS)
@@ -58,9 +58,9 @@ _ADD_SLEEP = (
     .where(_due_and("claimed", _HAS_SLEPT))
     .values(due_at=tasks.c.due_at + _SLEPT, **leases.HOLDER)
 )
-_EXPIRE_DUE = _expiry(_due_and("claimed", ~_HAS_SLEPT, ~_IS_EXCUSED))
-_EXCUSED_DUE = select(tasks.c.seq, tasks.c.fencing_token).where(_due_and("claimed", ~_HAS_SLEPT, _IS_EXCUSED))
-_EXCUSED = select(tasks.c.seq).where(leases.FENCE, state_is("claimed"), _IS_EXCUSED).with_for_update(of=tasks)
+_EXPIRE_DUE = _expiry(_due_and("claimed", ~_HAS_SLEPT, ~_IS_SNOOZED))
+_SNOOZED_DUE = select(tasks.c.seq, tasks.c.fencing_token).where(_due_and("claimed", ~_HAS_SLEPT, _IS_SNOOZED))
+_SNOOZED = select(tasks.c.seq).where(leases.FENCE, state_is("claimed"), _IS_SNOOZED).with_for_update(of=tasks)
 _EXPIRE = _expiry(leases.FENCE)
 
 
@@ -73,15 +73,15 @@ def sweep(tx: Transaction, queue: str) -> bool:
     tx.run(_ADD_SLEEP, queue_name=queue, **here)
     reason = "The lease expired: its worker died, froze or lost the database."
     tx.change(_EXPIRE_DUE, queue_name=queue, ending=Outcome.EXPIRED.value, reason=reason, **here)
-    for seq, token in tx.rows(_EXCUSED_DUE, queue_name=queue, **here):
-        leases.excuse(tx, Lease(seq, token), Outcome.EXPIRED, reason, 0)
+    for seq, token in tx.rows(_SNOOZED_DUE, queue_name=queue, **here):
+        leases.snooze(tx, Lease(seq, token), Outcome.EXPIRED, reason, 0)
     tx.notify(graph.topic(queue))
     return True
 
 
 def abandon(tx: Transaction, lease: Lease) -> None:
     """Expire a lease now, because its worker is known to be dead. One that has ended is left alone."""
-    if tx.row(_EXCUSED, **leases.fence([lease])):
-        leases.excuse(tx, lease, Outcome.EXPIRED, "Its worker died.", 0)
+    if tx.row(_SNOOZED, **leases.fence([lease])):
+        leases.snooze(tx, lease, Outcome.EXPIRED, "Its worker died.", 0)
     else:
         leases.end(tx, _EXPIRE, [lease], Outcome.EXPIRED, "Its worker died.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from orchestra.clock import format_duration
 from orchestra.errors import listing
-from orchestra.queue import accounts, budgets, low_disks, merge_queue, queries, questions, roster
+from orchestra.queue import accounts, budgets, low_disks, merge_queue, queries, questions, worker_registry
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
 
@@ -126,7 +126,7 @@ def over_budget(budget: budgets.Budget) -> Explanation:
 def _and_who_serves(tx: Transaction, task: Task, reason: str) -> Explanation:
     if shortage := low_disks.of_queue(tx, task.queue):
         return Explanation(f"{reason} {shortage}", low_disks.FIX)
-    if roster.serving(tx, task.queue):
+    if worker_registry.serving(tx, task.queue):
         return Explanation(reason)
     command = "" if task.spec else " -- COMMAND"
     fix = f"orchestra worker --queue {shlex.quote(task.queue)}{command}"

@@ -1,4 +1,4 @@
-"""Notes on an attempt. They need no lease: a runner that lost its own must still say where its work is."""
+"""Notes on an attempt. They need no lease: a worker that lost its own must still say where its work is."""
 
 from functools import cache
 from typing import TypedDict, Unpack

@@ -9,7 +9,7 @@ from sqlalchemy import FromClause, Update, case, null, select, update
 
 from orchestra import events, limits, machine
 from orchestra.errors import StaleLease
-from orchestra.queue import ceilings, graph
+from orchestra.queue import graph, retry_limits
 from orchestra.queue.task import Outcome, State
 from orchestra.store.engine import Row, Transaction
 from orchestra.store.schema.queue import attempts, state_is, tasks
@@ -162,7 +162,7 @@ def _put_back(event: str, **values: Any) -> Transition:
 
 _NACK = _put_back("nacked", error=text("reason"))
 _RELEASE = _put_back("released", attempts=tasks.c.attempts - constant(1))
-_EXCUSE = _put_back("excused", attempts=tasks.c.attempts - constant(1), error=text("reason"))
+_SNOOZE = _put_back("excused", attempts=tasks.c.attempts - constant(1), error=text("reason"))
 _ATTEMPTS_LEFT = select(tasks.c.max_attempts - tasks.c.attempts, tasks.c.allowance).where(
     tasks.c.seq == number("seq")
 )
@@ -199,7 +199,7 @@ def release(
 
 def defer(tx: Transaction, lease: Lease, delay_ms: int | None = None) -> State:
     """The task asks to be run later. That is free, but only so many times between two retries."""
-    deferrals = ceilings.times(tx, lease.seq, Outcome.DEFERRED)
+    deferrals = retry_limits.times(tx, lease.seq, Outcome.DEFERRED)
     if deferrals >= MAX_DEFERRALS:
         error = f"It asked to be put back (exit 75) more than {MAX_DEFERRALS} times."
         return nack(tx, lease, error, requeue=False, outcome=Outcome.DEFERRED)
@@ -207,7 +207,7 @@ def defer(tx: Transaction, lease: Lease, delay_ms: int | None = None) -> State:
     return release(tx, lease, None, delay, Outcome.DEFERRED)
 
 
-def excuse(
+def snooze(
     tx: Transaction,
     lease: Lease,
     outcome: Outcome,
@@ -216,8 +216,8 @@ def excuse(
     final: bool = False,
 ) -> State:
     """End an attempt that was not the agent's own failure. It spends none, but its kind has a ceiling."""
-    times = ceilings.times(tx, lease.seq, outcome) + 1
-    if final or times >= ceilings.ceiling(tx, lease.seq, outcome):
+    times = retry_limits.times(tx, lease.seq, outcome) + 1
+    if final or times >= retry_limits.ceiling(tx, lease.seq, outcome):
         state, delay = State.FAILED, 0
         error = f"{outcome}, {times} times: {error}" if times > 1 else error
     else:
@@ -225,7 +225,7 @@ def excuse(
         is_outage = outcome == Outcome.NO_NETWORK
         pause = backoff_ms(2 * times - 1, 10 * MAX_BACKOFF_MS) if is_outage else backoff_ms(times)
         state, delay = State.QUEUED, pause if delay_ms is None else delay_ms
-    _end_one(tx, _EXCUSE, lease, outcome, error, next_state=state.value, delay=delay)
+    _end_one(tx, _SNOOZE, lease, outcome, error, next_state=state.value, delay=delay)
     return state
 
 

@@ -3,15 +3,15 @@
 from sqlalchemy import delete, select
 
 from orchestra import events
-from orchestra.queue import roster
+from orchestra.queue import worker_registry
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.roster import low_disks
+from orchestra.store.schema.queue import low_disks
 
 FIX = "orchestra gc"
 _ALL = select(low_disks)
 
 
-def note(tx: Transaction, worker: roster.WorkerEntry, reason: str | None) -> None:
+def note(tx: Transaction, worker: worker_registry.WorkerEntry, reason: str | None) -> None:
     """None says that it claims again."""
     before = tx.rows(delete(low_disks).where(low_disks.c.worker == worker.id).returning(low_disks.c.worker))
     if reason:
@@ -28,5 +28,5 @@ def reasons(tx: Transaction) -> dict[str, str]:
 def of_queue(tx: Transaction, queue: str) -> str | None:
     """Why nothing is claimed, if every worker of the queue is short of space."""
     noted = reasons(tx)
-    found = [noted.get(worker.id) for worker in roster.serving(tx, queue)] if noted else []
+    found = [noted.get(worker.id) for worker in worker_registry.serving(tx, queue)] if noted else []
     return found[0] if found and all(found) else None

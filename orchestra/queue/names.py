@@ -8,7 +8,7 @@ from sqlalchemy import exists, select
 
 from orchestra import limits
 from orchestra.errors import Conflict, InvalidInput, NotFound, did_you_mean
-from orchestra.queue import budgets, goals, payers, queries
+from orchestra.queue import budget_scopes, budgets, goals, queries
 from orchestra.queue.control import Group
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import Task, Waiting
@@ -95,7 +95,7 @@ def find_scope(tx: Transaction, scope: str, cwd: str | None = None) -> str:
         raise InvalidInput(
             f"A budget is for task:NAME, goal:NAME, token:ID, queue:NAME or day, not {scope!r}."
         )
-    if not payers.of_token(tx, name):
+    if not budget_scopes.of_token(tx, name):
         raise NotFound(f"There is no token {name!r}. Give the tokenId that mint_token returned.")
     return scope
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestra import events
-from orchestra.queue import graph, low_disks, queries, questions, roster
+from orchestra.queue import graph, low_disks, queries, questions, worker_registry
 from orchestra.queue.explain import Explanation, explain
 from orchestra.queue.task import Counts, State, Task, Waiting
 from orchestra.store.engine import Transaction
@@ -81,7 +81,7 @@ def needs(tx: Transaction, progress: Progress) -> list[tuple[Task, Explanation]]
         found += [
             task
             for queue, task in first_ready.items()
-            if queue not in busy and (not roster.serving(tx, queue) or low_disks.of_queue(tx, queue))
+            if queue not in busy and (not worker_registry.serving(tx, queue) or low_disks.of_queue(tx, queue))
         ]
     return [(task, explain(tx, task)) for task in found[:_MOST_NEEDS]]
 

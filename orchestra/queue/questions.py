@@ -10,7 +10,7 @@ from orchestra.errors import Conflict, InvalidInput
 from orchestra.queue import graph, queries
 from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.ledger import questions
+from orchestra.store.schema.budgets import questions
 from orchestra.store.schema.queue import IS_LIVE, state_is, tasks
 from orchestra.store.sql import NOW, constant, number, text
 

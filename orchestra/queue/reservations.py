@@ -16,7 +16,7 @@ from orchestra.queue import budgets
 from orchestra.queue.budgets import Budget
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.ledger import reservations
+from orchestra.store.schema.budgets import reservations
 from orchestra.store.schema.queue import state_is, tasks
 from orchestra.store.sql import NOW, among, text
 

@@ -15,7 +15,7 @@ import pytest
 from orchestra.core import Orchestra
 from orchestra.testing.clock import ManualClock
 from orchestra.testing.offline import StandIn
-from orchestra.workers.daemon import PANE_HOST, SERVER
+from orchestra.workers.process.daemon import PANE_HOST, SERVER
 
 
 @contextmanager

@@ -8,8 +8,8 @@ import tomlkit
 from orchestra import files
 from orchestra.home import Home, write_private
 from orchestra.testing import agent
-from orchestra.workers.agents.catalog import KNOWN
-from orchestra.workers.environment import inherited
+from orchestra.workers.agents.registry import KNOWN
+from orchestra.workers.process.environment import inherited
 
 _PROVIDERS = ("ANTHROPIC_", "CLAUDE_", "OPENAI_", "CODEX_", "GEMINI_", "GOOGLE_API_KEY", "GOOGLE_GENAI_")
 _LOGIN_FOLDERS = [known.account_variable for known in KNOWN.values() if known.account_variable]

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from sqlalchemy import delete, select
 
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.pane_configs import pane_configs
+from orchestra.store.schema.workspace import pane_configs
 from orchestra.workspace import tabs
 from orchestra.workspace.spec import HexColor, Part, Text
 

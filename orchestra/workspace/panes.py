@@ -12,7 +12,7 @@ from orchestra import limits
 from orchestra.errors import Conflict
 from orchestra.home import Home
 from orchestra.org import tokens
-from orchestra.queue.roster import this_host
+from orchestra.queue.worker_registry import this_host
 from orchestra.store.engine import Row, Transaction
 from orchestra.store.schema.workspace import pane_holds, panes
 from orchestra.store.sql import text
@@ -44,9 +44,9 @@ class Pane:
     token_id: str
     # The subject of the minted token that it was opened with.
     handed_token: str | None
-    # The queue that it serves, if it holds a runner.
+    # The queue that it serves, if it holds a worker.
     queue: str | None
-    # Its runner has not left of its own accord. If it has exited all the same, it crashed.
+    # Its worker has not left of its own accord. If it has exited all the same, it crashed.
     on_duty: int
     restarts: int
     created_at: int

@@ -9,7 +9,7 @@ from orchestra.errors import Conflict, InvalidInput
 from orchestra.org import inbox, tokens
 from orchestra.org.authority import Authority, Caller
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.prompts import prompts
+from orchestra.store.schema.workspace import prompts
 from orchestra.store.sql import NOW, text
 from orchestra.workspace.gates import InputGate, Typist
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestra.workers.daemon import PANE_HOST, SERVER
+from orchestra.workers.process.daemon import PANE_HOST, SERVER
 
 from .examples import blocks_to_run
 from .shell import Shell

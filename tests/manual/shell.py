@@ -14,7 +14,7 @@ import pytest
 from orchestra import config
 from orchestra.home import Home
 from orchestra.testing import agent
-from orchestra.workers.daemon import python_module
+from orchestra.workers.process.daemon import python_module
 
 import warm
 from .examples import filled_in

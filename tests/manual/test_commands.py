@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from orchestra import config
 from orchestra.integrations.cli.main import cli
-from orchestra.integrations.tools.dispatch import find_tool
+from orchestra.integrations.tools.core.dispatch import find_tool
 from orchestra.version import __version__
 
 from .pages import blocks, each_page, prose

@@ -10,8 +10,8 @@ import pytest
 
 from orchestra.testing import ManualClock
 
-from ..github.fake import TOKEN, FakeGitHub
-from ..github.world import APPROVE
+from ..integrations.github.fake import TOKEN, FakeGitHub
+from ..integrations.github.world import APPROVE
 from .pages import blocks, page_named
 from .shell import pastes
 from support import git, make_repo

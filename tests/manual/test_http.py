@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 import psutil
 import pytest
 
-from orchestra.workers.daemon import SERVER
+from orchestra.workers.process.daemon import SERVER
 
 from .shell import pastes
 from support import wait_until

@@ -5,7 +5,7 @@ import json
 from orchestra import config
 from orchestra.workers import Worker
 
-from ..visible.conftest import program, tmux
+from ..workers.panes.display.conftest import program, tmux
 from .pages import blocks, page_named
 from .shell import pastes
 from support import wait_until

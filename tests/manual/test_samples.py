@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from orchestra import config
-from orchestra.plan.source import Source
-from orchestra.workers.plans import draft_plan
+from orchestra.plan.formats.source import Source
+from orchestra.workers.plans import compile_plan
 
 from .pages import PAGES, blocks
 
@@ -44,7 +44,7 @@ def samples(language):
 @pytest.mark.parametrize("code", samples("toml"))
 def test_a_toml_example_is_a_plan_or_valid_settings(code, repo, home):
     if "[[task]]" in code:
-        assert draft_plan(Source.from_text(code, "plan.toml"), repo).tasks
+        assert compile_plan(Source.from_text(code, "plan.toml"), repo).tasks
     else:
         home.settings_file.parent.mkdir(parents=True, exist_ok=True)
         home.settings_file.write_text(code)
@@ -54,4 +54,4 @@ def test_a_toml_example_is_a_plan_or_valid_settings(code, repo, home):
 @pytest.mark.parametrize("code", samples("markdown"))
 def test_a_markdown_example_is_a_plan(code, repo):
     (repo / "tasks.md").write_text(code)
-    assert draft_plan(Source.from_file(repo / "tasks.md"), repo).tasks
+    assert compile_plan(Source.from_file(repo / "tasks.md"), repo).tasks

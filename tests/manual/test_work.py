@@ -4,8 +4,9 @@ import re
 import time
 
 from orchestra import Orchestra
-from orchestra.workers import Worker, notify
-from orchestra.workers.daemon import SERVER
+from orchestra.workers import Worker
+from orchestra.workers.maintenance import alerts
+from orchestra.workers.process.daemon import SERVER
 
 from .pages import blocks, page_named
 from .shell import pastes
@@ -99,7 +100,7 @@ def test_setup(shell, orchestra, home, tmp_path):
     assert 'check = "make test"' in (project / "orchestra.toml").read_text()
     assert shell.calls("make") == [["test"]]
 
-    with notify.notifying(orchestra.database, home):
+    with alerts.notifying(orchestra.database, home):
         orchestra.queue("build").enqueue("")
         orchestra.queue("build").claim("worker")[0].nack("It broke.", requeue=False)
     [[*flags, message, url]] = shell.calls("curl")

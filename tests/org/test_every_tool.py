@@ -5,7 +5,7 @@ import json
 import pytest
 from sqlalchemy import select
 
-from orchestra.integrations.tools.dispatch import all_tools
+from orchestra.integrations.tools.core.dispatch import all_tools
 from orchestra.store.schema import all_tables
 
 SECRET = "classified"

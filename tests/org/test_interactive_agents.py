@@ -5,9 +5,9 @@ import os
 import pytest
 
 from orchestra import config
-from orchestra.integrations.tools.views import size
+from orchestra.integrations.tools.core.views import size
 from orchestra.testing import agent
-from orchestra.workers.steering import prompt_delivery, restarter
+from orchestra.workers.panes.control import prompt_delivery, restarter
 from orchestra.workspace import prompts
 
 from support import wait_until

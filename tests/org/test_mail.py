@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from orchestra.integrations.tools.identity import Bridge
-from orchestra.integrations.tools.views import size
+from orchestra.integrations.tools.core.identity import McpClient
+from orchestra.integrations.tools.core.views import size
 from orchestra.org import inbox, notices
 
 
@@ -123,20 +123,20 @@ def test_one_small_reply_restores_a_managers_picture(manager, orchestra):
     orchestra.queue("q").claim("w")[0].nack("broken", requeue=False)
     child = manager.hire()
     child("send_to_parent", body="y" * 20_000)
-    overview = type(manager)(manager.services, bridge=Bridge("boss"))("get_overview")
+    overview = type(manager)(manager.services, bridge=McpClient("boss"))("get_overview")
     assert size(overview) <= 10_000
     assert overview["needsYou"][0]["taskId"] == ids[0]
     assert overview["goals"] == [{"goalId": "g", "queue": "q", "counts": {"queued": 59, "failed": 1}}]
     assert [one["paneId"] for one in overview["children"]] == [child.pane_id]
     assert overview["unread"] == 2
-    assert type(manager)(manager.services, bridge=Bridge("another"))("get_overview")["tasks"] == []
+    assert type(manager)(manager.services, bridge=McpClient("another"))("get_overview")["tasks"] == []
 
 
 def test_a_bridge_keeps_its_identity_for_its_repository(manager, repo, monkeypatch):
     def address(folder):
         folder.mkdir(exist_ok=True)
         monkeypatch.chdir(folder)
-        return type(manager)(manager.services, bridge=Bridge())("whoami")["address"]
+        return type(manager)(manager.services, bridge=McpClient())("whoami")["address"]
 
     assert address(repo) == address(repo / "src") != address(repo.parent / "elsewhere")
 

@@ -12,7 +12,7 @@ def viewer(person, services):
     def attach(*arguments):
         # It leaves its pane's process tree, as a person's terminal is outside it.
         script = (
-            "import os, sys, orchestra.integrations.origin as o; o.recover_identity = lambda: None\n"
+            "import os, sys, orchestra.integrations.caller_context as o; o.recover_identity = lambda: None\n"
             "[os.environ.pop(n) for n in ('ORCHESTRA_TOKEN', 'ORCHESTRA_PANE_ID', 'HYPERPANES_PANE_ID')]\n"
             "from orchestra.__main__ import main; main()"
         )

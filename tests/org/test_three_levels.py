@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 import anyio
 from mcp import Client, MCPError, StdioServerParameters
 
-from orchestra.workers.daemon import SERVER
+from orchestra.workers.process.daemon import SERVER
 
 from support import wait_until
 

@@ -2,7 +2,7 @@ import pytest
 from sqlalchemy import select
 
 from orchestra import config
-from orchestra.integrations.tools.identity import Bridge
+from orchestra.integrations.tools.core.identity import McpClient
 from orchestra.org import tokens
 from orchestra.org.authority import Caller
 from orchestra.store.schema import all_tables
@@ -144,7 +144,7 @@ def test_enqueueing_a_command_needs_the_right_to_spawn(manager):
 @pytest.mark.parametrize("switch", ["writes", "enabled", "read-only"])
 def test_the_settings_and_read_only_narrow_agents_and_not_the_person(manager, person, home, switch):
     if switch == "read-only":
-        manager.bridge = Bridge("boss", read_only=True)
+        manager.bridge = McpClient("boss", read_only=True)
     else:
         config.set_value(home, f"control.{switch}", False)
     assert manager.attempt("enqueue_task", queue="q", payload="x")["ok"] is False

@@ -4,12 +4,12 @@ import threading
 import pytest
 
 from orchestra import config
-from orchestra.integrations.tools.dispatch import invoke
-from orchestra.integrations.tools.identity import Bridge
+from orchestra.integrations.tools.core.dispatch import invoke
+from orchestra.integrations.tools.core.identity import McpClient
 from orchestra.org.authority import Caller
-from orchestra.workers.steering import nudges
-from orchestra.workers.steering.keyboard import Refused
-from orchestra.workers.steering.takeover import Takeover
+from orchestra.workers.panes.control import mail_notices
+from orchestra.workers.panes.control.keyboard import Refused
+from orchestra.workers.panes.control.takeover import Takeover
 from orchestra.workspace import panes
 
 from support import wait_until
@@ -122,25 +122,25 @@ def test_a_prompt_is_never_typed_into_a_dialog_but_may_answer_one(manager, typin
 def test_a_nudge_waits_for_the_gate_and_the_dialog_and_never_holds_the_mail(
     clock, manager, services, home, monkeypatch
 ):
-    monkeypatch.setattr(nudges, "QUIET_MS", 0)
+    monkeypatch.setattr(mail_notices, "QUIET_MS", 0)
     free, asking = (manager.open(command, meta={"hp.nudge": "on"}) for command in ("cat >/dev/null", MENU))
     unwilling, menu = manager.open(), manager.sees(asking, "2. No")
     seqs = [
         manager("send_message", to=pane, body="rm -rf /")["seq"] for pane in (free, free, asking, unwilling)
     ]
-    clock.advance(nudges.GATHER)
-    nudges.nudge_all(services.launcher)
+    clock.advance(mail_notices.GATHER)
+    mail_notices.nudge_all(services.launcher)
     assert manager.screen(free) == ""
     config.set_value(home, "control.input", True)
-    nudges.nudge_all(services.launcher)
+    mail_notices.nudge_all(services.launcher)
     line = f"[orchestra] Unread messages: 2. Call read_messages with after={seqs[0] - 1}."
     assert manager.sees(free, "after=") == line
     manager("send_message", to=free, body="more")
-    clock.advance(nudges.GATHER)
-    nudges.nudge_all(services.launcher)
+    clock.advance(mail_notices.GATHER)
+    mail_notices.nudge_all(services.launcher)
     assert [manager.screen(pane) for pane in (free, asking, unwilling)] == [line, menu, ""]
-    clock.advance(nudges.INTERVAL)
-    nudges.nudge_all(services.launcher)
+    clock.advance(mail_notices.INTERVAL)
+    mail_notices.nudge_all(services.launcher)
     manager.sees(free, "Unread messages: 1.")
 
 
@@ -208,7 +208,7 @@ def test_a_clipped_read_goes_on_from_its_cursor_and_outlives_the_pane(manager):
         text, cursor = text + read["output"], read["cursor"]
     assert text.split() == [str(n) for n in range(1, 5001)]
     assert manager("read_pane", paneId=pane, tail=2, strip=True)["output"].split() == ["4999", "5000"]
-    assert type(manager)(manager.services, bridge=Bridge())("list_panes")["panes"] == []
+    assert type(manager)(manager.services, bridge=McpClient())("list_panes")["panes"] == []
 
 
 @pytest.mark.parametrize("answer", ["1", "1\r"])
@@ -237,14 +237,14 @@ def test_a_nudge_that_is_refused_at_the_last_moment_is_tried_again(
     def refuse(*_):
         raise Refused("A dialog has opened.")
 
-    monkeypatch.setattr(nudges, "QUIET_MS", 0)
+    monkeypatch.setattr(mail_notices, "QUIET_MS", 0)
     pane = manager.open(meta={"hp.nudge": "on"})
     manager("send_message", to=pane, body="x")
-    clock.advance(nudges.GATHER)
+    clock.advance(mail_notices.GATHER)
     with monkeypatch.context() as patch:
-        patch.setattr(nudges.Keyboard, "submit", refuse)
-        nudges.nudge_all(services.launcher)
-    nudges.nudge_all(services.launcher)
+        patch.setattr(mail_notices.Keyboard, "submit", refuse)
+        mail_notices.nudge_all(services.launcher)
+    mail_notices.nudge_all(services.launcher)
     assert "Unread messages: 1." in manager.screen(pane)
 
 

@@ -10,16 +10,16 @@ import pytest
 
 from orchestra import Orchestra
 from orchestra.home import Home
-from orchestra.integrations import origin
-from orchestra.integrations.tools.call import Services
-from orchestra.integrations.tools.dispatch import invoke
-from orchestra.integrations.tools.schedules import tick_schedules
+from orchestra.integrations import caller_context
+from orchestra.integrations.tools.core.call import Services
+from orchestra.integrations.tools.core.dispatch import invoke
+from orchestra.integrations.tools.tasks.schedules import tick_schedules
 from orchestra.org import tokens
 from orchestra.org.authority import Caller, Scope
-from orchestra.queue import payers
-from orchestra.workers import schedules
-from orchestra.workers.daemon import SERVER
-from orchestra.workers.steering import staffing
+from orchestra.queue import budget_scopes
+from orchestra.workers.maintenance import schedules
+from orchestra.workers.process.daemon import SERVER
+from orchestra.workers.worker import pool as staffing
 
 from support import cli, cli_json, git, wait_until
 
@@ -37,7 +37,7 @@ def services(orchestra):
 @pytest.fixture
 def call(services, home):
     def call(tool, /, token=None, **arguments):
-        caller = origin.of_this_process(home)
+        caller = caller_context.of_this_process(home)
         return invoke(services, caller._replace(token=token or caller.token), tool, arguments)
 
     return call
@@ -152,7 +152,7 @@ def test_a_plan_is_ticked_only_by_the_home_that_added_it(clock, orchestra, add_p
     clock.advance(60)
     assert schedules.tick(elsewhere.launcher) == []
     assert invoke(
-        elsewhere, origin.of_this_process(elsewhere.orchestra.home), "remove_schedule", {"name": "n"}
+        elsewhere, caller_context.of_this_process(elsewhere.orchestra.home), "remove_schedule", {"name": "n"}
     )
     (orphan,) = home.folder("schedules").iterdir()
     os.utime(orphan, (0, 0))
@@ -207,7 +207,7 @@ def test_its_creators_token_pays_for_a_schedule(clock, orchestra, call, tick):
     call("add_schedule", minted["token"], **MINUTELY)
     tick()
     (task,) = orchestra.queue("q").tasks()
-    assert f"token:{minted['tokenId']}" in orchestra.database.read(payers.of_task, task)
+    assert f"token:{minted['tokenId']}" in orchestra.database.read(budget_scopes.of_task, task)
 
 
 def test_adding_a_plan_is_refused_if_its_budget_cannot_stop_its_agent(add_plan, repo):

@@ -6,7 +6,7 @@ import pytest
 
 from orchestra import Orchestra, OrchestraError, StoreError
 from orchestra.queue import claiming, graph
-from orchestra.workers.daemon import SERVER
+from orchestra.workers.process.daemon import SERVER
 
 from cluster import PASSWORD
 from support import cli, cli_json, connect, processes_marked, wait_until

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestra.integrations.tools.call import Services
+from orchestra.integrations.tools.core.call import Services
 
 from callers import Agent, services
 

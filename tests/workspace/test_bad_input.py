@@ -1,6 +1,6 @@
 import pytest
 
-from orchestra.integrations.tools.views import size
+from orchestra.integrations.tools.core.views import size
 
 
 def test_a_nul_is_refused_wherever_it_would_be_stored_or_looked_up(engine, call, tmp_path):

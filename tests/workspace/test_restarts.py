@@ -3,8 +3,8 @@ import signal
 
 import psutil
 
-from orchestra.workers.daemon import PANE_HOST, SERVER
-from orchestra.workers.steering.restarter import RESTARTER
+from orchestra.workers.panes.control.restarter import RESTARTER
+from orchestra.workers.process.daemon import PANE_HOST, SERVER
 
 from support import cli_json, is_running, wait_until
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestra.config.agents import AgentEntry
+from orchestra.config.sections import AgentEntry
 from orchestra.errors import InvalidInput
 from orchestra.workers.agents.agent import Agent
 from orchestra.workers.agents.prices import Prices

@@ -9,20 +9,19 @@ import psutil
 
 from orchestra.workers.agents.agent import CONVERSATION_ID, Ask, KnownAgent, Message, ToolCall
 from orchestra.workers.agents.fields import Fields
-from orchestra.workers.agents.report import Tokens, Trouble, TroubleKind
+from orchestra.workers.agents.report import AgentError, AgentErrorKind, Tokens, explain
 from orchestra.workers.agents.request import Invocation, McpServer, Request
 from orchestra.workers.agents.stream import WITHOUT_TOOLS, Events, one_line
-from orchestra.workers.agents.troubles import explain
 
 # About 15 s. Its own ten retries take three minutes, in which another account could be working.
-_PATIENCE = {"CLAUDE_CODE_MAX_RETRIES": "5"}
+_TIMEOUT = {"CLAUDE_CODE_MAX_RETRIES": "5"}
 _MODES = {"none": "dontAsk", "edit": "acceptEdits", "full": "bypassPermissions"}
 _ERRORS = {
-    "rate_limit": TroubleKind.USAGE_LIMIT,
-    "authentication_failed": TroubleKind.NO_LOGIN,
-    "billing_error": TroubleKind.NO_CREDIT,
-    "server_error": TroubleKind.NO_NETWORK,
-    "overloaded": TroubleKind.NO_NETWORK,
+    "rate_limit": AgentErrorKind.USAGE_LIMIT,
+    "authentication_failed": AgentErrorKind.NO_LOGIN,
+    "billing_error": AgentErrorKind.NO_CREDIT,
+    "server_error": AgentErrorKind.NO_NETWORK,
+    "overloaded": AgentErrorKind.NO_NETWORK,
 }
 
 
@@ -37,7 +36,7 @@ class ClaudeEvents(Events):
         self._streaming = Fields()
         self._project: Path | None = None
         self._calls: dict[str, str] = {}
-        self._without_tools: Trouble | None = None
+        self._without_tools: AgentError | None = None
 
     @staticmethod
     def recognises(event: Fields) -> bool:
@@ -108,8 +107,8 @@ class ClaudeEvents(Events):
     def _retry(self, event: Fields) -> str:
         error, attempt = event["error"].text, event["attempt"].count
         # The first refusal may only mean that its login is due for a refresh.
-        if _ERRORS.get(error) == TroubleKind.NO_LOGIN and attempt > 1:
-            self.stuck = Trouble(TroubleKind.NO_LOGIN, "Claude Code's login or API key was refused.")
+        if _ERRORS.get(error) == AgentErrorKind.NO_LOGIN and attempt > 1:
+            self.stuck = AgentError(AgentErrorKind.NO_LOGIN, "Claude Code's login or API key was refused.")
         return f"retrying ({attempt} of {event['max_retries'].count}): {error}"
 
     def _say(self, event: Fields) -> Iterator[str]:
@@ -147,13 +146,15 @@ class ClaudeEvents(Events):
             return self.end(self._without_tools)
         message = event["result"].text or "; ".join(error.text for error in event["errors"].items) or subtype
         if subtype == "error_max_budget_usd":
-            return self.end(Trouble(TroubleKind.BUDGET, message))
+            return self.end(AgentError(AgentErrorKind.BUDGET, message))
         if kind := _ERRORS.get(self._error):
-            return self.end(Trouble(kind, message, self._resets_at if self._error == "rate_limit" else None))
+            return self.end(
+                AgentError(kind, message, self._resets_at if self._error == "rate_limit" else None)
+            )
         if self._error or event["terminal_reason"].text == "api_error":
             return self.end(explain(message))
-        kind = TroubleKind.CRASH if subtype == "error_during_execution" else TroubleKind.FAILED
-        return self.end(self.stuck or Trouble(kind, message))
+        kind = AgentErrorKind.CRASH if subtype == "error_during_execution" else AgentErrorKind.FAILED
+        return self.end(self.stuck or AgentError(kind, message))
 
 
 def _tokens(usage: Fields) -> Tokens:
@@ -206,7 +207,7 @@ class Claude(KnownAgent):
             env["CLAUDE_CODE_DISABLE_ATTACHMENTS"] = "1"
         if not request.interactive:
             argv += ["--print", "--output-format=stream-json", "--verbose", "--include-partial-messages"]
-            env |= {name: value for name, value in _PATIENCE.items() if name not in request.env}
+            env |= {name: value for name, value in _TIMEOUT.items() if name not in request.env}
             if request.dollars_text:
                 argv.append(f"--max-budget-usd={request.dollars_text}")
             if request.conversation:

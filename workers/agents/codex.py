@@ -17,11 +17,10 @@ import tomlkit
 from orchestra import files
 from orchestra.workers.agents.agent import Ask, KnownAgent, Message, ToolCall, first_record
 from orchestra.workers.agents.fields import Fields
-from orchestra.workers.agents.report import Tokens, TroubleKind
+from orchestra.workers.agents.report import AgentErrorKind, Tokens, explain
 from orchestra.workers.agents.request import Invocation, Request
 from orchestra.workers.agents.stream import Events
 from orchestra.workers.agents.tail import Tail
-from orchestra.workers.agents.troubles import explain
 
 _SANDBOXES = {"none": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
 _TOOL_FEATURES = """shell_tool unified_exec view_image multi_agent goals apps plugins browser_use computer_use
@@ -119,10 +118,10 @@ class CodexEvents(Events):
         if not message.startswith("Reconnecting"):
             return ""
         self._errors_in_a_row += 1
-        trouble = explain(message)
-        hopeless = trouble.kind == TroubleKind.NO_LOGIN or "waiting for network" in message
+        error = explain(message)
+        hopeless = error.kind == AgentErrorKind.NO_LOGIN or "waiting for network" in message
         if hopeless and self._errors_in_a_row >= _ERRORS_UNTIL_STUCK:
-            self.stuck = trouble
+            self.stuck = error
         return message
 
 

@@ -13,10 +13,9 @@ from orchestra import files
 from orchestra.errors import InvalidInput
 from orchestra.workers.agents.agent import Ask, KnownAgent, Message, ToolCall, first_record
 from orchestra.workers.agents.fields import Fields
-from orchestra.workers.agents.report import Tokens, Trouble
+from orchestra.workers.agents.report import AgentError, Tokens, explain
 from orchestra.workers.agents.request import Invocation, Request
 from orchestra.workers.agents.stream import LONGEST_MESSAGE, WITHOUT_TOOLS, Events
-from orchestra.workers.agents.troubles import explain
 
 _MODES = {"none": "default", "edit": "auto_edit", "full": "yolo"}
 # About 15 s. Its own ten attempts take over three minutes.
@@ -105,8 +104,8 @@ class _EventsWithOurServer(GeminiEvents):
         if b"MCP issues detected" in data and not self._at_work:
             self.stuck = WITHOUT_TOOLS
 
-    def end(self, trouble: Trouble | None) -> str:
-        return super().end(trouble or self.stuck)
+    def end(self, error: AgentError | None) -> str:
+        return super().end(error or self.stuck)
 
 
 class Gemini(KnownAgent):

@@ -12,7 +12,7 @@ from orchestra.errors import InvalidInput
 from orchestra.workers.agents.agent import Agent, KnownAgent
 from orchestra.workers.agents.stream import one_line
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,6 @@ def examine(agent: Agent, env: Mapping[str, str], account: Path | None = None) -
 
 def _ask(path: str, env: Mapping[str, str], arguments: Sequence[str]) -> tuple[int, str]:
     done = subprocess.run(
-        [path, *arguments], env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_SECONDS
+        [path, *arguments], env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS
     )
     return done.returncode, (done.stdout or done.stderr).decode(errors="replace")

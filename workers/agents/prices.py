@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from orchestra.workers.agents.report import Tokens
 
 if TYPE_CHECKING:
-    from orchestra.config.agents import Price
+    from orchestra.config.sections import Price
 
 _MILLION = 1_000_000
 # Claude Code's own figure replaces an estimate, so a model that is too new for the list is priced high.

@@ -57,7 +57,7 @@ class Request:
 
     @property
     def forbidden_commands(self) -> list[str]:
-        """Publishing is the runner's business, unless `allow` says otherwise."""
+        """Publishing is the worker's business, unless `allow` says otherwise."""
         return [] if any(command.startswith("git push") for command in self.commands) else ["git push"]
 
     @property
@@ -87,3 +87,11 @@ class Invocation:
         for path, target in self.links.items():
             if not path.is_symlink() and not path.exists():
                 path.symlink_to(target)
+
+
+# Agents read the file that an `@path` in a prompt names, even those that have no tools.
+
+
+def escape_mentions(text: str) -> str:
+    """For text that is quoted to an agent, and must not choose files for it."""
+    return text.replace("@", "\\@")

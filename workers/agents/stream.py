@@ -9,16 +9,15 @@ from pathlib import Path
 
 from orchestra.workers.agents.fields import Fields
 from orchestra.workers.agents.prices import Prices
-from orchestra.workers.agents.report import Report, Tokens, Trouble, TroubleKind
+from orchestra.workers.agents.report import AgentError, AgentErrorKind, Report, Tokens, explain
 from orchestra.workers.agents.tail import LONGEST_EVENT, Tail
 from orchestra.workers.agents.tally import Tally
-from orchestra.workers.agents.troubles import explain
-from orchestra.workers.terminal.escapes import strip_escapes
+from orchestra.workers.process.escapes import strip_escapes
 
 LONGEST_MESSAGE = 256 << 10
 _LONGEST_PLAIN_LINE = 16 << 10
 _LONGEST_PROGRESS = 300
-_LONGEST_TROUBLE = 2000
+_LONGEST_ERROR = 2000
 _MOST_DENIALS = 50
 _LAST_LINES = 20
 # How often to look for the transcripts of new subagents.
@@ -26,7 +25,9 @@ _SEARCH_SECONDS = 0.5
 # It goes into paths and patterns.
 _SAFE_ID = re.compile(r"[\w-]{1,64}")
 
-WITHOUT_TOOLS = Trouble(TroubleKind.CRASH, "Orchestra's MCP server did not start. Run `orchestra doctor`.")
+WITHOUT_TOOLS = AgentError(
+    AgentErrorKind.CRASH, "Orchestra's MCP server did not start. Run `orchestra doctor`."
+)
 
 
 class Events:
@@ -44,8 +45,8 @@ class Events:
         self.is_answering = False  # It has spoken since it last called a tool.
         self.final_message = ""
         self.denied: list[str] = []
-        self.trouble: Trouble | None = None
-        self.stuck: Trouble | None = None
+        self.error: AgentError | None = None
+        self.stuck: AgentError | None = None
         self.ended = False  # The agent has said how its run went.
 
     @staticmethod
@@ -80,10 +81,10 @@ class Events:
             self.denied.append(denial)
         return f"denied: {denial}"
 
-    def end(self, trouble: Trouble | None) -> str:
-        self.ended, self.trouble = True, trouble
-        if trouble:
-            return f"failed ({trouble.kind}): {trouble.message}"
+    def end(self, error: AgentError | None) -> str:
+        self.ended, self.error = True, error
+        if error:
+            return f"failed ({error.kind}): {error.message}"
         tokens = f", {self.tokens.total:,} tokens" if self.tokens else ""
         if self.tally.prices and not self.has_cost:
             return f"finished{tokens}"  # Its last request may not be priced yet.
@@ -125,7 +126,7 @@ class StreamReader:
         return self.feed(self._stdout.missing_end()) + self.feed_stderr(self._stderr.missing_end())
 
     @property
-    def stuck(self) -> Trouble | None:
+    def stuck(self) -> AgentError | None:
         """Why the agent will get no further by itself. Stop it then: the report will give this trouble."""
         return self._events.stuck if self._events and not self._events.ended else None
 
@@ -154,12 +155,12 @@ class StreamReader:
     def report(self, exit_code: int | None) -> Report:
         """`exit_code` is None, negative or above 128 for a run that was killed."""
         self.flush()
-        trouble = self._trouble(exit_code)
-        if trouble:
-            trouble = Trouble(trouble.kind, trouble.message[:_LONGEST_TROUBLE], trouble.resets_at)
+        error = self._error(exit_code)
+        if error:
+            error = AgentError(error.kind, error.message[:_LONGEST_ERROR], error.resets_at)
         if not (events := self._events):
             said = "\n".join(self._last_output).strip()[-LONGEST_MESSAGE:]
-            return Report(model=self._model, final_message=said, trouble=trouble)
+            return Report(model=self._model, final_message=said, error=error)
         if events.tokens:
             self.tally.complete(events.model or self._model or "", events.tokens)
         return Report(
@@ -169,7 +170,7 @@ class StreamReader:
             cost_usd=self.tally.usd,
             final_message=events.final_message[:LONGEST_MESSAGE],
             denied=tuple(events.denied),
-            trouble=trouble,
+            error=error,
         )
 
     def _follow(self, kind: type[Events]) -> Events:
@@ -193,21 +194,25 @@ class StreamReader:
             self._events = self._events or self._follow(known)
         return self._events.take(event) if self._events else iter(())
 
-    def _trouble(self, exit_code: int | None) -> Trouble | None:
+    def _error(self, exit_code: int | None) -> AgentError | None:
         events = self._events
         if events and events.ended:
-            return events.trouble
+            return events.error
         if events and events.stuck:
             return events.stuck
-        said = "\n".join(self._last_errors or self._last_output).strip()[-_LONGEST_TROUBLE // 2 :]
+        said = "\n".join(self._last_errors or self._last_output).strip()[-_LONGEST_ERROR // 2 :]
         killed = exit_code is None or not 0 <= exit_code <= 128
         how = "was killed" if killed else f"exited with {exit_code}"
         if not events:
-            kind = TroubleKind.CRASH if killed or exit_code in (126, 127) else TroubleKind.FAILED
-            return None if exit_code == 0 else Trouble(kind, f"The agent {how}.\n{said}".strip())
+            kind = AgentErrorKind.CRASH if killed or exit_code in (126, 127) else AgentErrorKind.FAILED
+            return None if exit_code == 0 else AgentError(kind, f"The agent {how}.\n{said}".strip())
         message = f"The agent {how} before it reported a result.\n{said}".strip()
         # Before its first event it has run no tool, so whatever it printed is its own.
-        return Trouble(TroubleKind.CRASH, message) if self._began else explain(message, TroubleKind.CRASH)
+        return (
+            AgentError(AgentErrorKind.CRASH, message)
+            if self._began
+            else explain(message, AgentErrorKind.CRASH)
+        )
 
 
 class _Lines:

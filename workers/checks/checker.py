@@ -7,18 +7,17 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from orchestra.errors import TIMEOUT, Stopped
 from orchestra.home import Home
 from orchestra.options import Spec
-from orchestra.queue import base_checks
+from orchestra.queue import check_cache
 from orchestra.queue.task import Task
 from orchestra.store.database import Database
 from orchestra.workers.checks.clean import OnStop, clean_checkout, set_up
-from orchestra.workers.checks.runner import Runner, StepFailed
+from orchestra.workers.checks.runner import CheckRunner, StepFailed
+from orchestra.workers.checks.task_env import write_inputs
 from orchestra.workers.git import Repository
-from orchestra.workers.runner.guardian.protocol import TIMEOUT
-from orchestra.workers.runner.guardian.streams import Sink
-from orchestra.workers.runner.job import Stopped
-from orchestra.workers.runner.task_files import write_inputs
+from orchestra.workers.process.supervisor.streams import Sink
 
 _ABOUT_ITS_TASK = re.compile(r"(ORCHESTRA|HP)_(TASK|PAYLOAD|INPUTS|ATTEMPT|FENCING)")
 _PASSED = "passed"
@@ -33,7 +32,7 @@ def is_shared(spec: Spec) -> bool:
     return not (spec.own_check or names_its_task(spec.check))
 
 
-def failure_in(runner: Runner, lines: Sequence[str], is_set_up: bool = True) -> StepFailed | None:
+def failure_in(runner: CheckRunner, lines: Sequence[str], is_set_up: bool = True) -> StepFailed | None:
     try:
         if not is_set_up:
             runner.copy()
@@ -83,11 +82,11 @@ class Checker:
         return failed
 
     def has_passed(self, commit: str) -> bool:
-        return bool(self.cache and self.cache.read(base_checks.recall, self.digest(commit)) == _PASSED)
+        return bool(self.cache and self.cache.read(check_cache.recall, self.digest(commit)) == _PASSED)
 
     def note_pass(self, commit: str) -> None:
         if self.cache:
-            self.cache.write(base_checks.remember, self.digest(commit), _PASSED)
+            self.cache.write(check_cache.remember, self.digest(commit), _PASSED)
 
     def digest(self, commit: str) -> str:
         """Of all that the result depends on. The worker's environment is taken to last for a goal."""

@@ -10,15 +10,15 @@ from orchestra import compat
 from orchestra.errors import GitError
 from orchestra.home import Home
 from orchestra.options import Spec
-from orchestra.workers.checks.runner import DEFAULT_TIMEOUT, Runner
-from orchestra.workers.environment import inherited
+from orchestra.workers.checks.runner import DEFAULT_TIMEOUT, CheckRunner
 from orchestra.workers.git import Checkout, Repository
-from orchestra.workers.runner.berth import Berth
-from orchestra.workers.runner.folder import AttemptFolder
-from orchestra.workers.runner.guardian import Guardian
-from orchestra.workers.runner.guardian.protocol import NO_LEASE
-from orchestra.workers.runner.guardian.streams import Sink
-from orchestra.workers.sandbox.box import Sandbox
+from orchestra.workers.git.run_folder import RunFolder
+from orchestra.workers.process.environment import inherited
+from orchestra.workers.process.slot_resources import SlotResources
+from orchestra.workers.process.supervisor import Supervisor
+from orchestra.workers.process.supervisor.protocol import NO_LEASE
+from orchestra.workers.process.supervisor.streams import Sink
+from orchestra.workers.sandbox.sandbox import Sandbox
 
 log = logging.getLogger("orchestra.checks")
 
@@ -34,16 +34,16 @@ def clean_checkout(
     spec: Spec,
     env: Mapping[str, str],
     output: Sink,
-    inputs: Callable[[AttemptFolder], Mapping[str, str]] = lambda _: {},
+    inputs: Callable[[RunFolder], Mapping[str, str]] = lambda _: {},
     on_stop: OnStop = lambda _: None,
-) -> Iterator[Runner]:
+) -> Iterator[CheckRunner]:
     """It has a slot, a port and a cache of its own, and nothing that it starts outlives it.
 
     `inputs` writes a task's files into its folder, and returns the task's variables.
     """
     clear_abandoned(home)
     with contextlib.ExitStack() as stack:
-        folder = AttemptFolder.create(home.folder("scratch"), os.urandom(4).hex(), 1)
+        folder = RunFolder.create(home.folder("scratch"), os.urandom(4).hex(), 1)
         stack.callback(_remove, folder)
         sandbox = None
         if spec.is_sandboxed:
@@ -51,24 +51,24 @@ def clean_checkout(
             stack.callback(sandbox.close)
         folder.checkout = checkout = Checkout(repository, folder.path, spec.is_sandboxed)
         checkout.create(commit)
-        berth = stack.enter_context(contextlib.closing(Berth(home)))
-        guardian = stack.enter_context(Guardian())
+        resources = stack.enter_context(contextlib.closing(SlotResources(home)))
+        supervisor = stack.enter_context(Supervisor())
         with folder.lock_processes() as lock:
-            guardian.begin(NO_LEASE, lock)
+            supervisor.begin(NO_LEASE, lock)
         stack.callback(on_stop, None)
-        on_stop(guardian.stop)
+        on_stop(supervisor.stop)
         variables = {
             **inputs(folder),
-            **berth.variables(spec.directory or str(repository.root)),
+            **resources.variables(spec.directory or str(repository.root)),
             "ORCHESTRA_WORKTREE": str(checkout.path),
             # Without a token, the code under test would call Orchestra as a person.
             "ORCHESTRA_TOKEN": "none",
         }
         variables = compat.with_old_names(variables)
         spec = replace(spec, timeout=spec.timeout or DEFAULT_TIMEOUT)
-        yield Runner(
+        yield CheckRunner(
             spec,
-            guardian,
+            supervisor,
             checkout.path,
             checkout,
             sandbox,
@@ -79,22 +79,22 @@ def clean_checkout(
         )
 
 
-def set_up(runner: Runner) -> None:
+def set_up(runner: CheckRunner) -> None:
     """After the copy, and for a check that follows at once."""
     runner.setup()
     if runner.checkout and (runner.spec.copy or runner.spec.setup):
         runner.checkout.begin_work()
-        runner.checkout.hide_leftovers()
+        runner.checkout.hide_setup_files()
 
 
 def clear_abandoned(home: Home) -> None:
     """Remove the clean checkouts of processes that were killed."""
-    for folder in AttemptFolder.all_in(home.folder("scratch")):
+    for folder in RunFolder.all_in(home.folder("scratch")):
         if folder.adopt():
             _remove(folder)
 
 
-def _remove(folder: AttemptFolder) -> None:
+def _remove(folder: RunFolder) -> None:
     try:
         folder.remove()
     except (GitError, OSError) as error:

@@ -16,10 +16,10 @@ from orchestra.workers.checks import recorded
 from orchestra.workers.checks.checker import failure_in, names_its_task
 from orchestra.workers.checks.clean import clean_checkout
 from orchestra.workers.checks.runner import StepFailed
+from orchestra.workers.checks.task_env import write_inputs
 from orchestra.workers.git import Repository
-from orchestra.workers.runner.folder import AttemptFolder
-from orchestra.workers.runner.guardian.streams import Sink
-from orchestra.workers.runner.task_files import write_inputs
+from orchestra.workers.git.run_folder import RunFolder
+from orchestra.workers.process.supervisor.streams import Sink
 
 log = logging.getLogger("orchestra.checks")
 
@@ -45,7 +45,7 @@ class Check:
     def identity(self) -> tuple[object, ...]:
         return self.line, self._task_named_in(self.line), *self.preparation
 
-    def inputs(self, folder: AttemptFolder) -> dict[str, str]:
+    def inputs(self, folder: RunFolder) -> dict[str, str]:
         return write_inputs(self.task, [], folder.path)
 
     def _task_named_in(self, line: str) -> str | None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Self
 from xml.etree import ElementTree
 
-from orchestra.workers.terminal.escapes import strip_escapes
+from orchestra.workers.process.escapes import strip_escapes
 
 _LONGEST_LINE = 2000
 _TOOK = r"(?: \(?[\d.]+ ?m?s\)?)?"

@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING, Literal
 
 from orchestra.errors import OrchestraError, listing
 from orchestra.options import Spec
-from orchestra.workers.checks.endings import describe
 from orchestra.workers.checks.environment import redirect
 from orchestra.workers.checks.failures import Failure
-from orchestra.workers.environment import GITHUB_TOKENS, REDIRECTED
-from orchestra.workers.git import Checkout, files
-from orchestra.workers.runner.guardian import Ending, Guardian
-from orchestra.workers.runner.guardian.streams import Sink
-from orchestra.workers.runner.options import shell
+from orchestra.workers.git import Checkout, untrusted_files
+from orchestra.workers.process.environment import GITHUB_TOKENS, REDIRECTED, shell
+from orchestra.workers.process.supervisor import ExitStatus, Supervisor
+from orchestra.workers.process.supervisor.protocol import describe
+from orchestra.workers.process.supervisor.streams import Sink
 
 if TYPE_CHECKING:
-    from orchestra.workers.sandbox.box import Sandbox
+    from orchestra.workers.sandbox.sandbox import Sandbox
 
 Step = Literal["setup", "check"]
 DEFAULT_TIMEOUT = 3600.0
@@ -32,7 +31,7 @@ class StepFailed(OrchestraError):
     """A setup or a check did not pass."""
 
     def __init__(
-        self, step: Step, line: str, how: str, ending: Ending, output: str, failure: Failure
+        self, step: Step, line: str, how: str, ending: ExitStatus, output: str, failure: Failure
     ) -> None:
         super().__init__(f"The {step} `{line}` {how}.")
         self.step, self.line, self.how, self.ending, self.output = step, line, how, ending, output
@@ -61,11 +60,11 @@ class StepFailed(OrchestraError):
 
 
 @dataclass
-class Runner:
+class CheckRunner:
     """Runs commands in one checkout, or for a task that has none in a plain folder."""
 
     spec: Spec
-    guardian: Guardian
+    supervisor: Supervisor
     root: Path
     checkout: Checkout | None
     sandbox: "Sandbox | None"
@@ -125,12 +124,12 @@ class Runner:
         timeout: float | None,
         tty: bool = False,
         keep_children: bool = False,
-    ) -> Ending:
+    ) -> ExitStatus:
         cwd = self.cwd
         env: Mapping[str, str] = self.environment()
         if self.sandbox:
             argv, cwd, env = self.sandbox.enter(argv, cwd, env, self.checkout, tty=tty)
-        return self.guardian.run(
+        return self.supervisor.run(
             argv,
             cwd=cwd,
             env=env,
@@ -169,6 +168,6 @@ class Runner:
 
     def _report(self) -> bytes | None:
         try:
-            return files.read(self._outputs, _JUNIT, _REPORT_BYTES)
+            return untrusted_files.read(self._outputs, _JUNIT, _REPORT_BYTES)
         except OSError:  # It is no plain file, and so no report.
             return None

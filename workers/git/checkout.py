@@ -14,16 +14,25 @@ from pathlib import Path
 from typing import Self
 
 from orchestra.errors import GitError, SandboxUnavailable
-from orchestra.workers.git import config, copying, files, git_folders, secrets, snapshot, submodules, upgrade
+from orchestra.workers.git import (
+    config,
+    copying,
+    git_folders,
+    secrets,
+    snapshot,
+    submodules,
+    untrusted_files,
+    upgrade,
+)
 from orchestra.workers.git.command import Git, file_errors, without_location
+from orchestra.workers.git.diffs import staged_gitlinks
 from orchestra.workers.git.durability import flush
-from orchestra.workers.git.entries import staged_gitlinks
-from orchestra.workers.git.leftovers import as_patterns
 from orchestra.workers.git.manifest import Manifest
 from orchestra.workers.git.reading import Reader, Reading
 from orchestra.workers.git.repository import Repository
+from orchestra.workers.git.setup_files import as_patterns
 from orchestra.workers.git.work import to_resume
-from orchestra.workers.sandbox import bwrap
+from orchestra.workers.process import bwrap
 
 _SANDBOX_SECONDS = 900.0
 _IDENTITY = ("GIT_AUTHOR_", "GIT_COMMITTER_")
@@ -134,26 +143,26 @@ class Checkout:
             raise GitError(f"Work in {self.path} has begun. Beginning again would take it for leftovers.")
         initial = self._manifest.initial
         self._tidy()
-        leftovers = snapshot.find_leftovers(self._git, self._ours, initial, self._copied)
+        setup_files = snapshot.find_setup_files(self._git, self._ours, initial, self._copied)
         if self.is_sandboxed:
             states = {path: submodules.stamps(self.path / path) for path in staged_gitlinks(self._git)}
         else:
             states = submodules.begin_work(self.repository, self._git)
-        self._record(replace(self._manifest, working=True, leftovers=leftovers, submodules=states))
+        self._record(replace(self._manifest, working=True, setup_files=setup_files, submodules=states))
         # What setup staged or committed is left over too.
-        files.delete_in(self.git_dir / "logs", "HEAD")
-        self._hand_over(initial, leftovers.patterns)
+        untrusted_files.delete_in(self.git_dir / "logs", "HEAD")
+        self._hand_over(initial, setup_files.patterns)
 
     @file_errors("prepare the checkout")
-    def hide_leftovers(self, also: Sequence[str] = ()) -> None:
+    def hide_setup_files(self, also: Sequence[str] = ()) -> None:
         """Have the task's git show a clean tree, on which a check may insist."""
-        leftovers, git = self._manifest.leftovers, self._git
-        if edited := {*leftovers.edited, *also}:
+        setup_files, git = self._manifest.setup_files, self._git
+        if edited := {*setup_files.edited, *also}:
             tracked = edited.intersection(git.records("ls-files", "-z"))
             git.feed("update-index", "--assume-unchanged", "-z", "--stdin", records=tracked)
-        folders = tuple(line[1:] for line in leftovers.patterns.split("\n") if line.endswith("/"))
-        single = as_patterns(path for path in leftovers.created if not path.startswith(folders))
-        self._hand_over(self._manifest.commit or self._manifest.initial, leftovers.patterns + single)
+        folders = tuple(line[1:] for line in setup_files.patterns.split("\n") if line.endswith("/"))
+        single = as_patterns(path for path in setup_files.created if not path.startswith(folders))
+        self._hand_over(self._manifest.commit or self._manifest.initial, setup_files.patterns + single)
 
     @file_errors("commit the work")
     def commit(self, message: str, allowed: Sequence[str] = ()) -> str:
@@ -184,7 +193,7 @@ class Checkout:
             git.run("read-tree", "--reset", "-u", work.tree, commit)
         self._restore_skipped()
         git.run("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
-        self.hide_leftovers(also=reading.scrubbed.filtered)
+        self.hide_setup_files(also=reading.scrubbed.filtered)
         return commit
 
     @file_errors("save the work")
@@ -227,7 +236,7 @@ class Checkout:
                 self._removed.touch()
             flush(self.folder)
         for path in (self.path, self.git_dir, self._ours):
-            files.delete(path)
+            untrusted_files.delete(path)
         if self._manifest.name:
             upgrade.unregister(self.repository, self._manifest)
 
@@ -308,8 +317,8 @@ class Checkout:
 
     def _tidy(self) -> None:
         if self.is_sandboxed:
-            files.remove_pipes(self.path)
-            files.remove_pipes(self.git_dir)
+            untrusted_files.remove_pipes(self.path)
+            untrusted_files.remove_pipes(self.git_dir)
         (self._ours / "index.lock").unlink(missing_ok=True)
 
     def _reload(self) -> bool:

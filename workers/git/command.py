@@ -55,7 +55,7 @@ VARIABLES = {
     "SSH_ASKPASS_REQUIRE": "never",
 }
 
-# A runner started from a hook or an alias inherits these, and they would aim git at the user's checkout.
+# A worker started from a hook or an alias inherits these, and they would aim git at the user's checkout.
 LOCATION_VARIABLES = frozenset(
     {
         "GIT_ALTERNATE_OBJECT_DIRECTORIES",
@@ -243,7 +243,7 @@ class Git:
                 stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                start_new_session=True,  # Ctrl-C at the runner's terminal must not kill a save.
+                start_new_session=True,  # Ctrl-C at the worker's terminal must not kill a save.
             )
         except OSError as error:
             if isinstance(error, FileNotFoundError) and error.filename == "git":

@@ -9,7 +9,7 @@ from orchestra import limits
 from orchestra.errors import GitError, listing
 from orchestra.workers.git import copying
 from orchestra.workers.git.command import Git, printable
-from orchestra.workers.git.entries import ABSENT, SYMLINK, Change, changes
+from orchestra.workers.git.diffs import ABSENT, SYMLINK, Change, changes
 
 
 class WorkRefused(GitError):

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from orchestra.errors import InvalidInput
-from orchestra.workers.git.files import delete
+from orchestra.workers.git.untrusted_files import delete
 
 
 def copy(root: Path, tree: Path, globs: Sequence[str]) -> dict[str, list[str]]:

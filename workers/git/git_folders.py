@@ -9,7 +9,7 @@ import os
 import shutil
 from pathlib import Path
 
-from orchestra.workers.git import config, files
+from orchestra.workers.git import config, untrusted_files
 from orchestra.workers.git.command import Git, lines
 from orchestra.workers.git.config import Entry, UserConfig
 from orchestra.workers.git.repository import Repository
@@ -138,7 +138,7 @@ def export(git: Git, repository: Repository, commit: str, initial: str) -> None:
 def export_lfs(folder: Path, repository: Repository) -> None:
     """The task has an LFS store of its own, so that its `git lfs prune` cannot empty the user's."""
     own = folder / THEIRS / "lfs/objects"
-    if not (found := [Path(path) for path, _, _ in files.walk(own)]):
+    if not (found := [Path(path) for path, _, _ in untrusted_files.walk(own)]):
         return
     store = repository.common_dir / (UserConfig.read(repository.git).get("lfs.storage") or "lfs")
     for source in found:

@@ -14,7 +14,7 @@ from orchestra.errors import GitError, InvalidInput, listing
 from orchestra.home import write_private
 from orchestra.workers.git.command import Git, printable
 from orchestra.workers.git.config import add_settings, with_identity
-from orchestra.workers.git.entries import ABSENT, GITLINK, Change, changes, staged_changes
+from orchestra.workers.git.diffs import ABSENT, GITLINK, Change, changes, staged_changes
 from orchestra.workers.git.repository import Repository
 
 LANDED_REF = "refs/orchestra/landed"

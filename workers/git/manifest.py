@@ -7,10 +7,12 @@ from pathlib import Path
 from orchestra.errors import GitError
 from orchestra.home import write_private
 from orchestra.workers.git.durability import flush
-from orchestra.workers.git.leftovers import Leftovers
+from orchestra.workers.git.setup_files import SetupFiles
 from orchestra.workers.git.submodules import State
 
 FILE = "checkout.json"
+# In a folder that an earlier release left.
+_EARLIER_NAMES = {"is_clone": "sandboxed", "leftovers": "setup_files"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Manifest:
     secrets: dict[str, str] = field(default_factory=dict)
     # From `begin_work` on.
     working: bool = False
-    leftovers: Leftovers = field(default_factory=Leftovers)
+    setup_files: SetupFiles = field(default_factory=SetupFiles)
     submodules: dict[str, State] = field(default_factory=dict)
     # From `commit` on. `everything` also reaches the commits that the task left behind.
     commit: str = ""
@@ -38,9 +40,8 @@ class Manifest:
     def read(cls, folder: Path) -> "Manifest | None":
         try:
             fields = json.loads((folder / FILE).read_bytes())
-            if "is_clone" in fields:
-                fields["sandboxed"] = fields.pop("is_clone")
-            fields["leftovers"] = Leftovers(**fields["leftovers"])
+            fields = {_EARLIER_NAMES.get(name, name): value for name, value in fields.items()}
+            fields["setup_files"] = SetupFiles(**fields["setup_files"])
             fields["submodules"] = {path: State(**state) for path, state in fields["submodules"].items()}
             return cls(**fields)
         except FileNotFoundError:

@@ -9,7 +9,7 @@ from orchestra.workers.git import secrets, snapshot, submodules
 from orchestra.workers.git.command import Git, lines, printable
 from orchestra.workers.git.commit_rules import WorkRefused
 from orchestra.workers.git.config import UserConfig
-from orchestra.workers.git.entries import GITLINK, changes
+from orchestra.workers.git.diffs import GITLINK, changes
 from orchestra.workers.git.filters import Filters
 from orchestra.workers.git.git_folders import OURS, THEIRS
 from orchestra.workers.git.manifest import Manifest
@@ -80,7 +80,7 @@ class Reader:
     def read(self) -> Reading:
         task, commits, head = self._copy_commits()
         unmerged = task.copy_index(self.git, head or self.manifest.initial)
-        files = snapshot.take(self.git, self.folder / OURS, self.manifest.leftovers)
+        files = snapshot.take(self.git, self.folder / OURS, self.manifest.setup_files)
         if not self.manifest.sandboxed:
             submodules.keep_commits(self.repository, self.git, self.manifest.submodules)
         work, scrubbed = self._work(self.git, task, commits, head, files.tree)
@@ -111,7 +111,7 @@ class Reader:
             names = UserConfig.read(user).filters
             filters = Filters(self.repository, git, self.folder / OURS, manifest.initial, names)
         known = secrets.Secrets(git, manifest.start, manifest.secrets)
-        scrubber = Scrubber(git, manifest.initial, manifest.leftovers, known, filters)
+        scrubber = Scrubber(git, manifest.initial, manifest.setup_files, known, filters)
         scrubbed = scrubber.tree(tree)
         work = Work(git, user, self.export, task, commits, scrubber, manifest.start, head, scrubbed.tree)
         return work, scrubbed

@@ -42,7 +42,7 @@ def deepen(git: Git, remote: str, boundary: Sequence[str], depth: int) -> None:
 
 
 def _fetch(git: Git, remote: str, commits: Sequence[str], timeout: float, *options: str) -> None:
-    # A pack appears whole. Unpacked, the commit would be visible to other runners before its files.
+    # A pack appears whole. Unpacked, the commit would be visible to other workers before its files.
     git.with_settings("fetch.unpackLimit=1", "fetch.writeCommitGraph=false", "protocol.version=2").run(
         *("fetch", "--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules"),
         *(*options, "--refmap=", "--", remote, *commits),

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
 from orchestra.workers.git.command import Git, lines
-from orchestra.workers.git.entries import ABSENT, Change, changes
+from orchestra.workers.git.diffs import ABSENT, Change, changes
 from orchestra.workers.git.filters import Filters
-from orchestra.workers.git.leftovers import Leftovers
 from orchestra.workers.git.secrets import Secrets
+from orchestra.workers.git.setup_files import SetupFiles
 
 # The headers that a rewrite replaces, and the signatures that it would break.
 STALE_HEADERS = re.compile(r"^(tree|parent|gpgsig|gpgsig-sha256|mergetag) .*\n( .*\n)*", re.MULTILINE)
@@ -32,13 +32,13 @@ class Scrubbed:
 class Scrubber:
     git: Git
     initial: str  # The commit that was checked out when the leftovers were made.
-    leftovers: Leftovers
+    setup_files: SetupFiles
     secrets: Secrets
     filters: Filters | None
 
     @property
     def _has_work(self) -> bool:
-        return bool(self.leftovers or self.secrets or (self.filters and self.filters.names))
+        return bool(self.setup_files or self.secrets or (self.filters and self.filters.names))
 
     def tree(self, tree: str) -> Scrubbed:
         if not self._has_work:
@@ -102,13 +102,13 @@ class Scrubber:
         return rewritten
 
     def _is_left_over(self, change: Change) -> bool:
-        return self.leftovers.holds(change.path) or self.leftovers.created.get(change.path) == change.new
+        return self.setup_files.holds(change.path) or self.setup_files.created.get(change.path) == change.new
 
     def _entry(self, change: Change, work: Sequence[str]) -> str:
         """The entry that a path would have if only the command had run."""
         if self._is_left_over(change):
             return change.old
-        left = self.leftovers.edited.get(change.path)
+        left = self.setup_files.edited.get(change.path)
         if left is None:
             return change.new
         if left == change.new:

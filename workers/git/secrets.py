@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestra.workers.git.command import Git
-from orchestra.workers.git.entries import staged_gitlinks
+from orchestra.workers.git.diffs import staged_gitlinks
 from orchestra.workers.git.repository import Repository
 
 REMOVED = b"[secret removed]"

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestra.workers.git.command import Git
-from orchestra.workers.git.entries import GITLINK, changes
-from orchestra.workers.git.leftovers import Leftovers, ignore_patterns
+from orchestra.workers.git.diffs import GITLINK, changes
+from orchestra.workers.git.setup_files import SetupFiles, ignore_patterns
 
 # Of the files that setup created. By it git finds the edited ones without reading them all.
 _SETUP_INDEX = "setup.index"
@@ -21,27 +21,27 @@ class Snapshot:
     omitted: list[str]  # Nested repositories, unreadable folders, and names that git refuses to store.
 
 
-def take(git: Git, folder: Path, leftovers: Leftovers) -> Snapshot:
+def take(git: Git, folder: Path, setup_files: SetupFiles) -> Snapshot:
     """The tracked files, and the untracked ones that are neither ignored nor leftovers."""
-    untouched = set(leftovers.created)
+    untouched = set(setup_files.created)
     if untouched:
         setup = git.with_variables(GIT_INDEX_FILE=str(folder / _SETUP_INDEX))
         untouched.difference_update(setup.records("diff-files", "-z", "--name-only"))
     with git.scratch_index() as git:
         gitlinks = _stage_tracked(git, folder)
-        new = [path for path in git.untracked() if not (leftovers.holds(path) or path in untouched)]
+        new = [path for path in git.untracked() if not (setup_files.holds(path) or path in untouched)]
         files = [path for path in new if not path.endswith("/")]
         git.feed("update-index", "--add", "--remove", "--replace", "-z", "--stdin", records=files)
         if files:  # It skips a name such as `git~1` and still succeeds.
             new = sorted(set(new).difference(git.records("ls-files", "-z")))
         return Snapshot(
             git.line("write-tree"),
-            [path for path in gitlinks if not leftovers.holds(path)],
+            [path for path in gitlinks if not setup_files.holds(path)],
             [path.removesuffix("/") for path in new],
         )
 
 
-def find_leftovers(git: Git, folder: Path, initial: str, copied: Collection[str]) -> Leftovers:
+def find_setup_files(git: Git, folder: Path, initial: str, copied: Collection[str]) -> SetupFiles:
     """All that differs from the commit at which HEAD and the index stand."""
     status = git.status("--ignored=traditional", "--ignore-submodules=dirty")
     new = [path for state, path in status if state == "??"]
@@ -59,7 +59,7 @@ def find_leftovers(git: Git, folder: Path, initial: str, copied: Collection[str]
         entries = (record.partition("\t") for record in setup.records("ls-files", "-z", "--stage"))
         created = {path: entry.rpartition(" ")[0] for entry, _, path in entries}
     held = [path for path in untracked if path not in created]
-    return Leftovers(held, created, edited, ignore_patterns(git, new, visible=created))
+    return SetupFiles(held, created, edited, ignore_patterns(git, new, visible=created))
 
 
 def _is_readable(path: Path) -> bool:

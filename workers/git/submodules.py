@@ -14,10 +14,10 @@ from orchestra.errors import GitError
 from orchestra.workers.git import durability, remotes
 from orchestra.workers.git.command import Git, printable
 from orchestra.workers.git.config import identity
-from orchestra.workers.git.entries import staged_gitlinks
-from orchestra.workers.git.files import delete, walk
-from orchestra.workers.git.leftovers import ignore_patterns
+from orchestra.workers.git.diffs import staged_gitlinks
 from orchestra.workers.git.repository import Repository
+from orchestra.workers.git.setup_files import ignore_patterns
+from orchestra.workers.git.untrusted_files import delete, walk
 
 
 @dataclass(frozen=True)

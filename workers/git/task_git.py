@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestra.errors import GitError
-from orchestra.workers.git import files
+from orchestra.workers.git import untrusted_files
 from orchestra.workers.git.command import Git, is_object_id, lines
-from orchestra.workers.git.entries import staged_changes
+from orchestra.workers.git.diffs import staged_changes
 from orchestra.workers.git.git_folders import KNOWN, new_objects
 
 _MOST_BYTES = 64 << 20
@@ -168,10 +168,16 @@ class TaskGit:
         return {name: list(map(Move._make, line.findall(self._read(name)))) for name in names}
 
     def _names(self, folder: str) -> Iterator[str]:
-        return (os.path.relpath(path, self.folder) for path, _, _ in files.walk(self.folder / folder))
+        return (
+            os.path.relpath(path, self.folder) for path, _, _ in untrusted_files.walk(self.folder / folder)
+        )
 
     def _read(self, name: str) -> str:
-        return os.fsdecode(files.read(self.folder, name, _MOST_BYTES) or b"") if self.folder.is_dir() else ""
+        return (
+            os.fsdecode(untrusted_files.read(self.folder, name, _MOST_BYTES) or b"")
+            if self.folder.is_dir()
+            else ""
+        )
 
 
 def _new_commits(git: Git, tips: Iterable[str], initial: str) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from orchestra.errors import GitError
-from orchestra.workers.git import files, git_folders
+from orchestra.workers.git import git_folders, untrusted_files
 from orchestra.workers.git.command import Git
 from orchestra.workers.git.manifest import Manifest
 from orchestra.workers.git.repository import Repository
@@ -38,10 +38,10 @@ def convert(repository: Repository, folder: Path, manifest: Manifest) -> None:
 def unregister(repository: Repository, manifest: Manifest) -> None:
     """Remove a linked worktree's entry from the user's repository, in one step."""
     admin, aside = _admin(repository, manifest), repository.common_dir / f"{manifest.name}.tmp"
-    files.delete(aside)
+    untrusted_files.delete(aside)
     with contextlib.suppress(FileNotFoundError):
         admin.rename(aside)
-    files.delete(aside)
+    untrusted_files.delete(aside)
 
 
 def _admin(repository: Repository, manifest: Manifest) -> Path:

@@ -35,7 +35,7 @@ from orchestra.workers.integrate import messages, replay
 from orchestra.workers.integrate.choice import Choice, choose, reach
 from orchestra.workers.integrate.goal_branch import GoalBranch, conflict_reason, with_commits
 from orchestra.workers.integrate.replay import Change, Replayed
-from orchestra.workers.runner.logs import AttemptLog
+from orchestra.workers.process.logs import AttemptLog
 
 log = logging.getLogger("orchestra.landing")
 

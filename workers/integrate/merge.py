@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from orchestra.errors import StoreError
+from orchestra.errors import TIMEOUT, Stopped, StoreError
 from orchestra.queue import branches, finished, graph, merge_queue, queries
 from orchestra.queue.branches import Branch
+from orchestra.queue.claimed import AttemptResult, ClaimedTask, OnBranch
 from orchestra.queue.finished import Finished, Repair
 from orchestra.queue.leases import Code
 from orchestra.queue.merge_queue import MergeQueue, Stage
@@ -17,13 +18,11 @@ from orchestra.queue.task import Outcome, attempt_ref
 from orchestra.store.engine import Transaction
 from orchestra.workers.checks.checker import Checker, failure_in, first_failing, is_shared
 from orchestra.workers.checks.failures import Failure
-from orchestra.workers.checks.runner import Runner, StepFailed
+from orchestra.workers.checks.runner import CheckRunner, StepFailed
 from orchestra.workers.git import branch_name, merging
 from orchestra.workers.git.command import printable
 from orchestra.workers.git.config import with_identity
 from orchestra.workers.integrate.goal_branch import GoalBranch, conflict_reason, push
-from orchestra.workers.runner.guardian.protocol import TIMEOUT
-from orchestra.workers.runner.job import Job, OnBranch, Stopped, Verdict
 
 T = TypeVar("T")
 # The reason for ending a check whose candidate has fallen out of the queue.
@@ -34,7 +33,7 @@ _OUTDATED = "outdated"
 class Merger:
     """It raises Stopped when its job is."""
 
-    job: Job
+    claimed: ClaimedTask
     branch: GoalBranch
     # With the task's own options.
     checker: Checker
@@ -49,22 +48,22 @@ class Merger:
         """Before a repair starts: until no candidate that changes a reserved path is in the queue."""
         self._wait(lambda queue: all(paths.isdisjoint(entry.paths) for entry in queue.chain) or None)
 
-    def merge(self, work: Finished, runner: Runner | None) -> Verdict:
+    def merge(self, work: Finished, runner: CheckRunner | None) -> AttemptResult:
         """`runner` is that of the checkout in which the work was done, if the check may use it."""
         while True:
             queue = self._wait(lambda queue: queue)
             if queue.branch.is_stale:
                 self.branch.follow()
-            elif queue.repair_holding(work.paths, self.job.task.seq):
-                return self._verdict(Outcome.WAITED, "Another task's repair has reserved the same files.")
-            elif verdict := self._try(work, queue, runner):
-                return verdict
+            elif queue.repair_holding(work.paths, self.claimed.task.seq):
+                return self._result(Outcome.WAITED, "Another task's repair has reserved the same files.")
+            elif result := self._try(work, queue, runner):
+                return result
             # Its files may have changed in a check, and its processes have ended.
-            runner = runner if runner and runner.guardian.is_in_attempt else None
+            runner = runner if runner and runner.supervisor.is_in_attempt else None
 
-    def _try(self, work: Finished, queue: MergeQueue, runner: Runner | None) -> Verdict | None:
+    def _try(self, work: Finished, queue: MergeQueue, runner: CheckRunner | None) -> AttemptResult | None:
         """None if what it built on turned out not to count."""
-        repository, task, spec = self.branch.repository, self.job.task, self.checker.spec
+        repository, task, spec = self.branch.repository, self.claimed.task, self.checker.spec
         git, is_empty = repository.git, work.commit == work.start
         parent = work.start if is_empty and runner else queue.branch.tip if is_empty else queue.end
         self.branch.fetch(parent)
@@ -73,7 +72,7 @@ class Merger:
         is_empty = is_empty or merged.tree == git.tree_id(parent)
         if (merged.conflicts or is_empty) and not self._is_accepted(parent):
             if runner and is_empty:
-                runner.guardian.finish()
+                runner.supervisor.finish()
             return None
         if merged.conflicts:
             paths = list(map(printable, merged.conflicts))
@@ -84,7 +83,7 @@ class Merger:
         repository.keep(attempt_ref(task.id8, task.claims, "head"), candidate)
         if self.branch.remote:
             push(repository, self.branch.remote, candidate, attempt_ref(task.id8, task.claims, candidate))
-        joining = (task, self.job.lease, parent, candidate, work.paths, spec.is_sandboxed)
+        joining = (task, self.claimed.lease, parent, candidate, work.paths, spec.is_sandboxed)
         if not (is_empty or self._write(merge_queue.join, *joining)):
             return None
 
@@ -104,26 +103,26 @@ class Merger:
             return None
         identity = self.branch.goal.repository or ""
         own = (None, None) if is_empty else (candidate, branch_name(task.queue, task.id8))
-        verdict = replace(
-            self._verdict(Outcome.DONE, None, parent),
+        result = replace(
+            self._result(Outcome.DONE, None, parent),
             result=work.result,
             code=Code(identity, candidate, *own),
         )
         if spec.check:
-            verdict.notes.update({"passed_check": spec.check, "check_note": self._note})
-        return verdict
+            result.notes.update({"passed_check": spec.check, "check_note": self._note})
+        return result
 
     def _check(
-        self, checker: Checker, commit: str, in_place: Runner | None, own: Runner | None
+        self, checker: Checker, commit: str, in_place: CheckRunner | None, own: CheckRunner | None
     ) -> StepFailed | None:
         self._note = None
         if in_place:
-            checker.on_stop(in_place.guardian.stop)
+            checker.on_stop(in_place.supervisor.stop)
         try:
             failed = failure_in(in_place, checker.lines) if in_place else None
         finally:
             if own:  # A service of its setup may hold a port that the next setup needs.
-                own.guardian.finish()
+                own.supervisor.finish()
         if not in_place:
             failed = checker.failure(commit)
         elif failed is None and checker.lines:
@@ -152,7 +151,9 @@ class Merger:
             return True
         return failed.is_same_as(self._base_failure(branch, checker))
 
-    def _blame(self, checker: Checker, failed: StepFailed, work: Finished, parent: str) -> Verdict | None:
+    def _blame(
+        self, checker: Checker, failed: StepFailed, work: Finished, parent: str
+    ) -> AttemptResult | None:
         """For a failure on top of accepted work alone. None if it is to be checked again."""
         before = None
         if self._is_shared and (failed.step == "setup" or failed.line == checker.spec.check):
@@ -169,26 +170,26 @@ class Merger:
                 if failed.is_same_as(on_base):
                     if self._is_red_that_is_accepted(checker, failed):  # Since its check ran.
                         return None
-                    return self._verdict(
+                    return self._result(
                         Outcome.BASE_FAILING, failed.report(", as it does on the base"), parent
                     )
                 if self._send_back_culprit(shared, branch, parent, on_base):
                     return None
         if parent != work.start:
             # Work that was on the branch has passed there, perhaps on sandboxed work that is gone by now.
-            made_in = self._read(queries.with_history, self.job.task).history[work.attempt - 1]
+            made_in = self._read(queries.with_history, self.claimed.task).history[work.attempt - 1]
             alone = None if made_in.outcome == Outcome.DONE else checker.failure(work.commit)
             if alone is None or alone.is_same_as(before):
                 return self._repair(Repair(failed.report(" together with what is on the goal's branch now")))
         outcome = Outcome.TIMEOUT if failed.ending.stopped == TIMEOUT else Outcome.CHECK_FAILED
-        verdict = self._verdict(outcome, failed.report())
-        verdict.notes["exit_code"] = failed.ending.exit_code
-        return verdict
+        result = self._result(outcome, failed.report())
+        result.notes["exit_code"] = failed.ending.exit_code
+        return result
 
     def _send_back_culprit(
         self, checker: Checker, branch: Branch, broken: str, on_base: StepFailed | None
     ) -> bool:
-        git, task = self.branch.repository.git, self.job.task
+        git, task = self.branch.repository.git, self.claimed.task
         commits = git.run("rev-list", "--reverse", "--first-parent", broken, f"^{branch.base}").split()
         found: dict[str, StepFailed] = {}
 
@@ -236,7 +237,7 @@ class Merger:
                 return not queue.branch.is_stale
             return None if queue.has(commit) else False
 
-        self._write(merge_queue.step_aside, self.job.task, self.job.lease)
+        self._write(merge_queue.step_aside, self.claimed.task, self.claimed.lease)
         return self._until(look)
 
     def _has_turn(self, parent: str, candidate: str) -> bool:
@@ -245,7 +246,7 @@ class Merger:
 
         if (turn := look(self._wait(lambda queue: queue))) is not None:
             return turn
-        self._write(merge_queue.set_stage, self.job.task, self.job.lease, Stage.QUEUED)
+        self._write(merge_queue.set_stage, self.claimed.task, self.claimed.lease, Stage.QUEUED)
         return self._wait(look)
 
     @contextlib.contextmanager
@@ -256,7 +257,7 @@ class Merger:
 
         def on_stop(stop: Callable[[str], None] | None) -> None:
             running[0] = stop
-            self.job.on_stop(stop)
+            self.claimed.on_stop(stop)
 
         def watch_queue() -> None:
             while not is_over.is_set():
@@ -283,18 +284,18 @@ class Merger:
     def _until(self, look: Callable[[Transaction], T | None]) -> T:
         """The first answer that is not None."""
         with self.branch.database.watch(branches.topic(self._goal_id)) as watch:
-            while not self.job.stopped:
+            while not self.claimed.stopped:
                 if (found := self._read(look)) is not None:
                     return found
                 # A lease that runs out rings no bell.
                 watch.wait(0.5)
-        raise Stopped(self.job.stopped)
+        raise Stopped(self.claimed.stopped)
 
-    def _repair(self, repair: Repair) -> Verdict:
-        return replace(self._verdict(Outcome.NEEDS_REPAIR, repair.reason), repair=repair)
+    def _repair(self, repair: Repair) -> AttemptResult:
+        return replace(self._result(Outcome.NEEDS_REPAIR, repair.reason), repair=repair)
 
-    def _verdict(self, outcome: Outcome, error: str | None, parent: str = "") -> Verdict:
-        return Verdict(outcome, error, on_branch=OnBranch(parent, self.checker.spec.is_sandboxed))
+    def _result(self, outcome: Outcome, error: str | None, parent: str = "") -> AttemptResult:
+        return AttemptResult(outcome, error, on_branch=OnBranch(parent, self.checker.spec.is_sandboxed))
 
     @property
     def _is_shared(self) -> bool:
@@ -305,7 +306,7 @@ class Merger:
         return self.branch.goal.id
 
     def _read(self, look: Callable[..., T], *args: object) -> T:
-        return self.job.patiently(lambda: self.branch.database.read(look, *args))
+        return self.claimed.with_retries(lambda: self.branch.database.read(look, *args))
 
     def _write(self, work: Callable[..., T], *args: object) -> T:
-        return self.job.patiently(lambda: self.branch.database.write(work, *args))
+        return self.claimed.with_retries(lambda: self.branch.database.write(work, *args))

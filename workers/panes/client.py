@@ -18,8 +18,7 @@ from orchestra.workers.panes import raw, replay
 from orchestra.workers.panes.connections import Connection, HostGone, Pool, Stream
 from orchestra.workers.panes.folder import PaneFolder
 from orchestra.workers.panes.frames import Frame
-from orchestra.workers.panes.matching import Lookout, Pattern
-from orchestra.workers.panes.protocol import decode_frame, decode_screen
+from orchestra.workers.panes.matching import Pattern, PatternWatcher
 from orchestra.workers.panes.records import (
     GRACE_SECONDS,
     Change,
@@ -30,8 +29,10 @@ from orchestra.workers.panes.records import (
     RawRead,
     ScreenRead,
     Waited,
+    decode_frame,
+    decode_screen,
 )
-from orchestra.workers.terminal.runs import Run, runs
+from orchestra.workers.panes.terminal.rendering import Run, runs
 
 __all__ = [
     "Change",
@@ -166,7 +167,7 @@ class PaneHost:
         if (query := text if regex is None else regex) is not None:
             pattern = Pattern(query, is_regex=regex is not None)
             start = process.cursor if since is None else since
-            lookout = Lookout(pattern, folder.output, start, trust_screen=since is None)
+            lookout = PatternWatcher(pattern, folder.output, start, trust_screen=since is None)
         while True:
             if lookout and (
                 lookout.sees_in_output(process.cursor)

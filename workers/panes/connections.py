@@ -10,8 +10,8 @@ from typing import Any, Generic, Self, TypeVar
 
 from orchestra.errors import DaemonError, InvalidInput
 from orchestra.home import Home
-from orchestra.workers.daemon import PANE_HOST
-from orchestra.workers.panes import protocol
+from orchestra.workers.panes import records
+from orchestra.workers.process.daemon import PANE_HOST
 
 ANSWER_SECONDS = 60
 MAX_IDLE_CONNECTIONS = 8
@@ -109,9 +109,9 @@ class Pool:
 
     def call(self, call: str, *, start: bool = False, lasting: float = 0, **arguments: object) -> Any:
         """`start` starts a host if there is none. `lasting` is how many seconds the call itself may take."""
-        request = protocol.encode({"call": call, **arguments})
-        if len(request) > protocol.MAX_REQUEST_BYTES:
-            raise InvalidInput(f"The pane host takes at most {protocol.MAX_REQUEST_BYTES} bytes in one call.")
+        request = records.encode({"call": call, **arguments})
+        if len(request) > records.MAX_REQUEST_BYTES:
+            raise InvalidInput(f"The pane host takes at most {records.MAX_REQUEST_BYTES} bytes in one call.")
         connection = self._borrow(start)
         try:
             reply = connection.ask(request, lasting)
@@ -120,7 +120,7 @@ class Pool:
             self._check_open()
             raise
         self._give_back(connection)
-        return protocol.decode_reply(reply)
+        return records.decode_reply(reply)
 
     def stream(
         self,
@@ -132,7 +132,7 @@ class Pool:
     ) -> Stream[T]:
         connection = self._borrow(start)
         try:
-            protocol.decode_reply(connection.ask(protocol.encode({"call": call, **arguments})))
+            records.decode_reply(connection.ask(records.encode({"call": call, **arguments})))
             connection.stop_timing()
             with self._lock:
                 self._check_open()
@@ -175,7 +175,7 @@ class Pool:
             raise HostGone
         connection = Connection(link)
         try:
-            protocol.decode_reply(connection.ask(protocol.encode({"version": protocol.VERSION})))
+            records.decode_reply(connection.ask(records.encode({"version": records.VERSION})))
         except BaseException:
             connection.close()
             raise

@@ -8,9 +8,8 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from orchestra.workers.terminal.paint import plain
-from orchestra.workers.terminal.runs import Run, runs
-from orchestra.workers.terminal.screen import Cell, Screen
+from orchestra.workers.panes.terminal.rendering import Run, plain, runs
+from orchestra.workers.panes.terminal.screen import Cell, Screen
 
 NOTHING_SEEN = 0
 

@@ -12,10 +12,10 @@ from collections.abc import AsyncGenerator
 
 from orchestra.errors import DaemonError, InvalidInput, OrchestraError
 from orchestra.home import Home
-from orchestra.workers.daemon import PANE_HOST, Post
-from orchestra.workers.panes import protocol
+from orchestra.workers.panes import records
 from orchestra.workers.panes.ptys import allow_many_ptys
 from orchestra.workers.panes.service import PaneService
+from orchestra.workers.process.daemon import PANE_HOST, Post
 
 TICK_SECONDS = 0.5
 # Shorter than the wait in `Daemon.stop`, after which the host itself is killed.
@@ -48,7 +48,7 @@ async def _run(home: Home, post: Post) -> None:
     server = await asyncio.start_unix_server(
         lambda reader, writer: _serve(service, reader, writer),
         sock=post.listen(),
-        limit=protocol.MAX_REQUEST_BYTES,
+        limit=records.MAX_REQUEST_BYTES,
         backlog=1024,
     )
     while not stopping.is_set() and not post.is_abandoned():
@@ -68,11 +68,11 @@ async def _serve(service: PaneService, reader: asyncio.StreamReader, writer: asy
         try:
             if greeting := await reader.readline():
                 _check_version(greeting)
-                writer.write(protocol.encode_result(None))
+                writer.write(records.encode_result(None))
             while (request := await reader.readline()).endswith(b"\n"):
                 await _answer(service, request, reader, writer)
         except OrchestraError as error:
-            writer.write(protocol.encode_error(error))
+            writer.write(records.encode_error(error))
 
 
 def _check_version(greeting: bytes) -> None:
@@ -80,9 +80,9 @@ def _check_version(greeting: bytes) -> None:
         version = json.loads(greeting)["version"]
     except (ValueError, LookupError, TypeError):
         version = None
-    if version != protocol.VERSION:
+    if version != records.VERSION:
         raise DaemonError(
-            f"The pane host speaks protocol {protocol.VERSION} and this client {version}. "
+            f"The pane host speaks protocol {records.VERSION} and this client {version}. "
             "Run `orchestra server stop --all`, which ends the host and its panes, and try again."
         )
 
@@ -96,16 +96,16 @@ async def _answer(
         if call in _STREAMS:
             await _stream(getattr(service, call)(**arguments), reader, writer)
         elif call in _CALLS:
-            writer.write(protocol.encode_result(await getattr(service, call)(**arguments)))
+            writer.write(records.encode_result(await getattr(service, call)(**arguments)))
         else:
             raise InvalidInput(f"The pane host has no call {call!r}. It may be of an older release.")
     except ConnectionError:
         raise
     except OrchestraError as error:
-        writer.write(protocol.encode_error(error))
+        writer.write(records.encode_error(error))
     except Exception as error:
         log.exception("A call failed.")
-        writer.write(protocol.encode_error(DaemonError(f"The pane host could not do that: {error!r}")))
+        writer.write(records.encode_error(DaemonError(f"The pane host could not do that: {error!r}")))
     await writer.drain()
 
 

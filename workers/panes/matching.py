@@ -49,7 +49,7 @@ class Pattern:
                 yield index
 
 
-class Lookout:
+class PatternWatcher:
     """Watches for a pattern in new output, which may scroll away, and on the screen, where it may be
     drawn in pieces."""
 

@@ -12,14 +12,13 @@ import psutil
 
 from orchestra.workers.panes import tree
 from orchestra.workers.panes.folder import PaneFolder, Run
-from orchestra.workers.panes.followers import Viewer
 from orchestra.workers.panes.frames import Canvas, Frame
 from orchestra.workers.panes.output import OutputWriter
 from orchestra.workers.panes.ptys import Pty, check_size
 from orchestra.workers.panes.records import Change, Launch, PaneExited, PaneProcess, ScreenRead
 from orchestra.workers.panes.replay import describe
-from orchestra.workers.terminal.activity import Activity, activity
-from orchestra.workers.terminal.terminal import Terminal, without_queries
+from orchestra.workers.panes.terminal.prompts import Activity, activity
+from orchestra.workers.panes.terminal.terminal import Terminal, without_queries
 
 # How much a pane may print before the others get their turn.
 _TURN_BYTES = 64 * 1024
@@ -269,3 +268,47 @@ class Pane:
         if (now := self._activity()) != self._announced_activity:
             self._announced_activity = now
             self._announce(Change(self.id, "activity"))
+
+
+# Clients that follow a stream. Each holds a bounded amount, however slowly it reads.
+
+MAX_VIEWER_BACKLOG = 256 * 1024
+
+
+class Viewer:
+    """Somebody attached to a pane."""
+
+    def __init__(self) -> None:
+        self.unsent = bytearray()
+        self.needs_repaint = True
+        self.has_news = asyncio.Event()
+
+    def show(self, output: bytes) -> None:
+        if self.needs_repaint or len(self.unsent) + len(output) > MAX_VIEWER_BACKLOG:
+            self.start_over()
+        else:
+            self.unsent += output
+            self.has_news.set()
+
+    def start_over(self) -> None:
+        self.unsent.clear()
+        self.needs_repaint = True
+        self.has_news.set()
+
+
+class Subscriber:
+    """Somebody who is told which panes have changed."""
+
+    def __init__(self) -> None:
+        self._unsent: dict[Change, None] = {}
+        self.has_news = asyncio.Event()
+
+    def tell(self, change: Change) -> None:
+        self._unsent[change] = None
+        self.has_news.set()
+
+    def take(self) -> list[Change]:
+        changes = list(self._unsent)
+        self._unsent.clear()
+        self.has_news.clear()
+        return changes

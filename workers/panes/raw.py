@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 from orchestra.workers.panes.output import Output
 from orchestra.workers.panes.records import RawRead
-from orchestra.workers.terminal.escapes import MAX_SEQUENCE, strip_escapes, whole_characters, whole_sequences
+from orchestra.workers.process.escapes import MAX_SEQUENCE, strip_escapes, whole_characters, whole_sequences
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _SPARE = 256

@@ -7,10 +7,10 @@ from dataclasses import replace
 from orchestra.workers.panes.folder import PaneFolder, Run
 from orchestra.workers.panes.frames import NOTHING_SEEN, Canvas, Frame
 from orchestra.workers.panes.records import ScreenRead
-from orchestra.workers.terminal.paint import coloured, plain
-from orchestra.workers.terminal.prompts import find_prompt
-from orchestra.workers.terminal.screen import Row, Screen, new_screen
-from orchestra.workers.terminal.terminal import Terminal
+from orchestra.workers.panes.terminal.prompts import find_prompt
+from orchestra.workers.panes.terminal.rendering import coloured, plain
+from orchestra.workers.panes.terminal.screen import Row, Screen, new_screen
+from orchestra.workers.panes.terminal.terminal import Terminal
 
 MAX_REPLAY_BYTES = 1024 * 1024
 MAX_SCROLLBACK = 10_000

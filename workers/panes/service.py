@@ -13,16 +13,15 @@ import psutil
 
 from orchestra.errors import Conflict, DaemonError, InvalidInput
 from orchestra.home import Home
-from orchestra.workers.panes import protocol
+from orchestra.workers.panes import records
 from orchestra.workers.panes.folder import PaneFolder
-from orchestra.workers.panes.followers import Subscriber
 from orchestra.workers.panes.frames import Frame
-from orchestra.workers.panes.pane import Pane
+from orchestra.workers.panes.pane import Pane, Subscriber
 from orchestra.workers.panes.ptys import Pty, find_program
 from orchestra.workers.panes.records import Change, Launch, PaneExited, PaneProcess, ScreenRead
+from orchestra.workers.panes.terminal.keys import encode_keys, encode_paste
+from orchestra.workers.panes.terminal.screen import chosen_engine
 from orchestra.workers.panes.tree import end_trees
-from orchestra.workers.terminal.keys import encode_keys, encode_paste
-from orchestra.workers.terminal.screen import chosen_engine
 
 _NOTICE_SECONDS = 0.05
 
@@ -92,7 +91,7 @@ class PaneService:
 
     async def attach(self, pane_id: str) -> AsyncGenerator[bytes, None]:
         pane = self._running(pane_id)
-        yield protocol.encode_result(None)
+        yield records.encode_result(None)
         async with contextlib.aclosing(pane.view()) as view:
             async for output in view:
                 yield output
@@ -101,10 +100,10 @@ class PaneService:
         subscriber = Subscriber()
         self._subscribers.add(subscriber)
         try:
-            yield protocol.encode_result(None)
+            yield records.encode_result(None)
             while True:
                 await subscriber.has_news.wait()
-                yield b"".join(map(protocol.encode, subscriber.take()))
+                yield b"".join(map(records.encode, subscriber.take()))
                 await asyncio.sleep(_NOTICE_SECONDS)
         finally:
             self._subscribers.remove(subscriber)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import psutil
 
 from orchestra.errors import Forbidden
-from orchestra.workers.processes import end_processes, with_descendants
+from orchestra.workers.process.trees import end_processes, with_descendants
 
 # Start times are worked out from the time of boot, which wobbles as the clock is corrected.
 _SAME_START_SECONDS = 1

@@ -12,10 +12,10 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from orchestra.errors import InvalidInput
 from orchestra.workers.pipeline.steps import Call, Step
-from orchestra.workers.runner.functions import GiveUp
+from orchestra.workers.worker.work.function import GiveUp
 
 if TYPE_CHECKING:
-    from orchestra.workers.pipeline.flow import Pipeline
+    from orchestra.workers.pipeline.pipeline import Pipeline
 
 P = ParamSpec("P")
 R = TypeVar("R")

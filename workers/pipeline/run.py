@@ -18,15 +18,15 @@ from sqlalchemy import select, update
 from orchestra import config
 from orchestra.core import Orchestra
 from orchestra.errors import Conflict, InvalidInput, OrchestraError, did_you_mean
-from orchestra.plan import merge
+from orchestra.plan import submit
 from orchestra.plan.build import MAX_ATTEMPTS
-from orchestra.plan.source import Source
+from orchestra.plan.formats.source import Source
 from orchestra.queue import control, queries
 from orchestra.queue.task import Creator, NewTask, State, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IS_CURRENT, IS_LIVE, tasks
 from orchestra.store.sql import among, text
-from orchestra.workers import deliver
+from orchestra.workers import landing
 from orchestra.workers.git import Repository
 from orchestra.workers.pipeline.code_hash import code_hash, has_changed
 from orchestra.workers.pipeline.function import Function
@@ -36,14 +36,14 @@ from orchestra.workers.pipeline.steps import Call, FanOut, Planned, Step
 from orchestra.workers.plans import (
     check_agents,
     check_landing,
-    draft_goal,
-    draft_plan,
+    compile_plan,
     is_under_dollar_limit,
     keep_bases,
+    new_goal,
 )
-from orchestra.workers.runner.functions import GiveUp
-from orchestra.workers.runner.options import WorkerOptions
-from orchestra.workers.runner.worker import Worker
+from orchestra.workers.worker.options import WorkerOptions
+from orchestra.workers.worker.work.function import GiveUp
+from orchestra.workers.worker.worker import Worker
 
 log = logging.getLogger("orchestra.pipeline")
 
@@ -71,7 +71,7 @@ class Run:
         self._graph = Graph([target])
         self._growing = threading.Lock()
         self._draft = self._empty_draft()
-        self._queue = self._database.read(merge.queue_of, self._draft)
+        self._queue = self._database.read(submit.queue_of, self._draft)
         self._goal_id = ""
         self._warned: set[str] = set()
         # Now, before a step changes a value or the user edits a file.
@@ -90,7 +90,7 @@ class Run:
             worker.run()
             value = self._graph.value(self._target, self._database.read(self._final_results))
             if land:
-                deliver.land(self._orchestra, self._goal_id, repair=True, jobs=options.get("count", 1))
+                landing.land(self._orchestra, self._goal_id, repair=True, jobs=options.get("count", 1))
                 self._database.read(self._final_results)  # A step may have failed its repair.
             return value
 
@@ -112,16 +112,16 @@ class Run:
                 # A step may have forked, and its child would go on holding the lock.
                 fcntl.flock(lock, fcntl.LOCK_UN)
 
-    def _empty_draft(self) -> merge.Draft:
+    def _empty_draft(self) -> submit.CompiledPlan:
         repository = Repository.find(self._cwd)
         if repository is None or repository.has("HEAD") or self._settings.table.get("base"):
             return self._draft_of([])
         # A plan needs a first commit, but functions do not, and a new project has none.
-        return merge.Draft(draft_goal(self._settings.table["name"], repository.root), [])
+        return submit.CompiledPlan(new_goal(self._settings.table["name"], repository.root), [])
 
-    def _draft_of(self, planned: Sequence[Mapping[str, Any]]) -> merge.Draft:
+    def _draft_of(self, planned: Sequence[Mapping[str, Any]]) -> submit.CompiledPlan:
         table = {**self._settings.table, "task": list(planned)}
-        return draft_plan(replace(self._settings, table=table), self._cwd, may_be_empty=True)
+        return compile_plan(replace(self._settings, table=table), self._cwd, may_be_empty=True)
 
     def _new_tasks(self, nodes: Sequence[Node]) -> Iterator[NewTask]:
         planned = [{**one.step.fields, "key": one.key} for one in nodes if isinstance(one.step, Planned)]
@@ -239,19 +239,19 @@ class Run:
 
 
 def _submit_and_retry(
-    tx: Transaction, draft: merge.Draft, hashes: Mapping[str, str]
+    tx: Transaction, draft: submit.CompiledPlan, hashes: Mapping[str, str]
 ) -> tuple[str, list[Task]]:
     """Running again gives what failed new attempts: its cause may have been mended meanwhile."""
     tx.lock(f"goal:{draft.goal.name}")
     wanted = {new.key for new in draft.tasks}
-    before = merge.compare(tx, replace(draft, tasks=[], rerun=()))
+    before = submit.compare(tx, replace(draft, tasks=[], rerun=()))
     kept = before.kept
     if rerun := {*draft.rerun, *_outdated(tx, before, hashes)}:
         draft = replace(draft, rerun=rerun)
-        kept = merge.compare(tx, replace(draft, tasks=[one for one in draft.tasks if one.key in rerun])).kept
+        kept = submit.compare(tx, replace(draft, tasks=[one for one in draft.tasks if one.key in rerun])).kept
     # A function's key says all about its task, except for attempts, which need no rerun to change.
     draft = replace(draft, tasks=[one for one in draft.tasks if one.spec or one.key not in kept])
-    goal_id = merge.submit(tx, draft, Creator()).goal.id
+    goal_id = submit.submit(tx, draft, Creator()).goal.id
     stored = queries.of_goal(tx, goal_id)
     _record_code(tx, goal_id, stored, hashes)
     for task in stored:
@@ -264,7 +264,7 @@ def _submit_and_retry(
     return goal_id, stored
 
 
-def _outdated(tx: Transaction, before: merge.Changes, hashes: Mapping[str, str]) -> list[str]:
+def _outdated(tx: Transaction, before: submit.Changes, hashes: Mapping[str, str]) -> list[str]:
     """The keys of the steps whose results come from other code."""
     recorded: dict[int, str | None] = (
         dict(tx.rows(_CODE_HASHES, goal_id=before.goal.id)) if before.goal else {}

@@ -51,7 +51,7 @@ class Login:
         ]
 
 
-def lend(agent: Agent, account: Path | None, folder: Path) -> Login:
+def copy_credentials(agent: Agent, account: Path | None, folder: Path) -> Login:
     """From the worker's own environment, so that a task cannot choose what is shown to it."""
     found = {Path(name).name: shutil.which(name) for name in (agent.program, "node")}
     programs = {name: Path(path).resolve() for name, path in found.items() if path}

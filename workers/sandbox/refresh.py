@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestra.home import write_private
-from orchestra.workers.git import files
+from orchestra.workers.git import untrusted_files
 
 # Each agent's file, and the fields in it that a refresh changes.
 _REFRESHED = {
@@ -55,7 +55,7 @@ class LentTokens:
             lent = {name: copied.get(name, old) for name, old in self._agreed.items()}
             login = _parse(self._own.read_bytes)
             if (own := self._tokens(login)) and own != self._agreed:
-                files.replace(self._folder, self._name, json.dumps(login).encode())
+                untrusted_files.replace(self._folder, self._name, json.dumps(login).encode())
                 self._agreed = own
             elif own and lent != own and all(_may_follow(own[name], lent[name]) for name in own):
                 for name in own:
@@ -67,7 +67,7 @@ class LentTokens:
             os.close(turn)
 
     def _read_copy(self) -> bytes:
-        return files.read(self._folder, self._name, _FILE_BYTES) or b""
+        return untrusted_files.read(self._folder, self._name, _FILE_BYTES) or b""
 
     def _tokens(self, login: Any) -> Tokens:
         found = {name: reduce(_child, name.split("."), login) for name in self._fields}

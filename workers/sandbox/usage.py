@@ -16,8 +16,8 @@ from pathlib import Path
 import psutil
 
 from orchestra import limits
-from orchestra.config.sandbox import Grants
-from orchestra.workers.sandbox import bwrap
+from orchestra.config.sections import Grants
+from orchestra.workers.process import bwrap
 
 # Their files are kept in memory.
 _TMPFS = ("tmp", "dev")

@@ -18,7 +18,7 @@ from orchestra.errors import InvalidInput, OrchestraError, StoreError, StoreUnav
 from orchestra.store.engine import Engine, T, Transaction, Watch
 from orchestra.store.postgres import pooler
 from orchestra.store.postgres.address import Address
-from orchestra.store.postgres.doorbell import EventWatch, Listener, notifications
+from orchestra.store.postgres.notifier import EventWatch, Listener, notifications
 from orchestra.store.postgres.session import Session
 from orchestra.store.postgres.transaction import EventsUnpublished, PostgresTransaction
 

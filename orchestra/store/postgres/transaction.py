@@ -11,7 +11,7 @@ from sqlalchemy.sql import ClauseElement
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from orchestra.store.engine import Compiled, Counters, Row, Transaction
-from orchestra.store.postgres.doorbell import notifications
+from orchestra.store.postgres.notifier import notifications
 from orchestra.store.postgres.session import Session
 from orchestra.store.schema.queue import tasks
 from orchestra.store.sql import Among, NextFencingToken, Now, Transition

@@ -189,3 +189,26 @@ goals = Table(
     text_column("plan", nullable=True),
     Index("orchestra_goals_name", "name", "number", unique=True),
 )
+
+
+# The workers that serve queues.
+
+workers = Table(
+    "orchestra_workers",
+    metadata,
+    text_column("id", primary_key=True),
+    text_column("name"),
+    text_column("queue"),
+    number_column("slots"),
+    text_column("host"),
+    number_column("pid"),
+    text_column("pane_id", nullable=True),
+    number_column("started_at"),
+    number_column("seen_at"),
+    number_column("expires_at"),
+)
+
+# The workers that claim nothing for lack of disk space, so that any machine can say why.
+low_disks = Table(
+    "orchestra_low_disks", metadata, text_column("worker", primary_key=True), text_column("reason")
+)

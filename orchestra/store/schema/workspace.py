@@ -2,7 +2,7 @@
 
 from sqlalchemy import Index, Table
 
-from orchestra.store.schema import metadata, number_column, text_column
+from orchestra.store.schema import metadata, number_column, serial_column, text_column
 
 windows = Table(
     "orchestra_windows",
@@ -76,4 +76,73 @@ pane_holds = Table(
     text_column("owner"),
     text_column("subject"),
     number_column("expires_at"),
+)
+
+
+# Callers' own shells, and the commands run in panes. A command's text may hold secrets, so it is a file.
+
+shells = Table(
+    "orchestra_shells",
+    metadata,
+    text_column("site", primary_key=True),
+    text_column("subject", primary_key=True),
+    text_column("pane_id"),
+)
+
+commands = Table(
+    "orchestra_commands",
+    metadata,
+    text_column("id", primary_key=True),
+    *map(text_column, ("site", "subject", "pane_id", "state")),
+    *map(number_column, ("shell_pid", "cursor", "started_at", "awaited_until", "handed_over", "reported")),
+    number_column("ended_at", nullable=True),
+    number_column("exit_code", nullable=True),
+    text_column("note", nullable=True),
+    Index("orchestra_commands_site", "site", "reported"),
+)
+
+
+# How panes look in the page.
+
+# `channels` is a JSON object. An empty `pane_id` holds the site's default.
+pane_configs = Table(
+    "orchestra_pane_configs",
+    metadata,
+    text_column("site", primary_key=True),
+    text_column("pane_id", primary_key=True),
+    text_column("channels"),
+)
+
+
+# Prompts that wait for an agent in a pane.
+
+prompts = Table(
+    "orchestra_prompts",
+    metadata,
+    serial_column("seq"),
+    text_column("site"),
+    text_column("conversation"),
+    text_column("sender"),
+    text_column("authority"),
+    text_column("token_id", nullable=True),
+    text_column("allowlist", nullable=True),
+    number_column("tries"),
+    number_column("typed_at", nullable=True),
+    # Where the transcript ended before it was first typed.
+    number_column("transcript_cursor"),
+    text_column("text"),
+    # When Enter was pressed, in its latest try.
+    number_column("entered_at", nullable=True),
+    sqlite_autoincrement=True,
+)
+
+
+# The panes whose agents are read aloud, and how far into which transcript that has come.
+
+talkers = Table(
+    "orchestra_talkers",
+    metadata,
+    text_column("pane_id", primary_key=True),
+    text_column("conversation"),
+    number_column("cursor"),
 )

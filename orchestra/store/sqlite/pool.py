@@ -14,7 +14,7 @@ from typing import ClassVar
 from orchestra.errors import StoreError
 from orchestra.store.sqlite.transaction import Connection
 
-_FORK_PATIENCE = 2.0
+_FORK_TIMEOUT = 2.0
 
 
 class Pool:
@@ -65,7 +65,7 @@ class Pool:
     def before_fork(cls) -> None:
         cls._opening.acquire()
         cls._is_forking = True
-        deadline = time.monotonic() + _FORK_PATIENCE
+        deadline = time.monotonic() + _FORK_TIMEOUT
         while cls._open and time.monotonic() < deadline:
             for pool in cls._open.copy().values():
                 pool._close_idle()

@@ -1,0 +1,166 @@
+"""What we ask of one repository on GitHub."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from orchestra.integrations.github.client.errors import GitHubError
+from orchestra.integrations.github.client.records import (
+    CheckRun,
+    Comment,
+    Event,
+    Issue,
+    IssueText,
+    Pull,
+    Record,
+    Repository,
+    Review,
+    Run,
+    RunJob,
+    Status,
+    User,
+)
+from orchestra.integrations.github.client.routes import Query, Route
+from orchestra.integrations.github.client.transport import Transport, Values
+
+R = TypeVar("R", bound=Record)
+
+
+class Api:
+    """Lives for one pass, so what it caches is never older than that."""
+
+    def __init__(self, transport: Transport, name: str) -> None:
+        self._transport = transport
+        self._owner, _, repo = name.partition("/")
+        self._here = {"owner": self._owner, "repo": repo}
+        self._writers: dict[str, bool] = {}
+
+    @cached_property
+    def repository(self) -> Repository:
+        return _read(Repository, self._transport.get(Route.REPOSITORY, self._here))
+
+    @cached_property
+    def me(self) -> User:
+        try:
+            return _read(User, self._transport.get(Route.USER, {}))
+        except GitHubError as error:
+            if error.status != 403:
+                raise
+        # The token of an App, or of Actions, has no user.
+        return _read(User, self._transport.ask(Query.VIEWER, {}).get("viewer"))
+
+    def can_write(self, login: str) -> bool:
+        """Maintain reads as write here, and triage as read."""
+        if login not in self._writers:
+            try:
+                found = self._transport.get(Route.PERMISSION, {**self._here, "username": login})
+            except GitHubError as error:
+                if error.status != 404:
+                    raise
+                found = {}
+            self._writers[login] = found.get("permission") in ("admin", "maintain", "write")
+        return self._writers[login]
+
+    def labelled_issues(self, label: str) -> list[Issue]:
+        query = {"labels": label, "state": "open", "sort": "created", "direction": "asc"}
+        return list(self._each(Issue, Route.ISSUES, {}, query))
+
+    def issue(self, number: int) -> Issue:
+        return _read(Issue, self._transport.get(Route.ISSUE, {**self._here, "issue_number": number}))
+
+    def issue_text(self, number: int) -> IssueText:
+        found = self._transport.ask(Query.ISSUE_TEXT, {**self._here, "number": number})
+        return _read(IssueText, (found.get("repository") or {}).get("issue"))
+
+    def events(self, number: int) -> list[Event]:
+        found = self._each(Event, Route.EVENTS, {"issue_number": number})
+        return sorted(found, key=lambda event: (event.created_at, event.id))
+
+    def comments(self, number: int) -> list[Comment]:
+        return list(self._each(Comment, Route.COMMENTS, {"issue_number": number}))
+
+    def add_comment(self, number: int, body: str) -> None:
+        self._write(Route.ADD_COMMENT, {"issue_number": number}, {"body": body})
+
+    def edit_comment(self, comment: Comment, body: str) -> None:
+        self._write(Route.EDIT_COMMENT, {"comment_id": comment.id}, {"body": body})
+
+    def delete_comment(self, comment: Comment) -> None:
+        self._delete(Route.DELETE_COMMENT, {"comment_id": comment.id})
+
+    def add_label(self, number: int, label: str) -> None:
+        self._write(Route.ADD_LABELS, {"issue_number": number}, {"labels": [label]})
+
+    def remove_label(self, number: int, label: str) -> None:
+        self._delete(Route.REMOVE_LABEL, {"issue_number": number, "name": label})
+
+    def open_pulls(self) -> list[Pull]:
+        """Those from this repository's own branches."""
+        return list(filter(self._is_local, self._each(Pull, Route.PULLS, {}, {"state": "open"})))
+
+    def pull_from(self, branch: str) -> Pull | None:
+        """Open or closed. GitHub ignores the filter where it dislikes it, so the answers are checked."""
+        found = self._each(Pull, Route.PULLS, {}, {"state": "all", "head": f"{self._owner}:{branch}"})
+        ours = [pull for pull in found if pull.branch == branch and self._is_local(pull)]
+        return min(ours, key=lambda pull: (pull.state != "open", pull.number), default=None)
+
+    def open_pull(self, branch: str, base: str, title: str, body: str, draft: bool) -> Pull:
+        request = {"head": branch, "base": base, "title": title, "body": body, "draft": draft}
+        return _read(Pull, self._write(Route.OPEN_PULL, {}, request))
+
+    def reviews(self, number: int) -> list[Review]:
+        return list(self._each(Review, Route.REVIEWS, {"pull_number": number}))
+
+    def review_comments(self, number: int) -> list[Comment]:
+        return list(self._each(Comment, Route.REVIEW_COMMENTS, {"pull_number": number}))
+
+    def runs(self, branch: str) -> Iterator[Run]:
+        """Newest first. Not only the failed ones, or a failure that was since mended would come back."""
+        return self._each(Run, Route.RUNS, {}, {"branch": branch}, "workflow_runs")
+
+    def jobs(self, run: Run) -> list[RunJob]:
+        return list(self._each(RunJob, Route.JOBS, {"run_id": run.id}, under="jobs"))
+
+    def log_tail(self, job_id: int, size: int) -> str:
+        return self._transport.log_tail({**self._here, "job_id": job_id}, size)
+
+    def check_runs(self, commit: str) -> list[CheckRun]:
+        return list(self._each(CheckRun, Route.CHECK_RUNS, {"ref": commit}, under="check_runs"))
+
+    def statuses(self, commit: str) -> list[Status]:
+        return list(self._each(Status, Route.STATUSES, {"ref": commit}, under="statuses"))
+
+    def _is_local(self, pull: Pull) -> bool:
+        return pull.repository_id == self.repository.id
+
+    def _each(
+        self,
+        kind: type[R],
+        route: Route,
+        values: Values,
+        query: Values | None = None,
+        under: str | None = None,
+    ) -> Iterator[R]:
+        items = self._transport.each(route, {**self._here, **values}, query or {}, under)
+        return (_read(kind, item) for item in items)
+
+    def _write(self, route: Route, values: Values, body: dict[str, Any] | None = None) -> Any:
+        return self._transport.write(route, {**self._here, **values}, body)
+
+    def _delete(self, route: Route, values: Values) -> None:
+        try:
+            self._write(route, values)
+        except GitHubError as error:
+            if error.status != 404:
+                raise
+
+
+def _read(kind: type[R], found: Any) -> R:
+    try:
+        return kind.model_validate(found)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        place = ".".join(map(str, (kind.__name__, *error["loc"])))
+        raise GitHubError(f"GitHub's answer is not as expected, at {place}: {error['msg']}.") from None

@@ -1,0 +1,1 @@
+"""Turning issues, failed CI and reviews into tasks."""

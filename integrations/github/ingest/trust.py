@@ -1,0 +1,40 @@
+"""Whose word counts. A label alone proves nothing: an issue template applies its labels for any stranger."""
+
+from collections.abc import Sequence
+
+from orchestra.integrations.github.client.records import Event, IssueText, User
+from orchestra.integrations.github.repo_sync import RepoSync
+
+
+def is_trusted(repo_sync: RepoSync, user: User | None) -> bool:
+    """A person needs write access, and a place in `trustedActors` if that lists anyone. A bot: the place."""
+    if user is None or user.login == "ghost":
+        return False
+    listed = {name.casefold() for name in repo_sync.settings.trusted_actors}
+    if user.type == "Bot":
+        # GraphQL leaves the suffix out.
+        return f"{user.login.casefold().removesuffix('[bot]')}[bot]" in listed
+    return (not listed or user.login.casefold() in listed) and repo_sync.api.can_write(user.login)
+
+
+def is_us(repo_sync: RepoSync, user: User | None) -> bool:
+    return user is not None and user.id is not None and user.id == repo_sync.api.me.id
+
+
+def labelling(events: Sequence[Event], label: str) -> Event | None:
+    """The last time that the label was applied."""
+    applied = (one for one in reversed(events) if one.event == "labeled")
+    return next((one for one in applied if one.label.casefold() == label.casefold()), None)
+
+
+def is_untouched(repo_sync: RepoSync, approval: Event, events: Sequence[Event], text: IssueText) -> bool:
+    """Whether everyone who changed the title or the body since is trusted. The same second counts too."""
+    since = approval.created_at
+    editors = [one.actor for one in events if one.event == "renamed" and one.created_at >= since]
+    if text.last_edited_at and text.last_edited_at >= since:
+        edits = [edit for edit in text.edits if edit]
+        later = [edit.editor for edit in edits if edit.edited_at >= since]
+        if not later or len(edits) < text.edit_count:
+            return False
+        editors += later
+    return all(is_trusted(repo_sync, editor) for editor in editors)

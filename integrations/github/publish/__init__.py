@@ -1,0 +1,1 @@
+"""Turning finished tasks into draft pull requests."""

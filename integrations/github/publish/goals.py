@@ -1,0 +1,132 @@
+"""A pull request for a goal that was run locally. It is published as any other job is."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from orchestra.errors import Conflict, InvalidInput
+from orchestra.integrations.github import jobs, sync, untrusted
+from orchestra.integrations.github.checkout import Checkout
+from orchestra.integrations.github.client import token
+from orchestra.integrations.github.ingest import enqueue
+from orchestra.integrations.github.jobs import Job, Kind
+from orchestra.integrations.github.publish.pull_request import publish
+from orchestra.integrations.github.repo_sync import Context, RepoSync
+from orchestra.queue import branches, budget_scopes, goals, names, queries
+from orchestra.queue.goals import Goal
+from orchestra.queue.task import State, Task, Waiting
+from orchestra.store.engine import Transaction
+from orchestra.workers.checks.combined import checks_of, failures
+from orchestra.workers.git.merging import independent, merge
+from orchestra.workers.integrate.goal_branch import refresh
+from orchestra.workers.process.logs import AttemptLog
+
+
+def open_pull(context: Context, name: str, repo: str | None = None) -> list[sync.Pass]:
+    problem = refresh(context.database, context.database.read(names.require_goal, name, str(context.cwd)))
+    goal, tasks = context.database.read(_finished, name, str(context.cwd))
+    repo = (
+        context.config.listed(repo) if repo else context.config.listed_for(Path(goal.directory), context.env)
+    )
+    if not context.config.read().repos[repo].pr.enabled:
+        raise InvalidInput(f"Pull requests are off for {repo}. Set pr.enabled in {context.config.path}.")
+    heads = sorted({task.head for task in tasks if task.head and task.repository == goal.repository})
+    branch = context.database.read(branches.get, goal.id)
+    if branch and branch.integrates:
+        if branch.is_stale:
+            raise Conflict(problem or f"The branch of {goal.id} is out of date. Try again.")
+        # The tasks' own commits may be from before a replay, and hold work that was dropped since.
+        heads = [branch.tip]
+    if not any(task.commit for task in tasks):
+        raise Conflict(f"The goal {goal.name} changed nothing, so there is nothing to open.")
+
+    def work(repo_sync: RepoSync) -> None:
+        with repo_sync.leased():
+            job = _job(repo_sync, goal, tasks, heads)
+            if job.ending:
+                repo_sync.note(
+                    job.subject, job.ending, job.pull_url or (job.verdict.summary if job.verdict else "")
+                )
+            else:
+                publish(repo_sync, job)
+
+    return sync.visit(context, repo, work, publishes=True)
+
+
+def _finished(tx: Transaction, name: str, cwd: str) -> tuple[Goal, list[Task]]:
+    goal = goals.get(tx, names.require_goal(tx, name, cwd))
+    if goal is None or goal.repository is None:
+        raise InvalidInput(f"The goal {name!r} was not run from a plan in a git repository.")
+    tasks = [
+        queries.with_history(tx, task)
+        for task in queries.of_goal(tx, goal.id)
+        if task.waiting != Waiting.DROPPED
+    ]
+    for task in tasks:
+        if task.state != State.DONE:
+            raise Conflict(f"The goal {goal.name} is not done: {task.name} is {task.state}. Finish it first.")
+    return goal, tasks
+
+
+def _job(repo_sync: RepoSync, goal: Goal, tasks: list[Task], heads: list[str]) -> Job:
+    """The same commits give the same job, and so the same branch and pull request."""
+    digest = hashlib.sha256(" ".join([goal.id, *heads]).encode()).hexdigest()
+    if known := repo_sync.database.read(jobs.get, repo_sync.key, f"goal:{digest}"):
+        return known
+    checkout = repo_sync.checkout
+    assert checkout
+    slug = re.sub(r"[^A-Za-z0-9]+", "-", goal.name).strip("-")[:40]
+    asked = (f"{task.name}: {task.spec and (task.spec.prompt or task.spec.run or '')}" for task in tasks)
+    receipts = [f"\n{task.name}\n{jobs.receipt(task)}" for task in tasks]
+    job = Job(
+        key=f"goal:{digest}",
+        kind=Kind.GOAL,
+        title=untrusted.title(goal.name, enqueue.LONGEST_TITLE),
+        brief=untrusted.fenced("goal", untrusted.cut("\n\n".join(asked), 4 * untrusted.LONGEST_TEXT)),
+        base=repo_sync.settings.base,
+        branch=f"{repo_sync.settings.prefix}/goal-{slug}-{digest[:8]}",
+        payers=(
+            f"goal:{goal.id}",
+            f"queue:{goal.queue}",
+            *repo_sync.database.read(budget_scopes.inherited, tasks[0].id),
+        ),
+        task_id=digest[:32],
+        state=State.DONE,
+    )
+    if repo_sync.dry_run:
+        return job
+    if goal.base_branch and checkout.tip(f"refs/heads/{goal.base_branch}"):
+        job = job.model_copy(update={"base": goal.base_branch})
+    leaves = independent(checkout.git, [_take(checkout, goal, head) for head in heads])
+    is_checked = len(leaves) == 1 and leaves[0] in (task.head for task in tasks)
+    commit = leaves[0] if is_checked else _checked_merge(repo_sync, checkout, tasks, leaves, digest)
+    checkout.keep(f"refs/orchestra/github/{digest[:32]}", commit)
+    job = job.model_copy(update={"commit": commit, "receipt": "\n".join(receipts)})
+
+    def store(tx: Transaction) -> Job:
+        jobs.lock(tx, repo_sync.key)
+        if (first := jobs.get(tx, repo_sync.key, job.key)) is None:
+            jobs.add(tx, repo_sync.key, job)
+        return first or job
+
+    return repo_sync.database.write(store)
+
+
+def _take(checkout: Checkout, goal: Goal, commit: str) -> str:
+    """The goal may have run in another clone than the one in the settings."""
+    return commit if checkout.has(commit) else checkout.fetch(goal.directory, commit)
+
+
+def _checked_merge(
+    repo_sync: RepoSync, checkout: Checkout, tasks: list[Task], leaves: list[str], digest: str
+) -> str:
+    """No task has seen the combination, so it must pass their checks, as it must to land."""
+    home = repo_sync.context.config.home
+    commit = merge(checkout.git, leaves)
+    if checks := checks_of(home, [task for task in tasks if task.head], checkout.root):
+        log = home.folder("landings") / f"github-{digest[:12]}.log"
+        env = token.without_tokens(repo_sync.context.env)
+        with AttemptLog(log) as output:
+            for _, failed in failures(home, checkout, commit, checks, env, output.write):
+                raise Conflict(f"{failed} It ran on the merge of the goal's tasks. Its log: {log}")
+    return commit

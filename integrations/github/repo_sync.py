@@ -1,0 +1,152 @@
+"""One repository, for the length of one pass."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from orchestra.config.github import Repo
+from orchestra.errors import InvalidInput, OrchestraError, StoreError
+from orchestra.integrations.github import jobs
+from orchestra.integrations.github.checkout import Checkout
+from orchestra.integrations.github.client.api import Api
+from orchestra.integrations.github.client.errors import Deferred, Halt
+from orchestra.integrations.github.client.records import Pull
+from orchestra.integrations.github.client.transport import Transport
+from orchestra.integrations.github.jobs import Job
+from orchestra.integrations.github.lease import Lease
+from orchestra.integrations.github.publish.outbox import Outbox
+from orchestra.integrations.github.settings import Config
+from orchestra.store.database import Database
+
+
+@dataclass(frozen=True)
+class Context:
+    """Who asks, and from where."""
+
+    database: Database
+    config: Config
+    cwd: Path
+    env: Mapping[str, str] = field(repr=False)
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Note:
+    """One thing that a pass did, or why it did not. A skip's `reason` is a fixed word."""
+
+    subject: str
+    action: str
+    detail: str = ""
+    reason: str | None = None
+
+
+class RepoSync:
+    def __init__(self, context: Context, name: str, settings: Repo, transport: Transport) -> None:
+        self.context, self.name, self.settings = context, name, settings
+        self.database, self.dry_run = context.database, context.dry_run
+        self.api = Api(transport, name)
+        self.notes: list[Note] = []
+        self._transport = transport
+        self._lease: Lease | None = None
+        self._publishing = False
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.settings.api_url}#{self.api.repository.id}"
+
+    @cached_property
+    def directory(self) -> Path:
+        """Where its clone is looked for, and from there the nearest orchestra.toml."""
+        return self.context.config.checkout(self.settings) or self.context.cwd
+
+    @cached_property
+    def checkout(self) -> Checkout | None:
+        """The one in the settings, or else the current directory if that is a clone of this repository."""
+        named = self.context.config.checkout(self.settings)
+        try:
+            found = Checkout.at(self.directory, self.settings.pr.remote, self.context.env)
+            found.require_clone_of(self.api.repository)
+        except InvalidInput:
+            if named:
+                raise
+            return None
+        return found
+
+    @cached_property
+    def open_pulls(self) -> dict[int, Pull]:
+        """Those from branches with our prefix."""
+        prefix = f"{self.settings.prefix}/"
+        return {pull.number: pull for pull in self.api.open_pulls() if pull.branch.startswith(prefix)}
+
+    @property
+    def is_full(self) -> bool:
+        most = self.settings.max_open_prs
+        return most is not None and len(self.open_pulls) >= most
+
+    def jobs(self) -> list[Job]:
+        """Oldest first, each up to date with its task."""
+        found = self.database.read(
+            lambda tx: [(job, jobs.progress(tx, job)) for job in jobs.of_repo(tx, self.key)]
+        )
+        return [self.save(job, **progress) for job, progress in found]
+
+    def save(self, job: Job, **changes: Any) -> Job:
+        changes = {name: value for name, value in changes.items() if getattr(job, name) != value}
+        if self.dry_run or not changes:
+            return job.model_copy(update=changes)
+        return self.database.write(jobs.change, self.key, job.key, changes)
+
+    def note(self, subject: str, action: str, detail: str = "") -> None:
+        self.notes.append(Note(subject, action, detail))
+
+    def skip(self, subject: str, reason: str, detail: str = "") -> None:
+        self.notes.append(Note(subject, "skip", detail, reason))
+
+    @contextmanager
+    def holding_shared(self, subject: str) -> Iterator[None]:
+        """Trouble with one issue is noted, and the pass goes on to the next."""
+        try:
+            yield
+        except (Halt, StoreError):
+            raise
+        except OrchestraError as error:
+            self.note(subject, "wait" if isinstance(error, Deferred) else "error", str(error))
+
+    @property
+    def outbox(self) -> Outbox:
+        return Outbox(self.database, self.key, self._lease)
+
+    @contextmanager
+    def leased(self) -> Iterator[None]:
+        if self.dry_run:
+            yield
+            return
+        lease = Lease(self.database, self.key)
+        lease.take()
+        self._lease, self._transport.before_write = lease, self.confirm
+        try:
+            yield
+        finally:
+            lease.release()
+
+    def publishing(self, step: Callable[[], Job]) -> Job:
+        """While this runs, switching `pr.enabled` off stops the next write too."""
+        self._publishing = True
+        try:
+            return step()
+        finally:
+            self._publishing = False
+
+    def require_enabled(self) -> None:
+        settings = self.context.config.if_enabled(self.name)
+        if settings is None or (self._publishing and not settings.pr.enabled):
+            raise Halt("It was switched off in the settings.")
+
+    def confirm(self, seconds: float = 0) -> None:
+        """Before each write: it is still switched on, and the lease is ours for as long as that may take."""
+        assert self._lease
+        self.require_enabled()
+        self.database.write(self._lease.renew, seconds)

@@ -1,0 +1,68 @@
+"""What a client has asked for that must outlast a server. The relay imports this: standard library only."""
+
+from orchestra.lazy import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import Any
+
+    Message = dict[str, Any]
+
+# In the `_meta` of a request that is sent again. The client may have missed changes, so it gets a notice.
+RESUMED = "orchestra/resumed"
+CHANNEL = "notifications/claude/channel"
+LISTEN = "subscriptions/listen"
+
+_REPLAY = "orchestra-relay-replay-"
+
+
+class SessionState:
+    def __init__(self) -> None:
+        self._handshake: list[Message] = []
+        self._subscriptions: dict[str | None, Message] = {}
+        self._acknowledged: set[str] = set()
+        # The last event that the channel has covered.
+        self.channel_cursor: int | None = None
+
+    @property
+    def awaits_notices(self) -> bool:
+        return bool(self._subscriptions) or self.channel_cursor is not None
+
+    def note_sent(self, message: "Message") -> None:
+        if message.get("method") == LISTEN:
+            self._acknowledged.discard(repr(message.get("id")))
+
+    def note_granted(self, request: "Message") -> None:
+        method = request["method"]
+        # Only a handshake that was granted: a client that tired of a slow start may have sent both kinds.
+        if method == "initialize":
+            self._handshake = [request, {"jsonrpc": "2.0", "method": "notifications/initialized"}]
+        elif method == "resources/subscribe":
+            self._subscriptions[request["params"]["uri"]] = request
+        elif method == "resources/unsubscribe":
+            self._subscriptions.pop(request["params"]["uri"], None)
+        elif method == "resources/list" and self._handshake:
+            self._subscriptions[None] = request
+
+    def is_news(self, message: "Message") -> bool:
+        """Whether a message of the server is for the client, which must not see a replay answered."""
+        if message.get("method") == CHANNEL:
+            self.channel_cursor = int(message["params"]["meta"]["seq"])
+        elif message.get("method") == "notifications/subscriptions/acknowledged":
+            stream = repr(message["params"]["_meta"]["io.modelcontextprotocol/subscriptionId"])
+            if stream in self._acknowledged:
+                return False
+            self._acknowledged.add(stream)
+        return not str(message.get("id")).startswith(_REPLAY)
+
+    def replay(self, listens: "list[Message]") -> "list[Message]":
+        """What a new server must be told in order to go on with the session."""
+        answered = [*self._handshake, *map(_resumed, self._subscriptions.values())]
+        again = [one | {"id": f"{_REPLAY}{n}"} if "id" in one else one for n, one in enumerate(answered)]
+        return [*again, *map(_resumed, listens)]
+
+
+def _resumed(request: "Message") -> "Message":
+    params = request.get("params") or {}
+    if not isinstance(params, dict) or not isinstance(meta := params.get("_meta") or {}, dict):
+        return request
+    return request | {"params": params | {"_meta": meta | {RESUMED: True}}}

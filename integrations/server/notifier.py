@@ -1,0 +1,98 @@
+"""Wakes listeners when something may have changed. A ring carries no news, so none pile up."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Iterable
+
+from orchestra.errors import OrchestraError
+from orchestra.integrations.tools.core.call import Services
+from orchestra.workers.panes.client import Change, PaneHost, Stream
+from orchestra.workers.process.daemon import PANE_HOST
+
+log = logging.getLogger("orchestra.server")
+
+# Besides the database's topics: all of them at once, and the pane host's two kinds.
+ANYTHING = "database:"
+PANE_STATES = "pane-host:"
+_RETRY_SECONDS = 0.5
+
+
+def pane_topic(pane_id: str) -> str:
+    return PANE_STATES + pane_id
+
+
+class Notifier:
+    """One thread for each source, however many listen to it, and none while nobody does."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._loop = asyncio.get_running_loop()
+        self._topics: dict[asyncio.Event, frozenset[str]] = {}
+        self._sources: dict[str, threading.Event] = {}
+        self._pane_changes: Stream[Change] | None = None
+
+    def tune(self, bell: asyncio.Event, topics: Iterable[str]) -> None:
+        """From now on set `bell` for these topics alone."""
+        if self._topics.get(bell) == (chosen := frozenset(topics)):
+            return
+        self._topics[bell] = chosen
+        if not chosen:
+            del self._topics[bell]
+        wanted = {_source_of(topic) for topics in self._topics.values() for topic in topics}
+        for source in self._sources.keys() - wanted:
+            self._sources.pop(source).set()
+            if source == PANE_STATES and self._pane_changes:
+                self._pane_changes.close()
+        for source in wanted - self._sources.keys():
+            self._sources[source] = unwanted = threading.Event()
+            threading.Thread(target=self._follow, args=[source, unwanted], daemon=True).start()
+
+    def _follow(self, source: str, unwanted: threading.Event) -> None:
+        while not unwanted.is_set():
+            try:
+                if source != PANE_STATES:
+                    self._follow_database(source, unwanted)
+                elif running := PANE_HOST.reach(self._services.orchestra.home):
+                    # Asking for its changes would start a host that is not there.
+                    running.close()
+                    self._follow_panes(unwanted)
+            except (OrchestraError, OSError) as error:
+                # Listeners also look by the clock, so they are only late meanwhile.
+                log.info("Cannot listen to %s for now: %s", source, error)
+            unwanted.wait(_RETRY_SECONDS)
+
+    def _follow_database(self, topic: str, unwanted: threading.Event) -> None:
+        with self._services.orchestra.database.watch(None if topic == ANYTHING else topic) as watch:
+            # Also for what happened before the watch began.
+            has_rung = True
+            while not unwanted.is_set():
+                if has_rung:
+                    self._ring(topic)
+                    unwanted.wait(0.02)
+                has_rung = watch.wait()
+
+    def _follow_panes(self, unwanted: threading.Event) -> None:
+        with PaneHost(self._services.orchestra.home) as host, host.changes() as changes:
+            self._pane_changes = changes
+            self._ring(None)
+            for change in () if unwanted.is_set() else changes:
+                if unwanted.is_set():
+                    return
+                self._ring(pane_topic(change.pane_id))
+                if change.kind != "output":
+                    self._ring(PANE_STATES)
+        self._ring(None)
+
+    def _ring(self, topic: str | None) -> None:
+        def ring() -> None:
+            for bell, topics in self._topics.items():
+                if topic is None or topic in topics:
+                    bell.set()
+
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(ring)
+
+
+def _source_of(topic: str) -> str:
+    return PANE_STATES if topic.startswith(PANE_STATES) else topic

@@ -1,0 +1,1 @@
+"""Tools for the installation: its settings, its database and its maintenance."""

@@ -1,0 +1,1 @@
+"""How a tool is defined and called, and who may call it."""

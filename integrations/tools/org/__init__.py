@@ -1,0 +1,1 @@
+"""Tools for the organisation: who is who, tokens, mail and statuses."""

@@ -1,0 +1,1 @@
+"""Tools for queues, plans, workers, budgets, landing, schedules and GitHub."""

@@ -1,0 +1,231 @@
+"""Steering tasks: waiting, explaining, cancelling, retrying, pausing and purging."""
+
+from collections.abc import Callable, Iterable
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from orchestra.errors import Forbidden, InvalidInput, OrchestraError, did_you_mean
+from orchestra.integrations.tools.core import views
+from orchestra.integrations.tools.core.call import Call
+from orchestra.integrations.tools.core.definition import (
+    REPLY_CHARACTERS,
+    WAIT_MS,
+    MaxChars,
+    Milliseconds,
+    Natural,
+    Reply,
+    tool,
+)
+from orchestra.org import statuses
+from orchestra.org.authority import Right
+from orchestra.queue import control, goals, merge_queue, names, progress, queries
+from orchestra.queue.explain import explain
+from orchestra.queue.task import State, Task
+from orchestra.store.engine import Transaction
+
+
+@tool("queue", Right.READ)
+def wait_tasks(
+    call: Call,
+    task_ids: list[str] | None = None,
+    goal_id: str | None = None,
+    until: Literal["all", "any"] = "all",
+    after: Natural | None = None,
+    timeout_ms: Milliseconds = WAIT_MS,
+    max_chars: MaxChars = REPLY_CHARACTERS,
+) -> Reply:
+    """Wait until all or any of some tasks, or of a goal's, have ended. Returns early when one fails or
+    asks, or nothing can move; needsYou says what to do. Pass `cursor` as `after` to wait on."""
+    if (task_ids is None) == (goal_id is None):
+        raise InvalidInput("wait_tasks needs either taskIds or goalId.")
+    load = call.database.read(_selection, call, task_ids or [], goal_id)
+    found, is_over = None, False
+    for _ in call.looks(None, timeout_ms):
+        found = call.database.read(lambda tx: progress.measure(tx, load(tx), after))
+        is_needed = found.has_new_failure or found.has_new_question
+        if is_over := found.settled or is_needed or (until == "any" and bool(found.ended)):
+            break
+    if found is None:
+        return {}
+    _finish_branches(call, found.ended)
+    every_need = [views.need_view(*need) for need in call.database.read(progress.needs, found)]
+    needs = views.fitting(every_need, max_chars // 2) or every_need[:1]
+    reports = call.database.read(statuses.progress_of_running)
+    reports = {task.id: reports[task.id] for task in found.tasks if task.id in reports}
+    stages = call.database.read(merge_queue.stages)
+    max_chars -= views.size([reports, stages])
+    shown = views.task_list(found.tasks, max_chars - views.size(needs), brief_if_need_be=True)
+    more = {}
+    if len(shown) < len(found.tasks):
+        news = {task.id for task in found.ended}
+        pressing = sorted(
+            found.tasks, key=lambda t: (not t.state.has_failed, t.state != State.CLAIMED, t.id not in news)
+        )
+        shown = views.task_list(pressing, max_chars - views.size(needs), brief_if_need_be=True)
+        more = {"more": f"{len(found.tasks) - len(shown)} tasks are left out. Pass a larger maxChars."}
+    return {
+        "tasks": views.with_progress(shown, reports, stages),
+        "counts": dict(found.counts),
+        "needsYou": needs,
+        "settled": found.settled,
+        "cursor": found.cursor,
+        "timedOut": not is_over,
+        **more,
+    }
+
+
+def _selection(
+    tx: Transaction, call: Call, task_names: list[str], goal_name: str | None
+) -> Callable[[Transaction], list[Task]]:
+    if goal_name is not None:
+        goal_id, _ = call.goal(tx, goal_name)
+        return lambda tx: call.goal(tx, goal_id)[1]
+    ids = [call.task(tx, name or "?").id for name in task_names]
+    return lambda tx: queries.by_ids(tx, ids)
+
+
+def _finish_branches(call: Call, ended: Iterable[Task]) -> None:
+    if branched := [task for task in ended if task.branch]:
+        from orchestra.workers.worker.recovery import finish_branches
+
+        finish_branches(call.database, call.home, branched)
+
+
+@tool("queue", Right.READ)
+def explain_task(call: Call, task_id: str | None = None) -> Reply:
+    """Why a task is waiting or has failed, and what would move it."""
+
+    def look(tx: Transaction) -> Reply:
+        task = call.task(tx, task_id)
+        found = explain(tx, task)
+        blockers = [
+            views.view(one, ("id", "key", "state")) for one in found.blocked_by[:20] if call.sees(one.queue)
+        ]
+        return {**views.need_view(task, found), "blockedBy": views.fitting(blockers, REPLY_CHARACTERS // 2)}
+
+    return call.database.read(look)
+
+
+@tool("queue", Right.WRITE, destructive=True)
+def cancel_task(call: Call, task_id: str) -> Reply:
+    """Cancel a queued or running task. Its processes end and its work is saved."""
+    task = call.database.write(lambda tx: control.cancel(tx, call.task(tx, task_id)))
+    return {"state": task.state, "task": views.task_view(task, 1000)}
+
+
+@tool("queue", Right.WRITE)
+def retry_task(
+    call: Call,
+    task_id: Annotated[str | list[str], Field(description="A task, a goal, or several")],
+    feedback: str | None = None,
+    accept_red: bool = False,
+) -> Reply:
+    """Give failed, dead or cancelled tasks new attempts, which get the feedback. Their dependents revive.
+    With `acceptRed`, their goal accepts the failures that its base has."""
+    if accept_red and call.caller.task_id:
+        raise Forbidden("A task cannot accept a red base. Ask a person or your manager.")
+
+    def named(tx: Transaction, name: str) -> list[Task]:
+        found = names.find_retriable(tx, name, str(call.cwd))
+        return [call.task(tx, task.id) for task in found]
+
+    def retry(tx: Transaction) -> list[Task]:
+        wanted = [task_id] if isinstance(task_id, str) else task_id
+        return control.retry_many(
+            tx, [task for name in wanted for task in named(tx, name)], feedback, accept_red
+        )
+
+    if not task_id:
+        raise InvalidInput("retry_task needs a task or a goal.")
+    tasks = call.database.write(retry)
+    return {
+        "state": tasks[0].state,
+        "task": views.task_view(tasks[0], 1000),
+        "retried": len(tasks),
+        **resume_workers(call, dict.fromkeys(task.goal_id for task in tasks)),
+    }
+
+
+@tool("queue", Right.WRITE, destructive=True)
+def drop_task(call: Call, task_id: str) -> Reply:
+    """Take a task and its descendants out of their goal, so that they do not land. Their work is kept."""
+    if call.caller.task_id:
+        raise Forbidden("A task cannot drop tasks. Tell a person or your manager.")
+
+    def drop(tx: Transaction) -> list[Task]:
+        task = call.task(tx, task_id)
+        if task.goal_id:
+            call.goal(tx, task.goal_id)
+        return control.drop(tx, task)
+
+    tasks = call.database.write(drop)
+    from orchestra.workers.integrate.goal_branch import refresh
+
+    problem = refresh(call.database, tasks[0].goal_id or "")
+    return {
+        "tasks": views.task_list(tasks, REPLY_CHARACTERS, brief_if_need_be=True),
+        **({"warning": problem} if problem else {}),
+        **resume_workers(call, [tasks[0].goal_id], or_as_caller=True),
+    }
+
+
+@tool("queue", Right.WRITE)
+def pause_queue(call: Call, queue: str, paused: bool = True) -> Reply:
+    """Stop new claims in a queue or a goal, or with paused false allow them again."""
+
+    def pause(tx: Transaction) -> control.Group:
+        group = _group(call, tx, queue)
+        control.set_paused(tx, group, paused)
+        return group
+
+    group = call.database.write(pause)
+    resumed = [] if paused else call.database.read(goals.of_group, group.kind, group.name)
+    named = {"goalId" if group.kind == "goal" else "queue": group.name}
+    reply = {**named, "paused": paused, **resume_workers(call, [goal.id for goal in resumed])}
+    if group.kind == "queue" and not call.database.read(queries.page, queue, limit=1):
+        # Tasks may follow. But whoever mistyped a name must not think that their work is held.
+        known = [name for name in call.database.read(queries.all_counts) if call.sees(name)]
+        known += [goal.name for goal in call.database.read(goals.find) if call.sees(goal.queue)]
+        reply["warning"] = f"The queue {queue!r} has no tasks.{did_you_mean(queue, known)}"
+    return reply
+
+
+@tool("queue", Right.WRITE, destructive=True)
+def purge_queue(call: Call, queue: str) -> Reply:
+    """Delete the finished tasks of a queue or a goal, except those that an unfinished task needs."""
+
+    def purge(tx: Transaction) -> tuple[int, set[str]]:
+        group = _group(call, tx, queue)
+        return control.purge(tx, group), {goal.queue for goal in goals.of_group(tx, group.kind, group.name)}
+
+    removed, served_queues = call.database.write(purge)
+    for name in served_queues:
+        from orchestra.workers.worker.pool import forget_finished
+
+        forget_finished(call.launcher, name)
+    return {"removed": removed}
+
+
+def _group(call: Call, tx: Transaction, name: str) -> control.Group:
+    group = names.find_group(tx, name, str(call.cwd))
+    if group.kind == "goal":
+        call.goal(tx, group.name)
+    else:
+        call.queue(name)
+    return group
+
+
+def resume_workers(call: Call, goal_ids: Iterable[str | None], or_as_caller: bool = False) -> Reply:
+    """Give goals their workers back, now that they have work again."""
+    worker_panes: dict[str, None] = {}
+    for goal_id in filter(None, goal_ids):
+        from orchestra.workers.worker import pool
+
+        try:
+            panes = pool.resume_workers(call.launcher, goal_id, call.opener if or_as_caller else None)
+        except OrchestraError as error:
+            # The call itself has taken effect, so it must not read as a failure.
+            return {"warning": f"The goal's workers could not be started: {error}"}
+        worker_panes |= dict.fromkeys(pane.id for pane in panes)
+    return {"paneIds": list(worker_panes)} if worker_panes else {}

@@ -1,0 +1,217 @@
+"""Submitting plans, and keeping their goals staffed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from orchestra import events, limits
+from orchestra.errors import InvalidInput, NotFound
+from orchestra.integrations.tools.core import sandboxed, views
+from orchestra.integrations.tools.core.admitting import admitted
+from orchestra.integrations.tools.core.call import Call
+from orchestra.integrations.tools.core.definition import REPLY_CHARACTERS, MaxChars, Reply, RequestId, tool
+from orchestra.integrations.tools.tasks.landing import require_may_land
+from orchestra.options import KINDS, Where, options_in
+from orchestra.org.authority import Right
+from orchestra.plan import submit as merge
+from orchestra.plan import subtasks
+from orchestra.plan.formats.source import Source
+from orchestra.queue import creators, goals, queries
+from orchestra.queue.budgets import Limit
+from orchestra.queue.goals import Goal
+from orchestra.queue.task import NewTask, Task
+from orchestra.store.engine import Transaction
+from orchestra.workers.checks.environment import require_redirectable
+from orchestra.workers.git import Checkout
+from orchestra.workers.plans import (
+    check_agents,
+    check_landing,
+    compile_plan,
+    is_under_dollar_limit,
+    keep_bases,
+)
+from orchestra.workers.process import bwrap
+from orchestra.workers.worker import pool
+from orchestra.workers.worker.recovery import attempts_root
+
+_PANE_ID_CHARACTERS = 16
+_TASK_KEYS = ", ".join(
+    f"{name}: []" if option.type.is_list else name
+    for name, option in options_in(Where.TASK).items()
+    if name not in KINDS
+)
+_PLAN = (
+    f"{{name, base, task: [{{key, {' | '.join(KINDS)}, after: [keys], title, max_attempts, "
+    f"{_TASK_KEYS}}}]}}. A task field at the top is the default. TOML text works too. "
+    "A task's plan without a name adds subtasks to its own goal."
+)
+
+
+@tool("queue", Right.SPAWN)
+def submit_plan(
+    call: Call,
+    plan: Annotated[dict[str, Any] | str | None, Field(description=_PLAN)] = None,
+    path: str | None = None,
+    cwd: str | None = None,
+    workers: Annotated[int, Field(ge=0, le=64, description="How many to start, in panes")] = 0,
+    notes: str | None = None,
+    budget_usd: float | None = None,
+    sandbox: bool = False,
+    land: Annotated[bool, Field(description="Land it when done, with repairs")] = False,
+    accept_red: bool = False,
+    rerun: list[str] | None = None,
+    fresh: bool = False,
+    dry_run: bool = False,
+    request_id: RequestId = None,
+    max_chars: MaxChars = REPLY_CHARACTERS,
+) -> Reply:
+    """Enqueue a graph of tasks, whole or not at all. Each runs in its own checkout, and is merged into the
+    goal's branch. Submitting again keeps tasks by key; `rerun` replaces some, `fresh` all."""
+    directory = call.path("cwd", cwd).resolve()
+    notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
+    source = _source(call, plan, path, directory)
+    own = call.database.read(_own_task, call) if call.caller.task_id else None
+    parent = None if "name" in source.table else own
+    if call.caller.authority.is_sandboxed:
+        directory = sandboxed.checkout_of(call, parent)
+    elif own:
+        directory = _checkout_of(call, own, directory)
+    draft = compile_plan(source, directory, workers=workers, notes=notes, parent=parent, sandbox=sandbox)
+    draft = replace(draft, rerun=rerun or (), fresh=fresh, given_budget=Limit(budget_usd))
+    if land or accept_red:
+        require_may_land(call)
+    if land:
+        draft = replace(draft, warnings=[*draft.warnings, *check_landing(draft, call.env)])
+    draft = replace(draft, accept_red=accept_red, land=None if own else land)
+    is_limited = call.database.read(is_under_dollar_limit, draft, call.caller.as_creator)
+    warnings = check_agents(draft, call.settings, call.env, is_limited)
+    draft = replace(draft, warnings=[*draft.warnings, *warnings])
+    queue = call.queue(parent.queue if parent else call.database.read(merge.queue_of, draft))
+    if workers and any(new.spec and new.spec.is_sandboxed for new in draft.tasks):
+        bwrap.require_for_worker(call.env)
+    if not own and any(new.spec and new.spec.isolation == "worktree" for new in draft.tasks):
+        require_redirectable(call.env, Path(draft.goal.directory))
+    if dry_run:
+        return _preview(draft, queue, call.database.read(merge.compare, draft), max_chars)
+
+    def submit(tx: Transaction) -> Reply:
+        batch = admitted(call, tx, draft.tasks, draft.defaults)
+        if parent:
+            tasks, added = subtasks.add_under(tx, parent, batch, call.caller.as_creator)
+            if call.caller.authority.is_sandboxed and call.readable(tx, tasks) != tasks:
+                raise InvalidInput("Another task has the key that a subtask would get. Choose other keys.")
+            shown = views.task_list(tasks, max_chars, brief_if_need_be=True)
+            about = {"goalId": parent.goal_id, "queue": parent.queue, "added": added}
+            return {
+                **about,
+                "tasks": shown,
+                "warnings": [],
+                "cursor": events.latest(tx),
+                **_more(shown, tasks),
+            }
+        done = merge.submit(tx, replace(draft, tasks=batch), call.caller.as_creator)
+        about = {
+            "goalId": done.goal.id,
+            "queue": call.queue(done.goal.queue),
+            "added": done.added,
+            **_base(draft),
+        }
+        room = max_chars - views.size([about, done.warnings]) - workers * _PANE_ID_CHARACTERS
+        shown = views.task_list(done.tasks, room, brief_if_need_be=True)
+        return {
+            **about,
+            "tasks": shown,
+            "warnings": done.warnings,
+            "cursor": events.latest(tx),
+            **_more(shown, done.tasks),
+        }
+
+    reply = call.once(request_id, submit)
+    stored = call.database.read(_tasks_around, reply["goalId"], parent)
+    reply["warnings"] = [*reply["warnings"], *keep_bases(Path(draft.goal.directory), stored)]
+    if (workers or land) and not parent:
+        reply["paneIds"] = [
+            pane.id for pane in pool.start(call.launcher, _goal(call, reply["goalId"]), call.opener)
+        ]
+    return reply
+
+
+def _own_task(tx: Transaction, call: Call) -> Task:
+    return queries.with_history(tx, call.task(tx, None))
+
+
+def _tasks_around(tx: Transaction, goal_id: str | None, parent: Task | None) -> list[Task]:
+    """The goal's tasks, or the subtasks of a parent that has no goal."""
+    if goal_id is None:
+        return creators.tasks_of(tx, f"task:{parent.id}") if parent else []
+    return queries.of_goal(tx, goal_id)
+
+
+def _source(call: Call, plan: dict[str, Any] | str | None, path: str | None, directory: Path) -> Source:
+    if (plan is None) == (path is None):
+        raise InvalidInput("submit_plan needs either `plan` or `path`.")
+    if path is not None:
+        return Source.from_file(call.path("path", path, directory), path)
+    return Source.from_text(plan, "plan") if isinstance(plan, str) else Source("plan", plan or {})
+
+
+def _checkout_of(call: Call, task: Task, directory: Path) -> Path:
+    """A task's worktree goes when its attempt ends, so its plan belongs to the checkout behind that."""
+    if not directory.is_relative_to(attempts_root(call.home, call.database).resolve()):
+        return directory
+    ran_with = subtasks.ran_with(task)
+    if ran_with.directory and Path(ran_with.directory).is_dir():
+        root = Path(ran_with.directory)
+    elif checkout := Checkout.recover(attempts_root(call.home, call.database) / f"{task.id8}-{task.claims}"):
+        root = checkout.repository.root
+    else:
+        return directory
+    project = root / (ran_with.project or "")
+    return project if project.is_dir() else root
+
+
+def _base(draft: merge.CompiledPlan) -> Reply:
+    return views.view(draft.goal, ("base_branch", "base_commit"))
+
+
+def _more(shown: Sequence[Reply], tasks: Sequence[Task | NewTask]) -> Reply:
+    left_out = len(tasks) - len(shown)
+    return {"more": f"{left_out} tasks are left out. Other tools take their keys."} if left_out else {}
+
+
+def _preview(draft: merge.CompiledPlan, queue: str, changes: merge.Changes, max_chars: int) -> Reply:
+    def preview(new: NewTask) -> Reply:
+        kept = changes.kept.get(new.key or "")
+        spec = views.view(new.spec, ("run", "prompt", "approval", "agent", "setup", "check", "isolation"))
+        return {"key": new.key, "state": kept.state if kept else "new", "after": new.depends_on, **spec}
+
+    about = {"goalId": changes.goal and changes.goal.id, "queue": queue, **_base(draft)}
+    shown = views.fitting(map(preview, draft.tasks), max_chars - views.size([about, draft.warnings]))
+    return {**about, "dryRun": True, "tasks": shown, "warnings": draft.warnings, **_more(shown, draft.tasks)}
+
+
+@tool(None, Right.SPAWN)
+def staff_goal(call: Call, goal_id: str) -> Reply:
+    """Bring a goal up to its number of workers. `problem` is the output of one that could not work."""
+    goal = _goal(call, goal_id)
+    worker_panes = pool.scale(call.launcher, goal, call.opener)
+    problem = None if worker_panes else pool.crash_output(call.launcher, goal.queue)
+    return {"paneIds": [pane.id for pane in worker_panes], **({"problem": problem} if problem else {})}
+
+
+@tool(None, Right.WRITE)
+def dismiss_workers(call: Call, goal_id: str, only_if_idle: bool = False) -> Reply:
+    """Stop the workers in a goal's panes. They save their work and give their tasks back."""
+    goal = _goal(call, goal_id)
+    return {"paneIds": [pane.id for pane in pool.stop(call.launcher, goal.queue, only_if_idle)]}
+
+
+def _goal(call: Call, goal_id: str) -> Goal:
+    goal = call.database.read(goals.get, goal_id)
+    if goal is None:
+        raise NotFound(f"No plan was submitted as the goal {goal_id!r}.")
+    call.queue(goal.queue)
+    return goal

@@ -1,0 +1,187 @@
+"""The queue's own tools, with hyperpanes' names, arguments and results."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from orchestra.errors import Forbidden, NotFound
+from orchestra.integrations.tools.core import views
+from orchestra.integrations.tools.core.admitting import admitted, payload_options
+from orchestra.integrations.tools.core.call import Call
+from orchestra.integrations.tools.core.definition import (
+    REPLY_CHARACTERS,
+    MaxChars,
+    Milliseconds,
+    Natural,
+    Positive,
+    PositiveMs,
+    Reply,
+    RequestId,
+    tool,
+)
+from orchestra.org import statuses
+from orchestra.org.authority import Right
+from orchestra.queue import leases, queries
+from orchestra.queue.enqueue import enqueue
+from orchestra.queue.task import NewTask, State, Task
+from orchestra.store.engine import Transaction
+
+MOST_CLAIMED = 100
+MOST_LISTED = 1000
+_UNLIMITED = 2**53
+
+FencingToken = Annotated[int, Field(ge=-(2**53), le=2**53)]
+StateName = Literal["queued", "claimed", "done", "failed", "dead", "cancelled"]
+
+
+@tool("queue", Right.READ)
+def list_queues(call: Call, after: str = "", max_chars: MaxChars = REPLY_CHARACTERS) -> Reply:
+    """List the queues by name, with their tasks counted by state."""
+    counts, paused = call.database.read(lambda tx: (queries.all_counts(tx), queries.paused(tx, "queue")))
+    found = [
+        {"queue": name, "counts": dict(counted), **({"paused": True} if name in paused else {})}
+        for name, counted in counts.items()
+        if call.sees(name) and name > after
+    ]
+    shown = views.fitting(found, max_chars)
+    more = {"more": "Pass the last queue's name as `after`."} if len(shown) < len(found) else {}
+    return {"queues": shown, **more}
+
+
+@tool("queue", Right.WRITE)
+def enqueue_task(
+    call: Call,
+    queue: str,
+    payload: str,
+    kind: str = "manual",
+    title: str = "",
+    priority: int = 0,
+    max_attempts: Positive = 5,
+    visibility_timeout_ms: PositiveMs = 30_000,
+    delay_ms: PositiveMs | None = None,
+    dedupe_key: str | None = None,
+    goal_id: str | None = None,
+    depends_on: list[str] | None = None,
+    request_id: RequestId = None,
+) -> Reply:
+    """Add a task. Higher priorities run first. While a live task has the dedupeKey, that one is returned."""
+
+    def add(tx: Transaction) -> Reply:
+        new = NewTask(
+            payload,
+            title=title,
+            kind=kind,
+            priority=priority,
+            max_attempts=max_attempts,
+            lease=visibility_timeout_ms / 1000,
+            delay=(delay_ms or 0) / 1000,
+            dedupe_key=dedupe_key,
+            depends_on=[call.task(tx, name or "?") for name in depends_on or ()],
+            goal=goal_id,
+            spec=payload_options(call, tx, queue),
+        )
+        (task,) = enqueue(tx, call.queue(queue), admitted(call, tx, [new]), call.caller.as_creator)
+        return {"id": task.id, "seq": task.seq, **({"deduplicated": True} if task.deduplicated else {})}
+
+    return call.once(request_id, add)
+
+
+@tool("queue", Right.WRITE)
+def claim_task(
+    call: Call,
+    queue: str,
+    worker: str,
+    count: Positive = 1,
+    lease_ms: PositiveMs | None = None,
+    wait_ms: Milliseconds = 0,
+) -> Reply:
+    """Lease ready tasks, waiting up to waitMs for one. Settle each with its fencingToken."""
+    claims = call.services.orchestra.queue(call.queue(queue)).claim(
+        worker,
+        min(count, MOST_CLAIMED),
+        lease_ms and lease_ms / 1000,
+        wait_ms / 1000,
+        give_up=call.abandoned.is_set,
+    )
+    return {"tasks": [views.task_view(claim.task) for claim in claims]}
+
+
+@tool("queue", Right.WRITE)
+def ack_task(call: Call, task_id: str, fencing_token: FencingToken, result: str | None = None) -> Reply:
+    """Complete a task that you claimed. A repeat changes nothing."""
+    call.database.write(lambda tx: leases.ack(tx, _lease(call, tx, task_id, fencing_token), result))
+    return {"state": State.DONE}
+
+
+@tool("queue", Right.WRITE)
+def nack_task(
+    call: Call,
+    task_id: str,
+    fencing_token: FencingToken,
+    error: str | None = None,
+    requeue: bool = True,
+    delay_ms: Milliseconds | None = None,
+) -> Reply:
+    """Fail your attempt at a task. It is queued again after a backoff, unless requeue is false."""
+
+    def fail(tx: Transaction) -> State:
+        return leases.nack(
+            tx, _lease(call, tx, task_id, fencing_token), error, requeue=requeue, delay_ms=delay_ms
+        )
+
+    return {"state": call.database.write(fail)}
+
+
+@tool("queue", Right.WRITE)
+def extend_task(call: Call, task_id: str, fencing_token: FencingToken, extra_ms: PositiveMs) -> Reply:
+    """Add time to the lease on a task that you claimed."""
+
+    def extend(tx: Transaction) -> float:
+        return leases.extend(tx, _lease(call, tx, task_id, fencing_token), extra_ms, from_now=False)
+
+    return {"visibilityDeadline": round(call.database.write(extend) * 1000)}
+
+
+@tool("queue", Right.READ)
+def get_task(call: Call, task_id: str | None = None, max_chars: MaxChars = REPLY_CHARACTERS) -> Reply:
+    """A task with its attempts and receipt, by id, id prefix, key or goal/key. Null if there is none."""
+    try:
+        task = call.database.read(lambda tx: queries.with_history(tx, call.task(tx, task_id)))
+    except NotFound:
+        return {"task": None}
+    reports = call.database.read(statuses.progress_of_running) if task.state == State.CLAIMED else {}
+    return {"task": views.with_progress([views.task_detail(task, max_chars)], reports)[0]}
+
+
+@tool("queue", Right.READ)
+def list_tasks(
+    call: Call,
+    queue: str,
+    state: StateName | None = None,
+    after: Natural = 0,
+    limit: Positive | None = None,
+) -> Reply:
+    """A queue's tasks, oldest first: up to 100 that fit a reply, or `limit`. Page with latestSeq."""
+    call.queue(queue)
+    most = min(limit or 100, MOST_LISTED)
+
+    def page(tx: Transaction) -> list[Task]:
+        if (only := call.relatives(tx)) is None:
+            return queries.page(tx, queue, state, after, most + 1)
+        found = queries.by_ids(tx, list(only))
+        return [one for one in found if one.queue == queue and one.seq > after and state in (None, one.state)]
+
+    tasks, counts = call.database.read(lambda tx: (page(tx), queries.counts(tx, queue)))
+    shown = views.task_list(tasks[:most], _UNLIMITED if limit else REPLY_CHARACTERS - views.size(queue))
+    hints = ["Pass latestSeq as `after` for the rest."] * (len(shown) < len(tasks))
+    hints += ["Pass `limit` to get clipped fields whole."] * any("clipped" in task for task in shown)
+    more = {"more": " ".join(hints)} if hints else {}
+    latest = shown[-1]["seq"] if shown else after
+    return {"queue": queue, "tasks": shown, "counts": dict(counts), "latestSeq": latest, **more}
+
+
+def _lease(call: Call, tx: Transaction, task_id: str, token: int) -> leases.Lease:
+    task = call.task(tx, task_id)
+    if task.id == call.caller.task_id:
+        raise Forbidden("A task cannot settle itself: its worker does, from its exit status. Just exit.")
+    return leases.Lease(task.seq, token)

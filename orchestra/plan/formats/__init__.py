@@ -1,0 +1,1 @@
+"""Reading a plan from TOML, JSON or Markdown."""

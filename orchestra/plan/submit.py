@@ -1,0 +1,256 @@
+"""Putting a plan's tasks into its goal: old keys are reused, new ones added, reruns replaced."""
+
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from sqlalchemy import select, update
+
+from orchestra import events
+from orchestra.errors import Conflict, Forbidden, InvalidInput, did_you_mean
+from orchestra.options import Spec
+from orchestra.org.authority import ROOT
+from orchestra.plan import find_goal
+from orchestra.queue import branches, budgets, control, goals, graph, holds, queries
+from orchestra.queue.budgets import Limit
+from orchestra.queue.enqueue import enqueue
+from orchestra.queue.goals import Goal
+from orchestra.queue.task import Creator, NewTask, Task, Waiting
+from orchestra.store.engine import Transaction
+from orchestra.store.schema.queue import tasks
+from orchestra.store.sql import among, constant
+
+
+@dataclass(frozen=True)
+class CompiledPlan:
+    """A checked plan. Its goal has no id or number until it is stored."""
+
+    goal: Goal
+    tasks: Sequence[NewTask]
+    warnings: Sequence[str] = ()
+    rerun: Collection[str] = ()
+    fresh: bool = False
+    # The plan's own, and what its submitter gave in place of that.
+    budget: Limit = field(default_factory=Limit)
+    given_budget: Limit = field(default_factory=Limit)
+    # By a task's key, its dependencies that a Markdown plan has ticked off.
+    ticked_after: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # What the orchestra.toml that counts for it gives.
+    defaults: Spec = field(default_factory=Spec)
+    has_commit: find_goal.HasCommit = lambda _: False
+    # What the plan or its orchestra.toml says. A new goal integrates unless this is False.
+    integrate: bool | None = None
+    # What its submitter asks for. None leaves the goal's landing as it was asked for before.
+    accept_red: bool = False
+    land: bool | None = None
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What submitting a draft would do. `goal` is None if it would begin a new one."""
+
+    goal: Goal | None
+    kept: dict[str, Task]
+    replaced: list[int]
+    added: list[NewTask]
+
+
+@dataclass(frozen=True)
+class Submission:
+    goal: Goal
+    tasks: list[Task]
+    added: int
+    warnings: Sequence[str]
+
+
+_KEPT_FIELDS = ("directory", "repository", "base", "feedback", "redo_from")
+_SOON = (None, Waiting.DELAY, Waiting.COOLDOWN, Waiting.REPAIR)
+_ALLOWANCES = select(tasks.c.seq, tasks.c.allowance).where(queries.IN_GOAL)
+_REPLACE = update(tasks).where(among(tasks.c.seq, "seqs")).values(replaced=constant(1))
+
+
+def queue_of(tx: Transaction, draft: CompiledPlan) -> str:
+    """A plan that has run before keeps its queue, whatever its repository's identity is now."""
+    found = _goals_of(tx, draft)
+    return (find_goal.to_resume(found, draft.goal) or next(iter(found), draft.goal)).queue
+
+
+def goal_of(tx: Transaction, draft: CompiledPlan) -> Goal | None:
+    """The one that submitting it would go on with."""
+    return None if draft.fresh else find_goal.to_resume(_goals_of(tx, draft), draft.goal)
+
+
+def compare(tx: Transaction, draft: CompiledPlan) -> Changes:
+    planned = {new.key or "": new for new in draft.tasks}
+    for key in draft.rerun:
+        if key not in planned:
+            raise InvalidInput(f"The plan has no task {key!r} to rerun.{did_you_mean(key, planned)}")
+    goal = goal_of(tx, draft)
+    if goal is None:
+        return Changes(None, {}, [], list(draft.tasks))
+    stored = {task.key: task for task in queries.of_goal(tx, goal.id) if task.key}
+    roots = [stored[key].seq for key in draft.rerun if key in stored]
+    outdated = with_descendants(tx, roots)
+    kept = {key: task for key, task in stored.items() if task.seq not in outdated}
+    keys_by_id = {task.id: key for key, task in stored.items()}
+    allowances: dict[int, int] = dict(tx.rows(_ALLOWANCES, goal_id=goal.id))
+    for key in draft.ticked_after.keys() & planned.keys():
+        ticked = _still_needed(draft.ticked_after[key], kept, kept.get(key))
+        planned[key] = replace(planned[key], depends_on=[*planned[key].depends_on, *ticked])
+    changed = [
+        key
+        for key, task in kept.items()
+        if key in planned and _differs(planned[key], task, allowances[task.seq], keys_by_id)
+    ]
+    if changed:
+        flags = " ".join(f"--rerun {shlex.quote(key)}" for key in changed[:10])
+        raise Conflict(
+            f"The task {', '.join(map(repr, changed[:10]))} has changed since it was submitted. "
+            f"Add {flags} to replace it and what depends on it, or --fresh to begin a new goal."
+        )
+    replaced = [task.seq for task in stored.values() if task.seq in outdated]
+    added = [new for key, new in planned.items() if key not in kept]
+    for new in added:
+        for key in map(str, new.depends_on):
+            if key in kept and kept[key].waiting == Waiting.DROPPED:
+                raise Conflict(
+                    f"The task {new.key!r} comes after {key!r}, which was dropped. "
+                    f"Add --rerun {shlex.quote(key)}, or take it out of `after`."
+                )
+    return Changes(goal, kept, replaced, added)
+
+
+def submit(tx: Transaction, draft: CompiledPlan, creator: Creator) -> Submission:
+    tx.lock(f"goal:{draft.goal.name}")
+    find_goal.adopt(tx, _goals_of(tx, draft), draft.goal)
+    changes = compare(tx, draft)
+    goal = changes.goal or _begin_goal(tx, replace(draft.goal, queue=queue_of(tx, draft)), creator)
+    if draft.goal.workers:
+        goal = replace(goal, workers=draft.goal.workers)
+        goals.change(tx, goal.id, workers=goal.workers)
+    # A goal from before goals had branches keeps its tasks apart, as they began.
+    branch = branches.ensure(tx, goal, integrates=changes.goal is None and draft.integrate is not False)
+    if creator.subject in (None, ROOT, goal.creator):
+        if branch:
+            branch = _steer(tx, branch, draft)
+        find_goal.set_specs(tx, _refreshed(draft, changes.kept))
+        budgets.set_from_plan(tx, f"goal:{goal.id}", draft.budget)
+        if draft.given_budget:
+            budgets.amend(tx, f"goal:{goal.id}", draft.given_budget)
+    elif draft.given_budget or draft.accept_red or draft.land:
+        raise Forbidden(
+            f"Only a person or its submitter can change the budget, checks or landing of the goal {goal.id}."
+        )
+    retire(tx, changes.replaced, "Replaced by a rerun.")
+    warnings = list(draft.warnings)
+    if changes.goal:
+        warnings += find_goal.replace_lost_base(tx, goal, draft.goal, draft.has_commit)
+    batch = [
+        replace(new, goal=goal.id, depends_on=[changes.kept.get(str(key), key) for key in new.depends_on])
+        for new in changes.added
+    ]
+    if goal.repository != draft.goal.repository:
+        # Commits on two histories could not be combined.
+        place = Spec(repository=goal.repository, base=goal.base_commit)
+        batch = [replace(new, spec=new.spec and place.over(new.spec)) for new in batch]
+        if not (branch and branch.integrates):
+            warnings.append(
+                f"The repository's first commit has changed since {goal.id} began, so all its tasks start "
+                "from its old base. --fresh begins a new goal on the new history."
+            )
+    by_key = changes.kept | {task.key or "": task for task in enqueue(tx, goal.queue, batch, creator)}
+    planned = [by_key.pop(new.key or "") for new in draft.tasks]
+    if dropped := [key for key, task in by_key.items() if task.state.is_live and not task.parent_id]:
+        warnings.append(
+            f"No longer in the plan, but still in the queue: {', '.join(dropped[:10])}. Cancel them."
+        )
+    if draft.fresh:
+        warnings += _unfinished_before(tx, goal)
+    return Submission(goal, planned, len(batch), warnings)
+
+
+def _steer(tx: Transaction, branch: branches.Branch, draft: CompiledPlan) -> branches.Branch:
+    if draft.integrate is not None:
+        branches.set_integrating(tx, branch.goal_id, draft.integrate)
+    if draft.accept_red:
+        branches.accept_red(tx, branch.goal_id)
+    if draft.land is not None:
+        branches.change(tx, branch.goal_id, land_when_done=draft.land, landing_tried=None)
+    # The base may have been mended, in git or in the environment.
+    holds.lift(tx, branches.red_base(branch.goal_id))
+    return branches.require(tx, branch.goal_id)
+
+
+def retire(tx: Transaction, seqs: list[int], reason: str) -> None:
+    """Make way for new tasks under the same keys."""
+    branches.take_off(tx, seqs)
+    control.cancel_live(tx, seqs, reason)
+    tx.run(_REPLACE, seqs=seqs)
+
+
+def with_descendants(tx: Transaction, seqs: list[int]) -> set[int]:
+    return {*seqs, *graph.below(tx, seqs)}
+
+
+def _unfinished_before(tx: Transaction, goal: Goal) -> list[str]:
+    """Goals of one name share a queue, so a new goal's workers would also run what an old one left."""
+    unfinished = {name for name, counts in queries.goal_counts(tx).items() if counts.queued}
+    return [
+        f"The earlier goal {old.id} has unfinished tasks, which the same workers will run. "
+        f"To hold them: orchestra pause {shlex.quote(old.id)}"
+        for old in goals.of_group(tx, "queue", goal.queue)
+        if old.id != goal.id
+        and old.id in unfinished
+        and any(task.state.is_live and task.waiting in _SOON for task in queries.of_goal(tx, old.id))
+    ][:3]
+
+
+def _goals_of(tx: Transaction, draft: CompiledPlan) -> list[Goal]:
+    return find_goal.goals_of_plan(tx, draft.goal, draft.has_commit)
+
+
+def _refreshed(draft: CompiledPlan, kept: Mapping[str, Task]) -> Iterator[tuple[Task, Spec]]:
+    """The plan's word on what counts as no change, such as `accept_red`. Where a task starts stays."""
+    for new in draft.tasks:
+        if (task := kept.get(new.key or "")) and task.spec and new.spec:
+            yield task, replace(new.spec, **{name: getattr(task.spec, name) for name in _KEPT_FIELDS})
+
+
+def _begin_goal(tx: Transaction, wanted: Goal, creator: Creator) -> Goal:
+    number = goals.next_number(tx, wanted.name)
+    goal = replace(
+        wanted,
+        id=f"{wanted.name}.{number}",
+        number=number,
+        creator=creator.subject,
+        created_at=tx.now() / 1000,
+    )
+    goals.add(tx, goal)
+    events.log(tx, "submitted", queue=goal.queue, goal=goal.id)
+    return goal
+
+
+def _still_needed(ticked: Sequence[str], kept: Mapping[str, Task], dependent: Task | None) -> list[str]:
+    """A ticked task that the goal has still passes on its commit. Nothing waits for one that failed."""
+    return [
+        key
+        for key in ticked
+        if key in kept
+        and not kept[key].state.has_failed
+        and (dependent is None or kept[key].id in dependent.depends_on)
+    ]
+
+
+def _differs(new: NewTask, task: Task, allowance: int, keys_by_id: dict[str, str]) -> bool:
+    if (new.title, new.priority, new.max_attempts) != (task.title, task.priority, allowance):
+        return True
+    # A dependency that was purged has no key to compare.
+    after = {keys_by_id.get(parent) for parent in task.depends_on}
+    if None not in after and after != set(new.depends_on):
+        return True
+    return _compared(new.spec) != _compared(task.spec)
+
+
+def _compared(spec: Spec | None) -> Spec | None:
+    # An earlier release stored an agent's defaults with its task.
+    return spec and (spec.for_agent() if spec.prompt else spec).only(lambda option: option.compared)

@@ -1,0 +1,102 @@
+"""The tools behind the page."""
+
+import re
+
+import pytest
+
+from orchestra import NewTask, Spec
+from orchestra.integrations.tools.tasks.page import GRAPH_TASKS
+from orchestra.queue import admission
+from orchestra.queue.accounts import Account
+
+from support import cli
+
+pytestmark = pytest.mark.usefixtures("engine")
+
+
+def test_pages_hold_every_match_once(person, orchestra):
+    titles = [f"Item {number}" for number in range(110)]
+    orchestra.queue("a").enqueue_many([NewTask(title=title) for title in titles])
+    odd = orchestra.queue("b").enqueue(title="100% odd_one")
+    orchestra.cancel(odd.id)
+
+    reply = person("page_tasks", queue="a")
+    seen = reply["tasks"]
+    while "next" in reply:
+        reply = person("page_tasks", queue="a", before=reply["next"])
+        seen += reply["tasks"]
+    assert ([task["title"] for task in seen], reply["total"]) == (titles[::-1], 110)
+    for wanted in ({"text": "%"}, {"text": "_ONE"}, {"text": odd.id[:8]}, {"state": "cancelled"}):
+        assert [task["id"] for task in person("page_tasks", **wanted)["tasks"]] == [odd.id]
+    assert person("page_tasks", text="\0")["total"] == 0
+    assert person.minted(queues=["a"]).cli.denied("page_tasks")
+
+
+def test_a_large_graph_keeps_what_needs_a_person(person, orchestra):
+    queue = orchestra.queue("q")
+    tasks = queue.enqueue_many([NewTask(goal="big") for _ in range(GRAPH_TASKS + 20)])
+    last = queue.enqueue(goal="big", depends_on=[tasks[0].id, tasks[-1].id])
+    orchestra.cancel(last.id)
+    graph = person("get_goal_graph", goalId="big")
+    assert (len(graph["tasks"]), graph["counts"]["queued"]) == (GRAPH_TASKS, GRAPH_TASKS + 20)
+    assert (graph["tasks"][-1]["id"], graph["tasks"][-1]["after"]) == (last.id, [tasks[0].id])
+
+
+def test_the_budget_that_holds_a_task_is_found(person, orchestra):
+    task = orchestra.queue("q").enqueue(spec=Spec(prompt="Work", agent="stand-in"))
+    assert person.attempt("get_blocking_budget", taskId=task.id)["code"] == "conflict"
+    person("set_budget", scope="queue:q", usd=0.0)
+    offer = admission.Offer([Account("here", "stand-in", "")])
+    assert orchestra.database.write(admission.claim, "q", "w", None, lambda _: offer) is None
+    assert person("get_blocking_budget", taskId=task.id)["budget"]["scope"] == "queue:q"
+
+
+def test_a_panes_look_inherits_the_default(person, tmp_path):
+    agent = person.hire(label="a")
+    other = person.open(label="b")
+    person("set_pane_config", default=True, config={"brightness": 70, "background": "#001122"})
+    agent("set_pane_config", config={"textSize": 250, "brightness": -3})
+    assert agent("get_pane_config")["own"] == {"textSize": 100, "brightness": 0}
+    look = agent("set_pane_config", config={"brightness": None})["config"]
+    assert [look[name] for name in ("textSize", "brightness", "contrast")] == [100, 70, 50]
+    assert person("list_pane_configs")["configs"][other]["background"] == "#001122"
+
+    def refusal(**config):
+        return agent.attempt("set_pane_config", config={"contrast": 1, **config})["error"]
+
+    assert "unknown channel 'brightnes'. Did you mean 'brightness'?" in refusal(brightnes=1)
+    assert "not a colour" in refusal(foreground="url(x)")
+    (tmp_path / "logo.png").write_text("<svg/>")
+    assert "cannot be a logo" in refusal(logo="logo.png")
+    assert agent("get_pane_config")["config"]["contrast"] == 50
+    (tmp_path / "logo.png").write_bytes(b"\x89PNG\r\n")
+    agent("set_pane_config", config={"logo": "logo.png"})
+    assert person("read_pane_logo", paneId="a")["url"] == "data:image/png;base64,iVBORw0K"
+
+    scoped = person.minted(paneIds=[other])
+    assert scoped.denied("set_pane_config", default=True, config={})
+    assert scoped.denied("set_pane_config", paneId=agent.pane_id, config={})
+
+
+def test_a_pane_says_things_about_itself(person, tmp_path):
+    agent = person.hire(label="a")
+    agent("set_status", text="Testing", percent=40)
+    agent("set_status", key="deliverable", text="out/report.md")
+    person("set_status", paneId="a", key="note", text="Back soon")
+    agent("set_status", key="stage", text="gone")
+    agent("set_status", key="stage", text="")
+    person("restart_pane", paneId="a")
+
+    said = person("list_statuses")["panes"][agent.pane_id]
+    assert [(one["key"], one["text"], one.get("percent")) for one in said] == [
+        ("deliverable", str(tmp_path / "out/report.md"), None),
+        ("note", "Back soon", None),
+        ("progress", "Testing", 40),
+    ]
+    shown = cli("status").stdout
+    assert re.search(r"^Panes\n +a +deliverable .*\n +a +note +Back soon\n +a +progress +40% Testing$", shown)
+    assert person.minted(paneIds=[person.open()]).cli("get_status")["statuses"] == []
+    refused = person.attempt("set_status", paneId="a", key="deliverable", text="javascript:alert(1)")
+    assert "http" in refused["error"]
+    assert "paneId" in person.attempt("set_status", text="Where would this show?")["error"]
+    assert person.minted(paneIds=[person.open()]).denied("set_status", paneId=agent.pane_id, text="No")

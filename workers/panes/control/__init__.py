@@ -1,0 +1,1 @@
+"""Opening panes, typing into them, and keeping workers and agents going in them."""

@@ -1,0 +1,90 @@
+"""What a terminal shows, and what an engine must do to provide it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import NamedTuple, Protocol
+
+from orchestra.errors import InvalidInput
+from orchestra.workers.panes.terminal.style import PLAIN, Style
+
+
+class Cell(NamedTuple):
+    """One column of a row. A wide character is followed by a cell with no text."""
+
+    text: str
+    style: Style
+
+
+BLANK = Cell(" ", PLAIN)
+Row = Sequence[Cell]
+
+
+@dataclass(frozen=True)
+class Modes:
+    bracketed_paste: bool = False
+    application_cursor: bool = False
+    alternate_screen: bool = False
+
+
+@dataclass(frozen=True)
+class Caret:
+    """Where the next character goes, from 0. ("Cursor" is taken: it is a place in a pane's output.)"""
+
+    row: int
+    column: int
+    visible: bool
+
+
+class Screen(Protocol):
+    """A terminal emulator. No bytes may make it raise."""
+
+    # How much it can be fed without keeping others waiting.
+    piece_bytes: int
+
+    def feed(self, data: bytes) -> bytes:
+        """Take output that is cut between sequences (see `Joiner`), and answer any queries in it."""
+
+    def resize(self, cols: int, rows: int) -> None: ...
+
+    def rows(self) -> Sequence[Row]:
+        """The visible cells, valid until the next change."""
+
+    def height(self) -> int: ...
+
+    def history(self) -> Sequence[Row]:
+        """The rows that scrolled off the top, oldest first, as many as it was made to keep."""
+
+    def caret(self) -> Caret: ...
+
+    def modes(self) -> Modes: ...
+
+    def scrolls_whole(self) -> bool:
+        """Whether enough line feeds would push out all that it shows: no scroll region is set."""
+
+    def repaint(self) -> bytes:
+        """Output that brings a terminal of the same size into this state."""
+
+
+def chosen_engine() -> str:
+    chosen = os.environ.get("ORCHESTRA_SCREEN", "")
+    if chosen not in ("", "pyte", "ghostty"):
+        raise InvalidInput(f"ORCHESTRA_SCREEN is {chosen!r}. Set it to pyte or ghostty, or unset it.")
+    if chosen != "pyte" and find_spec("pyghostty"):
+        return "ghostty"
+    if chosen == "ghostty":
+        raise InvalidInput("ORCHESTRA_SCREEN=ghostty needs `pip install 'orchestra-agents[fast]'`.")
+    return "pyte"
+
+
+def new_screen(cols: int, rows: int, history: int = 0, *, native: bool = True) -> Screen:
+    """Without `native`, or with a history, it is pyte's whatever was chosen."""
+    # Imported late, so that those who only want the types above do not load an engine.
+    if native and not history and chosen_engine() == "ghostty":
+        from orchestra.workers.panes.terminal.ghostty_screen import GhosttyScreen
+
+        return GhosttyScreen(cols, rows)
+    from orchestra.workers.panes.terminal.pyte_screen import PyteScreen
+
+    return PyteScreen(cols, rows, history)

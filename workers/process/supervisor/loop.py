@@ -1,0 +1,218 @@
+"""The supervisor's one loop: it serves the worker's requests, and decides when processes must end."""
+
+import contextlib
+import math
+import os
+import selectors
+import signal
+import sys
+import time
+
+from orchestra import locks
+from orchestra.errors import INTERRUPTED, LEASE_LOST, TIMEOUT
+from orchestra.workers.process.supervisor.protocol import (
+    NOTICE,
+    ON_REQUEST,
+    Begin,
+    Channel,
+    Disconnected,
+    ExitStatus,
+    Finish,
+    Finished,
+    Message,
+    Run,
+    Started,
+)
+from orchestra.workers.process.supervisor.record import MARK, Record
+from orchestra.workers.process.supervisor.spawn import CannotStart
+from orchestra.workers.process.supervisor.tree import Tree
+
+LOOK_SECONDS = 1.0
+# How long after the command the supervisor may get a signal that was sent to both.
+VOLLEY_SECONDS = 0.25
+
+_INTERRUPTS = (signal.SIGTERM, signal.SIGHUP)
+_INTERRUPTED_CODES = {code for number in _INTERRUPTS for code in (-number, 128 + number)}
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+class Watch:
+    def __init__(self, runner: int, channel: Channel, notices: int, write_lock: str | None) -> None:
+        self._runner = runner
+        self._channel = channel
+        self._notices = notices
+        self._write_lock = write_lock
+        self._deadline = math.inf
+        self._last_stopped = 0
+        self._attempt: int | None = None
+        self._held: list[int] = []
+        self._record: Record | None = None
+        self._record_due = math.inf
+        self._stopped: str | None = None
+        self._interrupted = False
+        self._run: Run | None = None
+        self._run_deadline = math.inf
+        self._wakeups = self._catch_signals()
+        self._hears_of_deaths = _ask_to_hear_of_deaths()
+        self._tree = Tree(adopts_orphans=self._hears_of_deaths)
+        self._selector = selectors.DefaultSelector()
+        os.set_blocking(notices, False)
+        for source in (channel.connection, notices, self._wakeups):
+            self._selector.register(source, selectors.EVENT_READ)
+
+    def serve(self) -> None:
+        try:
+            # A child that the worker forked keeps the socket open, so its end alone would not tell.
+            with contextlib.suppress(Disconnected):
+                while os.getppid() == self._runner:
+                    self._step()
+        finally:
+            self._end_attempt()
+
+    def _step(self) -> None:
+        ready = [key.fileobj for key, _ in self._selector.select(self._patience())]
+        if self._wakeups in ready:
+            os.read(self._wakeups, 4096)
+        for request, descriptors in self._channel.receive() if self._channel.connection in ready else ():
+            self._serve(request, descriptors)
+        self._tree.reap()
+        self._enforce()
+        if time.monotonic() >= self._record_due:
+            self._update_record()
+        if self._run and (self._stopped or self._tree.exit_code is not None):
+            self._conclude(self._run, timed_out=False)
+        elif self._run and time.monotonic() >= self._run_deadline:
+            self._conclude(self._run, timed_out=True)
+
+    def _patience(self) -> float:
+        now = time.monotonic()
+        wake = min(
+            self._run_deadline, self._record_due, now + (3600 if self._hears_of_deaths else LOOK_SECONDS)
+        )
+        if now < self._deadline or (self._attempt and not self._stopped):
+            wake = min(wake, self._deadline)
+        elif self._write_lock:
+            wake = min(wake, now + LOOK_SECONDS)
+        return wake - now
+
+    def _serve(self, request: Message, descriptors: list[int]) -> None:
+        match request:
+            case Begin(attempt):
+                self._attempt, self._held = attempt, descriptors
+                self._record = Record(descriptors[0]) if descriptors else None
+                self._stopped, self._interrupted = None, False
+            case Run():
+                self._enforce()
+                reply = (
+                    ExitStatus(stopped=self._stopped) if self._stopped else self._start(request, descriptors)
+                )
+                self._channel.send(reply)
+                _close(descriptors)
+            case Finish():
+                self._end_attempt()
+                self._channel.send(Finished())
+
+    def _end_attempt(self) -> None:
+        self._tree.end_all()
+        if self._record:
+            self._record.clear()
+        _close(self._held)
+        self._attempt, self._held, self._record, self._record_due = None, [], None, math.inf
+
+    def _update_record(self) -> None:
+        if self._record:
+            self._record.update(self._tree.running_command)
+            self._record_due = time.monotonic() + LOOK_SECONDS
+
+    def _start(self, run: Run, descriptors: list[int]) -> Started | ExitStatus:
+        if self._record:
+            run = run._replace(env=run.env | {MARK: self._record.mark})
+        try:
+            pid = self._tree.start(run, descriptors)
+        except CannotStart as error:
+            return ExitStatus(error=str(error))
+        self._update_record()
+        self._run = run
+        self._run_deadline = math.inf if run.timeout is None else time.monotonic() + run.timeout
+        return Started(pid)
+
+    def _conclude(self, run: Run, timed_out: bool) -> None:
+        if not self._stopped and (timed_out or not run.keep_children):
+            self._tree.end_command()
+        if not self._stopped and not timed_out:
+            if self._tree.exit_code in _INTERRUPTED_CODES:
+                self._await_interrupt()
+            self._enforce()
+        self._run, self._run_deadline = None, math.inf
+        self._channel.send(ExitStatus(self._tree.exit_code, TIMEOUT if timed_out else self._stopped))
+
+    def _await_interrupt(self) -> None:
+        deadline = time.monotonic() + VOLLEY_SECONDS
+        while not self._interrupted and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def _enforce(self) -> None:
+        """End the attempt's processes, once and for good, if there is a reason to."""
+        # The time is taken first, so that every renewal sent before it counts.
+        now = time.monotonic()
+        stop_requested = self._read_notices()
+        lapsed = now >= self._deadline
+        if lapsed and self._write_lock:
+            _kill_if_frozen_in_lock(self._runner, self._write_lock)
+        if self._attempt and not self._stopped and (stop_requested or lapsed or self._interrupted):
+            self._stopped = ON_REQUEST if stop_requested else LEASE_LOST if lapsed else INTERRUPTED
+            self._tree.end_all()
+
+    def _read_notices(self) -> bool:
+        with contextlib.suppress(BlockingIOError):
+            while notices := os.read(self._notices, 256 * NOTICE.size):
+                self._deadline, self._last_stopped = NOTICE.unpack(notices[-NOTICE.size :])
+        return self._last_stopped == self._attempt
+
+    def _catch_signals(self) -> int:
+        """Returns a descriptor that each signal makes readable."""
+
+        def note(number: int, _frame: object) -> None:
+            if number in _INTERRUPTS:
+                self._interrupted = True
+
+        wakeups, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        # Commands would inherit a signal that is ignored or blocked, but not one that is caught.
+        ignored = [number for number in signal.valid_signals() if signal.getsignal(number) == signal.SIG_IGN]
+        for number in (*ignored, *_INTERRUPTS, signal.SIGINT, signal.SIGCHLD):
+            signal.signal(number, note)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        return wakeups
+
+
+def _ask_to_hear_of_deaths() -> bool:
+    """Adopt orphans, and be woken when the worker ends. False where the system offers neither."""
+    if sys.platform != "linux":
+        return False
+    import ctypes
+
+    # The parent's death signal also comes when only a thread ends, so it is one that merely wakes us.
+    options = {_PR_SET_CHILD_SUBREAPER: 1, _PR_SET_PDEATHSIG: signal.SIGCHLD}
+    prctl = ctypes.CDLL(None).prctl
+    return all(prctl(option, ctypes.c_ulong(value), 0, 0, 0) == 0 for option, value in options.items())
+
+
+def _kill_if_frozen_in_lock(runner: int, write_lock: str) -> None:
+    """A worker that is stopped while it holds the write lock would block every writer for ever."""
+    if not os.path.exists(write_lock) or locks.holder_of(write_lock) != runner:
+        return
+    import psutil
+
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(runner)
+        is_frozen = process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        # It may have let go before it froze.
+        if is_frozen and locks.holder_of(write_lock) == runner == os.getppid():
+            process.kill()
+
+
+def _close(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)

@@ -1,0 +1,27 @@
+"""Running a task's command, or the worker's."""
+
+from orchestra.errors import Stopped
+from orchestra.queue.task import Outcome
+from orchestra.workers.checks.runner import CheckRunner
+from orchestra.workers.process.environment import shell
+from orchestra.workers.process.supervisor.protocol import describe_exit
+from orchestra.workers.worker.steps.state import AttemptState, Ended
+
+PUT_BACK = 75
+
+
+def run_command(attempt: AttemptState, runner: CheckRunner) -> str:
+    spec = attempt.spec
+    argv = shell(spec.run) if spec.run else attempt.options.argv
+    ending = runner.run(argv or [], attempt.output.write_command, timeout=spec.timeout, tty=bool(spec.tty))
+    if ending.stopped:
+        raise Stopped(ending.stopped)
+    attempt.end_if_asking()
+    if ending.error or ending.exit_code is None:
+        raise Ended(Outcome.FAILED, f"The command could not start: {ending.error}")
+    attempt.notes["exit_code"] = ending.exit_code
+    if ending.exit_code == PUT_BACK:
+        raise Ended(Outcome.DEFERRED)
+    if ending.exit_code:
+        raise Ended(Outcome.FAILED, f"The command {describe_exit(ending.exit_code, spec.is_sandboxed)}.")
+    return ""
