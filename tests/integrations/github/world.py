@@ -9,8 +9,8 @@ from orchestra.integrations.caller_context import CallerContext
 from orchestra.integrations.tools.core.call import Services
 from orchestra.integrations.tools.core.dispatch import invoke
 from orchestra.queue import leases
+from orchestra.queue.task import attempt_ref
 from orchestra.workers import Worker
-from orchestra.workers.git.run_folder import attempt_ref
 
 from support import git
 

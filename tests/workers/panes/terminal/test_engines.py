@@ -105,7 +105,7 @@ def test_a_redraw_is_not_drawn_in_python(native, monkeypatch):
     screen = new_screen(20, 3)
     screen.feed("\x1b[?1049he\u0301".encode())
     screen.feed(b"\x1b[2J")
-    monkeypatch.setattr("orchestra.workers.panes.terminal.pyte_fixes.MendedScreen.draw", None)
+    monkeypatch.setattr("orchestra.workers.panes.terminal.pyte_fixes.FixedScreen.draw", None)
     screen.feed("\x1b[?25l\x1b7\x1b[2;3H\x1b[1;38;5;9m│日\x1b(B\x1b[m\x1b[K\x1b8\x1b[?25h".encode())
     assert [cell.text for cell in screen.rows()[1][2:5]] == ["│", "日", ""]
 

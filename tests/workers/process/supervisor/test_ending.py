@@ -122,7 +122,7 @@ def test_close_from_another_thread_ends_everything(supervisor, background):
 def test_without_a_subreaper_sessions_are_followed(monkeypatch):
     script = """if True:
         import runpy
-        from orchestra.workers.process.supervisor import watch
+        from orchestra.workers.process.supervisor import loop
         watch._ask_to_hear_of_deaths = lambda: False
         runpy.run_module("orchestra.workers.process.supervisor", run_name="__main__")
     """
