@@ -175,7 +175,7 @@ def _write_hook(
     shutil.rmtree(folder / "__pycache__", ignore_errors=True)
 
 
-# A private venv that sees all the packages of the user's, so that what a task installs stays its own.
+# The rest makes a private venv that sees all the user's packages, so that what a task installs stays its own.
 
 # The second form is what installers write where the path is too long for a shebang, or has a space.
 _PYTHON_SHEBANG = re.compile(rb"#!.*(python|pypy).*\n|#!/bin/sh\n'''exec' .*\n' '''.*\n")

@@ -1,6 +1,6 @@
 """Landing: replay the tasks' commits onto the branch, check the result, and only then fast-forward.
 
-Git alone says what has landed. So a landing that was killed has no record to mend, and is just run again.
+Git alone says what has landed. So a landing that was killed has no record to fix, and is just run again.
 """
 
 import contextlib
@@ -291,7 +291,7 @@ class _Landing:
             raise Refused(
                 f"{failed.step}-failed",
                 f"{said} It fails in the same way on {result.branch} without the goal's commits. "
-                f"Mend {result.branch}{', or land with --accept-red' if failed.may_be_accepted else ''}.",
+                f"Fix {result.branch}{', or land with --accept-red' if failed.may_be_accepted else ''}.",
             )
 
         def is_broken(commit: str) -> bool:

@@ -31,7 +31,7 @@ _OUTDATED = "outdated"
 
 @dataclass
 class Merger:
-    """It raises Stopped when its job is."""
+    """It raises Stopped when its task is stopped."""
 
     claimed: ClaimedTask
     branch: GoalBranch
@@ -162,7 +162,7 @@ class Merger:
             is_on_base = parent == branch.base
             before = self._base_failure(branch) if is_on_base else shared.failure(parent)
             if failed.is_same_as(before):
-                # Meanwhile the user may have mended the base, or landed the task that broke the check.
+                # Meanwhile the user may have fixed the base, or landed the task that broke the check.
                 branch, git = self.branch.follow(), self.branch.repository.git
                 if not (git.is_ancestor(branch.base, parent) and git.is_ancestor(parent, branch.tip)):
                     return None
@@ -287,7 +287,7 @@ class Merger:
             while not self.claimed.stopped:
                 if (found := self._read(look)) is not None:
                     return found
-                # A lease that runs out rings no bell.
+                # A lease that runs out sends no notification.
                 watch.wait(0.5)
         raise Stopped(self.claimed.stopped)
 

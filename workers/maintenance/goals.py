@@ -1,4 +1,4 @@
-"""What the server does for a goal that nobody watches: noticing a mended base, and landing it when done."""
+"""What the server does for a goal that nobody watches: noticing a fixed base, and landing it when done."""
 
 import logging
 import threading

@@ -1,6 +1,5 @@
 """One pass over everything that ages. It is safe to end at any moment, and to run beside anything."""
 
-import json
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -28,7 +27,7 @@ from orchestra.workspace import panes
 P = ParamSpec("P")
 
 # Between two transactions, so that other writers get their turn.
-BREATH_SECONDS = 0.02
+PAUSE_SECONDS = 0.02
 
 
 @dataclass
@@ -48,7 +47,7 @@ class Retention:
     unlanded: bool = False
     # A directory whose repository is looked at, besides those in which tasks have run.
     cwd: Path | None = None
-    _tidied: Removed = field(default_factory=Removed, init=False)
+    _removed: Removed = field(default_factory=Removed, init=False)
     _erased: set[str] = field(default_factory=set, init=False)
 
     def run(self) -> Removed:
@@ -71,15 +70,15 @@ class Retention:
         for kind, removals in kinds.items():
             with self._reporting(kind):
                 for _ in removals:
-                    self._tidied.removed[kind] += 1
-        return self._tidied
+                    self._removed.removed[kind] += 1
+        return self._removed
 
     @contextmanager
     def _reporting(self, what: str) -> Iterator[None]:
         try:
             yield
         except (OrchestraError, OSError) as error:
-            self._tidied.problems.append(f"Cannot clear old {what}: {error}")
+            self._removed.problems.append(f"Cannot clear old {what}: {error}")
 
     def _batches(
         self, drop: Callable[Concatenate[Transaction, P], int], /, *args: P.args, **kwargs: P.kwargs
@@ -89,7 +88,7 @@ class Retention:
             yield from range(count)
             if count < retention.BATCH:
                 return
-            time.sleep(BREATH_SECONDS)
+            time.sleep(PAUSE_SECONDS)
 
     def _events(self) -> Iterator[object]:
         ages = _ms(self.keep.events), _ms(self.keep.stalled_readers)
@@ -108,12 +107,12 @@ class Retention:
         launcher, database = self.launcher, self.launcher.database
         for queue in {goal.queue for goal in database.read(goals.find)}:
             pool.forget_finished(launcher, queue)
-        held = tokens_in_recipes(launcher)
+        held = pool.tokens_in_use(launcher)
         gone = database.read(retention.forgotten, launcher.site, self._erased, _ms(self.keep.tokens), held)
         for start in range(0, len(gone), retention.BATCH):
             database.write(retention.forget, batch := gone[start : start + retention.BATCH])
             yield from batch
-            time.sleep(BREATH_SECONDS)
+            time.sleep(PAUSE_SECONDS)
 
     def _refs(self) -> Iterator[object]:
         database, seen = self.launcher.database, set()
@@ -126,9 +125,6 @@ class Retention:
 
 def _ms(seconds: float) -> int:
     return round(seconds * 1000)
-
-
-# Closing panes that exited long ago, and erasing what is kept of closed ones.
 
 
 def close_exited(launcher: Launcher, age: float) -> Iterator[str]:
@@ -176,9 +172,3 @@ def erase(launcher: Launcher, closed: list[str]) -> Iterator[str]:
         if (folder := PaneFolder(launcher.home, pane_id)).path.exists():
             folder.delete()
             yield pane_id
-
-
-def tokens_in_recipes(launcher: Launcher) -> set[str]:
-    """A goal gets its workers back with the token of whoever last ran it."""
-    recipes = launcher.home.path.glob("recipes/goal-*.json")
-    return {json.loads(recipe.read_text())["token_id"] for recipe in recipes}

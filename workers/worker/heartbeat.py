@@ -1,4 +1,4 @@
-"""The thread that keeps a worker's leases alive, and stops a job whose lease is gone."""
+"""The thread that keeps a worker's leases alive, and stops a task whose lease is gone."""
 
 import logging
 import threading
@@ -56,7 +56,7 @@ class Heartbeat:
         self._watch.close()
 
     def expect(self, moment: float) -> None:
-        """A job needs attention at this moment."""
+        """A task needs attention at this moment."""
         if moment < self._next_look:
             self._watch.wake()
 

@@ -24,7 +24,7 @@ log = logging.getLogger("orchestra.server")
 MAX_RESTARTS = 5
 
 
-def runner_pane(
+def worker_pane(
     opener: Opener, queue: str, number: int | None, arguments: Sequence[str], look: NewPane
 ) -> NewPane:
     """A pane that runs `orchestra worker`. `number` tells it from the queue's others."""
@@ -52,9 +52,9 @@ def _has_given_up(pane: Pane) -> bool:
 def restart_crashed(launcher: Launcher) -> None:
     """Start again the workers that crashed, and close the panes of those that finished."""
     with launcher.exclusively():
-        runners = [pane for pane in launcher.database.read(panes.open_panes, launcher.site) if pane.queue]
-        processes = launcher.host.processes(pane.id for pane in runners)
-        for pane in runners:
+        workers = [pane for pane in launcher.database.read(panes.open_panes, launcher.site) if pane.queue]
+        processes = launcher.host.processes(pane.id for pane in workers)
+        for pane in workers:
             if processes[pane.id].status == "exited":
                 _after_exit(launcher, pane.id, processes[pane.id].exit_code)
 
@@ -75,7 +75,7 @@ def _after_exit(launcher: Launcher, pane_id: str, exit_code: int | None) -> None
         launcher.close([pane])
         forget_finished(launcher, queue)
     elif pane.restarts >= MAX_RESTARTS or not has_work or not (pane.on_duty or lost_its_host):
-        # Its pane stays open, so that its last words can be read.
+        # Its pane stays open, so that its last output can be read.
         launcher.database.write(panes.change, pane, on_duty=0, restarts=MAX_RESTARTS)
     else:
         launcher.database.write(panes.change, pane, on_duty=1, restarts=pane.restarts + 1)
@@ -87,15 +87,15 @@ def _after_exit(launcher: Launcher, pane_id: str, exit_code: int | None) -> None
 
 def start(launcher: Launcher, goal: Goal, opener: Opener) -> list[Pane]:
     """Bring a goal up to its number of workers, adopting those that live and replacing those that gave up."""
-    recipe = {"token_id": opener.caller.token_id, "subject": opener.caller.subject, "env": dict(opener.env)}
-    write_private(_recipe(launcher, goal.id), json.dumps(recipe))
+    starter = {"token_id": opener.caller.token_id, "subject": opener.caller.subject, "env": dict(opener.env)}
+    write_private(_starter_file(launcher, goal.id), json.dumps(starter))
     restart_crashed(launcher)
     launcher.close(list(filter(_has_given_up, launcher.database.read(_pool, launcher.site, goal.queue))))
     return scale(launcher, goal, opener)
 
 
 def scale(launcher: Launcher, goal: Goal, opener: Opener) -> list[Pane]:
-    """Safe to call in a loop: a worker that gave up keeps its place, so crashes have a ceiling."""
+    """Safe to call in a loop: a worker that gave up keeps its place, so restarts have a limit."""
 
     def store(tx: Transaction) -> Opening | None:
         worker_panes = _pool(tx, launcher.site, goal.queue)
@@ -103,7 +103,7 @@ def scale(launcher: Launcher, goal: Goal, opener: Opener) -> list[Pane]:
         if len(taken) >= goal.workers or not graph.can_go_on(tx, goal.queue):
             return None
         look = NewPane(cwd=goal.directory, subtitle=goal.name)
-        full = [runner_pane(opener, goal.queue, n, [], look) for n in range(1, goal.workers + 1)]
+        full = [worker_pane(opener, goal.queue, n, [], look) for n in range(1, goal.workers + 1)]
         missing = [new for new in full if new.label not in taken]
         return launcher.store(tx, opener, missing[: goal.workers - len(taken)])
 
@@ -126,7 +126,7 @@ def resume_workers(launcher: Launcher, goal_id: str | None, otherwise: Opener | 
 
 
 def had_workers_here(launcher: Launcher, goal_id: str) -> bool:
-    return _recipe(launcher, goal_id).exists()
+    return _starter_file(launcher, goal_id).exists()
 
 
 def opener_of(launcher: Launcher, goal_id: str) -> Opener | None:
@@ -134,9 +134,9 @@ def opener_of(launcher: Launcher, goal_id: str) -> Opener | None:
     goal = launcher.database.read(goals.get, goal_id)
     if goal is None or not had_workers_here(launcher, goal_id):
         return None
-    recipe = json.loads(_recipe(launcher, goal.id).read_text())
-    caller = replace(launcher.database.read(tokens.holder, recipe["token_id"]), subject=recipe["subject"])
-    return Opener(caller, Path(goal.directory), recipe["env"])
+    starter = json.loads(_starter_file(launcher, goal.id).read_text())
+    caller = replace(launcher.database.read(tokens.holder, starter["token_id"]), subject=starter["subject"])
+    return Opener(caller, Path(goal.directory), starter["env"])
 
 
 def stop(launcher: Launcher, queue: str, only_if_idle: bool = False) -> list[Pane]:
@@ -165,10 +165,10 @@ def crash_output(launcher: Launcher, queue: str) -> str | None:
 
 
 def forget_finished(launcher: Launcher, queue: str) -> None:
-    """A recipe holds its caller's environment, so it goes once its goal has nothing left to retry or land."""
+    """The file holds a caller's environment, so it goes once its goal has nothing left to retry or land."""
     for goal in launcher.database.read(goals.of_group, "queue", queue):
         if had_workers_here(launcher, goal.id) and launcher.database.read(_is_over, goal.id):
-            _recipe(launcher, goal.id).unlink(missing_ok=True)
+            _starter_file(launcher, goal.id).unlink(missing_ok=True)
 
 
 def _is_over(tx: Transaction, goal_id: str) -> bool:
@@ -178,6 +178,14 @@ def _is_over(tx: Transaction, goal_id: str) -> bool:
     )
 
 
-def _recipe(launcher: Launcher, goal_id: str) -> Path:
+def tokens_in_use(launcher: Launcher) -> set[str]:
+    """A goal gets its workers back with the token of whoever last ran it."""
+    return {
+        json.loads(file.read_text())["token_id"] for file in launcher.home.path.glob("recipes/goal-*.json")
+    }
+
+
+def _starter_file(launcher: Launcher, goal_id: str) -> Path:
+    """It says who last ran the goal here, and in what environment."""
     name = hashlib.sha256(f"{launcher.database.id}{goal_id}".encode()).hexdigest()[:16]
     return launcher.home.folder("recipes") / f"goal-{name}.json"

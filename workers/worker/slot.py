@@ -1,4 +1,4 @@
-"""One of a worker's slots: settle the last task and claim the next, until there is no more to do."""
+"""One of a worker's slots: claim a task, run it and record its result, until there is no more to do."""
 
 import logging
 import threading
@@ -135,7 +135,7 @@ class Slot:
             raise
 
     def _finish(self, claimed: ClaimedTask, result: AttemptResult) -> ClaimedTask | None:
-        """Settling and claiming share a transaction, which halves the writes to disk."""
+        """Recording the result and claiming the next task share a transaction, to halve the writes to disk."""
 
         def record_and_claim(tx: Transaction) -> tuple[State | None, ClaimedTask | None]:
             return record_result(tx, claimed, result, self._context.retry_delay_ms), self._claim(tx)
@@ -201,7 +201,7 @@ class Slot:
         return None
 
     def _claim_or_plan_wait(self, tx: Transaction) -> tuple[ClaimedTask | None, float | None]:
-        """A job; or how long to wait for one; or neither, when it is time to leave."""
+        """A task; or how long to wait for one; or neither, when it is time to leave."""
         context = self._context
         if claimed := self._claim(tx):
             return claimed, None
@@ -232,8 +232,7 @@ def persist(step: Callable[[], T], name: str, is_stopping: Callable[[], bool] = 
         try:
             return step()
         except StoreUnavailable as error:
-            idle_timeout = STORE_TIMEOUT_WHEN_STOPPING if is_stopping() else STORE_TIMEOUT
-            if time.monotonic() - began > idle_timeout:
+            if time.monotonic() - began > (STORE_TIMEOUT_WHEN_STOPPING if is_stopping() else STORE_TIMEOUT):
                 raise
             log.warning("%s will try again: %s", name, error)
             time.sleep(pause)

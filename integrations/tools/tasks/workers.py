@@ -17,7 +17,7 @@ from orchestra.store.engine import Transaction
 from orchestra.workers.panes.control.launch import NewPane, Opening
 from orchestra.workers.process import bwrap
 from orchestra.workers.worker.options import worktree_defaults
-from orchestra.workers.worker.pool import runner_pane
+from orchestra.workers.worker.pool import worker_pane
 from orchestra.workers.worker.task_options import CLAUDE_ACCOUNT, agent_named
 
 _MOST_LOOKED_AT = 1000
@@ -103,7 +103,7 @@ def spawn_workers(
         flags = [*(f"--account={folder}" for folder in order), *arguments]
         number = index + 1 if panes > 1 else None
         wanted.append(
-            runner_pane(call.opener, queue, number, flags, replace(look, env={**look.env, **account}))
+            worker_pane(call.opener, queue, number, flags, replace(look, env={**look.env, **account}))
         )
 
     in_effect = call.database.read(_isolation_in, queue, isolation)
