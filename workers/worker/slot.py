@@ -135,7 +135,7 @@ class Slot:
             raise
 
     def _finish(self, claimed: ClaimedTask, result: AttemptResult) -> ClaimedTask | None:
-        """Recording the result and claiming the next task share a transaction, to halve the writes to disk."""
+        """One transaction records the result and claims the next task, to halve the writes to disk."""
 
         def record_and_claim(tx: Transaction) -> tuple[State | None, ClaimedTask | None]:
             return record_result(tx, claimed, result, self._context.retry_delay_ms), self._claim(tx)
