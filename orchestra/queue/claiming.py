@@ -19,7 +19,7 @@ def _begin_attempt(claimed: FromClause) -> Insert:
     return insert(attempts).from_select(["task", "number", "worker", "started_at"], values)
 
 
-# A task whose time has come may be the next one. Finding nothing sends the caller to sweep first.
+# A task whose delay or lease has run out may be the next one, so nothing is claimed before `sweep` has run.
 _IS_SWEPT = (number("swept") == constant(1)) | ~graph.any_timed(IS_DUE)
 _NEXT = (
     select(tasks.c.seq)
@@ -33,6 +33,7 @@ _NEXT = (
 
 
 def transition(where: Any, **values: Any) -> Transition:
+    """The claim itself. `where` picks the tasks: the next ready ones, or one that `admission` chose."""
     statement = (
         update(tasks)
         .where(where)
@@ -55,8 +56,7 @@ def take(tx: Transaction, how: Transition, **parameters: Any) -> list[Task]:
     return [to_task(row, own_claim=True) for row in tx.change(how, **parameters, **leases.holder())]
 
 
-_CLAIM = transition(tasks.c.seq.in_(_NEXT))
-_CLAIM_PLAIN = transition(tasks.c.seq.in_(_NEXT) & tasks.c.spec.is_(None))
+_CLAIM = transition(tasks.c.seq.in_(_NEXT) & ((number("plain_only") == constant(0)) | tasks.c.spec.is_(None)))
 # On PostgreSQL another claimer may have swept since, and then what was due is ready.
 _MAY_HAVE_WORK = select(graph.any_timed(IS_DUE) | graph.any_ready(IN_QUEUE))
 
@@ -65,7 +65,7 @@ def claim(
     tx: Transaction, queue: str, worker: str, count: int = 1, lease_ms: int | None = None
 ) -> list[Task]:
     """Up to `count` ready tasks, each showing its fencing token."""
-    parameters = {"queue_name": queue, "worker": worker, "count": count, "lease": lease_ms}
+    parameters = {"queue_name": queue, "worker": worker, "count": count, "lease": lease_ms, "plain_only": 0}
     claimed = take(tx, _CLAIM, swept=0, **parameters)
     if not claimed and tx.value(_MAY_HAVE_WORK, queue_name=queue):
         sweep(tx, queue)
@@ -76,8 +76,8 @@ def claim(
 
 
 def claim_if_plain(tx: Transaction, queue: str, worker: str, lease_ms: int | None) -> Task | None:
-    """The next task in one statement, unless it has a spec or the queue needs a sweep first."""
-    found = take(tx, _CLAIM_PLAIN, swept=0, queue_name=queue, worker=worker, count=1, lease=lease_ms)
+    """Claim the next task only if it has no spec, and so needs no admission. This never sweeps."""
+    found = take(tx, _CLAIM, swept=0, plain_only=1, queue_name=queue, worker=worker, count=1, lease=lease_ms)
     return found[0] if found else None
 
 
@@ -85,6 +85,6 @@ _NEXT_DUE = select(tasks.c.due_at - NOW).where(IN_QUEUE, IS_TIMED).order_by(task
 
 
 def seconds_until_due(tx: Transaction, queue: str) -> float:
-    """How long the queue stays as it is if nobody rings."""
+    """The time until the next of the queue's delays or leases runs out."""
     remaining = tx.value(_NEXT_DUE, queue_name=queue)
     return float("inf") if remaining is None else max(remaining, 1) / 1000

@@ -1,4 +1,7 @@
-"""Renewing a lease, and the ways in which its holder ends it. Each is one statement, behind the fence."""
+"""Renewing a lease, and the ways in which its holder ends it: ack, nack, release, defer and snooze.
+
+Each is one statement, which changes the task only if the fencing token is still the task's (`FENCE`).
+"""
 
 import random
 from collections.abc import Sequence
@@ -17,7 +20,7 @@ from orchestra.store.sql import NOW, Transition, among, constant, number, text
 
 MAX_BACKOFF_MS = 60_000
 MAX_DEFERRALS = 20
-# Rings when a claim is taken away, so that its worker need not wait for its next heartbeat.
+# The topic notified when a claim is taken away, so that its worker need not wait for a heartbeat.
 CANCELLATIONS = "cancellations"
 
 
@@ -91,36 +94,41 @@ def extend(tx: Transaction, lease: Lease, ms: int, *, from_now: bool) -> float:
     return float(row[1] / 1000)
 
 
-_DONE = {"state": constant("done"), "due_at": null(), "result": text("answer")}
 _ACK = ending(
     "acked",
-    FENCE,
-    **_DONE,
-    repository=text("repository_id"),
+    FENCE & ((number("leaf_only") == constant(0)) | (tasks.c.has_dependents == constant(0))),
+    state=constant("done"),
+    due_at=null(),
+    result=text("answer"),
+    repository=text("code_repository"),
     head=text("code_head"),
     commit_id=text("code_commit"),
     branch=text("code_branch"),
 )
-_ACK_LEAF = ending("acked", FENCE & (tasks.c.has_dependents == constant(0)), **_DONE)
 _DONE_UNDER = select(tasks.c.fencing_token).where(state_is("done"), FENCE)
+
+
+def _complete(
+    tx: Transaction, leases: Sequence[Lease], result: str | None, code: Code | None, leaf_only: int
+) -> list[Row]:
+    """Run the statement that every ack uses, and return the tasks that it changed."""
+    if result is not None:
+        result = limits.storable(result) if isinstance(result, str) else result
+        limits.encode("The result", result, limits.RESULT_BYTES)
+    values = {
+        f"code_{name}": getattr(code, name, None) for name in ("repository", "head", "commit", "branch")
+    }
+    values |= {"ending": Outcome.DONE.value, "reason": None, "answer": result, "leaf_only": leaf_only}
+    return tx.change(_ACK, **values, **fence(leases))
 
 
 def ack_many(
     tx: Transaction, leases: Sequence[Lease], result: str | None = None, code: Code | None = None
 ) -> list[Lease]:
     """Complete the tasks whose leases hold, and return the stale leases. Repeating an ack changes nothing."""
-    rows = end(
-        tx,
-        _ACK,
-        leases,
-        Outcome.DONE,
-        None,
-        answer=_checked(result),
-        repository_id=code and code.repository,
-        code_head=code and code.head,
-        code_commit=code and code.commit,
-        code_branch=code and code.branch,
-    )
+    rows = _complete(tx, leases, result, code, leaf_only=0)
+    for _, queue, _, _ in rows:
+        tx.notify(graph.topic(queue))
     if parents := [seq for seq, _, _, has_dependents in rows if has_dependents]:
         graph.unblock_dependents(tx, parents)
     if len(rows) == len(leases):
@@ -135,17 +143,9 @@ def ack(tx: Transaction, lease: Lease, result: str | None = None, code: Code | N
 
 
 def ack_if_leaf(tx: Transaction, queue: str, lease: Lease, result: str | None) -> bool:
-    """An ack in one statement. False, with nothing changed, if the task has dependents or the lease ended."""
+    """An ack for `write_eagerly`. False, with nothing changed, if the task has dependents or is lost."""
     tx.notify(graph.topic(queue))  # First, so that it commits with the statement.
-    how = {"ending": Outcome.DONE.value, "reason": None, "answer": _checked(result)}
-    return bool(tx.change(_ACK_LEAF, **how, **fence([lease])))
-
-
-def _checked(result: str | None) -> str | None:
-    if result is not None:
-        result = limits.storable(result) if isinstance(result, str) else result
-        limits.encode("The result", result, limits.RESULT_BYTES)
-    return result
+    return bool(_complete(tx, [lease], result, None, leaf_only=1))
 
 
 def _put_back(event: str, **values: Any) -> Transition:
@@ -215,9 +215,9 @@ def snooze(
     delay_ms: int | None,
     final: bool = False,
 ) -> State:
-    """End an attempt that was not the agent's own failure. It spends none, but its kind has a ceiling."""
+    """Queue the task again without spending an attempt, or fail it if this outcome reached its limit."""
     times = retry_limits.times(tx, lease.seq, outcome) + 1
-    if final or times >= retry_limits.ceiling(tx, lease.seq, outcome):
+    if final or times >= retry_limits.limit(tx, lease.seq, outcome):
         state, delay = State.FAILED, 0
         error = f"{outcome}, {times} times: {error}" if times > 1 else error
     else:
@@ -243,13 +243,13 @@ _HOLDS = select(tasks.c.seq).where(FENCE, state_is("claimed")).with_for_update()
 
 
 def require(tx: Transaction, lease: Lease) -> None:
-    """Raises StaleLease unless the lease is still the task's. If so, it stays that in this transaction."""
+    """Raise StaleLease unless the lease holds. It then holds until this transaction ends."""
     if tx.row(_HOLDS, **fence([lease])) is None:
         raise stale(tx, [lease])
 
 
 def backoff_ms(failures: int, longest: int = MAX_BACKOFF_MS) -> int:
-    """Doubles from a second up to a minute. The jitter keeps tasks that failed together from returning so."""
+    """Doubles from a second up to a minute. Jitter spreads out tasks that failed together."""
     return round(min(1000 << min(max(failures, 1) - 1, 16), longest) * random.uniform(0.75, 1.0))
 
 

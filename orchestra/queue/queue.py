@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """A task and the right to settle it. Once that right is lost, every method raises StaleLease."""
+    """A task and the right to finish it. Once that right is lost, every method raises StaleLease."""
 
     task: Task
     fencing_token: int
@@ -39,7 +39,7 @@ class Claim:
         return self._database.write(leases.extend, self.lease, ms, from_now=True)
 
     def ack(self, result: str | None = None) -> State:
-        _ack(self._database, self, result)
+        _ack(self._database, [self], result)
         return State.DONE
 
     def nack(self, error: str | None = None, *, requeue: bool = True, delay: float | None = None) -> State:
@@ -130,10 +130,7 @@ class Queue:
                     if tasks or remaining <= 0:
                         break
                     watch.wait(min(remaining, self.database.read(claiming.seconds_until_due, self.name)))
-        return self.as_claims(tasks)
-
-    def as_claims(self, claimed: Iterable[Task]) -> list[Claim]:
-        return [Claim(task, task.fencing_token or 0, self.database) for task in claimed]
+        return [Claim(task, task.fencing_token or 0, self.database) for task in tasks]
 
     def ack_many(self, claims: Iterable[Claim], result: str | None = None) -> None:
         """Complete the claims in one transaction. StaleLease names any that were lost; the rest are done."""
@@ -142,10 +139,7 @@ class Queue:
             # Another database's numbers could match a lease here by chance.
             if not isinstance(claim, Claim) or claim._database.id != self.database.id:
                 raise InvalidInput("ack_many takes the claims that `claim` gave, from this same database.")
-        if len(held) == 1:
-            _ack(self.database, held[0], result)
-        elif stale := self.database.write(leases.ack_many, [claim.lease for claim in held], result):
-            raise self.database.read(leases.stale, stale)
+        _ack(self.database, held, result)
 
     def counts(self) -> Counts:
         return self.database.read(queries.counts, self.name)
@@ -169,9 +163,13 @@ class Queue:
         return self.database.write(control.purge, control.Group("queue", self.name))
 
 
-def _ack(database: Database, claim: Claim, result: str | None) -> None:
-    if not database.write_eagerly(leases.ack_if_leaf, claim.task.queue, claim.lease, result):
-        database.write(leases.ack, claim.lease, result)
+def _ack(database: Database, claims: Sequence[Claim], result: str | None) -> None:
+    held = [claim.lease for claim in claims]
+    # One task without dependents needs no second statement, so PostgreSQL acks it in one round trip.
+    if len(held) == 1 and database.write_eagerly(leases.ack_if_leaf, claims[0].task.queue, held[0], result):
+        return
+    if stale := database.write(leases.ack_many, held, result):
+        raise database.read(leases.stale, stale)
 
 
 def _connection_of(given: "Connection | Session") -> Connection:

@@ -44,7 +44,7 @@ def times(tx: Transaction, seq: int, outcome: Outcome) -> int:
     return int(tx.value(_TIMES, seq=seq, ending=outcome.value))
 
 
-def ceiling(tx: Transaction, seq: int, outcome: Outcome) -> int:
+def limit(tx: Transaction, seq: int, outcome: Outcome) -> int:
     if outcome == Outcome.EXPIRED and tx.value(_IS_FINISHED, seq=seq):
         return _EXPIRED_WHEN_FINISHED
     return RETRY_LIMITS[outcome] or int(tx.value(_ALLOWANCE, seq=seq) or 1)

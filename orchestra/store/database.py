@@ -55,7 +55,7 @@ class Database:
 
         PostgreSQL commits that one at once, which saves a round trip. A later failure does not undo it.
         """
-        return self.engine.transact_eagerly(lambda tx: work(tx, *args, **kwargs))
+        return self.engine.transact(lambda tx: work(tx, *args, **kwargs), write=True, eager=True)
 
     def write_on(self, connection: Connection, work: Callable[[Transaction], T]) -> T:
         """Run `work` in the transaction of a user's connection, to commit or roll back with it."""

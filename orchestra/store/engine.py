@@ -166,12 +166,8 @@ class Engine(ABC):
     clock: Clock | None
 
     @abstractmethod
-    def transact(self, work: Callable[[Transaction], T], *, write: bool) -> T:
-        """Run `work` in a transaction. It may be run again after a clash with another writer."""
-
-    def transact_eagerly(self, work: Callable[[Transaction], T]) -> T:
-        """A write whose opening transition may commit ahead of the rest, where that is faster."""
-        return self.transact(work, write=True)
+    def transact(self, work: Callable[[Transaction], T], *, write: bool, eager: bool = False) -> T:
+        """Run `work` in a transaction. `Database.write` and `Database.write_eagerly` give the rules."""
 
     @abstractmethod
     def join(self, connection: Connection, work: Callable[[Transaction], T]) -> T:

@@ -77,9 +77,6 @@ class PostgresEngine(Engine):
         finally:
             self._room.release()
 
-    def transact_eagerly(self, work: Callable[[Transaction], T]) -> T:
-        return self.transact(work, write=True, eager=True)
-
     def _retrying(self, attempt: Callable[[], T]) -> T:
         for tries in range(1, _TRIES):
             try:

@@ -51,7 +51,7 @@ class SqliteEngine(Engine):
         except OSError as error:
             raise StoreError(f"Cannot open the database {path}: {error.strerror}.") from error
 
-    def transact(self, work: Callable[[Transaction], T], *, write: bool) -> T:
+    def transact(self, work: Callable[[Transaction], T], *, write: bool, eager: bool = False) -> T:
         self._check_usable()
         if not write:
             return self._run(work, write=False)[0]
