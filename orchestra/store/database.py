@@ -1,23 +1,28 @@
-"""Opening a database, and running work in its transactions."""
+"""Opening a database, upgrading its schema, and running work in its transactions."""
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Concatenate, Literal, ParamSpec
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, column, select, table, update
 
+from orchestra import migrations
 from orchestra.clock import Clock
 from orchestra.errors import InvalidInput, StoreError
 from orchestra.store.engine import Engine, T, Transaction, Watch
-from orchestra.store.migrate import bring_up_to_date
 from orchestra.store.schema import store
 from orchestra.store.sqlite.engine import SqliteEngine
+from orchestra.version import __version__
 
 P = ParamSpec("P")
 Durability = Literal["full", "normal"]
 
 LOCK_TIMEOUT = 15.0
 _STORE_ID = select(store.c.id)
+_VERSION_TABLE = table("orchestra_alembic_version", column("version_num"))
+# Alembic keeps the running migration in module globals.
+_alembic = threading.Lock()
 
 
 class Database:
@@ -32,7 +37,7 @@ class Database:
             raise InvalidInput(f"durability is 'full' or 'normal', not {durability!r}.")
         self.engine = _engine_for(address, durability, clock, lock_timeout)
         try:
-            bring_up_to_date(self.engine)
+            _bring_up_to_date(self.engine)
             self.id: str = self.read(store_id)
         except BaseException:
             self.engine.close()
@@ -100,3 +105,44 @@ def _engine_for(address: str, durability: Durability, clock: Clock | None, lock_
             "PostgreSQL needs its driver. Install Orchestra with the extra `postgres`."
         ) from error
     return PostgresEngine(address, durability, clock, lock_timeout)
+
+
+def _bring_up_to_date(engine: Engine) -> None:
+    revision = engine.transact(_revision, write=False)
+    if revision == migrations.HEAD:
+        return
+    if revision is None or revision in migrations.REVISIONS:
+        # Alembic takes longer to import than all the rest, so it waits until here.
+        import alembic.command  # noqa: F401
+
+        with _alembic:
+            engine.migrate(_upgrade)
+        return
+    oldest_writer = select(store.c.oldest_writer).where(store.c.revision == revision)
+    oldest = engine.transact(
+        lambda tx: tx.value(oldest_writer) if tx.has_table(store.name) else None, write=False
+    )
+    if oldest is None or _release(oldest) > _release(__version__):
+        needed = f"Orchestra {oldest} or later" if oldest else "a newer version of Orchestra"
+        raise StoreError(
+            f"The database {engine.label} has schema revision {revision}, which needs {needed}; "
+            f"this is {__version__}. It was left as it is. Upgrade Orchestra, or use another database."
+        )
+
+
+def _revision(tx: Transaction) -> str | None:
+    return tx.value(select(_VERSION_TABLE)) if tx.has_table(_VERSION_TABLE.name) else None
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.split(".") if part.isdecimal())
+
+
+def _upgrade(connection: Connection) -> None:
+    from alembic.command import upgrade
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(migrations.FOLDER).replace("%", "%%"))
+    upgrade(config, migrations.HEAD)
+    connection.execute(update(store).values(revision=migrations.HEAD))

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from orchestra.core import Orchestra
-from orchestra.testing.clock import ManualClock
+from orchestra.testing import ManualClock
 from orchestra.testing.offline import StandIn
 from orchestra.workers.process.daemon import PANE_HOST, SERVER
 

@@ -11,15 +11,13 @@ from typing import Any
 import psycopg
 import sqlalchemy
 from psycopg import errors
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from orchestra.clock import Clock
 from orchestra.errors import InvalidInput, OrchestraError, StoreError, StoreUnavailable
 from orchestra.store.engine import Engine, T, Transaction, Watch
-from orchestra.store.postgres import pooler
-from orchestra.store.postgres.address import Address
 from orchestra.store.postgres.notifier import EventWatch, Listener, notifications
-from orchestra.store.postgres.session import Session
+from orchestra.store.postgres.session import Session, keeps_its_session
 from orchestra.store.postgres.transaction import EventsUnpublished, PostgresTransaction
 
 MOST_CONNECTIONS = 10
@@ -35,12 +33,20 @@ _SETTINGS = {
     "plan_cache_mode": "force_generic_plan",
     "default_transaction_isolation": "read committed",
 }
+# A server that vanishes must become an error, not a wait without end.
+# Keepalives only cover a connection that has nothing unacknowledged.
+_TIMEOUTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
 
 
 class PostgresEngine(Engine):
     def __init__(self, url: str, durability: str, clock: Clock | None, timeout: float) -> None:
-        self._address = Address(url)
-        self.label = self._address.label
+        self._arguments, self.label = _parse_url(url)
         self.clock = clock
         self._timeout = timeout
         self._settings = {
@@ -162,7 +168,7 @@ class PostgresEngine(Engine):
             return EventWatch(self._listener, topic)
 
     def _may_listen(self, connection: psycopg.Connection[Any]) -> bool:
-        self._keeps_sessions = pooler.keeps_its_session(connection, self._backend)
+        self._keeps_sessions = keeps_its_session(connection, self._backend)
         return self._keeps_sessions
 
     def _backend(self) -> int:
@@ -189,7 +195,7 @@ class PostgresEngine(Engine):
 
     def _connect(self, autocommit: bool = True) -> psycopg.Connection[Any]:
         return psycopg.connect(
-            **self._address.arguments, autocommit=autocommit, prepare_threshold=None, client_encoding="UTF8"
+            **self._arguments, autocommit=autocommit, prepare_threshold=None, client_encoding="UTF8"
         )
 
     def _explain(self, error: BaseException) -> OrchestraError:
@@ -206,3 +212,20 @@ class PostgresEngine(Engine):
         if isinstance(error, is_passing):
             return StoreUnavailable(f"Cannot use {self.label}: {cause}. Check the server and the URL.")
         return StoreError(f"Cannot use the database {self.label}: {cause}.")
+
+
+def _parse_url(text: str) -> tuple[dict[str, Any], str]:
+    """The driver's arguments, and a label without the password."""
+    try:
+        url = sqlalchemy.make_url(text)
+        # With an unescaped @ or /, a part of the password would pass for the host or the database.
+        if "@" in f"{url.host}{url.database}":
+            raise ValueError
+        arguments = PostgresTransaction.dialect.create_connect_args(url)[1]
+    except (ArgumentError, ValueError):
+        raise InvalidInput(
+            "The database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+            "with any @ in the password as %40."
+        ) from None
+    label = url.difference_update_query(("password", "sslpassword")).render_as_string(hide_password=True)
+    return {"application_name": "orchestra", **_TIMEOUTS, **arguments}, label

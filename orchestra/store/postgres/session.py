@@ -7,7 +7,7 @@ transaction's BEGIN and its notifications so far along.
 import contextlib
 import re
 import select
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import psycopg
@@ -16,11 +16,12 @@ from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq.abc import PGresult
 
 from orchestra.store.engine import Row
-from orchestra.store.postgres.pooler import is_pooled
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _PLACEHOLDER = re.compile(r"%\((\w+)\)s|%%")
 _SUCCESSES = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK, pq.ExecStatus.PIPELINE_SYNC)
+# Of the test in `keeps_its_session`. A busy pooler may pass one round by chance, but not this many.
+_ROUNDS = 20
 
 
 class _Prepared(NamedTuple):
@@ -48,7 +49,7 @@ class Session:
         self._prepared: dict[str, _Prepared] = {}
 
     def configure(self, settings: Mapping[str, str], is_known_ours: bool) -> None:
-        self.may_be_shared = not is_known_ours and is_pooled(self._connection)
+        self.may_be_shared = not is_known_ours and _is_pooled(self._connection)
         calls = (f"set_config('{name}', '{value}', {self.may_be_shared})" for name, value in settings.items())
         setting = f"SELECT {', '.join(calls)}"
         if self.may_be_shared:
@@ -172,3 +173,27 @@ def _plain(value: Any) -> Any:
     if type(value) is list and all(type(one) is int for one in value):
         return f"{{{','.join(map(str, value))}}}"
     return value
+
+
+def _backend(connection: psycopg.Connection[Any]) -> int:
+    """The server's process that answers now."""
+    ((pid,),) = connection.execute("SELECT pg_backend_pid()", prepare=False).fetchall()
+    return int(pid)
+
+
+def _is_pooled(connection: psycopg.Connection[Any]) -> bool:
+    """A pooler greets its client with a pid that it has made up."""
+    return _backend(connection) != connection.info.backend_pid
+
+
+def keeps_its_session(connection: psycopg.Connection[Any], other_backend: Callable[[], int]) -> bool:
+    """False behind a pooler in transaction mode, where a client's backend changes or is shared."""
+    if not _is_pooled(connection):
+        return True
+    ours, others = set(), set()
+    for _ in range(_ROUNDS):
+        ours |= {_backend(connection), _backend(connection)}
+        others.add(other_backend())
+        if len(ours) > 1 or ours & others:
+            return False
+    return True

@@ -1,7 +1,9 @@
-"""One prompt's work, told as Claude Code's events."""
+"""One turn of the stand-in: it follows the prompt's directives, and reports Claude Code's events."""
 
 import json
 import os
+import re
+import shlex
 import signal
 import subprocess
 import time
@@ -9,8 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from orchestra.testing.agent.script import directives, find_script
 
 Event = dict[str, Any]
 
@@ -24,6 +24,15 @@ _IDENTITY = ("-c", "user.name=Stand-in", "-c", "user.email=stand-in@localhost")
 _INPUT_TOKENS, _OUTPUT_TOKENS = 1000, 50
 # Between two `cost`s. A real request takes time too, in which its worker can stop the agent.
 _REQUEST_SECONDS = 0.5
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
+_BLOCK = re.compile(rf"((?>{_QUOTED}|.)*?)\]\]", re.DOTALL)
+_DIRECTIVE = re.compile(rf"(?>{_QUOTED}|[^;\n])+")
+_CONDITIONS: dict[str, Callable[[str, str], bool]] = {
+    "on-attempt": lambda number, _: int(number) == int(os.environ.get("ORCHESTRA_ATTEMPT", 1)),
+    "on-task": lambda key, _: key == os.environ.get("ORCHESTRA_TASK_KEY"),
+    "on-account": lambda name, _: name == Path(os.environ.get("CLAUDE_CONFIG_DIR", "")).name,
+    "on-prompt": lambda text, prompt: text in prompt,
+}
 
 
 @dataclass(frozen=True)
@@ -218,3 +227,23 @@ def _call_tool(argv: list[str], tool: str, arguments: Event) -> str:
 
 def _text(result: Event) -> str:
     return "\n".join(block.get("text", "") for block in result["content"])
+
+
+def find_script(prompt: str, path: Path | None) -> str | None:
+    """Only the first block counts, since a brief may go on to quote other tasks."""
+    for rest in prompt.split("[[agent:")[1:]:
+        if block := _BLOCK.match(rest):
+            return block[1]
+    return path.read_text(encoding="utf-8-sig") if path else None
+
+
+def directives(script: str, prompt: str) -> list[list[str]]:
+    chosen = []
+    for line in _DIRECTIVE.findall(re.sub(r"(?m)^\s*#.*", "", script)):
+        words, applies = shlex.split(line), True
+        while len(words) > 2 and words[0] in _CONDITIONS:
+            applies &= _CONDITIONS[words[0]](words[1], prompt)
+            words = words[2:]
+        if words and applies:
+            chosen.append(words)
+    return chosen
