@@ -1,4 +1,7 @@
-"""Which rows have had their time. Each deletion takes one small batch, and is repeated until none is left."""
+"""Deleting old rows: events, mail, remembered replies, lost workers, closed panes and ended tokens.
+
+Each `drop_` function deletes one small batch and returns its size. The caller repeats it until none is left.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -17,12 +20,10 @@ from orchestra.store.schema.schedules import schedules
 from orchestra.store.schema.workspace import pane_configs, panes, prompts, shells, talkers
 from orchestra.store.sql import NOW, among, constant, number, text
 
-# Events, mail, remembered replies and lost workers. Each function returns how many rows it deleted.
-
 BATCH = 500
 
 
-def _some(table: Table, *conditions: ColumnElement[bool]) -> ClauseElement:
+def _delete_batch(table: Table, *conditions: ColumnElement[bool]) -> ClauseElement:
     key = list(table.primary_key)
     batch = select(*key).where(*conditions).order_by(*key).limit(constant(BATCH)).correlate(None)
     return delete(table).where(tuple_(*key).in_(batch)).returning(key[0])
@@ -45,20 +46,20 @@ _FIRST_UNREAD = (
     .limit(constant(1))
 )
 # PostgreSQL numbers events below zero until they are published.
-_EVENTS = _some(
+_EVENTS = _delete_batch(
     event_log,
     event_log.c.seq > constant(0),
     event_log.c.seq < number("first_kept"),
     ~among(func.coalesce(event_log.c.task_id, constant("")), "awaited"),
 )
-_MESSAGES = _some(messages, _is_older(messages.c.acked_at))
-_REQUESTS = _some(requests, _is_older(requests.c.created_at))
+_MESSAGES = _delete_batch(messages, _is_older(messages.c.acked_at))
+_REQUESTS = _delete_batch(requests, _is_older(requests.c.created_at))
 
 
 def first_event_to_keep(tx: Transaction, age_ms: int, stalled_ms: int) -> int:
     """The newest always stays, since cursors are taken from it.
 
-    So does what a lasting reader has yet to read, until that has waited `stalled_ms` for it in vain.
+    So do events that a reader with a stored cursor has not read, unless they are over `stalled_ms` old.
     """
     latest = events.latest(tx)
     return min([latest, *tx.values(_FIRST_RECENT, age=age_ms), *tx.values(_FIRST_UNREAD, age=stalled_ms)])
@@ -78,7 +79,7 @@ def drop_requests(tx: Transaction, age_ms: int) -> int:
 
 
 _SILENT = select(workers.c.id, workers.c.host, workers.c.pid).where(_is_older(workers.c.expires_at))
-_WORKERS = _some(workers, among(workers.c.id, "ids"), _is_older(workers.c.expires_at))
+_WORKERS = _delete_batch(workers, among(workers.c.id, "ids"), _is_older(workers.c.expires_at))
 
 
 def drop_lost_workers(tx: Transaction, age_ms: int) -> int:
@@ -93,11 +94,6 @@ def drop_lost_workers(tx: Transaction, age_ms: int) -> int:
     tx.run(delete(low_disks).where(low_disks.c.worker.not_in(select(workers.c.id))))
     return dropped
 
-
-# Closed panes and ended tokens. Their rows are the links of the organisation, so many must outlast them.
-#
-# A row stays while anything that stays names it: a missing token would lift the revocation of those that it
-# issued, and a missing pane would cut its subtree from those above it.
 
 _TOKENS = select(*tokens.c["id", "parent", "subject", "issuer", "expires_at", "revoked_at"])
 _PANES = select(*panes.c["id", "site", "parent", "handed_token"])
@@ -123,8 +119,10 @@ def long_closed_panes(tx: Transaction, site: str, age_ms: int) -> list[str]:
 def forgotten(
     tx: Transaction, site: str, erased_panes: Collection[str], token_age_ms: int, held_tokens: Collection[str]
 ) -> list[str]:
-    """The subjects that can go, each before the one whose token issued its own.
+    """The panes and tokens that can be deleted, each before the one whose token issued its own.
 
+    A pane or token stays while anything that stays names it: a missing token would lift the revocation of
+    those that it issued, and a missing pane would cut its subtree from those above it.
     Only those panes go whose files were erased, so each site deletes its own.
     """
     stored = {row[0]: _Token(*row) for row in tx.rows(_TOKENS)}

@@ -4,36 +4,32 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from orchestra import files, limits
-from orchestra.clock import parse_duration as parse_duration
-from orchestra.config.github import GitHubSettings
-from orchestra.config.sections import (
-    AgentSettings,
-    ControlSettings,
-    DesktopSettings,
-    NotifySettings,
-    RetentionSettings,
-    SandboxSettings,
-    TerminalSettings,
-)
+from orchestra.config import sections
+from orchestra.config.github import GitHub
 from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.home import Home, write_private
 from orchestra.validation import describe
 
 
-class Settings(
-    ControlSettings,
-    AgentSettings,
-    GitHubSettings,
-    NotifySettings,
-    SandboxSettings,
-    DesktopSettings,
-    TerminalSettings,
-    RetentionSettings,
-):
-    """Each area's keys are in a module beside this one."""
+class Settings(sections.Section):
+    """The whole file."""
+
+    agent: str | None = Field(default=None, description="For tasks and repositories that name none.")
+    agents: dict[str, sections.AgentEntry] = Field(default_factory=dict)
+    limits: sections.Limits = sections.Limits()
+    control: sections.Control = sections.Control()
+    http: sections.Http = sections.Http()
+    notify: sections.Notify = sections.Notify()
+    sandbox: sections.Grants = sections.Grants()
+    speech: sections.Speech = sections.Speech()
+    browser: sections.Browser = sections.Browser()
+    terminals: sections.Terminals = sections.Terminals()
+    keep: sections.Keep = sections.Keep()
+    disk: sections.Disk = sections.Disk()
+    github: GitHub = GitHub()
 
 
 def load(home: Home) -> Settings:
@@ -88,12 +84,12 @@ def set_value(home: Home, key: str, value: Any) -> None:
     text = files.read_text(path) if path.exists() else ""
     files.parse(text, str(path))
     table: Any = (document := tomlkit.parse(text))
-    *sections, name = key.split(".")
-    if len(sections) >= limits.KEY_PARTS:
+    *parents, name = key.split(".")
+    if len(parents) >= limits.KEY_PARTS:
         raise InvalidInput(
             f"No setting has over {limits.KEY_PARTS} parts. `orchestra config get` lists them."
         )
-    for section in sections:
+    for section in parents:
         table = table.setdefault(section, tomlkit.table())
         if not isinstance(table, dict):
             raise InvalidInput(f"There is no setting {key!r}: {section!r} is not a section.")

@@ -133,7 +133,3 @@ class GitHub(_EitherCase):
             if folded.count(name.casefold()) > 1:
                 raise ValueError(f"{name!r} is listed twice, in different case. Remove one.")
         return repos
-
-
-class GitHubSettings(Section):
-    github: GitHub = GitHub()

@@ -1,4 +1,4 @@
-"""Settings for coding agents and their accounts."""
+"""The sections of `config.toml`, one class each, and the types of their values. GitHub's are in `github`."""
 
 from typing import Annotated, Any, Literal
 
@@ -7,14 +7,32 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from orchestra import limits
 from orchestra.clock import MAX_SECONDS, parse_duration
 
+_DAY = 86400.0
+
+
+def _command(value: Any) -> Any:
+    words = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(word, str) and "\0" not in word for word in words):
+        raise ValueError('give a shell line, or a list of arguments such as ["notify-me", "--loud"].')
+    return value
+
+
+def _age(value: str | float) -> float:
+    return MAX_SECONDS if value == "forever" else parse_duration(value)
+
+
+def _size(value: str | int) -> str:
+    limits.parse_size(value)
+    return str(value)
+
+
+Age = Annotated[float, BeforeValidator(_age)]
+Size = Annotated[str, BeforeValidator(_size)]
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-
-# Settings for coding agents and their accounts.
 
 
 class Price(Section):
@@ -44,15 +62,6 @@ class Limits(Section):
     subtask_depth: int = Field(default=2, ge=0, description="How many levels of tasks a task may add.")
 
 
-class AgentSettings(Section):
-    agent: str | None = Field(default=None, description="For tasks and repositories that name none.")
-    agents: dict[str, AgentEntry] = Field(default_factory=dict)
-    limits: Limits = Limits()
-
-
-# Settings for what agents may do, and how they connect.
-
-
 class Control(Section):
     enabled: bool = Field(default=True, description="Serve tools to agents at all.")
     writes: bool = Field(default=True, description="Let agents change anything.")
@@ -67,14 +76,6 @@ class Http(Section):
     host: str = Field(default="127.0.0.1", description="The address to listen on.")
     port: int = Field(default=0, ge=0, le=65535, description="0 picks a free one.")
     allowed_hosts: tuple[str, ...] = Field(default=(), description="Host names to accept besides loopback's.")
-
-
-class ControlSettings(Section):
-    control: Control = Control()
-    http: Http = Http()
-
-
-# Settings for speech and for browser surfaces.
 
 
 class Speech(Section):
@@ -93,21 +94,6 @@ class Browser(Section):
     )
 
 
-class DesktopSettings(Section):
-    speech: Speech = Speech()
-    browser: Browser = Browser()
-
-
-# Settings for telling a person that something needs them.
-
-
-def _command(value: Any) -> Any:
-    words = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(word, str) and "\0" not in word for word in words):
-        raise ValueError('give a shell line, or a list of arguments such as ["notify-me", "--loud"].')
-    return value
-
-
 class Notify(Section):
     command: Annotated[str | tuple[str, ...], BeforeValidator(_command)] = Field(
         default=(), description="A shell line or a list of arguments, run when something needs a person."
@@ -115,30 +101,9 @@ class Notify(Section):
     timeout: Seconds = Field(default=30, gt=0, description="How long the command may take.")
 
 
-class NotifySettings(Section):
-    notify: Notify = Notify()
-
-
-# Settings for retention and disk space.
-
-
-_DAY = 86400.0
-
-
-def _age(value: str | float) -> float:
-    return MAX_SECONDS if value == "forever" else parse_duration(value)
-
-
-def _size(value: str | int) -> str:
-    limits.parse_size(value)
-    return str(value)
-
-
-Age = Annotated[float, BeforeValidator(_age)]
-Size = Annotated[str, BeforeValidator(_size)]
-
-
 class Keep(Section):
+    """How long each kind of record is kept."""
+
     events: Age = Field(default=30 * _DAY, description="Events, from when they happened.")
     stalled_readers: Age = Field(default=90 * _DAY, description="Events that a lasting reader has not read.")
     logs: Age = Field(default=30 * _DAY, description="Logs of finished tasks, from their last line.")
@@ -159,15 +124,9 @@ class Disk(Section):
     )
 
 
-class RetentionSettings(Section):
-    keep: Keep = Keep()
-    disk: Disk = Disk()
-
-
-# Settings for what a sandboxed task is given, beyond its own files and the system's programs.
-
-
 class Grants(Section):
+    """What a sandboxed task is given, beyond its own files and the system's programs."""
+
     read: tuple[str, ...] = Field(default=(), description="More paths to show, read-only: ~/.cargo/bin.")
     env: tuple[str, ...] = Field(default=(), description="More of the worker's variables to pass, by name.")
     memory: Size | None = Field(
@@ -178,18 +137,7 @@ class Grants(Section):
     )
 
 
-class SandboxSettings(Section):
-    sandbox: Grants = Grants()
-
-
-# Settings for showing panes in a person's own terminal.
-
-
 class Terminals(Section):
     program: str = Field(default="", description="The terminal that opens a window. Default: the one found.")
     auto_show: bool = Field(default=True, description="Show agents' shells and documents without show_pane.")
     fonts: tuple[str, ...] = Field(default=(), description="Font files for screenshots, the main one first.")
-
-
-class TerminalSettings(Section):
-    terminals: Terminals = Terminals()

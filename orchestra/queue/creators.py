@@ -1,4 +1,4 @@
-"""The tasks that one caller created."""
+"""The tasks that belong to a caller: those that it created and, if it is a task, its relatives."""
 
 from typing import NamedTuple
 
@@ -17,6 +17,11 @@ _CURRENT = queries.selecting(_IS_ITS_OWN, ~state_is("done") | tasks.c.seq.in_(_N
 _GROUP = tasks.c["goal", "queue", "state"]
 _TALLIES = (
     select(*_GROUP, func.count()).where(_IS_ITS_OWN).group_by(*_GROUP).order_by(func.max(tasks.c.seq).desc())
+)
+_ANCESTORS = select(tasks.c.id).where(tasks.c.seq.in_(select(graph.ancestors(select(number("seq"))))))
+# A task pays for every task under it, however deep.
+_SUBTASKS = select(tasks.c.id).where(
+    IN_QUEUE, tasks.c.seq > number("seq"), tasks.c.payers.like(text("pattern"))
 )
 
 
@@ -37,21 +42,12 @@ def current_tasks_of(tx: Transaction, subject: str) -> list[Task]:
 
 
 def tallies_of(tx: Transaction, subject: str) -> list[Tally]:
-    """Of all its tasks, newest first."""
+    """How many of its tasks each goal and queue has in each state, newest first."""
     return [Tally(*row) for row in tx.rows(_TALLIES, subject=subject)]
 
 
-# The tasks that one task's work concerns.
-
-_ANCESTORS = select(tasks.c.id).where(tasks.c.seq.in_(select(graph.ancestors(select(number("seq"))))))
-# A task pays for every task under it, however deep.
-_SUBTASKS = select(tasks.c.id).where(
-    IN_QUEUE, tasks.c.seq > number("seq"), tasks.c.payers.like(text("pattern"))
-)
-
-
 def of(tx: Transaction, task_id: str) -> set[str]:
-    """The ids of itself, all that it depends on, the tasks above it, and those under it in its queue."""
+    """The ids of a task, all that it depends on, the tasks above it, and those under it in its queue."""
     task = queries.get(tx, task_id)
     above = (
         scope.removeprefix("task:")

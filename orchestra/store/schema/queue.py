@@ -1,4 +1,4 @@
-"""Tasks, with their dependencies, attempts, events and goals."""
+"""Tasks, with their dependencies, attempts, events and goals, and the workers that serve queues."""
 
 from typing import Any
 
@@ -59,7 +59,7 @@ tasks = Table(
     text_column("held_by", nullable=True),
     # The budget scopes that it inherits from its creator, one a line.
     text_column("payers", nullable=True),
-    # Its `claims` at its last retry. Ceilings count from there.
+    # Its `claims` at its last retry. Retry limits count from there.
     number_column("retried_after", nullable=True),
     # Of a pipeline's function: the code that its result comes from.
     text_column("code_hash", nullable=True),
@@ -189,9 +189,6 @@ goals = Table(
     text_column("plan", nullable=True),
     Index("orchestra_goals_name", "name", "number", unique=True),
 )
-
-
-# The workers that serve queues.
 
 workers = Table(
     "orchestra_workers",

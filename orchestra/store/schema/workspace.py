@@ -1,4 +1,7 @@
-"""Windows, tabs, panes and projects. A `site` is a home on a host: several can share a database."""
+"""Windows, tabs, panes and projects, and what is stored about each pane.
+
+A `site` is a home on a host: several can share a database.
+"""
 
 from sqlalchemy import Index, Table
 
@@ -78,9 +81,7 @@ pane_holds = Table(
     number_column("expires_at"),
 )
 
-
-# Callers' own shells, and the commands run in panes. A command's text may hold secrets, so it is a file.
-
+# The pane that is each caller's own shell.
 shells = Table(
     "orchestra_shells",
     metadata,
@@ -89,6 +90,7 @@ shells = Table(
     text_column("pane_id"),
 )
 
+# Commands run in panes. A command's text may hold secrets, so it is in a file.
 commands = Table(
     "orchestra_commands",
     metadata,
@@ -101,10 +103,7 @@ commands = Table(
     Index("orchestra_commands_site", "site", "reported"),
 )
 
-
-# How panes look in the page.
-
-# `channels` is a JSON object. An empty `pane_id` holds the site's default.
+# How panes look in the page. `channels` is a JSON object. An empty `pane_id` is the site's default.
 pane_configs = Table(
     "orchestra_pane_configs",
     metadata,
@@ -113,9 +112,7 @@ pane_configs = Table(
     text_column("channels"),
 )
 
-
 # Prompts that wait for an agent in a pane.
-
 prompts = Table(
     "orchestra_prompts",
     metadata,
@@ -136,9 +133,7 @@ prompts = Table(
     sqlite_autoincrement=True,
 )
 
-
-# The panes whose agents are read aloud, and how far into which transcript that has come.
-
+# The panes whose agents are read aloud, and the position reached in each transcript.
 talkers = Table(
     "orchestra_talkers",
     metadata,
