@@ -102,10 +102,15 @@ def position(tx: Transaction, reader: str) -> int:
     return int(tx.value(_POSITION, reader=reader) or 0)
 
 
+def set_position(tx: Transaction, reader: str, seq: int | None) -> None:
+    tx.run(delete(cursors).where(cursors.c.name == reader))
+    if seq is not None:
+        tx.insert(cursors, {"name": reader, "seq": seq})
+
+
 def advance(tx: Transaction, reader: str) -> tuple[int, int]:
-    """Move a lasting reader to the end of the log. It must handle what lies between in this transaction."""
+    """Move a reader's cursor to the end. It must handle the events passed over in this transaction."""
     tx.lock(f"cursor:{reader}")
     after, up_to = position(tx, reader), latest(tx)
-    tx.run(delete(cursors).where(cursors.c.name == reader))
-    tx.insert(cursors, {"name": reader, "seq": max(after, up_to)})
+    set_position(tx, reader, max(after, up_to))
     return after, up_to

@@ -63,6 +63,11 @@ def check_text(name: str, text: str, limit: int = NAME_BYTES) -> str:
     return text
 
 
+def check_prose(name: str, text: str, limit: int) -> None:
+    if not check_text(name, text, limit).strip():
+        raise InvalidInput(f"{name} is empty. Put it in words.")
+
+
 def check_name(name: str, text: str) -> str:
     """A queue, worker, goal or key: any printable text."""
     encode(name, text, NAME_BYTES)

@@ -361,8 +361,7 @@ def _check_value(called: str, option: Option, value: Any) -> None:
     if option.type is Type.COMMAND:
         limits.check_text(called, value, limits.COMMAND_BYTES)
     elif option.type is Type.PROSE:
-        if not limits.check_text(called, value, limits.PAYLOAD_BYTES).strip():
-            raise InvalidInput(f"{called} is empty. Put it in words.")
+        limits.check_prose(called, value, limits.PAYLOAD_BYTES)
     elif option.type is Type.SECONDS:
         to_ms(called, value)
     elif option.type.is_list and isinstance(value, str):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Literal
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import func, select
 
 from orchestra import events
 from orchestra.events import Event
@@ -12,7 +12,6 @@ from orchestra.queue import progress, queries, questions
 from orchestra.queue.explain import explain
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.org import cursors
 from orchestra.store.schema.queue import IS_HELD, state_is, tasks
 from orchestra.store.schema.queue import events as event_log
 from orchestra.store.sql import constant, number, text
@@ -49,10 +48,6 @@ def are_due(tx: Transaction, reader: str) -> bool:
     return events.latest(tx) > events.position(tx, reader)
 
 
-def forget(tx: Transaction, reader: str) -> None:
-    tx.run(delete(cursors).where(cursors.c.name == reader))
-
-
 def take(tx: Transaction, reader: str, since: float) -> list[Alert]:
     """Move the reader on, but no further than the next event with alerts.
 
@@ -79,8 +74,7 @@ def take(tx: Transaction, reader: str, since: float) -> list[Alert]:
             alerts.append(ending)
         if alerts:
             break
-    forget(tx, reader)
-    tx.insert(cursors, {"name": reader, "seq": position})
+    events.set_position(tx, reader, position)
     return alerts
 
 
@@ -117,7 +111,6 @@ def _goal_ending(tx: Transaction, after: int, goal_id: str) -> Alert | None:
         return None
     (event,) = events.read(tx, last - 1, 1)
     counts = progress.count(found)
-    summary = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
     if counts.done == len(found):
-        return Alert("goal-done", event, f"Goal {goal_id} is done: {summary}.")
-    return Alert("goal-stopped", event, f"Goal {goal_id} has stopped: {summary}.", "orchestra status")
+        return Alert("goal-done", event, f"Goal {goal_id} is done: {counts.summary}.")
+    return Alert("goal-stopped", event, f"Goal {goal_id} has stopped: {counts.summary}.", "orchestra status")

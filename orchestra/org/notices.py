@@ -1,17 +1,17 @@
 """Telling a manager when a task of its own fails for good, or its goal ends."""
 
-from sqlalchemy import exists, select
+from sqlalchemy import select
 
 from orchestra import events
-from orchestra.org import inbox
+from orchestra.org import alerts, inbox
 from orchestra.org.authority import ROOT
 from orchestra.queue import progress, queries
 from orchestra.queue.explain import explain
 from orchestra.queue.task import State, Task
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.queue import IS_READY, state_is, tasks
 from orchestra.store.schema.queue import events as event_log
+from orchestra.store.schema.queue import state_is, tasks
 from orchestra.store.sql import constant, number
 
 READER = "notices"
@@ -26,11 +26,10 @@ _ENDED = (
     )
     .order_by(event_log.c.seq)
 )
-_IS_BUSY = select(exists().where(queries.IN_GOAL, IS_READY | state_is("claimed")))
 
 
 def deliver_due(database: Database) -> None:
-    if database.read(lambda tx: events.latest(tx) > events.position(tx, READER)):
+    if database.read(alerts.are_due, READER):
         database.write(_deliver)
 
 
@@ -43,7 +42,7 @@ def _deliver(tx: Transaction) -> None:
         body = f"Task {_called(task)} needs you. {explain(tx, task).reason} See read_task_log and retry_task."
         inbox.notify(tx, task.creator or ROOT, body, f"task:{task.id}:{task.claims}")
     for goal_id in dict.fromkeys(goal for _, goal, _, _ in ended if goal):
-        if not tx.value(_IS_BUSY, goal_id=goal_id):
+        if not queries.is_at_work(tx, goal_id):
             _report_goal(tx, goal_id)
 
 
@@ -51,11 +50,12 @@ def _report_goal(tx: Transaction, goal_id: str) -> None:
     found = progress.measure(tx, queries.of_goal(tx, goal_id), None)
     if not (found.tasks and found.settled):
         return
-    counts = ", ".join(f"{count} {state}" for state, count in found.counts.items() if count)
     verb = "is done" if found.counts.done == len(found.tasks) else "has stopped"
     moment = max(task.updated_at for task in found.tasks), sum(task.claims for task in found.tasks)
     for manager in {task.creator or ROOT for task in found.tasks} - {ROOT}:
-        inbox.notify(tx, manager, f"Goal {goal_id} {verb}: {counts}.", f"goal:{goal_id}:{moment}")
+        inbox.notify(
+            tx, manager, f"Goal {goal_id} {verb}: {found.counts.summary}.", f"goal:{goal_id}:{moment}"
+        )
 
 
 def _called(task: Task) -> str:

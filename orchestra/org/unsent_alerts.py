@@ -18,7 +18,7 @@ RETRY_FOR_MS = 24 * 3600_000
 _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 5000, 15 * 60_000
 
 _OF_READER = unsent.c.reader == text("reader_name")
-# A change of the settings may have mended the command, so it ends the pause.
+# A change of the settings may have fixed the command, so it ends the pause.
 _IS_DUE = (unsent.c.due_at <= NOW) | (
     unsent.c.due_at.is_not(None) & (unsent.c.failed_with != text("settings"))
 )
@@ -103,7 +103,7 @@ def failures(tx: Transaction, reader: str) -> Failures | None:
 
 
 def forget(tx: Transaction, reader: str) -> None:
-    alerts.forget(tx, reader)
+    events.set_position(tx, reader, None)
     tx.run(delete(unsent).where(unsent.c.reader == reader))
 
 

@@ -78,7 +78,7 @@ class MergeQueue:
         return next((one for one in repairs if not one.paths.isdisjoint(paths)), None)
 
 
-_IS_HELD = (
+_IS_LEASED = (
     (tasks.c.seq == merge_queue.c.task)
     & (tasks.c.fencing_token == merge_queue.c.fencing_token)
     & state_is("claimed")
@@ -86,10 +86,10 @@ _IS_HELD = (
 )
 _ENTRIES = (
     select(*merge_queue.c["task", "stage", "paths", "sandboxed", "parent", "candidate"], tasks.c.due_at)
-    .where(merge_queue.c.goal == text("goal_id"), _IS_HELD)
+    .where(merge_queue.c.goal == text("goal_id"), _IS_LEASED)
     .order_by(merge_queue.c.joined_at, merge_queue.c.task)
 )
-_STAGES = select(tasks.c.id, merge_queue.c.stage).where(_IS_HELD)
+_STAGES = select(tasks.c.id, merge_queue.c.stage).where(_IS_LEASED)
 _OWN = merge_queue.c.task == number("seq")
 _UNDER_LEASE = _OWN & (merge_queue.c.fencing_token == number("token"))
 _SET_STAGE = update(merge_queue).where(_UNDER_LEASE).values(stage=text("next"))

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Select, null, select, update
 
 from orchestra import events, limits
-from orchestra.errors import Conflict, InvalidInput
+from orchestra.errors import Conflict
 from orchestra.queue import graph, queries
 from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
@@ -78,14 +78,16 @@ def unheard(tx: Transaction, task: Task) -> Question | None:
 
 def ask(tx: Transaction, task: Task, question: str, for_person: bool) -> Question:
     """Asking the same again gives the same question, with its answer if there is one."""
-    _check("The question", question)
+    limits.check_prose("The question", question, TEXT_BYTES)
     tx.lock(f"questions:{task.seq}")
     for earlier in reversed(of_task(tx, task.seq)):
         is_current = earlier.attempt == task.claims
         if earlier.question == question and (is_current or earlier.answer is not None):
             return earlier
         if is_current and not earlier.heard:
-            raise Conflict(f"One question at a time. To wait on for it, ask again: {earlier.question}")
+            raise Conflict(
+                f"One question at a time. To keep waiting for the first, ask again: {earlier.question}"
+            )
     row = {"task": task.seq, "attempt": task.claims, "asked_at": tx.now(), "question": question}
     tx.insert(questions, {**row, "for_person": int(for_person), "heard": 0})
     tx.run(_LOG["asked"], seq=task.seq, detail=question)
@@ -105,7 +107,7 @@ def hold_if_open(tx: Transaction, task: Task) -> None:
 
 
 def answer(tx: Transaction, task: Task, reply: str, by: str) -> Task:
-    _check("The answer", reply)
+    limits.check_prose("The answer", reply, TEXT_BYTES)
     tx.lock(f"questions:{task.seq}")
     if (asked := open_of(tx, task.seq)) is None:
         hint = f"`orchestra {'approve' if task.waiting == Waiting.APPROVAL else 'why'} {task.id8}`"
@@ -115,8 +117,3 @@ def answer(tx: Transaction, task: Task, reply: str, by: str) -> Task:
     tx.run(_LOG["answered"], seq=task.seq, detail=by)
     tx.notify(graph.topic(task.queue))
     return queries.get(tx, task.id)
-
-
-def _check(name: str, said: str) -> None:
-    if not limits.check_text(name, said, TEXT_BYTES).strip():
-        raise InvalidInput(f"{name} is empty. Put it in words.")

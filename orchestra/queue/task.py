@@ -40,7 +40,7 @@ class Waiting(_Word):
     PAUSED = "paused"
     BUDGET = "budget"
     COOLDOWN = "cooldown"
-    # Its work is finished, and waits for the base to be mended, or for another task's repair.
+    # Its work is finished, and waits for the base to be fixed, or for another task's repair.
     BASE_FAILING = "base-failing"
     REPAIR = "repair"
     # Of a cancelled task: it was taken out of its goal.
@@ -67,7 +67,7 @@ class Outcome(_Word):
     # Its work does not fit its goal's branch any more, or has to wait for its turn there.
     NEEDS_REPAIR = "needs-repair"
     WAITED = "waited"
-    # Only an agent's attempts end so.
+    # Only an agent's attempts end in these ways.
     AGENT_FAILED = "agent-failed"
     USAGE_LIMIT = "usage-limit"
     NO_CREDIT = "no-credit"
@@ -224,6 +224,10 @@ class Counts(Mapping[str, int]):
     failed: int = 0
     dead: int = 0
     cancelled: int = 0
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(f"{count} {state}" for state, count in self.items() if count)
 
     def __getitem__(self, state: str) -> int:
         return int(vars(self)[state])
