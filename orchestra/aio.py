@@ -1,4 +1,4 @@
-"""The library for async programs, on anyio. Each call runs its sync twin in a thread."""
+"""The library for async programs, on anyio. Each call runs the sync method of the same name in a thread."""
 
 import os
 import threading
@@ -23,7 +23,7 @@ T = TypeVar("T")
 Sync = TypeVar("Sync")
 
 
-class _Twin(Generic[Sync]):
+class _Wrapper(Generic[Sync]):
     def __init__(self, sync: Sync) -> None:
         self.sync = sync
 
@@ -33,15 +33,15 @@ class _Twin(Generic[Sync]):
 
 def _in_thread(
     method: Callable[Concatenate[Sync, P], T],
-) -> Callable[Concatenate[_Twin[Sync], P], Coroutine[Any, Any, T]]:
+) -> Callable[Concatenate[_Wrapper[Sync], P], Coroutine[Any, Any, T]]:
     @wraps(method)
-    async def twin(self: _Twin[Sync], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def wrapper(self: _Wrapper[Sync], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await to_thread.run_sync(partial(method, self.sync, *args, **kwargs))
 
-    return twin
+    return wrapper
 
 
-class AsyncClaim(_Twin[Claim]):
+class AsyncClaim(_Wrapper[Claim]):
     @property
     def task(self) -> Task:
         return self.sync.task
@@ -56,7 +56,7 @@ class AsyncClaim(_Twin[Claim]):
     release = _in_thread(Claim.release)
 
 
-class AsyncQueue(_Twin[Queue]):
+class AsyncQueue(_Wrapper[Queue]):
     @property
     def name(self) -> str:
         return self.sync.name
@@ -113,7 +113,7 @@ class _Claiming:
                     claim.release()
 
 
-class AsyncOrchestra(_Twin[Orchestra]):
+class AsyncOrchestra(_Wrapper[Orchestra]):
     """`Orchestra`, with methods to await. `sync` is the same database for code that cannot."""
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The library's front door."""
+"""`Orchestra`, the library's entry point."""
 
 import os
 from typing import Self

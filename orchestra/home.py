@@ -12,7 +12,7 @@ from orchestra.errors import Forbidden, InvalidInput, OrchestraError
 MAX_SOCKET_PATH = 100
 # The home as a sandboxed task sees it: a socket that leads to the server, and no state.
 SANDBOX_HOME = Path("/run/orchestra-sandbox")
-# A file that says so of the folder that it is in.
+# This file marks a folder whose FIFOs and sockets are in /tmp.
 PIPES_ELSEWHERE = "pipes-are-in-tmp"
 _MAC_FOLDER = "Library/Application Support"
 

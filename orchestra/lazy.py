@@ -1,4 +1,4 @@
-"""Paying less for imports."""
+"""Faster starts: names that are imported on first use, and no garbage collection during imports."""
 
 import atexit
 import gc
@@ -20,7 +20,7 @@ def spare_the_collector() -> None:
 
 
 def resume_the_collector() -> None:
-    """For one that stays, once it has started. Or its garbage would pile up until the first collection."""
+    """For a long-running program, once it has started. Otherwise its garbage would pile up."""
     if _collect_as_usual in gc.callbacks:
         gc.freeze()
         _collect_as_usual()
@@ -32,7 +32,7 @@ def _collect_as_usual(*_: object) -> None:
 
 
 def lazy_names(package: str, exports: dict[str, str]) -> Callable[[str], object]:
-    """A module `__getattr__`. `exports` maps each submodule to its names, apart by spaces."""
+    """A module `__getattr__`. `exports` maps each submodule to its names, separated by spaces."""
     homes = {name: module for module, names in exports.items() for name in names.split()}
 
     def load(name: str) -> object:

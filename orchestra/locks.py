@@ -1,6 +1,6 @@
 """File locks that the kernel drops when their process dies, and that can name their holder.
 
-All but `try_flock` and `attending` are POSIX record locks. They belong to a process, and closing any
+All but `try_flock` and `holding_shared` are POSIX record locks. They belong to a process, and closing any
 descriptor of the file drops them, so a process opens each lock file once.
 """
 

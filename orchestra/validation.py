@@ -1,4 +1,4 @@
-"""Pydantic's findings, in our words."""
+"""Turning Pydantic's validation errors into messages for users."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Approval tasks. One is held from its enqueue on, so no worker can claim it: only these end it."""
+"""Approving and rejecting approval tasks. They are held from the start, so no worker can claim one."""
 
 from typing import Any
 
@@ -13,33 +13,33 @@ from orchestra.store.schema.queue import state_is, tasks
 from orchestra.store.sql import NOW, Transition, constant, number, text
 
 
-def _deciding(event: str, *conditions: Any, **values: Any) -> Transition:
+def _decision(event: str, *conditions: Any, **values: Any) -> Transition:
     is_pending = state_is("queued") & (tasks.c.hold == constant(Waiting.APPROVAL.value))
     statement = update(tasks).where(tasks.c.seq == number("seq"), is_pending, *conditions)
     values |= {"due_at": null(), "updated_at": NOW}
     return Transition(statement.values(values), ("seq", "has_dependents"), events.record(event, text("said")))
 
 
-_APPROVE = _deciding(
+_APPROVE = _decision(
     "approved", tasks.c.blockers == constant(0), state=constant("done"), hold=null(), result=text("said")
 )
 # It keeps its hold, so a retry asks again.
-_REJECT = _deciding("rejected", state=constant("failed"), error=text("said"))
+_REJECT = _decision("rejected", state=constant("failed"), error=text("said"))
 
 
 def approve(tx: Transaction, task: Task, note: str | None = None) -> Task:
     """The note becomes the task's result, which its dependents are told."""
-    rows = tx.change(_APPROVE, seq=task.seq, said=_saying("Approved", note))
+    rows = tx.change(_APPROVE, seq=task.seq, said=_message("Approved", note))
     if rows and rows[0][1]:
         graph.unblock_dependents(tx, [task.seq])
     return _decided(tx, task, bool(rows))
 
 
 def reject(tx: Transaction, task: Task, reason: str | None = None) -> Task:
-    return _decided(tx, task, bool(tx.change(_REJECT, seq=task.seq, said=_saying("Rejected", reason))))
+    return _decided(tx, task, bool(tx.change(_REJECT, seq=task.seq, said=_message("Rejected", reason))))
 
 
-def _saying(word: str, text: str | None) -> str:
+def _message(word: str, text: str | None) -> str:
     return (
         f"{word}: {limits.check_text('The message', text, limits.ERROR_CHARACTERS)}" if text else f"{word}."
     )

@@ -61,7 +61,7 @@ _UNLANDED = (
 
 
 def topic(goal_id: str) -> str:
-    """What rings when the branch or its merge queue changes."""
+    """The topic notified when the branch or its merge queue changes."""
     return f"branch:{goal_id}"
 
 
@@ -89,7 +89,7 @@ def waiting_to_land(tx: Transaction) -> list[Branch]:
 
 
 def with_red_base(tx: Transaction) -> list[Branch]:
-    """Those of the goals in which some task waits for the base to be mended."""
+    """Those of the goals in which some task waits for the base to be fixed."""
     waiting = select(tasks.c.goal).where(
         IS_HELD, state_is("queued"), tasks.c.hold == constant("base-failing")
     )

@@ -47,7 +47,7 @@ class ClaimedTask:
         self, task: Task, lease_seconds: float, claimed_at: float, grant: Grant | None = None
     ) -> None:
         self.task = task
-        # Only an agent's task has these, and the second only if the database has yet to hear of it.
+        # Only an agent's task has these. `usage` is set only while it has not been charged.
         self.grant = grant
         self.usage: Usage | None = None
         self.lease = leases.Lease(task.seq, task.fencing_token or 0)
@@ -94,7 +94,7 @@ class ClaimedTask:
 
 
 class OnBranch(NamedTuple):
-    """Of an attempt in a goal that integrates."""
+    """The part of a result that concerns the goal's branch."""
 
     # The commit that its candidate was checked on top of.
     parent: str = ""
@@ -131,7 +131,7 @@ def result_on_stop(reason: str, timeout: float | None = None) -> AttemptResult:
 def record_result(
     tx: Transaction, claimed: ClaimedTask, result: AttemptResult, delay_ms: int | None
 ) -> State | None:
-    """Record the result, and return the task's new state. None if the fence refused it."""
+    """Record the result, and return the task's new state. None if its lease was lost."""
     history.note(tx, claimed.task.seq, claimed.task.claims, **result.notes)
     if claimed.grant and claimed.usage:
         budgets.charge(tx, claimed.task.seq, claimed.task.claims, claimed.grant.payers, *claimed.usage)

@@ -25,7 +25,7 @@ _KEY_HOLDERS = _LIVE.where(among(tasks.c.dedupe_key, "keys"))
 # A range and an order, so that PostgreSQL probes the index even if it planned this on an empty table.
 _KEY_HOLDER = _LIVE.where(tasks.c.dedupe_key.between(text("one"), text("one"))).order_by(tasks.c.dedupe_key)
 # Writing to a parent also locks it, so its ack comes wholly before this enqueue or wholly after.
-_ADOPT = (
+_MARK_PARENTS = (
     update(tasks)
     .where(among(tasks.c.id, "ids"))
     .values(has_dependents=constant(1))
@@ -104,7 +104,7 @@ def _link(tx: Transaction, added: list[dict[str, Any]]) -> None:
     if wanted:
         tx.lock("purge", shared=True)
         ids = [parent for parent in wanted if parent.isprintable()]
-        outside = {task_id: (seq, state) for task_id, seq, state in tx.rows(_ADOPT, ids=ids)}
+        outside = {task_id: (seq, state) for task_id, seq, state in tx.rows(_MARK_PARENTS, ids=ids)}
     if unknown := sorted(wanted - outside.keys()):
         raise NotFound(f"Unknown dependency {unknown[0]!r}. Give the id of a task that was enqueued before.")
     links = []

@@ -99,13 +99,13 @@ _REOPEN = Transition(
     ("seq", "queue"),
     events.record("reopened", text("reason")),
 )
-_SAY_WHY = (
+_SET_ERROR = (
     update(attempts)
     .where(attempts.c.task == number("seq"), attempts.c.number == number("attempt"))
     .values(error=text("reason"))
 )
 # A claim does not take the branch's lock. One that is under way must end before its task is looked at.
-_HOLD_STILL = select(tasks.c.seq).where(among(tasks.c.seq, "seqs")).order_by(tasks.c.seq).with_for_update()
+_LOCK_TASKS = select(tasks.c.seq).where(among(tasks.c.seq, "seqs")).order_by(tasks.c.seq).with_for_update()
 _RUNNING = select(tasks.c.seq, tasks.c.fencing_token).where(among(tasks.c.seq, "seqs"), state_is("claimed"))
 _DEPENDENCY_REOPENED = "A task that it depends on went back for repair."
 _CHILDREN = select(dependencies.c.child).where(dependencies.c.parent == number("seq"))
@@ -128,7 +128,7 @@ def reopen(tx: Transaction, goal_id: str, repairs: Mapping[int, Repair]) -> list
     placed = {one.task_seq: one for one in branches.placed(tx, goal_id)}
     below = {seq: graph.below(tx, [seq]) for seq in repairs}
     seqs = list({*repairs}.union(*below.values()))
-    tx.run(_HOLD_STILL, seqs=seqs)
+    tx.run(_LOCK_TASKS, seqs=seqs)
     found = queries.by_seqs(tx, seqs)
     going = [task for task in found if task.state == State.DONE and task.commit and task.goal_id == goal_id]
     branches.take_off(tx, (task.seq for task in going))
@@ -142,7 +142,7 @@ def reopen(tx: Transaction, goal_id: str, repairs: Mapping[int, Repair]) -> list
         _put(tx, task.seq, _needing(work, repair) if repair else work)
         reason = repair.reason if repair else _DEPENDENCY_REOPENED
         if repair:
-            tx.run(_SAY_WHY, seq=task.seq, attempt=task.claims, reason=reason)
+            tx.run(_SET_ERROR, seq=task.seq, attempt=task.claims, reason=reason)
         for _, queue in tx.change(_REOPEN, seqs=[task.seq], reason=reason.partition("\n")[0]):
             tx.notify(graph.topic(queue))
     for seq, token in tx.rows(_RUNNING, seqs=seqs):

@@ -1,4 +1,7 @@
-"""Dependencies. A task counts its unfinished ones; what a failure dooms is worked out when asked."""
+"""Dependencies. A task counts its unfinished ones in `blockers`.
+
+A failed task's dependents are not updated. They are found on read, so retrying the task unblocks them.
+"""
 
 from collections import Counter
 from typing import Any
@@ -24,7 +27,7 @@ from orchestra.store.sql import NOW, among, constant, number, text
 
 
 def topic(queue: str) -> str:
-    """What rings when a queue's tasks change."""
+    """The topic notified when a queue's tasks change."""
     return f"queue:{queue}"
 
 
@@ -114,16 +117,16 @@ def recount(tx: Transaction, seqs: list[int]) -> None:
     tx.run(_RECOUNT, seqs=seqs)
 
 
-_DOOMED = select(descendants(select(tasks.c.seq).where(STALLS_OTHERS, HAS_FAILED)))
+_BLOCKED_BY_FAILURE = select(descendants(select(tasks.c.seq).where(STALLS_OTHERS, HAS_FAILED)))
 
 
-def doomed(tx: Transaction) -> set[int]:
+def blocked_by_failure(tx: Transaction) -> set[int]:
     """The seqs of tasks that cannot start until a failed ancestor is retried."""
-    return set(tx.values(_DOOMED))
+    return set(tx.values(_BLOCKED_BY_FAILURE))
 
 
-_COMES_BY_ITSELF = or_(state_is("claimed"), (tasks.c.blockers == constant(0)) & IS_UNHELD)
-_IS_MOVING = any_ready(IN_QUEUE) | any_timed(IN_QUEUE, _COMES_BY_ITSELF)
+_NEEDS_NO_PERSON = or_(state_is("claimed"), (tasks.c.blockers == constant(0)) & IS_UNHELD)
+_IS_MOVING = any_ready(IN_QUEUE) | any_timed(IN_QUEUE, _NEEDS_NO_PERSON)
 _BEHIND_STALLED = descendants(
     select(tasks.c.seq).where(STALLS_OTHERS, ~state_is("done", "claimed")), "stalled"
 )

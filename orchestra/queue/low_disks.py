@@ -12,7 +12,7 @@ _ALL = select(low_disks)
 
 
 def note(tx: Transaction, worker: worker_registry.WorkerEntry, reason: str | None) -> None:
-    """None says that it claims again."""
+    """Record why a worker claims nothing, or with None that it claims again."""
     before = tx.rows(delete(low_disks).where(low_disks.c.worker == worker.id).returning(low_disks.c.worker))
     if reason:
         tx.insert(low_disks, {"worker": worker.id, "reason": reason})

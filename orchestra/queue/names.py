@@ -24,7 +24,7 @@ def find_task(tx: Transaction, name: str, cwd: str | None = None) -> Task:
     if not found and _could_be_stored(name):
         found = _by_key(tx, name, cwd) or _by_goal_and_key(tx, name, cwd) or _by_prefix(tx, name.lower())
     if len(found) > 1:
-        choices = ", ".join(_told_apart(task, found) for task in found[:5])
+        choices = ", ".join(_unambiguous_name(task, found) for task in found[:5])
         raise InvalidInput(f"{name!r} is ambiguous: it could be {choices}. Give one of those.")
     if not found:
         recent = select(tasks.c.key).where(tasks.c.key.is_not(None)).order_by(tasks.c.seq.desc()).limit(1000)
@@ -36,7 +36,7 @@ def find_task(tx: Transaction, name: str, cwd: str | None = None) -> Task:
 def find_retriable(tx: Transaction, name: str, cwd: str | None = None) -> list[Task]:
     """The task of this name, or else those tasks of that goal which a retry would move.
 
-    A no to an approval stands, and so does a drop.
+    Rejected approvals and dropped tasks are left out.
     """
     try:
         return [find_task(tx, name, cwd)]
@@ -104,8 +104,8 @@ def _could_be_stored(name: str) -> bool:
     return limits.storable(name) == name
 
 
-def _told_apart(task: Task, rivals: Sequence[Task]) -> str:
-    has_own_goal = task.goal_id and [one.goal_id for one in rivals].count(task.goal_id) == 1
+def _unambiguous_name(task: Task, matches: Sequence[Task]) -> str:
+    has_own_goal = task.goal_id and [one.goal_id for one in matches].count(task.goal_id) == 1
     return f"{task.goal_id}/{task.key}" if task.key and has_own_goal else task.id8
 
 

@@ -40,14 +40,14 @@ def selecting(*conditions: ColumnElement[bool]) -> Select[Any]:
 
 def load(tx: Transaction, query: Select[Any], /, **parameters: Any) -> list[Task]:
     rows = tx.rows(query, **parameters)
-    doomed = graph.doomed(tx) if any(row[0] for row in rows) else set()
+    stuck = graph.blocked_by_failure(tx) if any(row[0] for row in rows) else set()
     found = []
     for row in rows:
         blockers, hold, held_by, is_paused, is_delayed, seq, _, _, state = row[:9]
         if state != State.QUEUED:
             waiting = Waiting.DROPPED if hold == Waiting.DROPPED else None
         elif blockers:
-            waiting = Waiting.DEPENDENCY_FAILED if seq in doomed else Waiting.DEPENDENCIES
+            waiting = Waiting.DEPENDENCY_FAILED if seq in stuck else Waiting.DEPENDENCIES
         elif hold:
             waiting = Waiting(hold)
         elif held_by and is_delayed and not is_paused:
@@ -77,7 +77,7 @@ _LOWEST_ID, _HIGHEST_ID = "00000000-0000-0000-0000-000000000000", "ffffffff-ffff
 
 
 def by_prefix(tx: Transaction, prefix: str) -> list[Task]:
-    """The first few whose id begins so."""
+    """The first few whose id begins with the prefix."""
     lowest, highest = (prefix + bound[len(prefix) :] for bound in (_LOWEST_ID, _HIGHEST_ID))
     return load(tx, _BY_ID_RANGE, lowest=lowest, highest=highest)
 
@@ -173,7 +173,7 @@ _BY_SEQS = selecting(among(tasks.c.seq, "seqs"))
 
 
 def held_for(tx: Transaction, waiting: Waiting, count: int) -> list[Task]:
-    """Some of the tasks that wait for nothing but an approval, a budget, or a mended base."""
+    """Some of the tasks that wait for nothing but an approval, a budget, or a fix to the base."""
     return sorted(load(tx, _HELD_FOR[waiting], count=count), key=lambda task: task.seq)
 
 

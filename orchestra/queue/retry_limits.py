@@ -1,4 +1,4 @@
-"""The endings that spend no attempt, and how often each may come between two retries."""
+"""The outcomes that do not count towards `max_attempts`, and the limit of each. A retry resets the counts."""
 
 from sqlalchemy import func, select
 
@@ -8,7 +8,7 @@ from orchestra.store.schema.branches import finished_work
 from orchestra.store.schema.queue import attempts, tasks
 from orchestra.store.sql import constant, number, text
 
-# For an agent's attempts, and for repairs. The ending that reaches its number fails the task.
+# For an agent's attempts, and for repairs. Reaching a limit fails the task.
 RETRY_LIMITS: dict[Outcome, int | None] = {
     Outcome.SETUP_FAILED: 3,
     Outcome.CRASH: 3,
@@ -40,7 +40,7 @@ _ALLOWANCE = select(tasks.c.allowance).where(_TASK)
 
 
 def times(tx: Transaction, seq: int, outcome: Outcome) -> int:
-    """How often the task has ended so since it was last retried."""
+    """How often the task has had this outcome since it was last retried."""
     return int(tx.value(_TIMES, seq=seq, ending=outcome.value))
 
 

@@ -1,4 +1,4 @@
-"""Which workers serve which queues. It only informs: leases alone decide who may settle a task."""
+"""Which workers serve which queues. It only informs: leases alone decide who may finish a task."""
 
 import socket
 from dataclasses import dataclass

@@ -17,7 +17,7 @@ from orchestra.store.sql import NOW, Transition
 T = TypeVar("T")
 Row = tuple[Any, ...]
 
-# Behind the doorbell, in case a ring is lost or nobody rings, as when a lease runs out elsewhere.
+# Waiters also poll, in case a notification is lost or none is sent, as when a lease runs out elsewhere.
 POLL_SECONDS = 2.0
 _READ_CLOCK = select(NOW)
 
@@ -138,11 +138,11 @@ def _insert_statement(table: Table, columns: tuple[str, ...]) -> ClauseElement:
 
 
 class Watch(ABC):
-    """Hears the doorbell from the moment it is made: make it, look at the database, then wait."""
+    """Receives notifications from the moment it is made: make it, look at the database, then wait."""
 
     @abstractmethod
     def wait(self, timeout: float = POLL_SECONDS) -> bool:
-        """True on a ring since the last wait. False after the timeout, or POLL_SECONDS if that is less."""
+        """True if notified since the last wait. False after the timeout, or POLL_SECONDS if less."""
 
     @abstractmethod
     def wake(self) -> None:

@@ -12,7 +12,7 @@ from orchestra.workspace.panes import Pane
 
 @dataclass(frozen=True, slots=True)
 class InputGate:
-    """What a bridge's environment allows."""
+    """What the environment of an `orchestra mcp` process allows."""
 
     opt_in: bool
     allowlist: tuple[str, ...] | None = None
@@ -61,7 +61,7 @@ def refusals(tx: Transaction, typist: Typist, pane: Pane | None, input_is_on: bo
 
 
 def within_gates(env: Mapping[str, str], opener_env: Mapping[str, str]) -> dict[str, str]:
-    """`env`, with leave to type only where the opener has it too."""
+    """`env`, with permission to type only where the opener has it too."""
     own, limit = InputGate.of(env), InputGate.of(opener_env)
     gates = compat.both_names(["ORCHESTRA_ALLOW_INPUT", "ORCHESTRA_INPUT_ALLOWLIST"])
     listed = own.allowlist or limit.allowlist or ()
@@ -73,7 +73,7 @@ def within_gates(env: Mapping[str, str], opener_env: Mapping[str, str]) -> dict[
 
 
 def without_wider_gates(asked: Mapping[str, str], opener_env: Mapping[str, str]) -> dict[str, str]:
-    """An agent cannot give a pane a leave to type that it lacks itself, nor lift its own allowlist."""
+    """An agent cannot give a pane a permission to type that it lacks itself, nor lift its own allowlist."""
     gate = InputGate.of(opener_env)
     kept = {"ORCHESTRA_ALLOW_INPUT": not gate.opt_in, "ORCHESTRA_INPUT_ALLOWLIST": gate.allowlist}
     fixed = [name for name, is_kept in kept.items() if is_kept]

@@ -69,7 +69,7 @@ def _load(tx: Transaction, query: Select[Any], **parameters: Any) -> list[Pane]:
 
 @lru_cache(maxsize=1024)
 def _from_row(row: Row) -> Pane:
-    """Most calls and chores read panes, which seldom change."""
+    """Most calls and maintenance jobs read panes, which seldom change."""
     fields = dict(zip(panes.c.keys(), row, strict=True))
     fields.update(args=json.loads(fields["args"] or "null"), meta=json.loads(fields["meta"]))
     return Pane(**fields)

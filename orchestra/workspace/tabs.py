@@ -16,7 +16,7 @@ from orchestra.workspace import windows
 
 DEFAULT_TITLE = "workspace"
 LONGEST_TITLE = 80
-# Rings when a pane, a tab, a window or a project changes.
+# The topic notified when a pane, a tab, a window or a project changes.
 CHANGES = "workspace"
 
 

@@ -64,13 +64,13 @@ class PostgresEngine(Engine):
     def _begin_pool(self) -> None:
         self._pid = os.getpid()
         self._idle: list[Session] = []
-        self._room = threading.BoundedSemaphore(MOST_CONNECTIONS)
+        self._free_connections = threading.BoundedSemaphore(MOST_CONNECTIONS)
         self._listener: Listener | None = None
         self._starting = threading.Lock()
 
     def transact(self, work: Callable[[Transaction], T], *, write: bool, eager: bool = False) -> T:
         self._check_usable()
-        if not self._room.acquire(timeout=self._timeout * 2):
+        if not self._free_connections.acquire(timeout=self._timeout * 2):
             raise StoreUnavailable(f"All of this process's connections to {self.label} are busy. Try again.")
         try:
             try:
@@ -81,7 +81,7 @@ class PostgresEngine(Engine):
         except (psycopg.Error, UnicodeEncodeError) as error:
             raise self._explain(error) from None
         finally:
-            self._room.release()
+            self._free_connections.release()
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
         for tries in range(1, _TRIES):
@@ -204,12 +204,12 @@ class PostgresEngine(Engine):
             return InvalidInput(f"A value cannot be stored: {cause}.")
         if isinstance(error, errors.LockNotAvailable):
             return StoreUnavailable(f"Another transaction has kept rows of {self.label} locked. End it.")
-        is_passing = (
+        temporary = (
             psycopg.OperationalError,
             errors.IdleInTransactionSessionTimeout,
             errors.ReadOnlySqlTransaction,
         )
-        if isinstance(error, is_passing):
+        if isinstance(error, temporary):
             return StoreUnavailable(f"Cannot use {self.label}: {cause}. Check the server and the URL.")
         return StoreError(f"Cannot use the database {self.label}: {cause}.")
 

@@ -16,7 +16,7 @@ _RECONNECT_SECONDS = 0.5
 
 
 def notifications(topics: Iterable[str]) -> list[str]:
-    """The statements that ring, once their transaction commits."""
+    """The statements that notify waiters, once their transaction commits."""
     return [f"NOTIFY orchestra, '{topic_tag(topic)}'" for topic in topics]
 
 
@@ -29,7 +29,7 @@ class Listener:
         self.watches: set[EventWatch] = set()
         self._connect, self._may_listen = connect, may_listen
         self._closing, self._close = os.pipe()
-        self._thread = threading.Thread(target=self._run, name="doorbell", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="notifier", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
@@ -53,14 +53,14 @@ class Listener:
 
     def _listen(self, connection: psycopg.Connection[Any]) -> None:
         connection.execute("LISTEN orchestra")
-        # Whatever rang before this moment was missed.
+        # Notifications sent before this moment were missed.
         for watch in self.watches.copy():
             watch.wake()
         while self._closing not in self._readable([self._closing, connection.fileno()], None):
             connection.pgconn.consume_input()
-            rung = {notice.extra.decode() for notice in iter(connection.pgconn.notifies, None)}
-            for watch in self.watches.copy() if rung else ():
-                if watch.tag is None or watch.tag in rung:
+            tags = {notice.extra.decode() for notice in iter(connection.pgconn.notifies, None)}
+            for watch in self.watches.copy() if tags else ():
+                if watch.tag is None or watch.tag in tags:
                     watch.wake()
 
     @staticmethod
@@ -74,17 +74,17 @@ class Listener:
 class EventWatch(Watch):
     def __init__(self, listener: Listener, topic: str | None) -> None:
         self.tag = topic and topic_tag(topic)
-        self._rang = threading.Event()
+        self._notified = threading.Event()
         self._watches = listener.watches
         self._watches.add(self)
 
     def wait(self, timeout: float = POLL_SECONDS) -> bool:
-        if rang := self._rang.wait(max(0, min(timeout, POLL_SECONDS))):
-            self._rang.clear()
-        return rang
+        if notified := self._notified.wait(max(0, min(timeout, POLL_SECONDS))):
+            self._notified.clear()
+        return notified
 
     def wake(self) -> None:
-        self._rang.set()
+        self._notified.set()
 
     def close(self) -> None:
         self._watches.discard(self)

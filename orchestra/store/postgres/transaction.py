@@ -88,8 +88,8 @@ class PostgresTransaction(Transaction):
     def change(self, transition: Transition, /, **parameters: Any) -> list[Row]:
         compiled = _as_one_statement(transition)
         if isinstance(self._connection, Session):
-            ringing, self.topics = notifications(self.topics), set()
-            return self._connection.prepared_rows(compiled.sql, self._bound(compiled, parameters), ringing)
+            notify, self.topics = notifications(self.topics), set()
+            return self._connection.prepared_rows(compiled.sql, self._bound(compiled, parameters), notify)
         rows: list[Row] = self._execute(compiled, parameters).fetchall()
         return rows
 

@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from orchestra.clock import Clock
 from orchestra.errors import InvalidInput, StoreError, StoreUnavailable
 from orchestra.store.engine import Engine, T, Transaction, Watch
-from orchestra.store.sqlite.notifier import FifoWatch, ring
+from orchestra.store.sqlite.notifier import FifoWatch, notify
 from orchestra.store.sqlite.pool import Pool
 from orchestra.store.sqlite.transaction import Connection, SqliteTransaction
 from orchestra.store.sqlite.write_lock import WriteLock
@@ -38,7 +38,7 @@ class SqliteEngine(Engine):
         self.label = str(path)
         self.clock = clock
         self._timeout = timeout
-        self._notifier = f"{path}-bells"
+        self._fifo_folder = f"{path}-bells"
         self._connect = partial(_connect, self.label, durability, timeout)
         self._pool = Pool(self.label, self._connect)
         weakref.finalize(self, self._pool.close)
@@ -61,7 +61,7 @@ class SqliteEngine(Engine):
         finally:
             self.write_lock.release()
         if topics:
-            ring(self._notifier, topics)
+            notify(self._fifo_folder, topics)
         return result
 
     def _run(self, work: Callable[[Transaction], T], write: bool) -> tuple[T, set[str]]:
@@ -105,7 +105,7 @@ class SqliteEngine(Engine):
             raise self._explain(error) from error
         # This fires just before the commit. The woken claimer then waits its turn behind it.
         sqlalchemy.event.listen(
-            connection, "commit", lambda _: ring(self._notifier, transaction.topics), once=True
+            connection, "commit", lambda _: notify(self._fifo_folder, transaction.topics), once=True
         )
         return result
 
@@ -126,9 +126,11 @@ class SqliteEngine(Engine):
 
     def watch(self, topic: str | None) -> Watch:
         try:
-            return FifoWatch(self._notifier, topic)
+            return FifoWatch(self._fifo_folder, topic)
         except OSError as error:
-            raise StoreUnavailable(f"Cannot wait for work in {self._notifier}: {error.strerror}.") from error
+            raise StoreUnavailable(
+                f"Cannot wait for work in {self._fifo_folder}: {error.strerror}."
+            ) from error
 
     def close(self) -> None:
         was_closed, self._closed = self._closed, True

@@ -18,8 +18,8 @@ from orchestra.store.engine import POLL_SECONDS, Watch, topic_tag
 _ANY_TOPIC = "anything"
 
 
-def ring(folder: str, topics: Iterable[str]) -> None:
-    """The commit has happened, so this never fails: a waiter that misses the ring polls."""
+def notify(folder: str, topics: Iterable[str]) -> None:
+    """The commit has happened, so this never fails: a waiter that misses this polls."""
     try:
         names = os.listdir(folder)
         if PIPES_ELSEWHERE in names:
@@ -30,10 +30,10 @@ def ring(folder: str, topics: Iterable[str]) -> None:
     for name in names:
         if name.startswith(wanted):
             with contextlib.suppress(OSError):
-                _ring_one(f"{folder}/{name}")
+                _notify_one(f"{folder}/{name}")
 
 
-def _ring_one(path: str) -> None:
+def _notify_one(path: str) -> None:
     try:
         fifo = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
@@ -51,7 +51,7 @@ class FifoWatch(Watch):
         os.makedirs(folder, exist_ok=True)
         folder, unique = str(make_pipe_folder(Path(folder))), os.urandom(6).hex()
         self._path = f"{folder}/{_ANY_TOPIC if topic is None else topic_tag(topic)}-{unique}"
-        # It gets its name only once it is open, or a ringer would clear it away as dead.
+        # It gets its name only once it is open, or `notify` would clear it away as dead.
         draft = f"{folder}/.{unique}"
         os.mkfifo(draft)
         self._fifo = os.open(draft, os.O_RDWR | os.O_NONBLOCK)
@@ -61,8 +61,8 @@ class FifoWatch(Watch):
         self._closing = threading.RLock()
 
     def wait(self, timeout: float = POLL_SECONDS) -> bool:
-        rang = self._poller.poll(max(0, min(timeout, POLL_SECONDS)) * 1000)
-        return bool(rang and os.read(self._fifo, 65536))
+        notified = self._poller.poll(max(0, min(timeout, POLL_SECONDS)) * 1000)
+        return bool(notified and os.read(self._fifo, 65536))
 
     def wake(self) -> None:
         with self._closing, contextlib.suppress(BlockingIOError):
