@@ -119,13 +119,13 @@ def test_a_repeated_ack_keeps_the_first_result_and_counts_once(queue, orchestra)
 
 def test_backoff_doubles_up_to_a_minute_and_the_last_failure_is_death(queue, clock, orchestra):
     queue.enqueue_many([NewTask(max_attempts=9)] * 6)
-    for ceiling in (1, 2, 4, 8, 16, 32, 60, 60):
+    for longest in (1, 2, 4, 8, 16, 32, 60, 60):
         assert [claim.nack("no") for claim in queue.claim("w", count=6)] == ["queued"] * 6
         delays = [round(task.available_at - clock.now, 3) for task in queue.tasks()]
-        assert all(0.75 * ceiling <= delay <= ceiling for delay in delays)
+        assert all(0.75 * longest <= delay <= longest for delay in delays)
         assert len(set(delays)) > 1
         assert queue.claim("w") == []
-        clock.advance(ceiling)
+        clock.advance(longest)
     claims = queue.claim("w", count=6)
     assert [claim.nack("the end") for claim in claims] == ["dead"] * 6
     assert_stale(orchestra, claims[0])

@@ -67,7 +67,7 @@ def test_a_blocked_claim_is_woken_by_the_doorbell_of_another_process(engine, orc
 
         def wait_for_a_ring(_timeout):
             waits.put(topic)
-            assert any(wait(1) for _ in range(30)), "nobody rang"
+            assert any(wait(1) for _ in range(30)), "no notification came"
             return True
 
         made.wait = wait_for_a_ring

@@ -19,7 +19,7 @@ from orchestra.org.authority import Caller, Scope
 from orchestra.queue import budget_scopes
 from orchestra.workers.maintenance import schedules
 from orchestra.workers.process.daemon import SERVER
-from orchestra.workers.worker import pool as staffing
+from orchestra.workers.worker import pool
 
 from support import cli, cli_json, git, wait_until
 
@@ -116,18 +116,18 @@ def test_a_crash_before_the_workers_start_is_made_good(clock, orchestra, add_pla
     monkeypatch.setenv("API_KEY", "hunter2-secret")
     queue = add_plan(workers=2)["schedule"]["queue"]
     monkeypatch.delenv("API_KEY")
-    staffed = []
+    started = []
 
-    def staff(launcher, goal, opener):
-        staffed.append((goal.id, goal.workers, opener.env["API_KEY"]))
-        if len(staffed) == 1:
+    def start(launcher, goal, opener):
+        started.append((goal.id, goal.workers, opener.env["API_KEY"]))
+        if len(started) == 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(staffing, "staff", staff)
+    monkeypatch.setattr(pool, "start", start)
     with pytest.raises(KeyboardInterrupt):
         tick()
     assert [tick(1), tick(1)] == [[], []]
-    assert staffed == [("nightly.1", 2, "hunter2-secret")] * 2
+    assert started == [("nightly.1", 2, "hunter2-secret")] * 2
     assert orchestra.queue(queue).counts().queued == 2
 
 

@@ -221,7 +221,7 @@ def _parse_url(text: str) -> tuple[dict[str, Any], str]:
         # With an unescaped @ or /, a part of the password would pass for the host or the database.
         if "@" in f"{url.host}{url.database}":
             raise ValueError
-        arguments = PostgresTransaction.dialect.create_connect_args(url)[1]
+        arguments = PostgresTransaction.dialect.create_connect_args(url)[1]  # type: ignore[no-untyped-call]
     except (ArgumentError, ValueError):
         raise InvalidInput(
             "The database URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "

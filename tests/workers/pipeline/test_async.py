@@ -20,7 +20,7 @@ def anyio_backend():
 )
 def test_every_method_has_a_twin(sync, twin):
     methods = {name for name, _ in inspect.getmembers(sync, inspect.isroutine) if name[0] != "_"}
-    assert methods - set(dir(twin)) <= {"as_claims"}
+    assert methods <= set(dir(twin))
 
 
 async def test_a_task_from_enqueue_to_ack(engine):
