@@ -17,19 +17,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property, partial
+from functools import cached_property, partial, singledispatchmethod
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from itertools import chain, repeat
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, cast
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
 
 from orchestra.workers.pipeline import sources
 from orchestra.workers.pipeline.sources import Found, SourceFile
 
 _SCALARS = (type(None), int, float, complex, str, bytes, PurePath, Enum, date, timedelta, Decimal, range)
-_METHODS = (FunctionType, property, cached_property, staticmethod, classmethod)
+_METHODS = (FunctionType, property, cached_property, staticmethod, classmethod, singledispatchmethod)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _MISSING = object()
 
@@ -64,6 +64,9 @@ class _Walk:
         # By id. Holding them keeps their ids from being reused.
         self._objects: dict[int, object] = {}
         self._pending: deque[Callable[[], None]] = deque()
+        # The step's module and the program may call functions that set another module's variables.
+        programs = (sys.modules.get(name) for name in (getattr(function, "__module__", ""), "__main__"))
+        self._programs = [_module(one) for one in programs if one and self._is_own_module(one)]
         self._follow(function)
         while self._pending:
             self._pending.popleft()()
@@ -113,12 +116,19 @@ class _Walk:
             self._follow(value.func)
         elif isinstance(value, staticmethod | classmethod):
             self._follow(value.__func__)
-        elif type(value) in (dict, list, tuple):
-            # No statement names the functions that a decorator has registered.
-            items = value.values() if isinstance(value, dict) else cast(Iterable[object], value)
-            self._follow(*(one for one in list(items) if isinstance(one, FunctionType | type)))
+        elif isinstance(value, singledispatchmethod):
+            self._follow(value.dispatcher)
         else:
-            self._follow(type(value))
+            # No statement names the functions that a decorator has registered.
+            is_own = self._is_own_module(sys.modules.get(type(value).__module__))
+            fields = getattr(value, "__dict__", None) if is_own else None
+            self._follow(*_functions_in(value), *_functions_in(fields), type(value))
+        # The overloads of a `singledispatch` function.
+        if isinstance(value, FunctionType) and isinstance(
+            by_type := vars(value).get("registry"), MappingProxyType
+        ):
+            self.parts += [getattr(one, "__name__", "") for one in by_type]
+            self._follow(*by_type.values())
         # What a decorator wraps. A static look-up runs none of the object's code.
         if callable(value) and not isinstance(value, type):
             self._follow(inspect.getattr_static(value, "__wrapped__", None))
@@ -217,6 +227,8 @@ class _Walk:
         is_container = isinstance(value, dict | list | set)
         setting = [one for scope in setters for one in sources.assignments(scope, name, is_container)]
         is_state = is_state or bool(module.file and name in module.file.rebound)
+        if module.file and not sources.from_owner(scopes[:-1], name):
+            self._set_by_calls(module, name, is_container)
         if (
             not setting
             and (origin := _imported_from(module, scopes, name))
@@ -241,6 +253,12 @@ class _Walk:
         elif not is_state:
             self._follow(value)
 
+    def _set_by_calls(self, module: _Module, name: str, is_container: bool) -> None:
+        modules = {one.file: one for one in (module, *self._programs, module) if one.file}
+        for scope, code in sources.set_by_calls(tuple(modules), name, is_container):
+            self.parts.append(sources.dump(list(code)))
+            self._used_by(modules[scope.file], code, [] if scope.node is scope.file.tree else [scope.node])
+
     def _import(self, node: ast.AST, package: str | None) -> None:
         """A module that is imported inside a function may not be loaded yet, so all of its file counts."""
         for name in _imported_names(node, package):
@@ -264,6 +282,16 @@ class _Walk:
 def _module(module: ModuleType) -> _Module:
     path = vars(module).get("__file__")
     return _Module(vars(module), sources.read(path) if path and path.endswith(".py") else None)
+
+
+def _functions_in(value: object, depth: int = 2) -> Iterator[object]:
+    """The functions and classes in a container, or in the containers that it holds."""
+    if isinstance(value, dict | list | tuple):
+        for item in list(value.values() if isinstance(value, dict) else value):
+            if isinstance(item, FunctionType | type):
+                yield item
+            elif depth:
+                yield from _functions_in(item, depth - 1)
 
 
 def _is_generated(method: Any) -> bool:

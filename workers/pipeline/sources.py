@@ -9,7 +9,8 @@ from functools import lru_cache
 from types import CodeType
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_NAMED = (ast.FunctionDef, ast.AsyncFunctionDef)
+_FUNCTIONS = (*_NAMED, ast.Lambda)
 _SCOPES = (*_FUNCTIONS, ast.ClassDef)
 _LOOPS = (ast.For, ast.AsyncFor)
 # These call nothing, and build nothing that can change.
@@ -37,6 +38,23 @@ class Found:
     definitions: list[Definition]
     # The innermost first.
     scopes: list[ast.AST]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A module's top level, or one of its functions."""
+
+    file: SourceFile
+    node: ast.AST
+
+
+@dataclass(frozen=True)
+class _Call:
+    caller: Scope
+    callee: Scope
+    arguments: list[ast.expr]
+    keywords: list[ast.keyword]
+    conditions: list[ast.expr]
 
 
 def read(path: str) -> SourceFile | None:
@@ -111,12 +129,90 @@ def conditions(scope: ast.AST, name: str, with_calls: bool) -> list[ast.expr]:
     """What decides whether and how often the name is set: the heads of `if`, `while`, `match` and `for`."""
     found = []
     for one in statements(scope):
-        if isinstance(one, (ast.If, ast.While, ast.Match, *_LOOPS)):
-            head = next(getattr(one, field) for field in ("test", "subject", "iter") if field in one._fields)
+        if head := _head(one):
             is_loop_variable = isinstance(one, _LOOPS) and name in _roots(one.target)
-            if (is_loop_variable or assignments(one, name, with_calls)) and names_in(head) != ["__name__"]:
-                found.append(head)
+            if is_loop_variable or assignments(one, name, with_calls):
+                found += head
     return found
+
+
+@lru_cache(maxsize=4096)
+def set_by_calls(
+    files: tuple[SourceFile, ...], name: str, with_calls: bool
+) -> list[tuple[Scope, Sequence[ast.AST]]]:
+    """The code that sets a global of the first file from inside functions that the files call as they load.
+
+    That is the statements that set it, and the arguments and conditions of the calls that lead to them.
+    What only steps write is left out: it is state, such as a log or a cache.
+    """
+    found: dict[Scope, list[ast.AST]] = {}
+    calls = _calls_on_load(files)
+    for call in calls:
+        function = call.callee.node
+        assert isinstance(function, _FUNCTIONS)
+        parameters = [one.arg for one in (*function.args.posonlyargs, *function.args.args)]
+        given = [*zip(parameters, call.arguments, strict=False), *((k.arg, k.value) for k in call.keywords)]
+        aliases = [one for one, value in given if one and getattr(value, "id", None) == name]
+        is_declared = any(isinstance(one, ast.Global) and name in one.names for one in statements(function))
+        if call.callee.file is files[0] and (is_declared or not _owns(function, name)):
+            aliases.append(name)
+        for alias in aliases:
+            if setting := assignments(function, alias, with_calls):
+                defaults = [*function.args.defaults, *filter(None, function.args.kw_defaults)]
+                found[call.callee] = [*setting, *conditions(function, alias, with_calls), *defaults]
+    code: list[tuple[Scope, Sequence[ast.AST]]] = list(found.items())
+    leading = list(found)
+    for callee in leading:
+        for call in calls:
+            if call.callee == callee:
+                code.append((call.caller, [*call.arguments, *call.keywords, *call.conditions]))
+                if call.caller not in leading:
+                    leading.append(call.caller)
+    return code
+
+
+@lru_cache(maxsize=256)
+def _calls_on_load(files: tuple[SourceFile, ...]) -> list[_Call]:
+    """Functions are matched by name alone. Calling a `@flow.task` function only makes a step."""
+    by_name: dict[str, list[Scope]] = {}
+    for file in files:
+        for node in ast.walk(file.tree):
+            if isinstance(node, _NAMED) and "task" not in map(_called_name, node.decorator_list):
+                by_name.setdefault(node.name, []).append(Scope(file, node))
+    calls, reached = [], [Scope(file, file.tree) for file in files]
+    for caller in reached:
+        for node, heads, is_decorator in _calls_in(caller.node, []):
+            callees = by_name.get(_called_name(node), [])
+            arguments, keywords = (node.args, node.keywords) if isinstance(node, ast.Call) else ([], [])
+            if is_decorator and isinstance(node, ast.Call):  # It returns the function that decorates.
+                inner = [Scope(one.file, part) for one in callees for part in statements(one.node)]
+                callees = callees + [one for one in inner if isinstance(one.node, _NAMED)]
+            calls += [_Call(caller, callee, arguments, keywords, heads) for callee in callees]
+            reached += [one for one in callees if one not in reached]
+    return calls
+
+
+def _calls_in(node: ast.AST, heads: list[ast.expr]) -> Iterator[tuple[ast.expr, list[ast.expr], bool]]:
+    """A scope's own calls, each with the conditions around it and whether it is a decorator."""
+    for child in ast.iter_child_nodes(node):
+        yield from ((one, heads, True) for one in getattr(child, "decorator_list", ()))
+        if isinstance(child, ast.Call):
+            yield child, heads, False
+        if not isinstance(child, _SCOPES):
+            yield from _calls_in(child, heads + _head(child))
+
+
+def _called_name(node: ast.expr) -> str:
+    function = node.func if isinstance(node, ast.Call) else node
+    return str(getattr(function, "id", None) or getattr(function, "attr", ""))
+
+
+def _head(node: ast.AST) -> list[ast.expr]:
+    """The expression that an `if`, `while`, `match` or `for` depends on, unless that is only `__name__`."""
+    if not isinstance(node, (ast.If, ast.While, ast.Match, *_LOOPS)):
+        return []
+    head = next(getattr(node, field) for field in ("test", "subject", "iter") if field in node._fields)
+    return [] if names_in(head) == ["__name__"] else [head]
 
 
 def from_owner(scopes: Sequence[ast.AST], name: str) -> Sequence[ast.AST]:

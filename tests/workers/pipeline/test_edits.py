@@ -16,6 +16,10 @@ SCALE = 2
 LOADED = time.time()
 def scaled(n): return n * SCALE
 def other(): return "unused"
+MODE = None
+def configure(mode):
+    global MODE
+    MODE = mode
 """
 PROGRAM = '''
 import functools, os, time
@@ -23,6 +27,7 @@ from dataclasses import dataclass
 import helpers
 from helpers import LOADED, scaled
 
+helpers.configure(21)
 LIMIT = 10
 PROMPTS = {"a": "first"}
 PROMPTS["b"] = "second"
@@ -39,6 +44,12 @@ class Box:
     def grown(self): return self.size + margin()
 
 def margin(): return 5
+
+class Hooks:
+    def __init__(self): self.all = []
+HOOKS = Hooks()
+@HOOKS.all.append
+def hook(): return 31
 
 def repeated(times):
     def decorate(function):
@@ -58,7 +69,7 @@ def make(factor, offset):
         """Says something."""
         global COUNT
         COUNT += 1
-        CALLS.append((STARTED, OUT, LOADED, began))
+        CALLS.append((STARTED, OUT, LOADED, began, helpers.MODE, HOOKS))
         from lazy import late
         result = scaled(n) + factor + Box().grown() + cached(n) + helpers.SCALE + late() + table[0]
         return min(result, limit) + len(PROMPTS) + sum(x for x in {"p", "q"} if x == 8)
@@ -110,6 +121,8 @@ def hash_with(tmp_path, monkeypatch):
         (", 12)", ", 0)"),
         ("[11]", "[12]"),
         ("return 13", "return 14"),
+        ("return 31", "return 32"),
+        ("configure(21)", "configure(22)"),
     ],
 )
 def test_an_edit_of_what_a_function_uses_counts(hash_with, old, new):
@@ -145,8 +158,33 @@ def hashes_of(program, folder):
         "TABLE = []\nfor number in range(1):\n    TABLE.append('a')",
         "for TABLE in [{'size': 1}]:\n    pass",
         "TABLE = {}\ndef register(one): TABLE[one.__name__] = one\n@register\ndef parse(): return 1",
+        "TABLE = {}\ndef setup(): TABLE['x'] = 1\nsetup()",
+        "TABLE = {}\ndef setup(n): TABLE.update(x=n)\ndef main(n): setup(n)\nmain(1)",
+        "TABLE = {}\ndef setup(): TABLE['x'] = 5\nif 1: setup()",
+        "TABLE = {}\ndef fill(table): table['x'] = 1\nfill(TABLE)",
+        "TABLE = None\ndef init():\n    global TABLE\n    size = 1\n    TABLE = size\ninit()",
+        "def init(size=1):\n    global TABLE\n    TABLE = size\ninit()",
+        "TABLE = {}\ndef on(key):\n    def add(one): TABLE[key] = one\n    return add\n"
+        "@on(1)\ndef parse(): pass",
+        "import collections\nTABLE = collections.defaultdict(list)\n"
+        "@TABLE['a'].append\ndef parse(): return 1",
+        "import functools\n@functools.singledispatch\ndef TABLE(x): pass\n"
+        "@TABLE.register\ndef _(x: int): return 1\n@TABLE.register\ndef _(x: str): pass",
     ],
-    ids=["branch", "loop", "loop-variable", "registry"],
+    ids=[
+        *(
+            "branch",
+            "loop",
+            "loop-variable",
+            "registry",
+            "setup",
+            "argument",
+            "condition",
+            "passed",
+            "global",
+        ),
+        *("default", "registry-key", "nested-registry", "singledispatch"),
+    ],
 )
 def test_what_decides_a_variables_contents_counts(tmp_path, setting):
     program = f"{setting}\nsteps = [lambda: TABLE]"
@@ -168,6 +206,21 @@ def test_what_a_closures_variable_was_made_from_counts(tmp_path, body):
     program = f"def make(size):\n    {body}\n    return lambda: prompt\n{made}"
     before = hashes_of(program, tmp_path)
     assert before == hashes_of(program, tmp_path) != hashes_of(program.replace("1", "0"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "def other(): TABLE['x'] = 1",
+        "def setup():\n    TABLE = {}\n    TABLE['x'] = 1\nsetup()",
+        "def main():\n    TABLE['x'] = 5\n    return 1\nmain()",
+        "from orchestra.workers import Pipeline\n@Pipeline('p').task\ndef other(): TABLE['x'] = 1\nother()",
+    ],
+    ids=["never-called", "local", "other-statement", "another-step"],
+)
+def test_code_that_does_not_fill_a_variable_on_load_does_not_count(tmp_path, rest):
+    program = f"TABLE = {{}}\n{rest}\nsteps = [lambda: TABLE]"
+    assert hashes_of(program, tmp_path) == hashes_of(program.replace("1", "0"), tmp_path)
 
 
 def test_each_function_that_a_loop_makes_has_its_own_default(tmp_path):
