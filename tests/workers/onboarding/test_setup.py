@@ -7,6 +7,7 @@ import pytest
 
 from orchestra import config
 from orchestra.plan.build import read_defaults
+from orchestra.workers.maintenance import alerts
 from orchestra.workers.onboarding.doctor import Place, diagnose
 from orchestra.workers.onboarding.init import propose
 from orchestra.workers.process.daemon import PANE_HOST
@@ -125,6 +126,20 @@ def test_doctor_checks_the_notify_command_without_running_it(home, repo, command
     config.set_value(home, "notify.command", command)
     found = findings(home, repo).get("notify.command")
     assert (found and found.status) == status and not (home.path / "ran").exists()
+
+
+def test_doctor_fails_while_alerts_do_not_get_through(orchestra, home, repo, tmp_path):
+    def alert():
+        orchestra.queue("q").enqueue(max_attempts=1)
+        cli("worker", "--queue=q", "--", "false", cwd=tmp_path)
+        alerts.send_due(orchestra.database, home)
+
+    config.set_value(home, "notify.command", "false")
+    alert()
+    assert findings(home, repo)["alerts"].status == "failed"
+    config.set_value(home, "notify.command", "true")
+    alert()
+    assert "alerts" not in findings(home, repo)
 
 
 def test_doctor_goes_on_past_whatever_is_broken(home, repo):
