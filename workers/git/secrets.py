@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -56,6 +56,33 @@ def _ignored(root: Path, paths: Sequence[str]) -> Iterator[str]:
     yield from map(os.path.normpath, git.records("check-ignore", "-z", "--stdin", stdin=asked, ok=(0, 1)))
 
 
+def masked(text: str, env: Mapping[str, str] | None) -> str:
+    """The text without those values of a task's `env` that look like secrets."""
+    found = set()
+    for name, value in (env or {}).items():
+        if _names_a_secret(name):
+            found |= {value.strip(), *map(str.strip, value.splitlines())}
+        if not os.path.isabs(value):  # A long path looks like a random word.
+            found |= _secrets_inside(value)
+    for secret in _longest_first(found):
+        text = text.replace(secret, "***")
+    return text
+
+
+def _names_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _ABOUT_A_SECRET.search(name)
+
+
+def _secrets_inside(text: str) -> set[str]:
+    in_query = (value for name, value in _IN_QUERY.findall(text) if _SECRET_NAME.search(name))
+    return {*in_query, *_PASSWORD_IN_URL.findall(text), *_RANDOM.findall(text.replace("=", " "))}
+
+
+def _longest_first(found: Iterable[str]) -> list[str]:
+    wanted = (one for one in found if len(one) >= _SHORTEST and not _NOT_SECRET.fullmatch(one))
+    return sorted(wanted, key=len, reverse=True)
+
+
 @dataclass(frozen=True)
 class Secrets:
     git: Git
@@ -86,14 +113,12 @@ class Secrets:
         for text in self.texts.values():
             text = text.removeprefix("\ufeff")
             found |= {text.strip(), text.strip().replace("\r\n", "\n")}
-            found |= {value for name, value in _IN_QUERY.findall(text) if _SECRET_NAME.search(name)}
-            found |= {*_PASSWORD_IN_URL.findall(text), *_RANDOM.findall(text.replace("=", " "))}
+            found |= _secrets_inside(text)
             for setting in filter(None, map(_SETTING.match, text.splitlines())):
-                if _SECRET_NAME.search(setting[1]) and not _ABOUT_A_SECRET.search(setting[1]):
+                if _names_a_secret(setting[1]):
                     found.add(setting[2] or setting[3] or setting[4] or "")
         names = set(re.findall(r"(?m)^\s*(?:export\s+)?(\w+)\s*=(?!=*$)", "\n".join(self.texts.values())))
-        wanted = [one for one in found - names if len(one) >= _SHORTEST and not _NOT_SECRET.fullmatch(one)]
-        return sorted(map(os.fsencode, wanted), key=len, reverse=True)
+        return list(map(os.fsencode, _longest_first(found - names)))
 
     def _is_known(self, secret: bytes) -> bool:
         if secret not in self._is_public:

@@ -13,6 +13,7 @@ from orchestra.errors import OrchestraError, SandboxUnavailable, Stopped, StoreU
 from orchestra.queue.claimed import AttemptResult, OnBranch, result_on_stop
 from orchestra.queue.task import Outcome
 from orchestra.workers.git import MergeConflict, WorkRefused
+from orchestra.workers.git.secrets import masked
 from orchestra.workers.worker.steps.checkout import check_out, commit, do_work, set_up
 from orchestra.workers.worker.steps.start import begin, find_start
 from orchestra.workers.worker.steps.state import AttemptState, Ended, Work
@@ -89,5 +90,9 @@ def _decide_outcome(attempt: AttemptState, ending: AttemptResult, stopping: thre
             repair = replace(attempt.repair, reason=error or attempt.repair.reason)
         else:  # The command runs again, and must still pass the check that it broke.
             repair = attempt.repair
-    notes = attempt.notes | ending.notes
+    notes, env = attempt.notes | ending.notes, attempt.spec.env
+    error, repair = (
+        error and masked(error, env),
+        repair and replace(repair, reason=masked(repair.reason, env)),
+    )
     return replace(ending, outcome=outcome, error=error, repair=repair, on_branch=on_branch, notes=notes)

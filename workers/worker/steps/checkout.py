@@ -18,7 +18,7 @@ from orchestra.workers.git import Checkout, merging
 from orchestra.workers.git.config import with_identity
 from orchestra.workers.git.diffs import changes
 from orchestra.workers.git.manifest import Manifest
-from orchestra.workers.git.secrets import Secrets
+from orchestra.workers.git.secrets import Secrets, masked
 from orchestra.workers.git.work import to_resume
 from orchestra.workers.integrate import messages
 from orchestra.workers.integrate.goal_branch import GoalBranch, share
@@ -90,7 +90,7 @@ def set_up(attempt: AttemptState, runner: CheckRunner) -> None:
 def do_work(attempt: AttemptState, runner: CheckRunner, work: Work) -> None:
     attempt.failing_as = Outcome.FAILED
     said = work(attempt, runner)
-    attempt.result = read_result(str(runner.result_file), said or "ok")
+    attempt.result = masked(read_result(str(runner.result_file), said or "ok"), attempt.spec.env)
     # The result goes into the database and into the commit's message.
     if runner.checkout and attempt.spec.copy and (manifest := Manifest.read(attempt.folder.path)):
         secrets = Secrets(runner.checkout.repository.git, manifest.start, manifest.secrets)

@@ -25,6 +25,7 @@ from orchestra.workers.agents.report import AgentErrorKind, Report
 from orchestra.workers.agents.request import McpServer, Request
 from orchestra.workers.checks.runner import CheckRunner
 from orchestra.workers.git import Checkout
+from orchestra.workers.git.secrets import masked
 from orchestra.workers.process.daemon import python_module
 from orchestra.workers.process.supervisor import Supervisor
 from orchestra.workers.process.supervisor.protocol import ExitStatus
@@ -70,7 +71,7 @@ def run_agent(attempt: AttemptState, runner: CheckRunner) -> str:
     attempt.notes["exit_code"] = ending.exit_code
     attempt.notes["model"] = report.model
     attempt.notes["conversation_id"] = report.conversation_id
-    attempt.notes["denied"] = "\n".join(report.denied) or None
+    attempt.notes["denied"] = masked("\n".join(report.denied), spec.env) or None
     if ending.stopped:
         raise Ended(result_on_stop(ending.stopped, spec.timeout))
     if ending.error:
