@@ -130,19 +130,17 @@ def submit(tx: Transaction, draft: CompiledPlan, creator: Creator) -> Submission
         goals.change(tx, goal.id, workers=goal.workers)
     # A goal from before goals had branches keeps its tasks apart, as they began.
     branch = branches.ensure(tx, goal, integrates=changes.goal is None and draft.integrate is not False)
+    warnings = list(draft.warnings)
     if creator.subject in (None, ROOT, goal.creator):
         if branch:
             branch = _steer(tx, branch, draft)
         find_goal.set_specs(tx, _refreshed(draft, changes.kept))
-        budgets.set_from_plan(tx, f"goal:{goal.id}", draft.budget)
-        if draft.given_budget:
-            budgets.amend(tx, f"goal:{goal.id}", draft.given_budget)
+        warnings += _set_budget(tx, goal, draft)
     elif draft.given_budget or draft.accept_red or draft.land:
         raise Forbidden(
             f"Only a person or its submitter can change the budget, checks or landing of the goal {goal.id}."
         )
     retire(tx, changes.replaced, "Replaced by a rerun.")
-    warnings = list(draft.warnings)
     if changes.goal:
         warnings += find_goal.replace_lost_base(tx, goal, draft.goal, draft.has_commit)
     batch = [
@@ -167,6 +165,17 @@ def submit(tx: Transaction, draft: CompiledPlan, creator: Creator) -> Submission
     if draft.fresh:
         warnings += _unfinished_before(tx, goal)
     return Submission(goal, planned, len(batch), warnings)
+
+
+def _set_budget(tx: Transaction, goal: Goal, draft: CompiledPlan) -> list[str]:
+    scope, given = f"goal:{goal.id}", draft.given_budget.usd
+    budgets.set_from_plan(tx, scope, draft.budget, given)
+    if given is None or (kept := budgets.get(tx, scope).limit_usd) == round(given, 6):
+        return []
+    return [
+        f"The budget stays at ${kept:,.2f}, which was set after ${given:,.2f} was first given. "
+        f"To change it: orchestra budget {shlex.quote(goal.id)} --usd {given:g}"
+    ]
 
 
 def _steer(tx: Transaction, branch: branches.Branch, draft: CompiledPlan) -> branches.Branch:

@@ -1,6 +1,6 @@
 """A worker's claim. An agent starts only within its budgets, on an account that works, and under the cap.
 
-A task that may not start is set aside when its turn comes, once. So no claim wades through those that wait.
+A task that may not start is set aside when its turn comes, so later claims do not have to read it again.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,23 +18,23 @@ from orchestra.queue import (
     graph,
     history,
     holds,
+    leases,
     merge_queue,
     queries,
     reservations,
 )
 from orchestra.queue.accounts import Account, Cooldown
 from orchestra.queue.finished import Finished
-from orchestra.queue.leases import Lease
 from orchestra.queue.reservations import Funds, Holder
 from orchestra.queue.task import Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IN_QUEUE, IS_HELD, IS_READY, IS_TIMED, attempts, state_is, tasks
-from orchestra.store.sql import NOW, constant, number, text
+from orchestra.store.sql import constant, number, text
 
 # In one transaction, so that other writers get their turn.
 _MOST_SET_ASIDE = 200
 _MOST_RECONSIDERED = 10
-# A lease can end with nobody there to say so, and its share with it. So such a wait is by the clock.
+# Nothing announces that a lease has expired and freed its share, so a task that waits for one polls.
 _SHARE_WAIT_MS = 1000
 
 
@@ -93,8 +93,7 @@ _IS_PAUSED = select(~_IS_OPEN)
 _CLAIM = claiming.transition((tasks.c.seq == number("seq")) & state_is("queued"), hold=null(), held_by=null())
 _AGENTS_RUNNING = select(func.count()).where(
     IS_TIMED,
-    state_is("claimed"),
-    tasks.c.due_at > NOW,
+    expiry.IS_LEASED,
     attempts.c.task == tasks.c.seq,
     attempts.c.number == tasks.c.claims,
     attempts.c.agent.is_not(None),
@@ -110,7 +109,7 @@ def claim(
     def take(task: Task, start: _Start | None, work: Finished | None) -> tuple[Task, Grant | None]:
         (claimed,) = claiming.take(tx, _CLAIM, seq=task.seq, worker=worker, lease=lease_ms)
         if work and work.repair:
-            lease = Lease(claimed.seq, claimed.fencing_token or 0)
+            lease = leases.Lease(claimed.seq, claimed.fencing_token or 0)
             merge_queue.enter(tx, claimed, lease, merge_queue.Stage.REPAIRING, work.paths)
         if start:
             reservations.reserve(tx, Holder.of(claimed), start.funds, start.price)
@@ -164,12 +163,14 @@ def _finished_work(tx: Transaction, task: Task) -> Finished | None:
 def _judge(tx: Transaction, task: Task, offer: Offer) -> _Start | _Wait:
     scopes = budget_scopes.of_task(tx, task, offer.worker_token)
     funds = reservations.funds(tx, scopes)
-    if spent := funds.spent:
-        return _Wait(spent.scope, budgets.next_day_ms(tx) if budgets.is_daily(spent.scope) else None)
+    if low := funds.too_low(offer.price):
+        is_over_limit = offer.price and low.limit_usd is not None and offer.price > low.limit_usd
+        midnight_helps = budgets.is_daily(low.scope) and not is_over_limit
+        return _Wait(low.scope, budgets.next_day_ms(tx) if midnight_helps else None)
     account = accounts.choose(tx, offer.accounts)
     if isinstance(account, Cooldown):
         return _Wait(Waiting.COOLDOWN.value, round(account.until * 1000))
-    if not funds.has_free:
+    if not funds.has_free(offer.price):
         return _Wait(None, tx.now() + _SHARE_WAIT_MS)
     return _Start(Grant(account, scopes, *funds.left), funds, offer.price)
 
@@ -179,4 +180,4 @@ def _has_room(tx: Transaction, offer: Offer) -> bool:
         return True
     host = offer.accounts[0].host
     tx.lock(f"agents:{host}")
-    return bool(tx.value(_AGENTS_RUNNING, machine=host) < offer.max_agents)
+    return bool(tx.value(_AGENTS_RUNNING, machine=host, **leases.holder()) < offer.max_agents)

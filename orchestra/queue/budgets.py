@@ -146,11 +146,17 @@ def amend(tx: Transaction, scope: str, limit: Limit) -> set[str]:
     return set_limit(tx, scope, Limit(usd, now.limit_tokens if limit.tokens is None else limit.tokens))
 
 
-def set_from_plan(tx: Transaction, scope: str, limit: Limit) -> None:
-    """A plan's figures apply when they are new, so a limit that was raised since then stands."""
-    planned = f"{limit.usd} {limit.tokens}"
-    if limit and tx.value(_PLANNED, named=scope) != planned:
+def set_from_plan(tx: Transaction, scope: str, limit: Limit, given_usd: float | None = None) -> None:
+    """Apply a plan's figures, and `--budget` over them, if they are new. So a repeat undoes no raise."""
+    last_planned, _, last_given = (tx.value(_PLANNED, named=scope) or "").partition(";")
+    planned = f"{limit.usd} {limit.tokens}" if limit else last_planned
+    if planned != last_planned:
         set_limit(tx, scope, limit, planned)
+    if given_usd is not None:
+        tx.lock("spend")
+        now, given = get(tx, scope), str(float(given_usd))
+        if (planned, given) != (last_planned, last_given) or now.limit_usd is None:
+            set_limit(tx, scope, Limit(given_usd, now.limit_tokens), f"{planned};{given}")
 
 
 def limit_row(scope: str, limit: Limit) -> dict[str, str | int | None]:

@@ -1,4 +1,7 @@
-"""How checks went, by a digest of the tree, the command and its environment."""
+"""How checks went, by a digest of the tree, the command and its environment.
+
+It also keeps the models without a price that agents were seen to use.
+"""
 
 from sqlalchemy import select
 

@@ -53,6 +53,8 @@ _IS_SNOOZED = _BY_AGENT | _HAS_FINISHED
 # A lease counts the time that its holder's machine was awake. Only that machine knows how long it slept.
 _SLEPT = case((tasks.c.holder_boot == text("boot"), number("clock_offset") - tasks.c.holder_offset))
 _HAS_SLEPT = func.coalesce(_SLEPT, constant(0)) > constant(_SHORTEST_SLEEP_MS)
+# Also true of a lease that no heartbeat has renewed since the machine woke. It takes `leases.holder()`.
+IS_LEASED = state_is("claimed") & (tasks.c.due_at + case((_HAS_SLEPT, _SLEPT), else_=constant(0)) > NOW)
 _ADD_SLEEP = (
     update(tasks)
     .where(_due_and("claimed", _HAS_SLEPT))

@@ -90,7 +90,7 @@ def explain(tx: Transaction, task: Task) -> Explanation:
         case Waiting.BASE_FAILING:
             said = (queries.with_history(tx, task).history[-1].error or "").partition("\n")[0]
             return Explanation(
-                f"{said} Its work is finished. Mend the base branch, and it is checked again.",
+                f"{said} Its work is finished. Fix the base branch, and it is checked again.",
                 f"orchestra retry {shlex.quote(task.goal_id or '')} --accept-red",
             )
         case Waiting.REPAIR:
@@ -114,13 +114,16 @@ def over_budget(budget: budgets.Budget) -> Explanation:
     whose = "Today's budget" if budgets.is_daily(budget.scope) else "The budget"
     whose += f" of the {kind} {name}" if name else ""
     target = {"day": "--day", "queue": "--queue=", "token": "--token="}.get(kind, "")
-    if budget.usd_left <= 0:
+    if budget.limit_usd is not None and (budget.usd_left <= 0 or budget.tokens_left > 0):
         used, flag = f"${budget.usd:,.2f} of ${budget.limit_usd:,.2f}", "--usd AMOUNT"
     else:
         used, flag = f"{budget.tokens:,} of {budget.limit_tokens or 0:,} tokens", "--tokens COUNT"
     anew = " It starts anew at midnight UTC." if budgets.is_daily(budget.scope) else ""
     fix = f"orchestra budget {target}{name and shlex.quote(name)} {flag}"
-    return Explanation(f"{whose} is spent: {used}.{anew}", fix)
+    if budget.is_spent or budget.limit_usd is None:
+        return Explanation(f"{whose} is spent: {used}.{anew}", fix)
+    left = f"${budget.usd_left:,.2f} of ${budget.limit_usd:,.2f} left"
+    return Explanation(f"{whose} has {left}, which is less than the agent's usd_per_run.{anew}", fix)
 
 
 def _and_who_serves(tx: Transaction, task: Task, reason: str) -> Explanation:
@@ -128,6 +131,8 @@ def _and_who_serves(tx: Transaction, task: Task, reason: str) -> Explanation:
         return Explanation(f"{reason} {shortage}", low_disks.FIX)
     if worker_registry.serving(tx, task.queue):
         return Explanation(reason)
+    if task.is_pipeline_function:
+        return Explanation(f"{reason} Only its pipeline's Python program can run it. Run that program again.")
     command = "" if task.spec else " -- COMMAND"
     fix = f"orchestra worker --queue {shlex.quote(task.queue)}{command}"
     return Explanation(f"{reason} No worker serves the queue {task.queue}.", fix)

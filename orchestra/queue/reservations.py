@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 from sqlalchemy import delete, func, select
 
-from orchestra.queue import budgets
+from orchestra.queue import budgets, expiry, leases
 from orchestra.queue.budgets import Budget
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.budgets import reservations
-from orchestra.store.schema.queue import state_is, tasks
+from orchestra.store.schema.queue import tasks
 from orchestra.store.sql import NOW, among, text
 
-# A share is what is free over the number of other runs plus this, so that some is left for those to come.
+# A share is the unreserved amount divided by (other runs + this), which leaves some for later runs.
 _SPARE_PARTS = 4
 _LEAST_USD, _LEAST_TOKENS = 0.01, 1000
 
@@ -60,15 +60,14 @@ class Funds:
         """What is not spent. It is below zero once a limit has been passed."""
         return _least([Amount(budget.usd_left, budget.tokens_left) for budget in self.limited])
 
-    @property
-    def spent(self) -> Budget | None:
-        """One that lets no run start. A lasting one comes first, since midnight does not help with it."""
-        spent = (budget for budget in self.limited if budget.is_spent)
-        return min(spent, key=lambda budget: budgets.is_daily(budget.scope), default=None)
+    def too_low(self, price: float | None) -> Budget | None:
+        """A budget that is spent, or has less left than a run's fixed price. A daily one comes last."""
+        low = (budget for budget in self.limited if budget.is_spent or budget.usd_left < (price or 0))
+        return min(low, key=lambda budget: budgets.is_daily(budget.scope), default=None)
 
-    @property
-    def has_free(self) -> bool:
-        return all(min(self._free(budget)) > 0 for budget in self.limited)
+    def has_free(self, price: float | None) -> bool:
+        """Whether other runs have left enough unreserved for this one to start."""
+        return all(min(free) > 0 and free.usd >= (price or 0) for free in map(self._free, self.limited))
 
     def share(self, price: float | None = None) -> Amount:
         """A run with a fixed `price` takes that."""
@@ -87,17 +86,17 @@ class Funds:
 
 
 def _least(amounts: Sequence[Amount]) -> Amount:
-    return Amount(*map(min, zip(Amount(), *amounts, strict=True))) if amounts else Amount()
+    return Amount(*map(min, zip(Amount(), *amounts, strict=True)))
 
 
-_LEASE_END = (
-    select(tasks.c.due_at)
+_LEASED_TASK = (
+    select(tasks.c.seq)
     .where(tasks.c.seq == reservations.c.task, tasks.c.fencing_token == reservations.c.fencing_token)
-    .where(state_is("claimed"))
+    .where(expiry.IS_LEASED)
     .correlate(reservations)
     .scalar_subquery()
 )
-_IS_LIVE = func.coalesce(reservations.c.until, _LEASE_END, NOW) > NOW
+_IS_LIVE = (func.coalesce(reservations.c.until, NOW) > NOW) | _LEASED_TASK.is_not(None)
 _IS_OWN = reservations.c.holder == text("named")
 _SHARES = select(*reservations.c["scope", "microdollars", "tokens"]).where(
     among(reservations.c.scope, "scopes"), ~_IS_OWN, _IS_LIVE
@@ -112,7 +111,8 @@ def funds(tx: Transaction, scopes: Sequence[str], holder: Holder | None = None) 
     tx.lock("spend")
     limited = [budget for budget in budgets.read(tx, scopes) if budget.limit]
     shares: dict[str, list[Amount]] = {budget.scope: [] for budget in limited}
-    for scope, micro, tokens in tx.rows(_SHARES, scopes=[*shares], named=holder.name if holder else ""):
+    own = holder.name if holder else ""
+    for scope, micro, tokens in tx.rows(_SHARES, scopes=[*shares], named=own, **leases.holder()):
         shares[scope].append(Amount(budgets.to_dollars(micro) or 0, tokens))
     return Funds(limited, shares)
 
@@ -132,4 +132,4 @@ def reserve(tx: Transaction, holder: Holder, found: Funds, price: float | None =
 def release(tx: Transaction, holder: Holder) -> None:
     """Return a share before its lease ends. The rows of leases that have ended go with it."""
     tx.lock("spend")
-    tx.run(_RETURN, named=holder.name)
+    tx.run(_RETURN, named=holder.name, **leases.holder())

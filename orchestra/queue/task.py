@@ -176,6 +176,10 @@ class Task:
         return self.creator[5:] if self.creator and self.creator.startswith("task:") else None
 
     @property
+    def is_pipeline_function(self) -> bool:
+        return self.kind == "function" and self.goal_id is not None and self.spec is None
+
+    @property
     def is_rejected(self) -> bool:
         return self.state == State.FAILED and bool(self.spec and self.spec.approval)
 

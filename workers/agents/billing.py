@@ -1,5 +1,6 @@
 """How the cost of an agent's runs becomes known, if it can."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,9 @@ class Billing:
     agent: str
     prices: Prices
     usd_per_run: float | None
-    # It is known before a run that its requests cannot be priced: it tells of none, or of this model's.
+    # The same for all runs that can be expected to choose the same model.
+    key: str
+    # Known before the run: the agent reports no requests, or `model` has no price.
     is_unpriced: bool
     model: str | None = None
 
@@ -30,12 +33,12 @@ class Billing:
     ) -> "Billing":
         """`model` is the one that a task asks for. `account` is by default the first in the settings."""
         entry = entries.get(agent.name, AgentEntry())
-        prices = Prices(entry.prices)
-        if agent.events is None or agent.reports_cost:
-            return cls(agent.name, prices, entry.usd_per_run, is_unpriced=agent.events is None)
+        prices, asked = Prices(entry.prices), model or entry.model
         account = account or next((Path(one).expanduser() for one in entry.accounts), None)
-        model = agent.exact_model(model or entry.model, env, account)
-        return cls(agent.name, prices, entry.usd_per_run, bool(model and not prices.knows(model)), model)
+        model = None if agent.reports_cost else agent.exact_model(asked, env, account)
+        is_unpriced = agent.events is None or bool(model and not prices.knows(model))
+        key = hashlib.sha256(ascii([agent.name, entry.command, model or asked]).encode()).hexdigest()
+        return cls(agent.name, prices, entry.usd_per_run, f"unpriced:{key}", is_unpriced, model)
 
     @property
     def fixed_price(self) -> float | None:

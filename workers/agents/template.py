@@ -38,7 +38,8 @@ class TemplateAgent(Agent):
     def __init__(self, name: str, template: Template) -> None:
         if not template.command or not template.command[0]:
             raise InvalidInput(f"The agent {name!r} has no command. Give it a list of words.")
-        for used in (used for word in template.command for used in _placeholders(word)):
+        self._used = [used for word in template.command for used in _placeholders(word)]
+        for used in self._used:
             if used not in PLACEHOLDERS:
                 raise InvalidInput(
                     f"The command of the agent {name!r} has an unknown placeholder, {{{used}}}."
@@ -49,15 +50,19 @@ class TemplateAgent(Agent):
         self.events = FORMATS[template.stream] if template.stream else None
         self.account_variable = template.account_variable
         self._command, self._stream = template.command, template.stream
-        self.resumes = any("conversation" in _placeholders(word) for word in template.command)
+        self.resumes = "conversation" in self._used
+
+    def exact_model(self, asked: str | None, env: Mapping[str, str], account: Path | None) -> str | None:
+        if asked and self._stream and "model" in self._used:
+            return _WRAPPED[self._stream].exact_model(asked, env, account)
+        return None
 
     def transcripts_in(self, env: Mapping[str, str]) -> Path | None:
         """A command that prints an agent's events most likely runs that agent."""
         return _WRAPPED[self._stream].account_in(env) if self._stream else None
 
     def invocation(self, request: Request) -> Invocation:
-        used = {name for word in self._command for name in _placeholders(word)}
-        servers = request.scratch / "mcp.json"
+        used, servers = self._used, request.scratch / "mcp.json"
         values = {
             "model": request.model,
             "cwd": request.cwd,

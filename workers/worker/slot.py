@@ -120,6 +120,10 @@ class Slot:
                 claimed.time_limit = claimed.claimed_at + context.functions.timeout
                 context.heartbeat.expect(claimed.time_limit)
             return context.functions.run(claimed)
+        if task.is_pipeline_function:
+            not_ours = AttemptResult(Outcome.RELEASED, "Its worker was not its pipeline's program.")
+            self._persist(lambda tx: record_result(tx, claimed, not_ours, None))
+            raise InvalidInput(f"Task {task.name} is a function of a pipeline. Run its Python program again.")
         if not (claimed.grant or context.has_command or (task.spec and (task.spec.run or task.spec.prompt))):
             no_command = AttemptResult(Outcome.RELEASED, "Its worker had no command.")
             self._persist(lambda tx: record_result(tx, claimed, no_command, None))

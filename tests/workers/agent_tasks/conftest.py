@@ -84,7 +84,7 @@ class Bench:
     def outcomes(self, task):
         return [attempt.outcome for attempt in self.orchestra.task(task).history]
 
-    def session_state(self, task):
+    def state_and_attempts(self, task):
         task = self.orchestra.task(task)
         return task.waiting or task.state, task.attempts
 

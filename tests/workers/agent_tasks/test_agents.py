@@ -18,7 +18,7 @@ def test_a_prompt_runs_in_a_worktree_and_leaves_a_receipt(engine, bench, orchest
     gate = bench.queue.enqueue(spec=Spec(approval="Ship it?"), depends_on=[first])
     last = bench.add("write b.txt hi; cost unknown", after=[gate])
     bench.drain()
-    assert (bench.session_state(gate), bench.queue.claim("anyone")) == (("approval", 0), [])
+    assert (bench.state_and_attempts(gate), bench.queue.claim("anyone")) == (("approval", 0), [])
     orchestra.approve(gate)
     bench.drain()
 
@@ -59,7 +59,7 @@ def test_a_retry_goes_on_from_the_saved_work_with_a_whole_brief(bench, orchestra
 
     assert bench.outcomes("b") == ["check-failed", "usage-limit", "done"]
     assert [os.path.basename(one.account) for one in orchestra.task("b").history] == ["one", "one", "two"]
-    assert bench.session_state("b") == ("done", 2)
+    assert bench.state_and_attempts("b") == ("done", 2)
     brief = (tmp_path / "brief").read_text()
     assert all(part in brief for part in ("Mind the style.", "## a\nfrom a", "too few2", "already here"))
 
@@ -166,7 +166,7 @@ def test_a_run_is_charged_as_it_goes_and_stopped_at_its_tokens(bench, orchestra,
         wait_until(lambda: orchestra.budget(f"task:{task.id}").tokens == 600)
         (tmp_path / "go").touch()
         running.result(60)
-    assert (bench.outcomes(task), bench.session_state(task)) == (["budget"], ("budget", 0))
+    assert (bench.outcomes(task), bench.state_and_attempts(task)) == (["budget"], ("budget", 0))
     assert orchestra.task(task).history[0].saved_ref
     spent = orchestra.budget(f"task:{task.id}")
     assert (spent.tokens, spent.unpriced_runs) == (1200, 1)

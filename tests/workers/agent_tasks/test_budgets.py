@@ -17,7 +17,7 @@ def test_a_goal_stops_at_its_budget_and_goes_on_when_that_is_raised(engine, benc
     tasks = [*prompts("a", "b", "c"), {"key": "free", "run": "true"}]
     bench.submit(*tasks, budget_usd=1)
     bench.drain()
-    standings = [bench.session_state(key) for key in ("a", "b", "c", "free")]
+    standings = [bench.state_and_attempts(key) for key in ("a", "b", "c", "free")]
     assert standings == [("done", 1), ("budget", 0), ("budget", 0), ("done", 1)]
     assert (bench.outcomes("b"), bench.outcomes("c")) == (["budget"], [])
     (need,) = bench.call("get_status")["needsYou"]
@@ -39,7 +39,7 @@ def test_a_daily_budget_starts_anew(engine, clock, bench, orchestra, scope):
     orchestra.set_budget(scope, tokens=100)
     _, task = bench.add(""), bench.add("")
     bench.finish(bench.claim(), tokens=100)
-    assert not bench.claim() and bench.session_state(task) == ("budget", 0)
+    assert not bench.claim() and bench.state_and_attempts(task) == ("budget", 0)
     assert "100 of 100 tokens. It starts anew" in orchestra.why(task).reason
     assert orchestra.database.read(graph.can_go_on, "q")
     orchestra.queue("other").enqueue()
@@ -76,7 +76,7 @@ def test_a_cancelled_attempt_counts_once_and_unknown_is_not_zero(engine, bench, 
     assert orchestra.budget("day") == budgets.Budget("day", usd=1.5, tokens=50, runs=1)
     orchestra.retry(task)
     assert bench.claim().task.id != task.id
-    assert not bench.claim() and bench.session_state(task) == ("budget", 1)
+    assert not bench.claim() and bench.state_and_attempts(task) == ("budget", 1)
 
 
 def test_a_claim_never_wades_through_tasks_that_wait(bench, orchestra, monkeypatch):
@@ -134,7 +134,7 @@ def test_a_run_that_is_stopped_counts_what_it_had_spent(bench, orchestra, tmp_pa
     with bench.working():
         wait_until((tmp_path / "began").exists)
     assert (bench.outcomes(task), orchestra.receipt(task).cost_usd) == (["released"], 0.7)
-    assert not bench.claim() and bench.session_state(task) == ("budget", 0)
+    assert not bench.claim() and bench.state_and_attempts(task) == ("budget", 0)
 
 
 def test_the_last_of_a_budget_does_not_round_to_nothing(tmp_path):

@@ -33,9 +33,12 @@ def test_only_a_person_approves_and_only_in_turn(engine, bench, orchestra):
     assert orchestra.why(last).fix == need["fix"]
 
     orchestra.reject(gate, "Not today")
-    assert bench.session_state(last) == ("dependency-failed", 0) and "Not today" in orchestra.why(last).reason
+    assert (
+        bench.state_and_attempts(last) == ("dependency-failed", 0)
+        and "Not today" in orchestra.why(last).reason
+    )
     orchestra.retry(gate)
-    assert not bench.claim() and bench.session_state(gate) == ("approval", 0)
+    assert not bench.claim() and bench.state_and_attempts(gate) == ("approval", 0)
     assert orchestra.approve(gate, "Go").result == "Approved: Go"
     assert bench.claim().task.id == last.id
     for task in (gate, last):
@@ -67,14 +70,14 @@ def test_an_answer_that_comes_as_the_attempt_ends_is_not_waited_for(engine, benc
     bench.call("ask_question", question="Tabs?", waitMs=0, token=bench.token_of(task))
     orchestra.answer(task, "Spaces")
     bench.finish(job, "question")
-    assert bench.session_state(task) == ("queued", 0)
+    assert bench.state_and_attempts(task) == ("queued", 0)
     for number in range(9):
         job = bench.claim()
         bench.call("ask_question", question=f"And {number}?", waitMs=0, token=bench.token_of(task))
         if bench.finish(job, "question") == "queued":
-            assert not bench.claim() and bench.session_state(task) == ("question", 0)
+            assert not bench.claim() and bench.state_and_attempts(task) == ("question", 0)
             orchestra.answer(task, "Yes")
-    assert bench.session_state(task) == ("failed", 0)
+    assert bench.state_and_attempts(task) == ("failed", 0)
 
 
 def test_subtasks_join_the_goal_within_their_parents_limits(engine, bench, orchestra, repo, tmp_path):

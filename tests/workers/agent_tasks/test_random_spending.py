@@ -85,7 +85,7 @@ def test_the_bound_holds_and_the_work_finishes(engine, bench, orchestra, tmp_pat
         return sum(int(line.split()[1]) for line in journal.read_text().splitlines())
 
     def is_at_rest():
-        standings = {bench.session_state(task)[0] for task in tasks}
+        standings = {bench.state_and_attempts(task)[0] for task in tasks}
         assert not standings & {"failed", "dead"}
         return standings <= {"done", "budget"}
 
@@ -113,9 +113,9 @@ def test_the_bound_holds_and_the_work_finishes(engine, bench, orchestra, tmp_pat
                 wait_until(is_at_rest, timeout=90)
                 charged = orchestra.budget(scope).usd
                 assert 0 <= spent() - charged <= unseen
-                assert charged >= limit or all(bench.session_state(task)[0] == "done" for task in tasks)
+                assert charged >= limit or all(bench.state_and_attempts(task)[0] == "done" for task in tasks)
             assert orchestra.budget(scope).usd <= limit + sum(counts) * dearest
     finally:
         fleet.stop()
-    assert [bench.session_state(task)[0] for task in tasks] == ["done"] * len(tasks)
+    assert [bench.state_and_attempts(task)[0] for task in tasks] == ["done"] * len(tasks)
     assert spent() == needed

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestra import InvalidInput
+from orchestra import InvalidInput, machine
 from orchestra.errors import StoreUnavailable
 from orchestra.queue import budgets, expiry, graph, leases, reservations
 from orchestra.store.database import Database
@@ -90,7 +90,7 @@ def test_agents_side_by_side_keep_to_one_budget(engine, bench, orchestra):
     bench.submit(*({"key": key, "prompt": f"[[agent: {script}]]"} for key in "abc"), budget_usd=10)
     bench.drain(count=3)
     assert 10 < orchestra.budget("goal:goal").usd <= 13
-    assert [bench.session_state(key) for key in "abc"] == [("budget", 0)] * 3
+    assert [bench.state_and_attempts(key) for key in "abc"] == [("budget", 0)] * 3
 
 
 def test_a_run_may_use_what_an_idle_one_has_reserved(bench, orchestra, tmp_path):
@@ -122,7 +122,7 @@ def test_lowering_a_limit_stops_a_run(bench, orchestra, scope):
     with bench.working():
         wait_until(lambda: orchestra.budget(scope).usd == 0.6)
         orchestra.set_budget(scope, usd=0.5)
-        wait_until(lambda: bench.session_state(task) == ("budget", 0))
+        wait_until(lambda: bench.state_and_attempts(task) == ("budget", 0))
     assert bench.outcomes(task) == ["budget"]
 
 
@@ -168,7 +168,7 @@ def test_a_run_that_loses_its_worker_is_charged(engine, bench, orchestra, repo, 
         finally:
             worker.kill()
     bench.drain()
-    assert (bench.outcomes(task), bench.session_state(task)) == (["expired"], ("budget", 0))
+    assert (bench.outcomes(task), bench.state_and_attempts(task)) == (["expired"], ("budget", 0))
     assert orchestra.budget("day").usd == 0.7
 
 
@@ -186,7 +186,7 @@ def test_a_dollar_budget_over_an_agent_of_unknown_cost_is_refused(bench, orchest
     assert not bench.call("get_status")["goals"]
     late = bench.add("", agent="mine")
     bench.drain()
-    assert bench.session_state(late) == ("failed", 0) and "usd_per_run" in orchestra.task(late).error
+    assert bench.state_and_attempts(late) == ("failed", 0) and "usd_per_run" in orchestra.task(late).error
     assert orchestra.budget("day").runs == 0
 
     bench.set("agents.mine.usd_per_run", 0.5)
@@ -235,3 +235,96 @@ def test_without_a_limit_nothing_is_reserved(bench, orchestra):
     assert bench.claim().grant.usd == math.inf
     orchestra.set_budget("day", usd=1)
     assert shares(orchestra) == []
+
+
+def codex_like(tmp_path, *words):
+    """A command that notes each of its runs, and reports tokens but no model."""
+    ending = {"type": "turn.completed", "usage": {"input_tokens": 1000, "output_tokens": 50}}
+    script = f'echo x >> {tmp_path}/runs; touch a; echo "$0"'
+    return {"command": ["sh", "-c", script, json.dumps(ending), *words], "stream": "codex"}
+
+
+def test_a_command_that_is_given_an_unpriced_model_is_refused(bench, tmp_path):
+    bench.set("agents.mine", codex_like(tmp_path, "--model", "{model}"))
+    plan = {"name": "g", "agent": "mine", "model": "my-model", "task": [{"key": "a", "prompt": "x"}]}
+    assert "my-model has no known price" in str(bench.call("submit_plan", plan=plan, budgetUsd=2))
+    assert not bench.call("get_status")["goals"]
+
+
+def test_only_one_run_pays_to_find_that_a_model_has_no_price(engine, bench, orchestra, tmp_path):
+    bench.set("agents.mine", codex_like(tmp_path))
+    orchestra.set_budget("day", usd=2)
+    tasks = [bench.add("", agent="mine", model="own") for _ in range(3)]
+    bench.drain()
+    orchestra.retry(tasks[0])
+    bench.drain()
+    assert all("own has no known price" in orchestra.task(task).error for task in tasks)
+    assert (tmp_path / "runs").read_text() == "x\n"
+
+    bench.set("agents.mine.prices", {"own": {"input": 1, "output": 1}})
+    orchestra.retry(tasks[1])
+    bench.drain()
+    assert bench.outcomes(tasks[1]) == ["setup-failed", "done"]
+
+
+def test_a_run_with_one_unpriced_request_is_still_stopped_for_its_priced_ones(bench, orchestra):
+    def request(model):
+        content = [{"type": "tool_use", "name": "Bash"}]
+        message = {"id": model, "model": model, "usage": {"input_tokens": 2000}, "content": content}
+        return json.dumps({"type": "assistant", "message": message})
+
+    command = ["sh", "-c", 'echo "$0"; echo "$1"; sleep 20', request("unheard-of"), request("own")]
+    prices = {"own": {"input": 1000, "output": 0}}
+    bench.set("agents.mine", {"command": command, "stream": "claude", "usd_per_run": 0.1, "prices": prices})
+    task = bench.add("", agent="mine", budget_usd=1)
+    bench.drain()
+    assert bench.outcomes(task) == ["budget"]
+
+
+@pytest.mark.parametrize("scope", ["goal:g", "day"])
+def test_a_run_whose_price_does_not_fit_does_not_start(bench, orchestra, scope):
+    bench.set("agents.mine", {"command": ["touch", "a"], "usd_per_run": 5})
+    task = bench.add("", agent="mine", goal="g")
+    orchestra.set_budget(scope, usd=0.5)
+    bench.drain()
+    assert (bench.state_and_attempts(task), bench.outcomes(task)) == (("budget", 0), [])
+    assert "$0.50 of $0.50 left" in orchestra.why(task).reason and "--usd" in orchestra.why(task).fix
+    orchestra.set_budget(scope, usd=5)
+    bench.drain()
+    assert (bench.outcomes(task), orchestra.budget(scope).usd) == (["done"], 5)
+
+
+def test_a_price_must_fit_beside_the_shares_of_others(bench, orchestra):
+    orchestra.set_budget("day", usd=3)
+    bench.add(""), bench.add("")
+    assert bench.claim(price=2) and not bench.claim(price=2)
+
+
+def test_a_run_keeps_its_share_and_its_place_just_after_the_machine_wakes(
+    engine, clock, bench, orchestra, monkeypatch
+):
+    monkeypatch.setattr(machine, "clock_offset_ms", lambda: 0)
+    orchestra.set_budget("day", usd=5)
+    task = bench.add("")
+    orchestra.queue("other").enqueue(spec=task.spec)
+    assert bench.claim(price=1)
+    clock.advance(3600)
+    monkeypatch.setattr(machine, "clock_offset_ms", lambda: 3_600_000)
+    assert shares(orchestra) == [1] and not bench.claim(queue="other", max_agents=1)
+    clock.advance(task.lease + 1)
+    assert shares(orchestra) == [] and bench.claim(queue="other", max_agents=1)
+
+
+@pytest.mark.parametrize("own", [{}, {"budget_usd": 3}])
+def test_giving_the_same_budget_again_keeps_a_raise(engine, bench, orchestra, own):
+    def submit(**given):
+        plan = {"name": "g", "agent": "stand-in", "task": [{"key": "a", "prompt": "x"}], **own}
+        warnings = bench.call("submit_plan", plan=plan, **given)["warnings"]
+        return orchestra.budget("goal:g").limit_usd, any("stays at $14.00" in one for one in warnings)
+
+    assert submit(budgetUsd=6) == (6, False)
+    orchestra.set_budget("goal:g", usd=14)
+    assert [submit(budgetUsd=6), submit(), submit(budgetUsd=6)] == [(14, True), (14, False), (14, True)]
+    assert submit(budgetUsd=7) == (7, False)
+    orchestra.database.write(budgets.set_limit, "goal:g.1", budgets.Limit())
+    assert submit(budgetUsd=7) == (7, False)

@@ -14,7 +14,7 @@ from worker_process import WorkerProcess
 
 
 @pytest.mark.parametrize(
-    ("script", "spec", "outcomes", "standing"),
+    ("script", "spec", "outcomes", "state_and_attempts"),
     [
         ("fail No idea.", {}, ["agent-failed"] * 2, ("dead", 2)),
         ("say All done.", {}, ["no-change"] * 2, ("dead", 2)),
@@ -31,10 +31,10 @@ from worker_process import WorkerProcess
         ),
     ],
 )
-def test_a_verdict(bench, script, spec, outcomes, session_state):
+def test_a_verdict(bench, script, spec, outcomes, state_and_attempts):
     task = bench.add(script, attempts=2, **spec)
     bench.drain()
-    assert (bench.outcomes(task), bench.session_state(task)) == (outcomes, session_state)
+    assert (bench.outcomes(task), bench.state_and_attempts(task)) == (outcomes, state_and_attempts)
 
 
 def test_a_red_base_is_tried_once_and_can_be_mended(engine, bench, orchestra, repo, home, tmp_path):
@@ -45,13 +45,16 @@ def test_a_red_base_is_tried_once_and_can_be_mended(engine, bench, orchestra, re
     mender = bench.add("write a a; on-attempt 2 write mended yes", check=check, attempts=2)
     bench.drain()
 
-    assert (bench.outcomes(blameless), bench.session_state(blameless)) == (
+    assert (bench.outcomes(blameless), bench.state_and_attempts(blameless)) == (
         ["base-failing"] * 2,
         ("failed", 0),
     )
     assert "without this task's work" in orchestra.why(blameless).reason
     assert bench.outcomes(careless) == ["check-failed"]
-    assert (bench.outcomes(mender), bench.session_state(mender)) == (["base-failing", "done"], ("done", 1))
+    assert (bench.outcomes(mender), bench.state_and_attempts(mender)) == (
+        ["base-failing", "done"],
+        ("done", 1),
+    )
     # Once for each attempt, once on the base, and once more before the careless agent is blamed.
     assert len((tmp_path / "runs").read_text()) == 5 + 1 + 1
     assert len(git(repo, "worktree", "list").split("\n")) == 1 and not list(home.path.glob("attempts/*/*"))
@@ -97,7 +100,7 @@ def test_every_free_ending_has_a_ceiling_that_a_retry_resets(engine, clock, benc
                 runs += 1
                 bench.finish(job, outcome)
                 clock.advance(601)
-            assert (runs, bench.session_state(task)) == (ceiling, ("failed", 0)), outcome
+            assert (runs, bench.state_and_attempts(task)) == (ceiling, ("failed", 0)), outcome
             orchestra.retry(task)
         orchestra.cancel(task)
 
@@ -106,12 +109,12 @@ def test_an_expired_lease_spends_a_plain_tasks_attempt_and_not_an_agents(engine,
     task, plain = bench.add("", attempts=1), orchestra.queue("plain").enqueue(max_attempts=1)
     assert bench.claim() and orchestra.queue("plain").claim("w")
     clock.advance(31)
-    assert orchestra.queue("plain").claim("w") == [] and bench.session_state(plain) == ("dead", 1)
+    assert orchestra.queue("plain").claim("w") == [] and bench.state_and_attempts(plain) == ("dead", 1)
     orchestra.database.write(expiry.abandon, bench.claim().lease)
-    assert bench.session_state(task) == ("queued", 0) and bench.claim()
+    assert bench.state_and_attempts(task) == ("queued", 0) and bench.claim()
     clock.advance(31)
     assert not bench.claim()
-    assert (bench.outcomes(task), bench.session_state(task)) == (["expired"] * 3, ("failed", 0))
+    assert (bench.outcomes(task), bench.state_and_attempts(task)) == (["expired"] * 3, ("failed", 0))
 
 
 def test_a_usage_limit_holds_every_task_until_its_reset_across_restarts(engine, clock, bench, orchestra):
@@ -122,7 +125,7 @@ def test_a_usage_limit_holds_every_task_until_its_reset_across_restarts(engine, 
         bench.finish(job, "usage-limit", resets_at=clock() + seconds)
     with Orchestra.open(clock=clock) as bench.orchestra:
         assert not bench.claim("ab")
-        assert [bench.session_state(task) for task in tasks] == [("cooldown", 0)] * 3
+        assert [bench.state_and_attempts(task) for task in tasks] == [("cooldown", 0)] * 3
         assert "1h00m more" in orchestra.why(tasks[0]).reason
         assert not bench.call("wait_tasks", taskIds=[tasks[0].id], timeoutMs=0)["settled"]
         # A worker with an account of its own need not wait.
@@ -151,7 +154,7 @@ def test_a_killed_worker_costs_no_attempt_and_loses_neither_work_nor_spend(bench
         finally:
             runner.kill()
     bench.drain()
-    assert (bench.outcomes(task), bench.session_state(task)) == (["expired", "done"], ("done", 1))
+    assert (bench.outcomes(task), bench.state_and_attempts(task)) == (["expired", "done"], ("done", 1))
     receipt = orchestra.receipt(task)
     assert git(repo, "show", f"{receipt.commit}:a") == "line\nline"
     assert (receipt.runs, receipt.cost_usd, receipt.unpriced_runs) == (2, 0.01, 1)
@@ -184,3 +187,22 @@ def test_a_new_failure_does_not_hide_behind_an_old_one(bench):
     task = bench.add("write a a", attempts=1, check=check)
     bench.drain()
     assert bench.outcomes(task) == ["check-failed"]
+
+
+@pytest.mark.parametrize("in_goal", [False, True])
+def test_secret_values_of_env_are_masked_in_errors_and_results(bench, orchestra, in_goal):
+    env = {"API_KEY": "hunter2-abc", "DB": "postgres://me:s3cr3tpw@db/x", "MODE": "production"}
+    say = 'echo "$API_KEY $DB $MODE"'
+    check = f"test ! -e a || {{ {say}; false; }}"
+    failing = {"prompt": "[[agent: write a a]]", "check": check, "env": env}
+    passing = {"run": f'touch b; {say} > "$ORCHESTRA_RESULT_FILE"', "env": env}
+    if in_goal:
+        bench.submit({"key": "a", "max_attempts": 1, **failing}, {"key": "b", **passing})
+    else:
+        bench.add("", attempts=1, **failing)
+        bench.add("", prompt=None, agent=None, **passing)
+    bench.drain()
+    failed, done = (orchestra.task(task) for task in bench.queue.tasks())
+    shown = "*** postgres://me:***@db/x production"
+    assert shown in failed.error and shown in done.result
+    assert "hunter2" not in str([failed.error, failed.history, done.history])

@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel
 
 from orchestra import Conflict, InvalidInput
-from orchestra.workers import Pipeline, StepFailed, StepWaiting
+from orchestra.workers import Pipeline, StepFailed, StepWaiting, Worker
 from orchestra.workers.pipeline.graph import Graph
 from orchestra.workers.process.daemon import SERVER
 
@@ -266,3 +266,20 @@ def test_it_resumes_after_sigkill():
     assert (killed.returncode, killed.stdout) == (-signal.SIGKILL, "a\nb\n"), killed.stderr
     again = subprocess.run([sys.executable, "-c", KILLED], capture_output=True, text=True)
     assert sorted(again.stdout.splitlines()) == ["A B C", "b", "c"], again.stderr
+
+
+@pytest.mark.parametrize("kind", [{"handler": ["true"]}, {"agent": "stand-in"}])
+def test_only_its_own_program_runs_a_function_step(orchestra, kind):
+    def run():
+        flow = Pipeline("p")
+        return flow.run(flow.task(name="double")(lambda _: 2)(flow.approval("Go on?")))
+
+    with pytest.raises(StepWaiting) as waiting:
+        run()
+    orchestra.approve(waiting.value.task)
+    (step,) = (task for task in orchestra.goal("p") if task.kind == "function")
+    why = orchestra.why(step)
+    assert "Run that program again" in why.reason and why.fix is None
+    with pytest.raises(InvalidInput, match="Run its Python program again"):
+        Worker(orchestra.queue(step.queue), kind.get("handler"), agent=kind.get("agent")).run()
+    assert run() == 2

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orchestra.errors import SUPERVISOR_LOST, StoreUnavailable
-from orchestra.queue import reservations
+from orchestra.queue import check_cache, reservations
 from orchestra.queue.budgets import Usage
 from orchestra.queue.explain import over_budget
 from orchestra.queue.reservations import Amount, Holder
@@ -76,16 +76,17 @@ class Meter:
 
     def begin(self, *, has_share: bool) -> AgentError | None:
         """Why the run may not start. If it may, a fixed price is charged now, so that a crash pays it."""
-        first = None if self._billing.fixed_price is None else self.usage
+        price = self._billing.fixed_price
+        first = None if price is None else self.usage
 
         def admit(tx: Transaction) -> AgentError | None:
             funds = reservations.funds(tx, self._scopes, self._holder)
             self.left = funds.left
-            if error := self._without_price():
+            if error := self._without_price() or self._without_price_last_time(tx):
                 return error
-            if funds.spent:
-                return AgentError(AgentErrorKind.BUDGET, str(over_budget(funds.spent)))
-            if not (has_share or funds.has_free):
+            if low := funds.too_low(price):
+                return AgentError(AgentErrorKind.BUDGET, str(over_budget(low)))
+            if not (has_share or funds.has_free(price)):
                 return AgentError(
                     AgentErrorKind.BUDGET, "The rest of its budget is reserved for running agents."
                 )
@@ -151,6 +152,8 @@ class Meter:
         def close(tx: Transaction) -> None:
             if last:
                 self._charge(tx, self._recorded, last)
+            if self._without_price() and (model := self.reader.tally.unpriced) is not None:
+                check_cache.remember(tx, self._earlier_unpriced(tx)[0], model)
             reservations.release(tx, self._holder)
 
         if last or self.left != Amount():
@@ -192,16 +195,35 @@ class Meter:
         usd, tokens = (now.usd or 0) - (then.usd or 0), (now.tokens or 0) - (then.tokens or 0)
         return Amount(self._share.usd - usd, self._share.tokens - tokens)
 
+    @property
+    def _needs_prices(self) -> bool:
+        return self._billing.usd_per_run is None and math.isfinite(self.left.usd)
+
     def _without_price(self) -> AgentError | None:
-        if self._is_unpriced and self._billing.usd_per_run is None and math.isfinite(self.left.usd):
+        if self._is_unpriced and self._needs_prices:
             return AgentError(AgentErrorKind.NO_PRICE, self._billing.refusal(self.reader.tally.unpriced))
         return None
+
+    def _without_price_last_time(self, tx: Transaction) -> AgentError | None:
+        """Without this, every task and every retry would pay for a request to find that out again."""
+        model = self._earlier_unpriced(tx)[1] if self._needs_prices else None
+        if model is None:
+            return None
+        also = "An earlier run showed this. If the agent now uses another model, name it in `model`."
+        return AgentError(AgentErrorKind.NO_PRICE, f"{self._billing.refusal(model)} {also}")
+
+    def _earlier_unpriced(self, tx: Transaction) -> tuple[str, str | None]:
+        """A cache key, and the model under it that still has no price. With no such model, a free key."""
+        key = self._billing.key
+        while (model := check_cache.recall(tx, key)) is not None and self._billing.prices.knows(model):
+            key += "+"
+        return key, model
 
     def _reason_to_stop(self, room: Amount) -> AgentError | None:
         if error := self._without_price():
             return error
-        # Stopping a run that was paid for as a whole would save nothing.
-        is_over_usd = room.usd < 0 and not self._is_unpriced
+        # Stopping a run saves nothing if its fixed price is all that it is charged.
+        is_over_usd = room.usd < 0 and (bool(self.reader.tally.usd) or not self._is_unpriced)
         if not (is_over_usd or room.tokens < 0):
             self._over_at = None
             return None
