@@ -1,4 +1,4 @@
-"""Tying a plan to the repository and the agents at hand, while someone is there to mend it."""
+"""Compiling a plan for this repository and its agents, so that mistakes show before anything runs."""
 
 import hashlib
 import os
@@ -95,7 +95,7 @@ def compile_plan(
         if repository and isolated and not parent
         else []
     )
-    draft = CompiledPlan(
+    compiled = CompiledPlan(
         goal,
         tasks,
         warnings,
@@ -104,7 +104,7 @@ def compile_plan(
         defaults=project.spec(),
         integrate=plan.spec().over(project.spec()).integrate,
     )
-    return replace(draft, has_commit=cache(repository.has)) if repository else draft
+    return replace(compiled, has_commit=cache(repository.has)) if repository else compiled
 
 
 def _from_parent(parent: Task, repository: Repository | None) -> Spec:
@@ -182,9 +182,9 @@ def _uncommitted_warning(repository: Repository, plan_file: Path, specs: Sequenc
     return [f"Tasks start from the base commit, which lacks your uncommitted changes to {listing(paths, 5)}."]
 
 
-def check_landing(draft: CompiledPlan, env: Mapping[str, str]) -> list[str]:
-    """Now, and not in the morning. Refuses a goal with nowhere to land, and warns of a hook's objection."""
-    goal = draft.goal
+def check_landing(compiled: CompiledPlan, env: Mapping[str, str]) -> list[str]:
+    """Refuses a goal with no branch to land on, and warns if a commit hook rejects its tasks' titles."""
+    goal = compiled.goal
     repository = Repository.find(goal.directory) if goal.repository else None
     if repository is None:
         raise InvalidInput(f"{goal.directory} is not in a git repository, so nothing could land.")
@@ -196,7 +196,7 @@ def check_landing(draft: CompiledPlan, env: Mapping[str, str]) -> list[str]:
             "Check out a branch, or name one as the plan's `base`."
         )
     committer = Committer(repository, dict(env))
-    for new in [new for new in draft.tasks if new.spec and not new.spec.approval][:_TITLES_TRIED]:
+    for new in [new for new in compiled.tasks if new.spec and not new.spec.approval][:_TITLES_TRIED]:
         subject = subject_of(new.title, new.spec.prompt if new.spec else None, new.key or "")
         if objection := committer.objection_to(f"{subject}\n\nWhat was done."):
             return [
@@ -206,27 +206,27 @@ def check_landing(draft: CompiledPlan, env: Mapping[str, str]) -> list[str]:
     return []
 
 
-def is_under_dollar_limit(tx: Transaction, draft: CompiledPlan, creator: Creator) -> bool:
+def is_under_dollar_limit(tx: Transaction, compiled: CompiledPlan, creator: Creator) -> bool:
     """Whether one is stored already: for the day, its queue, its submitter or its goal."""
-    goal = goal_of(tx, draft)
+    goal = goal_of(tx, compiled)
     scopes = [*budget_scopes.of_creator(tx, creator), *([f"goal:{goal.id}"] if goal else [])]
-    return budget_scopes.limit_dollars(tx, queue_of(tx, draft), None, *scopes)
+    return budget_scopes.limit_dollars(tx, queue_of(tx, compiled), None, *scopes)
 
 
 def check_agents(
-    draft: CompiledPlan, settings: Settings, env: Mapping[str, str], is_limited: bool
+    compiled: CompiledPlan, settings: Settings, env: Mapping[str, str], is_limited: bool
 ) -> list[str]:
     """Refuses an unknown agent, and one that its budget in dollars could not limit. Returns warnings."""
-    specs = [new.spec for new in draft.tasks if new.spec and new.spec.prompt]
+    specs = [new.spec for new in compiled.tasks if new.spec and new.spec.prompt]
     if not specs:
         return []
     usual = default_agent(settings, env)
     agents = {name: agent_named(name, settings) for name in sorted({spec.agent or usual for spec in specs})}
-    is_limited = is_limited or draft.budget.usd is not None or draft.given_budget.usd is not None
+    is_limited = is_limited or compiled.budget.usd is not None or compiled.given_budget.usd is not None
     limited = (spec for spec in specs if is_limited or spec.budget_usd is not None)
     for (name, model), spec in {(spec.agent or usual, spec.model): spec for spec in limited}.items():
         billing_of(agents[name], settings, model, {**env, **(spec.env or {})}).require_price()
-    counted = (spec for spec in specs if draft.budget.tokens is not None or spec.budget_tokens is not None)
+    counted = (spec for spec in specs if compiled.budget.tokens is not None or spec.budget_tokens is not None)
     return [
         f"The agent {name} reports no tokens, so only a budget in dollars can limit it."
         for name in sorted({spec.agent or usual for spec in counted})

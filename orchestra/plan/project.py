@@ -61,9 +61,6 @@ def sandbox_demand(spec: Spec) -> Spec:
     return Spec(sandbox=spec.sandbox or None, network=False if spec.network is False else None)
 
 
-# A repository's demand for a sandbox, which also binds a worker that takes none of its other defaults.
-
-
 def wanted_in(directory: Path) -> Spec:
-    """Without git, and without pydantic unless there is a file to read: every worker asks this."""
+    """The sandbox that a repository asks for. It binds even a worker that takes no other default from it."""
     return sandbox_demand(find_defaults(directory).spec()) if checkout_around(directory) else Spec()

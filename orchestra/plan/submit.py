@@ -47,7 +47,7 @@ class CompiledPlan:
 
 @dataclass(frozen=True)
 class Changes:
-    """What submitting a draft would do. `goal` is None if it would begin a new one."""
+    """What submitting a plan would do. `goal` is None if it would begin a new one."""
 
     goal: Goal | None
     kept: dict[str, Task]
@@ -69,33 +69,33 @@ _ALLOWANCES = select(tasks.c.seq, tasks.c.allowance).where(queries.IN_GOAL)
 _REPLACE = update(tasks).where(among(tasks.c.seq, "seqs")).values(replaced=constant(1))
 
 
-def queue_of(tx: Transaction, draft: CompiledPlan) -> str:
+def queue_of(tx: Transaction, plan: CompiledPlan) -> str:
     """A plan that has run before keeps its queue, whatever its repository's identity is now."""
-    found = _goals_of(tx, draft)
-    return (find_goal.to_resume(found, draft.goal) or next(iter(found), draft.goal)).queue
+    found = _goals_of(tx, plan)
+    return (find_goal.to_resume(found, plan.goal) or next(iter(found), plan.goal)).queue
 
 
-def goal_of(tx: Transaction, draft: CompiledPlan) -> Goal | None:
+def goal_of(tx: Transaction, plan: CompiledPlan) -> Goal | None:
     """The one that submitting it would go on with."""
-    return None if draft.fresh else find_goal.to_resume(_goals_of(tx, draft), draft.goal)
+    return None if plan.fresh else find_goal.to_resume(_goals_of(tx, plan), plan.goal)
 
 
-def compare(tx: Transaction, draft: CompiledPlan) -> Changes:
-    planned = {new.key or "": new for new in draft.tasks}
-    for key in draft.rerun:
+def compare(tx: Transaction, plan: CompiledPlan) -> Changes:
+    planned = {new.key or "": new for new in plan.tasks}
+    for key in plan.rerun:
         if key not in planned:
             raise InvalidInput(f"The plan has no task {key!r} to rerun.{did_you_mean(key, planned)}")
-    goal = goal_of(tx, draft)
+    goal = goal_of(tx, plan)
     if goal is None:
-        return Changes(None, {}, [], list(draft.tasks))
+        return Changes(None, {}, [], list(plan.tasks))
     stored = {task.key: task for task in queries.of_goal(tx, goal.id) if task.key}
-    roots = [stored[key].seq for key in draft.rerun if key in stored]
+    roots = [stored[key].seq for key in plan.rerun if key in stored]
     outdated = with_descendants(tx, roots)
     kept = {key: task for key, task in stored.items() if task.seq not in outdated}
     keys_by_id = {task.id: key for key, task in stored.items()}
     allowances: dict[int, int] = dict(tx.rows(_ALLOWANCES, goal_id=goal.id))
-    for key in draft.ticked_after.keys() & planned.keys():
-        ticked = _still_needed(draft.ticked_after[key], kept, kept.get(key))
+    for key in plan.ticked_after.keys() & planned.keys():
+        ticked = _still_needed(plan.ticked_after[key], kept, kept.get(key))
         planned[key] = replace(planned[key], depends_on=[*planned[key].depends_on, *ticked])
     changed = [
         key
@@ -120,34 +120,34 @@ def compare(tx: Transaction, draft: CompiledPlan) -> Changes:
     return Changes(goal, kept, replaced, added)
 
 
-def submit(tx: Transaction, draft: CompiledPlan, creator: Creator) -> Submission:
-    tx.lock(f"goal:{draft.goal.name}")
-    find_goal.adopt(tx, _goals_of(tx, draft), draft.goal)
-    changes = compare(tx, draft)
-    goal = changes.goal or _begin_goal(tx, replace(draft.goal, queue=queue_of(tx, draft)), creator)
-    if draft.goal.workers:
-        goal = replace(goal, workers=draft.goal.workers)
+def submit(tx: Transaction, plan: CompiledPlan, creator: Creator) -> Submission:
+    tx.lock(f"goal:{plan.goal.name}")
+    find_goal.adopt(tx, _goals_of(tx, plan), plan.goal)
+    changes = compare(tx, plan)
+    goal = changes.goal or _begin_goal(tx, replace(plan.goal, queue=queue_of(tx, plan)), creator)
+    if plan.goal.workers:
+        goal = replace(goal, workers=plan.goal.workers)
         goals.change(tx, goal.id, workers=goal.workers)
     # A goal from before goals had branches keeps its tasks apart, as they began.
-    branch = branches.ensure(tx, goal, integrates=changes.goal is None and draft.integrate is not False)
-    warnings = list(draft.warnings)
+    branch = branches.ensure(tx, goal, integrates=changes.goal is None and plan.integrate is not False)
+    warnings = list(plan.warnings)
     if creator.subject in (None, ROOT, goal.creator):
         if branch:
-            branch = _steer(tx, branch, draft)
-        find_goal.set_specs(tx, _refreshed(draft, changes.kept))
-        warnings += _set_budget(tx, goal, draft)
-    elif draft.given_budget or draft.accept_red or draft.land:
+            branch = _update_branch(tx, branch, plan)
+        find_goal.set_specs(tx, _refreshed(plan, changes.kept))
+        warnings += _set_budget(tx, goal, plan)
+    elif plan.given_budget or plan.accept_red or plan.land:
         raise Forbidden(
             f"Only a person or its submitter can change the budget, checks or landing of the goal {goal.id}."
         )
     retire(tx, changes.replaced, "Replaced by a rerun.")
     if changes.goal:
-        warnings += find_goal.replace_lost_base(tx, goal, draft.goal, draft.has_commit)
+        warnings += find_goal.replace_lost_base(tx, goal, plan.goal, plan.has_commit)
     batch = [
         replace(new, goal=goal.id, depends_on=[changes.kept.get(str(key), key) for key in new.depends_on])
         for new in changes.added
     ]
-    if goal.repository != draft.goal.repository:
+    if goal.repository != plan.goal.repository:
         # Commits on two histories could not be combined.
         place = Spec(repository=goal.repository, base=goal.base_commit)
         batch = [replace(new, spec=new.spec and place.over(new.spec)) for new in batch]
@@ -157,19 +157,19 @@ def submit(tx: Transaction, draft: CompiledPlan, creator: Creator) -> Submission
                 "from its old base. --fresh begins a new goal on the new history."
             )
     by_key = changes.kept | {task.key or "": task for task in enqueue(tx, goal.queue, batch, creator)}
-    planned = [by_key.pop(new.key or "") for new in draft.tasks]
+    planned = [by_key.pop(new.key or "") for new in plan.tasks]
     if dropped := [key for key, task in by_key.items() if task.state.is_live and not task.parent_id]:
         warnings.append(
             f"No longer in the plan, but still in the queue: {', '.join(dropped[:10])}. Cancel them."
         )
-    if draft.fresh:
+    if plan.fresh:
         warnings += _unfinished_before(tx, goal)
     return Submission(goal, planned, len(batch), warnings)
 
 
-def _set_budget(tx: Transaction, goal: Goal, draft: CompiledPlan) -> list[str]:
-    scope, given = f"goal:{goal.id}", draft.given_budget.usd
-    budgets.set_from_plan(tx, scope, draft.budget, given)
+def _set_budget(tx: Transaction, goal: Goal, plan: CompiledPlan) -> list[str]:
+    scope, given = f"goal:{goal.id}", plan.given_budget.usd
+    budgets.set_from_plan(tx, scope, plan.budget, given)
     if given is None or (kept := budgets.get(tx, scope).limit_usd) == round(given, 6):
         return []
     return [
@@ -178,14 +178,14 @@ def _set_budget(tx: Transaction, goal: Goal, draft: CompiledPlan) -> list[str]:
     ]
 
 
-def _steer(tx: Transaction, branch: branches.Branch, draft: CompiledPlan) -> branches.Branch:
-    if draft.integrate is not None:
-        branches.set_integrating(tx, branch.goal_id, draft.integrate)
-    if draft.accept_red:
+def _update_branch(tx: Transaction, branch: branches.Branch, plan: CompiledPlan) -> branches.Branch:
+    if plan.integrate is not None:
+        branches.set_integrating(tx, branch.goal_id, plan.integrate)
+    if plan.accept_red:
         branches.accept_red(tx, branch.goal_id)
-    if draft.land is not None:
-        branches.change(tx, branch.goal_id, land_when_done=draft.land, landing_tried=None)
-    # The base may have been mended, in git or in the environment.
+    if plan.land is not None:
+        branches.change(tx, branch.goal_id, land_when_done=plan.land, landing_tried=None)
+    # The base may have been fixed, in git or in the environment.
     holds.lift(tx, branches.red_base(branch.goal_id))
     return branches.require(tx, branch.goal_id)
 
@@ -214,13 +214,13 @@ def _unfinished_before(tx: Transaction, goal: Goal) -> list[str]:
     ][:3]
 
 
-def _goals_of(tx: Transaction, draft: CompiledPlan) -> list[Goal]:
-    return find_goal.goals_of_plan(tx, draft.goal, draft.has_commit)
+def _goals_of(tx: Transaction, plan: CompiledPlan) -> list[Goal]:
+    return find_goal.goals_of_plan(tx, plan.goal, plan.has_commit)
 
 
-def _refreshed(draft: CompiledPlan, kept: Mapping[str, Task]) -> Iterator[tuple[Task, Spec]]:
-    """The plan's word on what counts as no change, such as `accept_red`. Where a task starts stays."""
-    for new in draft.tasks:
+def _refreshed(plan: CompiledPlan, kept: Mapping[str, Task]) -> Iterator[tuple[Task, Spec]]:
+    """Kept tasks take the plan's options that need no rerun, such as `accept_red`, but not its base."""
+    for new in plan.tasks:
         if (task := kept.get(new.key or "")) and task.spec and new.spec:
             yield task, replace(new.spec, **{name: getattr(task.spec, name) for name in _KEPT_FIELDS})
 

@@ -37,9 +37,8 @@ def payload_options(parent: Task, queue: str) -> Spec | None:
     """
     if parent.spec is None or queue != parent.queue:
         return None
-    own = parent.spec
-    inherited = own.only(lambda option: option.inherited)
-    spec = replace(inherited, setup=None, check=None, own_check=None, directory=own.directory)
+    inherited = parent.spec.only(lambda option: option.inherited)
+    spec = replace(inherited, setup=None, check=None, own_check=None, directory=parent.spec.directory)
     return spec if spec.given() else None
 
 

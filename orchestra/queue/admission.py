@@ -1,4 +1,4 @@
-"""A worker's claim. An agent starts only within its budgets, on an account that works, and under the cap.
+"""A worker's claim. An agent starts only within its budgets, on an account that works, and below max_agents.
 
 A task that may not start is set aside when its turn comes, so later claims do not have to read it again.
 """
@@ -51,12 +51,10 @@ class Offer:
 
 @dataclass(frozen=True, slots=True)
 class Grant:
-    """The account that an agent's run uses, the scopes that pay for it, and what those had left."""
+    """The account that an agent's run uses, and the budget scopes that pay for it."""
 
     account: Account
     payers: Sequence[str]
-    usd: float
-    tokens: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +86,7 @@ _SET_ASIDE_EARLIER = (
     .limit(constant(_MOST_RECONSIDERED))
     .with_for_update(skip_locked=True, of=tasks)
 )
-_PUT_OFF = update(tasks).where(tasks.c.seq == number("seq")).values(due_at=number("until"))
+_DELAY = update(tasks).where(tasks.c.seq == number("seq")).values(due_at=number("until"))
 _IS_PAUSED = select(~_IS_OPEN)
 _CLAIM = claiming.transition((tasks.c.seq == number("seq")) & state_is("queued"), hold=null(), held_by=null())
 _AGENTS_RUNNING = select(func.count()).where(
@@ -138,12 +136,12 @@ def claim(
         # Finished work needs no agent, and so no budget.
         if (work and not work.repair) or (offer := offer_for(task)) is None:
             return take(task, None, work)
-        if isinstance(verdict := _judge(tx, task, offer), _Start):
-            return take(task, verdict, work) if _has_room(tx, offer) else None
-        if verdict.held_by:
-            holds.set_aside(tx, task, verdict.held_by, verdict.until_ms)
+        if isinstance(decision := _decide(tx, task, offer), _Start):
+            return take(task, decision, work) if _is_below_max_agents(tx, offer) else None
+        if decision.held_by:
+            holds.set_aside(tx, task, decision.held_by, decision.until_ms)
         else:
-            tx.run(_PUT_OFF, seq=task.seq, until=verdict.until_ms)
+            tx.run(_DELAY, seq=task.seq, until=decision.until_ms)
     else:
         return None
     # Another worker set these aside, and this one may have other accounts or another token.
@@ -151,8 +149,8 @@ def claim(
         work = _finished_work(tx, task)
         if work and (not work.repair or finished.waits_until(tx, task, work)):
             continue
-        if (offer := offer_for(task)) and isinstance(verdict := _judge(tx, task, offer), _Start):
-            return take(task, verdict, work) if _has_room(tx, offer) else None
+        if (offer := offer_for(task)) and isinstance(decision := _decide(tx, task, offer), _Start):
+            return take(task, decision, work) if _is_below_max_agents(tx, offer) else None
     return None
 
 
@@ -160,7 +158,7 @@ def _finished_work(tx: Transaction, task: Task) -> Finished | None:
     return finished.get(tx, task.seq) if task.claims and task.goal_id else None
 
 
-def _judge(tx: Transaction, task: Task, offer: Offer) -> _Start | _Wait:
+def _decide(tx: Transaction, task: Task, offer: Offer) -> _Start | _Wait:
     scopes = budget_scopes.of_task(tx, task, offer.worker_token)
     funds = reservations.funds(tx, scopes)
     if low := funds.too_low(offer.price):
@@ -172,10 +170,10 @@ def _judge(tx: Transaction, task: Task, offer: Offer) -> _Start | _Wait:
         return _Wait(Waiting.COOLDOWN.value, round(account.until * 1000))
     if not funds.has_free(offer.price):
         return _Wait(None, tx.now() + _SHARE_WAIT_MS)
-    return _Start(Grant(account, scopes, *funds.left), funds, offer.price)
+    return _Start(Grant(account, scopes), funds, offer.price)
 
 
-def _has_room(tx: Transaction, offer: Offer) -> bool:
+def _is_below_max_agents(tx: Transaction, offer: Offer) -> bool:
     if offer.max_agents is None:
         return True
     host = offer.accounts[0].host

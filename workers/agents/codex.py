@@ -16,11 +16,10 @@ import tomlkit
 
 from orchestra import files
 from orchestra.workers.agents.agent import Ask, KnownAgent, Message, ToolCall, first_record
-from orchestra.workers.agents.fields import Fields
+from orchestra.workers.agents.fields import Fields, Tail
 from orchestra.workers.agents.report import AgentErrorKind, Tokens, explain
 from orchestra.workers.agents.request import Invocation, Request
 from orchestra.workers.agents.stream import Events
-from orchestra.workers.agents.tail import Tail
 
 _SANDBOXES = {"none": "read-only", "edit": "workspace-write", "full": "danger-full-access"}
 _TOOL_FEATURES = """shell_tool unified_exec view_image multi_agent goals apps plugins browser_use computer_use

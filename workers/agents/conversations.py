@@ -9,9 +9,8 @@ import psutil
 
 from orchestra.errors import InvalidInput, OrchestraError
 from orchestra.workers.agents.agent import KnownAgent, Message
-from orchestra.workers.agents.fields import Fields
+from orchestra.workers.agents.fields import LONGEST_EVENT, Fields
 from orchestra.workers.agents.registry import KNOWN
-from orchestra.workers.agents.tail import LONGEST_EVENT
 
 
 @dataclass(frozen=True)

@@ -209,5 +209,5 @@ def settings_of(account: Path) -> dict[str, Any]:
     )
     settings = Fields.parse(text.strip() or "{}").value
     if not isinstance(settings, dict):
-        raise InvalidInput(f"{path} is not a JSON object. Mend it: Gemini CLI cannot start with it either.")
+        raise InvalidInput(f"{path} is not a JSON object. Fix it: Gemini CLI cannot start with it either.")
     return settings

@@ -28,7 +28,7 @@ def examine(agent: Agent, env: Mapping[str, str], account: Path | None = None) -
     """A template's command is only looked for, since we do not know what is safe to run it with."""
     path = shutil.which(agent.program, path=env.get("PATH", ""))
     if not isinstance(agent, KnownAgent):
-        fix = f"{agent.program} is not on PATH. Install it, or mend the command of the agent {agent.name!r}."
+        fix = f"{agent.program} is not on PATH. Install it, or fix the command of the agent {agent.name!r}."
         return Health(agent.name, path, fix=None if path else fix)
     install = f"`npm install -g {agent.package}`"
     if path is None:

@@ -1,7 +1,8 @@
-"""What a request to a model costs, by the settings or else by the list prices in `genai-prices`."""
+"""What a run's requests have used and cost, by the settings' prices or else those in `genai-prices`."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from orchestra.workers.agents.report import Tokens
@@ -14,6 +15,8 @@ _MILLION = 1_000_000
 _DEAREST_CLAUDE = "claude-opus-4-1"
 # Below every model's long-context rate.
 _USUAL_REQUEST = 100_000
+# An agent repeats a request's usage only soon after it first reports it.
+_MOST_REMEMBERED = 5000
 
 
 class Prices:
@@ -63,3 +66,61 @@ def _list_price(model: str, tokens: Tokens) -> float | None:
         return float(calc_price(usage, model).total_price)
     except (LookupError, ValueError):
         return None
+
+
+@dataclass(frozen=True)
+class _Request:
+    tokens: Tokens
+    usd: float = 0
+    # The agent's own total includes it.
+    is_final: bool = False
+
+
+class Tally:
+    """Without `prices` it counts only tokens, and the costs that the agent names. None is unknown."""
+
+    def __init__(self, prices: Prices | None = None) -> None:
+        self.prices = prices
+        self.tokens: Tokens | None = None
+        self.usd: float | None = None
+        self.is_estimate = False
+        # A model whose requests `usd` leaves out. It is empty if the agent did not name it.
+        self.unpriced: str | None = None
+        self.requests = 0
+        self._recent: dict[str, _Request] = {}
+
+    def note(self, request_id: str, model: str, tokens: Tokens, usd: float | None = None) -> None:
+        """A request may be noted again, as more of its tokens become known."""
+        before = self._recent.get(request_id)
+        if before and (before.is_final or not tokens.beyond(before.tokens).total):
+            return
+        self.requests += before is None
+        before = before or _Request(Tokens())
+        more = tokens.beyond(before.tokens)
+        self.tokens, tokens = (self.tokens or Tokens()) + more, before.tokens + more
+        if usd is not None:
+            self.usd = (self.usd or 0) + usd - before.usd
+        elif self.prices and tokens.total:
+            usd = self.prices.of_request(model, tokens)
+            self._add_estimate(model, None if usd is None else usd - before.usd)
+        self._recent[request_id] = _Request(tokens, before.usd if usd is None else usd)
+        if len(self._recent) > _MOST_REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+
+    def correct(self, tokens: Tokens, usd: float) -> None:
+        """The agent's own figures take the place of all that was noted so far."""
+        self.tokens, self.usd, self.is_estimate, self.unpriced = tokens, usd, False, None
+        self._recent = dict.fromkeys(self._recent, _Request(Tokens(), is_final=True))
+
+    def complete(self, model: str, total: Tokens) -> None:
+        """Add what the agent's total of tokens has beyond the requests that were seen."""
+        rest = total.beyond(self.tokens or Tokens())
+        self.tokens = (self.tokens or Tokens()) + rest
+        if self.prices and rest.total:
+            self._add_estimate(model, self.prices.of_sum(model, rest))
+
+    def _add_estimate(self, model: str, usd: float | None) -> None:
+        if usd is None:
+            self.unpriced = model
+        else:
+            self.usd, self.is_estimate = (self.usd or 0) + usd, True

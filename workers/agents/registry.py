@@ -1,4 +1,4 @@
-"""The agents that there are."""
+"""Finding an agent by its name."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from orchestra.workers.agents.claude import Claude
 from orchestra.workers.agents.codex import Codex
 from orchestra.workers.agents.gemini import Gemini
 from orchestra.workers.agents.stream import StreamReader
-from orchestra.workers.agents.template import FORMATS, Template, TemplateAgent
+from orchestra.workers.agents.template import Template, TemplateAgent
 
 KNOWN: Mapping[str, KnownAgent] = {agent.name: agent for agent in (Claude(), Codex(), Gemini())}
 
@@ -28,4 +28,4 @@ def find_agent(name: str, templates: Mapping[str, Template] | None = None) -> Ag
 
 def any_reader() -> StreamReader:
     """For the output of any command: agents' events become progress lines, and other text passes through."""
-    return StreamReader(*FORMATS.values())
+    return StreamReader(*(agent.events for agent in KNOWN.values() if agent.events))

@@ -1,4 +1,4 @@
-"""What a run of an agent came to. A report without trouble is still no evidence that the work is done."""
+"""What a run of an agent came to. A report without an error is still no evidence that the work is done."""
 
 import re
 from collections.abc import Iterator
@@ -62,9 +62,6 @@ class Report:
     error: AgentError | None = None
 
 
-# What an error message means. Only for an agent's own errors: never for what its tools print.
-
-
 _STATUS = r"(?:status|code|error)\W{1,4}"
 # The first that matches counts: a usage limit's message may also offer credits for sale.
 _SIGNS = (
@@ -95,6 +92,7 @@ _AFTER = re.compile(r"(?:reset after|retry in) (?:(\d{1,4})h)?(?:(\d{1,4})m(?!s)
 
 
 def explain(message: str, otherwise: AgentErrorKind = AgentErrorKind.FAILED) -> AgentError:
+    """Classify an agent's own error message. Never pass it what the agent's tools printed."""
     kind = next((kind for kind, sign in _SIGNS if re.search(sign, message, re.IGNORECASE)), otherwise)
     resets_at = reset_time(message, datetime.now()) if kind == AgentErrorKind.USAGE_LIMIT else None
     return AgentError(kind, message, resets_at)

@@ -89,9 +89,6 @@ class Invocation:
                 path.symlink_to(target)
 
 
-# Agents read the file that an `@path` in a prompt names, even those that have no tools.
-
-
 def escape_mentions(text: str) -> str:
-    """For text that is quoted to an agent, and must not choose files for it."""
+    """For text that is quoted to an agent. Even one without tools reads the file that an `@path` names."""
     return text.replace("@", "\\@")

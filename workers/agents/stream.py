@@ -7,11 +7,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from orchestra.workers.agents.fields import Fields
-from orchestra.workers.agents.prices import Prices
+from orchestra.workers.agents.fields import LONGEST_EVENT, Fields, Tail
+from orchestra.workers.agents.prices import Prices, Tally
 from orchestra.workers.agents.report import AgentError, AgentErrorKind, Report, Tokens, explain
-from orchestra.workers.agents.tail import LONGEST_EVENT, Tail
-from orchestra.workers.agents.tally import Tally
 from orchestra.workers.process.escapes import strip_escapes
 
 LONGEST_MESSAGE = 256 << 10
@@ -127,7 +125,7 @@ class StreamReader:
 
     @property
     def stuck(self) -> AgentError | None:
-        """Why the agent will get no further by itself. Stop it then: the report will give this trouble."""
+        """Why the agent will get no further by itself. Stop it then: the report will give this error."""
         return self._events.stuck if self._events and not self._events.ended else None
 
     @property

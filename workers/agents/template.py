@@ -8,13 +8,11 @@ from typing import Literal
 
 from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.workers.agents.agent import Agent
-from orchestra.workers.agents.claude import Claude, ClaudeEvents, mcp_config
-from orchestra.workers.agents.codex import Codex, CodexEvents
-from orchestra.workers.agents.gemini import Gemini, GeminiEvents
+from orchestra.workers.agents.claude import Claude, mcp_config
+from orchestra.workers.agents.codex import Codex
+from orchestra.workers.agents.gemini import Gemini
 from orchestra.workers.agents.request import Invocation, Request
-from orchestra.workers.agents.stream import Events
 
-FORMATS: dict[str, type[Events]] = {"claude": ClaudeEvents, "codex": CodexEvents, "gemini": GeminiEvents}
 _WRAPPED = {"claude": Claude(), "codex": Codex(), "gemini": Gemini()}
 PLACEHOLDERS = ("model", "cwd", "scratch", "permissions", "dollars", "account", "mcp_config", "conversation")
 # Not a shell's ${name}. {{name}} stands for {name} itself.
@@ -47,7 +45,7 @@ class TemplateAgent(Agent):
                     f"and the placeholders are {', '.join(PLACEHOLDERS)}."
                 )
         self.name, self.program = name, template.command[0]
-        self.events = FORMATS[template.stream] if template.stream else None
+        self.events = _WRAPPED[template.stream].events if template.stream else None
         self.account_variable = template.account_variable
         self._command, self._stream = template.command, template.stream
         self.resumes = "conversation" in self._used

@@ -78,7 +78,7 @@ def diagnose(place: Place) -> Iterator[Finding]:
     for check in CHECKS:
         if unmet := sorted(broken.intersection(check.needs)):
             broken.add(check.name)
-            yield Finding(check.name, "warning", "Not checked.", f"Mend {' and '.join(unmet)} first.")
+            yield Finding(check.name, "warning", "Not checked.", f"Fix {' and '.join(unmet)} first.")
             continue
         try:
             yield from check.run(place)
@@ -194,7 +194,7 @@ def _repository(place: Place) -> Iterator[Finding]:
 
 
 def _agents(place: Place) -> Iterator[Finding]:
-    """Trouble is a failure for an agent that tasks would get, and a warning for any other."""
+    """A problem is a failure for the agent that tasks would get, and a warning for any other."""
     settings = config.load(place.home)
     try:
         named = _defaults(place).agent or settings.agent
@@ -252,7 +252,7 @@ def _worktree(place: Place) -> Iterator[Finding]:
                 yield Finding("check", "ok", spec.check)
         except StepFailed as failed:
             fix = (
-                f"Mend `{failed.step}` in {DEFAULTS_FILE}. A checkout has only committed files: name others "
+                f"Fix `{failed.step}` in {DEFAULTS_FILE}. A checkout has only committed files: name others "
                 f"in `copy`, and install packages in `setup`. All of the output is in {log}."
             )
             yield Finding(failed.step, "failed", str(failed), fix, failed.tail(_TAIL_CHARACTERS))
@@ -271,11 +271,11 @@ def _copied(globs: tuple[str, ...], unmatched: list[str]) -> Finding:
 
 CHECKS = [
     Check("git", _git, f"Install git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or newer."),
-    Check("settings", _settings, "Mend that line of the settings file."),
-    Check("database", _database, "Mend it, or name another with --db or ORCHESTRA_DB."),
+    Check("settings", _settings, "Fix that line of the settings file."),
+    Check("database", _database, "Fix it, or name another with --db or ORCHESTRA_DB."),
     Check("daemons", _daemons, "Point ORCHESTRA_HOME at a folder of your own."),
-    Check("agents", _agents, f"Mend `agent` in {DEFAULTS_FILE}, or the settings.", needs=("settings",)),
-    Check("repository", _repository, "Mend that, and run `orchestra doctor` again.", needs=("git",)),
+    Check("agents", _agents, f"Fix `agent` in {DEFAULTS_FILE}, or the settings.", needs=("settings",)),
+    Check("repository", _repository, "Fix that, and run `orchestra doctor` again.", needs=("git",)),
     Check("sandbox", _sandbox, "Install bubblewrap."),
-    Check("worktree", _worktree, "Mend that: each task needs a worktree.", needs=("repository",)),
+    Check("worktree", _worktree, "Fix that: each task needs a worktree.", needs=("repository",)),
 ]

@@ -50,7 +50,7 @@ class Graph:
         known, pending = len(self.nodes), -1
         while len(self._pending) != pending:
             pending = len(self._pending)
-            self._pending = [step for step in self._pending if not self._settle(step)]
+            self._pending = [step for step in self._pending if not self._resolve(step)]
         return list(self.nodes.values())[known:]
 
     def unopened(self) -> list[Node]:
@@ -86,7 +86,7 @@ class Graph:
                 stack += step.parents
         self._pending.sort(key=lambda step: step.serial)
 
-    def _settle(self, step: Step[Any]) -> bool:
+    def _resolve(self, step: Step[Any]) -> bool:
         if not all(parent in self._results for parent in step.parents):
             return False
         if isinstance(step, Gather):

@@ -94,13 +94,13 @@ class Pipeline:
     def load(cls, path: str | os.PathLike[str], *, directory: str | os.PathLike[str] = ".") -> Self:
         """A plan in TOML, JSON or Markdown. `flow[key]` gives its steps, for more to build on."""
         source = Source.from_file(Path(path))
-        draft = compile_plan(source, Path(directory).resolve())
-        flow = cls(draft.goal.name, directory=directory)
+        compiled = compile_plan(source, Path(directory).resolve())
+        flow = cls(compiled.goal.name, directory=directory)
         top = {name: value for name, value in source.table.items() if name not in ("task", "tasks")}
         flow._settings = Source(source.name, top, ticked_after=source.ticked_after, path=source.path)
         written = dict(zip((task.key for task in source.validate(Plan).task), source.tasks, strict=True))
         steps: dict[str | None, Step[str]] = {}
-        for new in draft.tasks:
+        for new in compiled.tasks:
             fields = {**written[new.key or ""], "key": new.key, "after": []}
             steps[new.key] = flow.add(Planned("task", fields, [steps[str(key)] for key in new.depends_on]))
         return flow

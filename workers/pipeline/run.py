@@ -70,8 +70,8 @@ class Run:
         self._rerun = rerun
         self._graph = Graph([target])
         self._growing = threading.Lock()
-        self._draft = self._empty_draft()
-        self._queue = self._database.read(submit.queue_of, self._draft)
+        self._plan = self._empty_plan()
+        self._queue = self._database.read(submit.queue_of, self._plan)
         self._goal_id = ""
         self._warned: set[str] = set()
         # Now, before a step changes a value or the user edits a file.
@@ -79,7 +79,7 @@ class Run:
 
     def finish(self, fresh: bool, options: WorkerOptions, land: bool = False) -> Any:
         if land:
-            self._warn(check_landing(self._draft, os.environ))
+            self._warn(check_landing(self._plan, os.environ))
         queue = self._orchestra.queue(self._queue)
         worker = Worker(queue, self._perform, **options)
         with self._alone():
@@ -103,7 +103,7 @@ class Run:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise Conflict(
-                    f"The pipeline {self._draft.goal.name!r} is running here already. "
+                    f"The pipeline {self._plan.goal.name!r} is running here already. "
                     "Wait for it, or give this one another name."
                 ) from None
             try:
@@ -112,30 +112,30 @@ class Run:
                 # A step may have forked, and its child would go on holding the lock.
                 fcntl.flock(lock, fcntl.LOCK_UN)
 
-    def _empty_draft(self) -> submit.CompiledPlan:
+    def _empty_plan(self) -> submit.CompiledPlan:
         repository = Repository.find(self._cwd)
         if repository is None or repository.has("HEAD") or self._settings.table.get("base"):
-            return self._draft_of([])
+            return self._compile([])
         # A plan needs a first commit, but functions do not, and a new project has none.
         return submit.CompiledPlan(new_goal(self._settings.table["name"], repository.root), [])
 
-    def _draft_of(self, planned: Sequence[Mapping[str, Any]]) -> submit.CompiledPlan:
+    def _compile(self, planned: Sequence[Mapping[str, Any]]) -> submit.CompiledPlan:
         table = {**self._settings.table, "task": list(planned)}
         return compile_plan(replace(self._settings, table=table), self._cwd, may_be_empty=True)
 
     def _new_tasks(self, nodes: Sequence[Node]) -> Iterator[NewTask]:
         planned = [{**one.step.fields, "key": one.key} for one in nodes if isinstance(one.step, Planned)]
-        drafted = {}
+        by_key = {}
         if planned:
-            draft = self._draft_of(planned)
+            plan = self._compile(planned)
             settings = config.load(self._orchestra.home)
-            is_limited = self._orchestra.database.read(is_under_dollar_limit, draft, Creator())
-            self._warn([*draft.warnings, *check_agents(draft, settings, os.environ, is_limited)])
-            drafted = {new.key: new for new in draft.tasks}
+            is_limited = self._orchestra.database.read(is_under_dollar_limit, plan, Creator())
+            self._warn([*plan.warnings, *check_agents(plan, settings, os.environ, is_limited)])
+            by_key = {new.key: new for new in plan.tasks}
         for node in nodes:
-            if new := drafted.get(node.key):
+            if new := by_key.get(node.key):
                 # The branch may have moved since the run began.
-                spec = new.spec and replace(new.spec, base=self._draft.goal.base_commit or new.spec.base)
+                spec = new.spec and replace(new.spec, base=self._plan.goal.base_commit or new.spec.base)
                 yield replace(new, depends_on=node.after, spec=spec)
             else:
                 attempts = None
@@ -153,13 +153,13 @@ class Run:
 
     def _submit(self, nodes: Sequence[Node], fresh: bool = False) -> None:
         rerun = [node.key for node in nodes if node.key in self._rerun or node.step.name in self._rerun]
-        draft = replace(self._draft, tasks=list(self._new_tasks(nodes)), rerun=rerun, fresh=fresh)
+        plan = replace(self._plan, tasks=list(self._new_tasks(nodes)), rerun=rerun, fresh=fresh)
         hashes = {node.key: self._code_hash(node.step) for node in nodes if isinstance(node.step, Call)}
         try:
-            self._goal_id, stored = self._database.write(_submit_and_retry, draft, hashes)
+            self._goal_id, stored = self._database.write(_submit_and_retry, plan, hashes)
         except Conflict as error:
             raise Conflict(f"{error} In Python, pass rerun=[KEY] or fresh=True to `run`.") from None
-        self._warn(keep_bases(Path(draft.goal.directory), stored))
+        self._warn(keep_bases(Path(plan.goal.directory), stored))
 
     def _code_hash(self, call: Call) -> str:
         if call.function not in self._code_hashes:
@@ -239,19 +239,19 @@ class Run:
 
 
 def _submit_and_retry(
-    tx: Transaction, draft: submit.CompiledPlan, hashes: Mapping[str, str]
+    tx: Transaction, plan: submit.CompiledPlan, hashes: Mapping[str, str]
 ) -> tuple[str, list[Task]]:
-    """Running again gives what failed new attempts: its cause may have been mended meanwhile."""
-    tx.lock(f"goal:{draft.goal.name}")
-    wanted = {new.key for new in draft.tasks}
-    before = submit.compare(tx, replace(draft, tasks=[], rerun=()))
+    """Running again gives what failed new attempts: its cause may have been fixed meanwhile."""
+    tx.lock(f"goal:{plan.goal.name}")
+    wanted = {new.key for new in plan.tasks}
+    before = submit.compare(tx, replace(plan, tasks=[], rerun=()))
     kept = before.kept
-    if rerun := {*draft.rerun, *_outdated(tx, before, hashes)}:
-        draft = replace(draft, rerun=rerun)
-        kept = submit.compare(tx, replace(draft, tasks=[one for one in draft.tasks if one.key in rerun])).kept
+    if rerun := {*plan.rerun, *_outdated(tx, before, hashes)}:
+        plan = replace(plan, rerun=rerun)
+        kept = submit.compare(tx, replace(plan, tasks=[one for one in plan.tasks if one.key in rerun])).kept
     # A function's key says all about its task, except for attempts, which need no rerun to change.
-    draft = replace(draft, tasks=[one for one in draft.tasks if one.spec or one.key not in kept])
-    goal_id = submit.submit(tx, draft, Creator()).goal.id
+    plan = replace(plan, tasks=[one for one in plan.tasks if one.spec or one.key not in kept])
+    goal_id = submit.submit(tx, plan, Creator()).goal.id
     stored = queries.of_goal(tx, goal_id)
     _record_code(tx, goal_id, stored, hashes)
     for task in stored:

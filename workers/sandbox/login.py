@@ -13,7 +13,7 @@ from orchestra import files
 from orchestra.home import write_private
 from orchestra.workers.agents import gemini
 from orchestra.workers.agents.agent import Agent, KnownAgent
-from orchestra.workers.sandbox.refresh import LentTokens
+from orchestra.workers.sandbox.refresh import TokenSync
 
 _VARIABLES = {
     "claude": """ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_BASE_URL ANTHROPIC_MODEL
@@ -40,7 +40,7 @@ class Login:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Each by its name on PATH, as the file that the name leads to.
     programs: Mapping[str, Path] = field(default_factory=dict)
-    tokens: LentTokens | None = None
+    tokens: TokenSync | None = None
 
     @property
     def installations(self) -> list[Path]:
@@ -75,4 +75,4 @@ def copy_credentials(agent: Agent, account: Path | None, folder: Path) -> Login:
         (copy / name).parent.mkdir(exist_ok=True)
         write_private(copy / name, text)
     variables = {name: os.environ[name] for name in names if name in os.environ}
-    return Login(folder, copy, variables, programs, LentTokens(agent.name, source, copy))
+    return Login(folder, copy, variables, programs, TokenSync(agent.name, source, copy))

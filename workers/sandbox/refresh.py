@@ -33,7 +33,7 @@ _TOKEN = re.compile(r"[!-~]{1,16384}")
 Tokens = dict[str, Any]
 
 
-class LentTokens:
+class TokenSync:
     def __init__(self, agent: str, account: Path, copy: Path) -> None:
         """Before anything runs in the sandbox."""
         name, fields = _REFRESHED[agent]
@@ -47,24 +47,24 @@ class LentTokens:
         """Pass on a refresh. If both sides have changed, the user's own login wins."""
         if not self._agreed or not self._own.exists():
             return
-        turn = os.open(self._own.parent, os.O_RDONLY)
+        lock = os.open(self._own.parent, os.O_RDONLY)
         try:
-            fcntl.flock(turn, fcntl.LOCK_EX)  # Among the sandboxes that share this login.
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Among the sandboxes that share this login.
             copied = self._tokens(_parse(self._read_copy))
             # A provider may leave out what has not changed.
-            lent = {name: copied.get(name, old) for name, old in self._agreed.items()}
+            inside = {name: copied.get(name, old) for name, old in self._agreed.items()}
             login = _parse(self._own.read_bytes)
             if (own := self._tokens(login)) and own != self._agreed:
                 untrusted_files.replace(self._folder, self._name, json.dumps(login).encode())
                 self._agreed = own
-            elif own and lent != own and all(_may_follow(own[name], lent[name]) for name in own):
+            elif own and inside != own and all(_is_valid_refresh(own[name], inside[name]) for name in own):
                 for name in own:
                     *sections, key = name.split(".")
-                    reduce(_child, sections, login)[key] = lent[name]
+                    reduce(_child, sections, login)[key] = inside[name]
                 write_private(self._own, json.dumps(login, indent=2))
-                self._agreed = lent
+                self._agreed = inside
         finally:
-            os.close(turn)
+            os.close(lock)
 
     def _read_copy(self) -> bytes:
         return untrusted_files.read(self._folder, self._name, _FILE_BYTES) or b""
@@ -85,7 +85,7 @@ def _child(table: Any, key: str) -> Any:
     return table.get(key) if isinstance(table, dict) else None
 
 
-def _may_follow(old: Any, new: Any) -> bool:
+def _is_valid_refresh(old: Any, new: Any) -> bool:
     """An agent whose refresh fails blanks its tokens. That must not log the user out."""
     if isinstance(old, str):
         return isinstance(new, str) and bool(_TOKEN.fullmatch(new)) and _subject(new) == _subject(old)

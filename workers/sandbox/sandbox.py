@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("orchestra.worker")
 
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 _PASSED = (
     "LANG",
     "LANGUAGE",
@@ -38,7 +38,7 @@ _PASSED = (
     "LOGNAME",
     "PYTHONPATH",
 )
-_BRIEFING = ("payload", "inputs.json", "feedback", REDIRECTED)
+_INPUT_FILES = ("payload", "inputs.json", "feedback", REDIRECTED)
 # Short, since programs make sockets there.
 _TMPDIR = "/run/tmp"
 _AGENT_BIN = "/run/agent"
@@ -58,13 +58,17 @@ class Sandbox:
         self._home, self._folder, self._network = home, folder, network
         self._grants = config.load(home).sandbox
         self._proxy: ServerProxy | None = None
-        self._lent: list[Login] = []
+        self._logins: list[Login] = []
         self._usage = Usage(folder, self._grants)
         self.scratch_home = folder / "home"
-        self._tmp, self._ours, self._options = folder / "tmp", folder / "door", folder / "sandbox.options"
-        for made in (self.scratch_home, self.scratch_home / ".cache", self._tmp, self._ours / "bin"):
+        self._tmp, self._api, self._options = (
+            folder / "tmp",
+            folder / "api",
+            folder / "sandbox.options",
+        )
+        for made in (self.scratch_home, self.scratch_home / ".cache", self._tmp, self._api / "bin"):
             made.mkdir(mode=0o700, parents=True)
-        command = self._ours / "bin/orchestra"
+        command = self._api / "bin/orchestra"
         command.write_text(f'#!/bin/sh\nexec {shlex.join(python_module("orchestra"))} "$@"\n')
         command.chmod(0o700)
         self._closing = threading.Event()
@@ -78,7 +82,7 @@ class Sandbox:
 
     def open_proxy(self, token: str) -> None:
         """Let its processes call the server, with this token."""
-        self._proxy = ServerProxy(self._home, self._ours, token)
+        self._proxy = ServerProxy(self._home, self._api, token)
 
     def close(self) -> None:
         if self._proxy:
@@ -86,7 +90,7 @@ class Sandbox:
         self._closing.set()
         self._watching.join()
         # They hold secrets, and the folder may be kept.
-        for path in (self._options, *(login.folder for login in self._lent)):
+        for path in (self._options, *(login.folder for login in self._logins)):
             delete(path)
 
     def environment(self, worker: Mapping[str, str], task: Mapping[str, str]) -> dict[str, str]:
@@ -123,12 +127,19 @@ class Sandbox:
         readable = [*_interpreter(), *self._granted(), *(login.installations if login else ())]
         for path in (*map(Path, bwrap.SYSTEM), *readable):
             self._refuse_if_private(path)
-        readable += [*tree.borrowed, *(self._folder / name for name in _BRIEFING)]
+        readable += [*tree.borrowed, *(self._folder / name for name in _INPUT_FILES)]
         writable = [tree.path, tree.git_dir, self.scratch_home, *([login.folder] if login else [])]
         options = bwrap.options(readable=readable, writable=writable, network=self._network)
-        options += ["--bind", str(self._tmp), _TMPDIR, "--ro-bind", str(self._ours), str(SANDBOX_HOME)]
+        options += [
+            "--bind",
+            str(self._tmp),
+            _TMPDIR,
+            "--ro-bind",
+            str(self._api),
+            str(SANDBOX_HOME),
+        ]
         if login:
-            self._lent.append(login)
+            self._logins.append(login)
             env = {**login.variables, **env, "PATH": f"{_AGENT_BIN}:{env['PATH']}"}
             for name, path in login.programs.items():
                 options += ["--symlink", str(path), f"{_AGENT_BIN}/{name}"]
@@ -155,10 +166,10 @@ class Sandbox:
         """A refreshed login cannot wait for the end: others need it, and this process may be killed."""
         failure, is_last = None, False
         while not is_last:
-            is_last = self._closing.wait(_LOOK_SECONDS)
+            is_last = self._closing.wait(_POLL_SECONDS)
             self._usage.end_if_over()
             try:
-                for login in self._lent:
+                for login in self._logins:
                     if login.tokens:
                         login.tokens.exchange()
                 failure = None
@@ -180,7 +191,7 @@ class Sandbox:
         found = next((one for one in private if one.resolve().is_relative_to(shown)), None)
         if found or shown.is_relative_to(home.path):
             raise InvalidInput(
-                f"The sandbox cannot show {path}, since that would lay open {found or home.path}. "
+                f"The sandbox cannot show {path}, since that would expose {found or home.path}. "
                 "Name narrower folders in sandbox.read, or move one of the two."
             )
 

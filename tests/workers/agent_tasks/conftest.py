@@ -12,7 +12,7 @@ from orchestra.integrations.tools.core.dispatch import invoke
 from orchestra.integrations.tools.core.views import as_json
 from orchestra.org import tokens
 from orchestra.org.authority import Caller
-from orchestra.queue import admission
+from orchestra.queue import admission, reservations
 from orchestra.queue.accounts import Account
 from orchestra.queue.budgets import Usage
 from orchestra.queue.claimed import AttemptResult, ClaimedTask, record_result
@@ -54,6 +54,9 @@ class Bench:
         offer = admission.Offer([Account(this_host(), "stand-in", one) for one in accounts], **offered)
         claimed = self.orchestra.database.write(admission.claim, queue, "w", None, lambda _: offer)
         return claimed and ClaimedTask(claimed[0], 30, 0, claimed[1])
+
+    def left_for(self, job):
+        return self.orchestra.database.write(reservations.funds, job.grant.payers).left
 
     def finish(self, job, outcome="done", usd=None, tokens=None, **more):
         job.usage = Usage(usd, tokens)

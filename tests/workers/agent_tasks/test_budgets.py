@@ -45,7 +45,7 @@ def test_a_daily_budget_starts_anew(engine, clock, bench, orchestra, scope):
     orchestra.queue("other").enqueue()
     assert bool(bench.claim(queue="other")) == (scope != "day")
     clock.advance(86_400)
-    assert bench.claim().grant.tokens == 100
+    assert bench.left_for(bench.claim()).tokens == 100
 
 
 def test_a_token_pays_for_all_that_comes_from_it(engine, bench, orchestra):
@@ -53,7 +53,7 @@ def test_a_token_pays_for_all_that_comes_from_it(engine, bench, orchestra):
     below = bench.call("mint_token", token=minted["token"], queues=["q"], budgetUsd=50)["token"]
     bench.call("enqueue_task", token=below, queue="q", payload="parent")
     parent = bench.claim()
-    assert parent.grant.usd == 1
+    assert bench.left_for(parent).usd == 1
     subtask = bench.call("enqueue_task", token=bench.token_of(parent.task), queue="q", payload="sub")["id"]
     bench.finish(parent, usd=1)
     assert bench.queue.purge() == 1

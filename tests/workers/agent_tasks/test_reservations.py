@@ -232,7 +232,7 @@ def test_a_model_without_a_list_price(bench, orchestra, settings, outcome, usd):
 
 def test_without_a_limit_nothing_is_reserved(bench, orchestra):
     bench.add("")
-    assert bench.claim().grant.usd == math.inf
+    assert bench.left_for(bench.claim()).usd == math.inf
     orchestra.set_budget("day", usd=1)
     assert shares(orchestra) == []
 

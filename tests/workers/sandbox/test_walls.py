@@ -84,7 +84,7 @@ def test_a_setting_cannot_lay_the_home_open(run, home, path):
 
 def test_a_home_among_the_systems_folders_is_refused(run, tmp_path, monkeypatch):
     monkeypatch.setattr(bwrap, "SYSTEM", (*bwrap.SYSTEM, str(tmp_path)))
-    assert "would lay open" in run("true", expect="dead").error
+    assert "would expose" in run("true", expect="dead").error
 
 
 def test_the_network_can_be_switched_off(run):

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("orchestra.worker")
 
 _HALTED = "halted"
-_GO_ON = "You were stopped at a spending limit, which has been raised. Go on with the task."
+_RESUME_PROMPT = "You were stopped at a spending limit, which has been raised. Go on with the task."
 _SERVER_VARIABLES = tuple(f"ORCHESTRA_{name}" for name in ("HOME", "DB", "CONFIG", "TOKEN", "RUNNER"))
 
 
@@ -141,7 +141,7 @@ class AgentRun:
         )
         self.output.say(f"agent: {account}")
         try:
-            ending, report = self._converse(agent, request, meter, checkout, login)
+            ending, report = self._run_and_resume(agent, request, meter, checkout, login)
         finally:
             self._close(meter)
         error = report.error
@@ -151,10 +151,10 @@ class AgentRun:
             error = replace(error, message=f"{account} is not logged in. {agent.login_fix}\n{error.message}")
         return ending, replace(report, error=error)
 
-    def _converse(
+    def _run_and_resume(
         self, agent: Agent, request: Request, meter: Meter, checkout: Checkout | None, login: Login | None
     ) -> tuple[ExitStatus, Report]:
-        """An agent that stops itself at the sum it was started with goes on, if there is more by then."""
+        """An agent that stops itself at the limit it was started with is resumed if the budget has grown."""
         began = time.monotonic()
         while True:
             request = replace(request, dollars=meter.left.usd if math.isfinite(meter.left.usd) else None)
@@ -162,13 +162,13 @@ class AgentRun:
             spent_before = meter.usage.usd
             ending = self._start(agent, request, meter, timeout, checkout, login)
             report = meter.report(ending)
-            is_at_its_sum = report.error and report.error.kind == AgentErrorKind.BUDGET
+            is_at_limit = report.error and report.error.kind == AgentErrorKind.BUDGET
             can_resume = agent.resumes and report.conversation_id and not (ending.stopped or meter.halted_by)
-            if not (is_at_its_sum and can_resume and meter.usage.usd != spent_before and meter.has_room()):
+            if not (is_at_limit and can_resume and meter.usage.usd != spent_before and meter.has_room()):
                 return ending, report
-            self.output.say("Its budget has more by now, so it goes on.")
+            self.output.say("Its budget has grown, so it is resumed.")
             request = replace(request, conversation=report.conversation_id)
-            write_private(request.scratch / "prompt", _GO_ON)
+            write_private(request.scratch / "prompt", _RESUME_PROMPT)
 
     def _start(
         self,

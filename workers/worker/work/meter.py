@@ -49,10 +49,10 @@ class Meter:
         self._stop: Callable[[], None] = lambda: None
         self._has_started = False
         self._recorded: Usage | None = None
-        # As they were when that was recorded.
+        # What the budgets had left, and this run's share, when its usage was last recorded.
         self.left = self._share = Amount()
         self._tried_at = 0.0
-        self._is_cut_off = False
+        self._is_database_down = False
         # How many requests the run had made when it was first seen to be over a limit.
         self._over_at: int | None = None
         self.halted_by: AgentError | None = None
@@ -67,7 +67,7 @@ class Meter:
 
     @property
     def unrecorded(self) -> Usage | None:
-        """All that the run has used, if the database has yet to hear of it."""
+        """All that the run has used, if that is not recorded yet."""
         return self.usage if self._has_started and self.usage != self._recorded else None
 
     @property
@@ -107,7 +107,7 @@ class Meter:
                 while not ended.wait(_READ_SECONDS):
                     with self._lock:
                         self.reader.read_transcripts(account)
-                        self._look()
+                        self._enforce()
             except BaseException:
                 stop()  # It must not run on unmetered.
                 raise
@@ -126,7 +126,7 @@ class Meter:
         with self._lock:
             self._has_started = True
             lines = self.reader.feed(stdout)
-            self._look()
+            self._enforce()
             return lines
 
     def feed_stderr(self, stderr: bytes) -> list[str]:
@@ -143,7 +143,7 @@ class Meter:
     def has_room(self) -> bool:
         """For an agent that has stopped itself at the sum that it was started with."""
         self._renew()
-        return not self._is_cut_off and min(self.left) > 0
+        return not self._is_database_down and min(self.left) > 0
 
     def end(self) -> None:
         """Charge the rest, and return the share. An agent that could not start gets its price back."""
@@ -160,14 +160,14 @@ class Meter:
             self._database.write(close)
             self._recorded = last or self._recorded
 
-    def _look(self) -> None:
+    def _enforce(self) -> None:
         if not self._has_started:
             return
         is_due = time.monotonic() > self._tried_at + _RENEW_SECONDS
-        has_news = self.unrecorded and (is_due or not self._is_cut_off)
-        if has_news or (is_due and self.left != Amount()):
+        must_record = self.unrecorded and (is_due or not self._is_database_down)
+        if must_record or (is_due and self.left != Amount()):
             self._renew()
-        room = self._rest_of_share() if self._is_cut_off else self.left
+        room = self._rest_of_share() if self._is_database_down else self.left
         if not self.halted_by and (error := self.reader.stuck or self._reason_to_stop(room)):
             self.halted_by = error
             self._stop()
@@ -176,10 +176,10 @@ class Meter:
         usage = self.unrecorded
         try:
             self.left, self._share = self._database.write(self._record, usage)
-            self._recorded, self._is_cut_off = usage or self._recorded, False
+            self._recorded, self._is_database_down = usage or self._recorded, False
         except StoreUnavailable as error:
             log.warning("What an agent has spent is recorded later: %s", error)
-            self._is_cut_off = True
+            self._is_database_down = True
         self._tried_at = time.monotonic()
 
     def _record(self, tx: Transaction, usage: Usage | None) -> tuple[Amount, Amount]:
@@ -229,7 +229,7 @@ class Meter:
             return None
         requests = self.reader.tally.requests
         self._over_at = requests if self._over_at is None else self._over_at
-        # An answer that calls no tool is its last, and the work is then whole.
+        # An answer that calls no tool is the agent's last, so it may finish.
         if self.reader.has_ended or (self.reader.is_answering and requests == self._over_at):
             return None
         unit = "dollars" if is_over_usd else "tokens"
