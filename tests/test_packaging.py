@@ -26,4 +26,4 @@ def test_a_wheel_built_from_the_sdist_runs_the_demo_beside_packages_of_the_same_
         return subprocess.check_output([sys.executable, *arguments], env=env, text=True)
 
     assert python("-c", "import orchestra; print(orchestra.__file__)").startswith(str(tmp_path / "installed"))
-    assert "The combined result passes its tests" in python("-m", "orchestra", "demo")
+    assert "main now has one checked commit for each task" in python("-m", "orchestra", "demo")

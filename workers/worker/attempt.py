@@ -75,6 +75,9 @@ def _ending_of(attempt: AttemptState, error: Exception) -> AttemptResult:
 
 def _decide_outcome(attempt: AttemptState, ending: AttemptResult, stopping: threading.Event) -> AttemptResult:
     outcome, error, repair, on_branch = ending.outcome, ending.error, ending.repair, ending.on_branch
+    if error and attempt.sandbox and attempt.sandbox.excess:
+        error = f"{attempt.sandbox.excess} {error}"
+    error = error and masked(error, attempt.spec.env)
     if outcome == Outcome.RELEASED and not stopping.wait(_SIGNAL_SKEW):
         # Only the supervisor was signalled. Giving the attempt back each time would never end.
         outcome, error = Outcome.FAILED, "Its supervisor was told to stop."
@@ -90,9 +93,6 @@ def _decide_outcome(attempt: AttemptState, ending: AttemptResult, stopping: thre
             repair = replace(attempt.repair, reason=error or attempt.repair.reason)
         else:  # The command runs again, and must still pass the check that it broke.
             repair = attempt.repair
-    notes, env = attempt.notes | ending.notes, attempt.spec.env
-    error, repair = (
-        error and masked(error, env),
-        repair and replace(repair, reason=masked(repair.reason, env)),
-    )
+    repair = repair and replace(repair, reason=masked(repair.reason, attempt.spec.env))
+    notes = attempt.notes | ending.notes
     return replace(ending, outcome=outcome, error=error, repair=repair, on_branch=on_branch, notes=notes)

@@ -3,7 +3,6 @@
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from orchestra.errors import TIMEOUT
 from orchestra.home import checkout_around
@@ -25,16 +24,14 @@ from orchestra.workers.integrate.goal_branch import GoalBranch, share
 from orchestra.workers.worker.steps import earlier_work
 from orchestra.workers.worker.steps.state import AttemptState, Ended, Work
 
-if TYPE_CHECKING:
-    from orchestra.workers.sandbox.sandbox import Sandbox
-
 _QUOTED_MESSAGE = 12_000
 
 
 def check_out(attempt: AttemptState) -> CheckRunner:
     """Make the checkout and its sandbox, and copy files into it. Returns what runs commands there."""
     spec, folder, checkout = attempt.spec, attempt.folder, None
-    sandbox = _open_sandbox(attempt) if spec.is_sandboxed else None
+    if spec.is_sandboxed:
+        _open_sandbox(attempt)
     recorded.record(attempt.database, attempt.home, attempt.task, spec)
     if attempt.repository:
         folder.checkout = checkout = Checkout(attempt.repository, folder.path, spec.is_sandboxed)
@@ -44,7 +41,7 @@ def check_out(attempt: AttemptState) -> CheckRunner:
         attempt.supervisor,
         checkout.path if checkout else _folder_of_user(attempt),
         checkout,
-        sandbox,
+        attempt.sandbox,
         attempt.output.write,
         attempt.inherited,
         attempt.variables,
@@ -54,14 +51,15 @@ def check_out(attempt: AttemptState) -> CheckRunner:
     return runner
 
 
-def _open_sandbox(attempt: AttemptState) -> "Sandbox":
+def _open_sandbox(attempt: AttemptState) -> None:
     from orchestra.workers.sandbox.sandbox import Sandbox
 
-    sandbox = Sandbox(attempt.home, attempt.folder.path, network=attempt.spec.network is not False)
+    attempt.sandbox = sandbox = Sandbox(
+        attempt.home, attempt.folder.path, network=attempt.spec.network is not False
+    )
     attempt.cleanup.enter_context(closing(sandbox))
     attempt.database.write(confinement.confine, attempt.task, attempt.spec)
     sandbox.open_proxy(attempt.token)
-    return sandbox
 
 
 def _folder_of_user(attempt: AttemptState) -> Path:

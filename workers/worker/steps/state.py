@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from orchestra.home import Home
 from orchestra.options import Spec
@@ -21,6 +21,9 @@ from orchestra.workers.process.slot_resources import SlotResources
 from orchestra.workers.process.supervisor import Supervisor
 from orchestra.workers.worker.options import CommandOptions
 from orchestra.workers.worker.output import Output
+
+if TYPE_CHECKING:
+    from orchestra.workers.sandbox.sandbox import Sandbox
 
 T = TypeVar("T")
 
@@ -73,6 +76,7 @@ class AttemptState:
     meanwhile: str = ""
 
     # From `check_out`, `set_up`, `do_work` and `commit` on.
+    sandbox: "Sandbox | None" = None
     runner: CheckRunner | None = None
     is_set_up: bool = False
     result: str = ""
