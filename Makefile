@@ -3,8 +3,9 @@ FITS := import sys, ensurepip; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell /usr/bin/python3 -c "$(FITS)" 2>/dev/null && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
 BENCH := .venv/bench
+TOOLS := $(CURDIR)/.venv/tools
 
-.PHONY: demo test test-agents lint bench
+.PHONY: demo test test-tools test-agents lint bench
 
 demo: .venv/installed
 	$(BIN)/orchestra demo
@@ -12,6 +13,12 @@ demo: .venv/installed
 # Tests start thousands of processes. Each would compile our source anew, if none may write bytecode.
 test: .venv/installed
 	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+
+# The tests that need GitHub's emulator, or a newer git than Debian's. The rest run on the system's git.
+test-tools: .venv/installed .venv/tools/installed
+	PATH="$(TOOLS)/bin:$$PATH" GITHUB_EMULATE="$(TOOLS)/npm/node_modules/.bin/emulate" \
+	  env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 2 tests/integrations/github/test_outside.py \
+	  tests/workers/integrate/test_config_hooks.py tests/workers/git/test_kinds_of_repository.py $(ARGS)
 
 test-agents: .venv/installed
 	$(BIN)/python tests/workers/agents/real/run.py $(ARGS)
@@ -31,6 +38,15 @@ bench: $(BENCH)/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[browser,fast,postgres,test,lint]"
+	touch $@
+
+# The emulator needs Node 24. Keep its version pinned: `emulate@latest` is an unrelated package.
+.venv/tools/installed: Makefile
+	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches git and Node." >&2; exit 1; }
+	rm -rf .venv/tools
+	micromamba create --quiet --yes --prefix "$(TOOLS)" --override-channels -c conda-forge git=2.56 nodejs=24
+	PATH="$(TOOLS)/bin:$$PATH" npm install --loglevel=error --no-audit --no-fund --ignore-scripts \
+	  --prefix "$(TOOLS)/npm" emulate@0.12.2 commander@14.0.3 picocolors@1.1.1 yaml@2.9.1
 	touch $@
 
 $(BENCH)/installed: pyproject.toml constraints.txt

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 COMMIT = "ed99a6e"
+_IS_REQUIRED = bool(os.environ.get("REQUIRE_RELEASE"))
 
 
 def unpack(folder):
@@ -19,7 +20,8 @@ def unpack(folder):
         ["git", "archive", COMMIT, *layers], cwd=Path(__file__).parents[1], capture_output=True
     )
     if done.returncode:
-        pytest.skip(f"this copy lacks the commit {COMMIT}")
+        problem = f"this clone lacks the released commit {COMMIT}: run `git fetch --unshallow`"
+        (pytest.fail if _IS_REQUIRED else pytest.skip)(problem)
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
         archive.extractall(folder, **({"filter": "fully_trusted"} if hasattr(tarfile, "data_filter") else {}))
     return Release(folder)
