@@ -152,4 +152,4 @@ def repo(tmp_path):
 
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
-    return release.unpack(tmp_path_factory.mktemp("release"))
+    return release.install(tmp_path_factory.mktemp("release"))

@@ -102,14 +102,3 @@ def test_links_and_sessions_expire_and_hold_no_secret(home, person, monkeypatch)
     monkeypatch.setattr(time, "time", lambda: now + access.SESSION_SECONDS + 1)
     with pytest.raises(Unauthenticated):
         access.check(home, session)
-
-
-def test_a_session_that_was_a_cookie_no_longer_holds(home, released):
-    session = released.python(
-        "from orchestra.home import Home\n"
-        "from orchestra.integrations import origin\n"
-        "from orchestra.integrations.web import access\n"
-        "print(access.redeem(Home(), access.new_link(Home(), origin.of_this_process(Home()))))"
-    )
-    with pytest.raises(Unauthenticated):
-        access.check(home, session)

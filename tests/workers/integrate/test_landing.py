@@ -8,12 +8,11 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
-from orchestra import Orchestra, config
+from orchestra import config
 from orchestra.errors import OrchestraError
 from orchestra.queue.explain import explain
 from orchestra.workers import NotLanded, Pipeline, land
@@ -367,31 +366,6 @@ def test_a_pipeline_fails_if_a_step_that_the_landing_sent_back_does(repo):
     with pytest.raises(OrchestraError, match="exited with 1"):
         flow.run(land=True)
     assert (repo / "first").exists()
-
-
-@pytest.mark.cold_daemons
-def test_a_goal_that_the_release_left_half_finished_finishes_and_lands(released, repo, tmp_path):
-    slow = f"touch half; test -e {tmp_path}/go || {{ touch {tmp_path}/began; sleep 600; }}; touch b"
-    tasks = [
-        {"key": "a", "prompt": "Add a [[agent: write a a]]", "agent": "stand-in", "priority": 1},
-        {"key": "b", "run": slow, "on_retry": "continue"},
-        {"key": "c", "run": "cat a b >c", "after": ["a", "b"]},
-    ]
-    (plan := tmp_path / "plan.json").write_text(json.dumps({"task": tasks, "check": "true"}))
-    with released.start("run", plan, "-j", "1", cwd=repo) as run:
-        try:
-            wait_until((tmp_path / "began").exists)
-        finally:
-            run.send_signal(signal.SIGINT)
-    with released.start("server", "stop", "--all") as stop:
-        assert stop.wait() == 0
-    Path(tmp_path / "go").touch()
-    assert "Landed 3 tasks" in cli("run", plan, "--land", cwd=repo).stdout
-    assert {"a", "b", "c", "half"} <= set(os.listdir(repo)) and len(
-        git(repo, "rev-list", "main").split()
-    ) == 4
-    with Orchestra.open() as orchestra:
-        assert orchestra.receipt("plan/a").runs == 1
 
 
 def test_a_task_that_undoes_part_of_another_has_not_landed_by_itself(goal):

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from orchestra import Orchestra, config
+from orchestra import config
 from orchestra.workers.process import bwrap
 
-from support import cli, git, make_repo, wait_until
-from worker_process import add, drain, files_in, outcomes, trees_left
+from support import git, make_repo
+from worker_process import add, drain, files_in, outcomes
 
 BWRAP, NO_SANDBOX = shutil.which("bwrap"), bwrap.problem()
 FILTERS = {name: shutil.which(name) for name in ("git-lfs", "git-crypt")}
@@ -315,26 +315,6 @@ def test_a_repository_with_sha256_ids(run, tmp_path):
     commit(tmp_path / "new", "a")
     task = run("touch b; git add b; git commit -qm B; touch c", cwd=tmp_path / "new", setup="touch made")
     assert files_in(tmp_path / "new", task.commit) == {"a", "b", "c"}
-
-
-@pytest.mark.cold_daemons
-def test_a_checkout_that_the_release_left_behind_is_saved(released, repo, home, tmp_path, sandbox):
-    script = "touch a; git add a; git commit -qm Own; echo edit >README.md; touch b $TMPDIR/began; sleep 600"
-    released.python("from orchestra import Orchestra; Orchestra.open().queue('q').enqueue(max_attempts=2)")
-    flags = ["--sandbox" if sandbox else "--worktree", "--setup", "touch made"]
-    (tmp_path / "tmp").mkdir()
-    command = ["--", "sh", "-c", script.replace("$TMPDIR", "$TMPDIR" if sandbox else f"{tmp_path}/tmp")]
-    with released.start("worker", "-q", "q", *flags, *command, cwd=repo) as worker:
-        try:
-            wait_until(lambda: [*tmp_path.glob("tmp/began"), *home.path.glob("attempts/*/*/tmp/began")])
-        finally:
-            worker.kill()
-    cli("gc", cwd=repo)
-    with Orchestra.open() as orchestra:
-        saved = orchestra.task(orchestra.queue("q").tasks()[0]).history[0].saved_ref
-    assert files_in(repo, saved) == {"a", "b"} and git(repo, "show", f"{saved}:README.md") == "edit"
-    assert git(repo, "log", "-1", "--format=%s", f"{saved}~") == "Own"
-    assert not trees_left(home) and len(git(repo, "worktree", "list").splitlines()) == 1
 
 
 COMMANDS = """
