@@ -1,12 +1,12 @@
-"""Labelled issues and failed CI become tasks, and finished tasks become draft pull requests, once each.
+"""Labelled issues and failed CI runs become tasks, and finished tasks become draft pull requests.
 
-sync                    one ingest or sync of each repository; start here
-client/                 GitHub's API: operations, replies, the token and the quota
-ingest/                 issues, failed CI and reviews become tasks
-publish/                an accepted commit is reviewed, pushed and opened as a pull request
-watch, status, opt_in   syncs and workers in one process; where things stand; `github init`
-settings, repo_sync     which repositories opted in, and one of them during a sync
-checkout                its clone
-jobs, lease             what is remembered
-templates, untrusted    the text that we write, and other people's text on its way in and out
+sync                    runs one ingest or sync on each repository; start here
+repo_sync               the state of one repository during that run
+client/                 GitHub's API: requests, replies, the token and rate limits
+ingest/                 turns issues, failed CI runs and reviews into tasks
+publish/                reviews and pushes a task's commit, and opens its pull request
+watch, status, opt_in   `github watch`, `github status` and `github init`
+settings, clone         which repositories opted in, and the user's clone of each
+jobs, outbox            what the database records: each piece of work, and each write to GitHub
+templates, untrusted    the text that we write, and the escaping of other people's text
 """

@@ -24,7 +24,7 @@ class Kind(StrEnum):
 
 
 class Ending(StrEnum):
-    """A job that has one needs nothing more. A failed task has none, since it may be retried."""
+    """How a job ended. A job whose task failed has not ended, because the task may be retried."""
 
     PR_OPENED = "pr-opened"
     PR_EXISTS = "pr-exists"
@@ -55,7 +55,7 @@ class Job(BaseModel):
     label: str = ""
     title: str
     url: str = ""
-    # What was asked for, frozen and fenced.
+    # The request as it was when queued, wrapped by `untrusted.fenced`.
     brief: str
     base: str
     start: str | None = None
@@ -70,7 +70,7 @@ class Job(BaseModel):
     state: State = State.QUEUED
     attempt: int = 0
     commit: str | None = None
-    # These two are fit to be posted.
+    # These two hold no paths or secrets, so they may be posted.
     failure: str = ""
     receipt: str = ""
 
@@ -98,7 +98,7 @@ class Job(BaseModel):
 
     @property
     def status(self) -> str:
-        """The word in its label."""
+        """The word in its status label, such as `hp:working`."""
         if self.ending in (Ending.WITHDRAWN, Ending.BRANCH_MOVED) or self.state == State.CANCELLED:
             return "cancelled"
         if self.ending in (Ending.REVIEW_BLOCKED, Ending.CLOSES_OTHERS) or self.state.has_failed:
@@ -142,13 +142,13 @@ def lock(tx: Transaction, repo: str) -> None:
 
 
 def add(tx: Transaction, repo: str, job: Job) -> None:
-    """Under `lock`."""
+    """The caller must hold `lock`."""
     position = tx.value(select(func.count()).where(jobs.c.repo == repo))
     tx.insert(jobs, {"repo": repo, "key": job.key, "position": position, "record": job.model_dump_json()})
 
 
 def change(tx: Transaction, repo: str, key: str, changes: dict[str, Any]) -> Job:
-    """Only the given fields, since an ingest and a sync may both be at work on it."""
+    """Update only the given fields, because an ingest and a sync may change a job at the same time."""
     lock(tx, repo)
     job = get(tx, repo, key)
     assert job
@@ -163,7 +163,7 @@ def newest(found: list[Job], *kinds: Kind) -> list[Job]:
 
 
 def progress(tx: Transaction, job: Job) -> dict[str, Any]:
-    """The fields that follow from its task, which can still be sent back until it is published."""
+    """The job's fields that mirror its task. Even a done task can change, until the job ends."""
     if job.ending:
         return {}
     for task in queries.by_ids(tx, [job.task_id]):
@@ -186,7 +186,7 @@ def progress(tx: Transaction, job: Job) -> dict[str, Any]:
 
 
 def _successor(tx: Transaction, task: Task) -> Task:
-    """A redo replaces a task. The new one has its payload, which the nonce of its fence makes unique."""
+    """The task that replaced this one in a redo. It has the same payload, which holds a random tag."""
     found = queries.load(tx, _SUCCESSOR, old=task.id) if tx.value(_IS_REPLACED, old=task.id) else []
     return found[-1] if found else task
 

@@ -1,4 +1,4 @@
-"""Writing a repository into the settings."""
+"""`github init`: adds a repository to the settings."""
 
 import json
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from orchestra.config.github import PUBLIC_API, is_repository_name
 from orchestra.errors import Conflict, InvalidInput
 from orchestra.home import Home, write_private
 from orchestra.integrations.github import settings
-from orchestra.integrations.github.checkout import Checkout
+from orchestra.integrations.github.clone import Clone
 from orchestra.plan.project import find_defaults
 from orchestra.workers.process import bwrap
 from orchestra.workers.worker.task_options import agent_named
@@ -47,9 +47,9 @@ class OptedIn:
 def opt_in(
     home: Home, cwd: Path, env: Mapping[str, str], named: str | None, choices: Choices, dry_run: bool
 ) -> OptedIn:
-    """Into the file that is in use, or else our settings. It asks GitHub nothing."""
-    checkout = Checkout.at(cwd, choices.remote, env)
-    host, path = checkout.place()
+    """Write to the GitHub settings file in use, or else to config.toml. It makes no request to GitHub."""
+    checkout = Clone.at(cwd, choices.remote, env)
+    host, path = checkout.remote_host_and_path()
     name = choices.repo or path
     if not is_repository_name(name) or not (host or choices.repo):
         raise InvalidInput(f"Cannot tell the repository from the remote {choices.remote!r}. Give owner/name.")
@@ -72,7 +72,7 @@ def opt_in(
     return OptedIn(name, target, entry, agent is not None)
 
 
-def _default_branch(checkout: Checkout) -> str | None:
+def _default_branch(checkout: Clone) -> str | None:
     remote = f"refs/remotes/{checkout.remote}/"
     head = checkout.git.line("symbolic-ref", "--quiet", f"{remote}HEAD", ok=(0, 1))
     return head.removeprefix(remote) or checkout.current_branch()

@@ -1,6 +1,6 @@
-"""One repository, for the length of one pass."""
+"""The state of one repository during one ingest or sync."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,21 +10,20 @@ from typing import Any
 from orchestra.config.github import Repo
 from orchestra.errors import InvalidInput, OrchestraError, StoreError
 from orchestra.integrations.github import jobs
-from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.client.api import Api
-from orchestra.integrations.github.client.errors import Deferred, Halt
+from orchestra.integrations.github.client.errors import Deferred, SyncStopped
 from orchestra.integrations.github.client.records import Pull
 from orchestra.integrations.github.client.transport import Transport
+from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.jobs import Job
-from orchestra.integrations.github.lease import Lease
-from orchestra.integrations.github.publish.outbox import Outbox
+from orchestra.integrations.github.outbox import Lease, Outbox
 from orchestra.integrations.github.settings import Config
 from orchestra.store.database import Database
 
 
 @dataclass(frozen=True)
 class Context:
-    """Who asks, and from where."""
+    """The caller's database, settings, directory and environment."""
 
     database: Database
     config: Config
@@ -35,7 +34,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Note:
-    """One thing that a pass did, or why it did not. A skip's `reason` is a fixed word."""
+    """One thing that a sync did or skipped. A skip's `reason` is a fixed word."""
 
     subject: str
     action: str
@@ -63,11 +62,11 @@ class RepoSync:
         return self.context.config.checkout(self.settings) or self.context.cwd
 
     @cached_property
-    def checkout(self) -> Checkout | None:
+    def checkout(self) -> Clone | None:
         """The one in the settings, or else the current directory if that is a clone of this repository."""
         named = self.context.config.checkout(self.settings)
         try:
-            found = Checkout.at(self.directory, self.settings.pr.remote, self.context.env)
+            found = Clone.at(self.directory, self.settings.pr.remote, self.context.env)
             found.require_clone_of(self.api.repository)
         except InvalidInput:
             if named:
@@ -77,7 +76,7 @@ class RepoSync:
 
     @cached_property
     def open_pulls(self) -> dict[int, Pull]:
-        """Those from branches with our prefix."""
+        """Our open pull requests, which are those from branches with our prefix."""
         prefix = f"{self.settings.prefix}/"
         return {pull.number: pull for pull in self.api.open_pulls() if pull.branch.startswith(prefix)}
 
@@ -106,11 +105,11 @@ class RepoSync:
         self.notes.append(Note(subject, "skip", detail, reason))
 
     @contextmanager
-    def holding_shared(self, subject: str) -> Iterator[None]:
-        """Trouble with one issue is noted, and the pass goes on to the next."""
+    def noting_errors(self, subject: str) -> Iterator[None]:
+        """Record an error about one subject as a note, so that the sync goes on to the next."""
         try:
             yield
-        except (Halt, StoreError):
+        except (SyncStopped, StoreError):
             raise
         except OrchestraError as error:
             self.note(subject, "wait" if isinstance(error, Deferred) else "error", str(error))
@@ -132,21 +131,22 @@ class RepoSync:
         finally:
             lease.release()
 
-    def publishing(self, step: Callable[[], Job]) -> Job:
-        """While this runs, switching `pr.enabled` off stops the next write too."""
+    @contextmanager
+    def publishing(self) -> Iterator[None]:
+        """Inside this block, switching `pr.enabled` off stops the next write too."""
         self._publishing = True
         try:
-            return step()
+            yield
         finally:
             self._publishing = False
 
     def require_enabled(self) -> None:
         settings = self.context.config.if_enabled(self.name)
         if settings is None or (self._publishing and not settings.pr.enabled):
-            raise Halt("It was switched off in the settings.")
+            raise SyncStopped("The repository was switched off in the settings.")
 
     def confirm(self, seconds: float = 0) -> None:
-        """Before each write: it is still switched on, and the lease is ours for as long as that may take."""
+        """Before each write, check that the repository is still enabled, and renew the lease."""
         assert self._lease
         self.require_enabled()
         self.database.write(self._lease.renew, seconds)

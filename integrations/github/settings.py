@@ -12,7 +12,7 @@ from orchestra import config, files
 from orchestra.config.github import GitHub, Repo
 from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.home import Home, checkout_around
-from orchestra.integrations.github.checkout import Checkout
+from orchestra.integrations.github.clone import Clone
 from orchestra.validation import describe
 from orchestra.workers.worker.task_options import agent_named, billing_of
 
@@ -21,7 +21,7 @@ VARIABLES = ("ORCHESTRA_GITHUB_CONFIG", "HP_GITHUB_CONFIG")
 
 @dataclass(frozen=True)
 class Config:
-    """Where the settings are. Every question reads them anew, so that a switch takes effect at once."""
+    """Where the settings are. Each method reads them again, so that an edit takes effect at once."""
 
     home: Home
     path: Path
@@ -60,7 +60,7 @@ class Config:
             )
             if checkout and directory.resolve().is_relative_to(checkout):
                 return name
-        return self.listed(Checkout.at(directory, "origin", env).place()[1])
+        return self.listed(Clone.at(directory, "origin", env).remote_host_and_path()[1])
 
     def if_enabled(self, name: str) -> Repo | None:
         found = self.read()

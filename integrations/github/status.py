@@ -1,4 +1,4 @@
-"""Where each issue stands, from the database alone."""
+"""`github status`: the status of each job and skipped issue, read from the database alone."""
 
 import json
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from orchestra.store.schema.github import repos
 
 
 @dataclass(frozen=True)
-class SessionState:
+class JobStatus:
     subject: str
     title: str
     # Empty for an issue that was skipped.
@@ -25,19 +25,19 @@ class SessionState:
     detail: str
 
 
-def note_held(tx: Transaction, repo: str, held: Sequence[SessionState]) -> None:
-    tx.run(update(repos).where(repos.c.repo == repo).values(held=json.dumps(list(map(astuple, held)))))
+def record_skipped(tx: Transaction, repo: str, skipped: Sequence[JobStatus]) -> None:
+    tx.run(update(repos).where(repos.c.repo == repo).values(held=json.dumps(list(map(astuple, skipped)))))
 
 
-def standings(tx: Transaction, name: str, settings: Repo) -> list[SessionState]:
+def standings(tx: Transaction, name: str, settings: Repo) -> list[JobStatus]:
     """The newest job of each issue, run, pull request and goal, and then the issues that were skipped."""
     found = []
     for repo, known_as, held in tx.rows(select(repos.c.repo, repos.c.name, repos.c.held)):
         if known_as.casefold() == name.casefold() and repo.startswith(f"{settings.api_url}#"):
             for job in {job.subject: job for job in jobs.of_repo(tx, repo)}.values():
                 job = job.model_copy(update=jobs.progress(tx, job))
-                found.append(SessionState(job.subject, job.title, job.task_id, job.status, _detail(tx, job)))
-            found += [SessionState(*one) for one in json.loads(held or "[]")]
+                found.append(JobStatus(job.subject, job.title, job.task_id, job.status, _detail(tx, job)))
+            found += [JobStatus(*one) for one in json.loads(held or "[]")]
     return list({one.subject: one for one in found}.values())
 
 

@@ -1,4 +1,4 @@
-"""All that we say to agents and on GitHub. What is posted holds no path, worker's name or raw error."""
+"""Prompts, comments and pull request text. Nothing posted holds a path, a worker's name or a raw error."""
 
 import re
 from typing import NamedTuple
@@ -11,9 +11,9 @@ from orchestra.queue.task import State
 LONGEST_PULL_TITLE = 72
 _MARKER = re.compile(r"<!-- (orchestra|hyperpanes):task=\S+ state=\S+ gen=(\d{1,20}) -->\s*\Z")
 
-_ASKS = {
+_INSTRUCTIONS = {
     Kind.ISSUE: "Resolve the GitHub issue below.",
-    Kind.CI: "A CI run failed. Find the cause in this repository and mend it. Do not weaken or skip tests.",
+    Kind.CI: "A CI run failed. Find the cause in this repository and fix it. Do not weaken or skip tests.",
     Kind.FOLLOW_UP: (
         "This branch is a pull request for the work in the first block below. "
         "Act on the feedback in the last block, and keep the commits that are there."
@@ -50,25 +50,25 @@ def _marker(job: Job, state: str) -> str:
 
 
 def task_title(job: Job, repo: str) -> str:
-    """None of GitHub's text: a title heads the agent's brief, unfenced, and becomes a commit's subject."""
+    """It holds no text from GitHub, because a title reaches the agent's prompt and the commit unescaped."""
     names = {Kind.ISSUE: "Issue #{}", Kind.CI: "Failed CI run {}", Kind.FOLLOW_UP: "Follow-up on PR #{}"}
     return f"{names[job.kind].format(job.number)} of {repo}"
 
 
 def prompt(job: Job) -> str:
-    return f"{_ASKS[job.kind]}\n\n{_WARNING}\n\n{job.brief}\n"
+    return f"{_INSTRUCTIONS[job.kind]}\n\n{_WARNING}\n\n{job.brief}\n"
 
 
 def status_comment(job: Job, settings: Repo) -> str:
     is_issue = job.kind == Kind.ISSUE
     name = "Task" if is_issue else f"Follow-up {job.generation} of at most {settings.follow_up.max}, task"
-    lines = [f"{name} `{job.id8}` {_session_state(job)}"]
+    lines = [f"{name} `{job.id8}` {_describe_state(job)}"]
     if is_issue and job.status in ("failed", "cancelled"):
         lines.append(f"To try again, remove the label `{job.label}` and apply it again.")
     return "\n\n".join([*lines, _marker(job, job.status)])
 
 
-def _session_state(job: Job) -> str:
+def _describe_state(job: Job) -> str:
     if job.ending in (Ending.PR_OPENED, Ending.PR_EXISTS):
         return f"is done: {job.pull_url}"
     if job.ending == Ending.PUSHED:
@@ -97,8 +97,7 @@ def _closing_warning(job: Job) -> list[str]:
 
 
 def pull_title(job: Job, settings: Repo) -> str:
-    title = f"[{settings.prefix}] {job.title}"
-    return title if len(title) <= LONGEST_PULL_TITLE else title[: LONGEST_PULL_TITLE - 1] + "…"
+    return untrusted.shorten(f"[{settings.prefix}] {job.title}", LONGEST_PULL_TITLE)
 
 
 def pull_body(job: Job, change: str) -> str:

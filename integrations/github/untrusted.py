@@ -1,4 +1,4 @@
-"""Other people's text: on its way to an agent, and on its way back to GitHub."""
+"""Escapes other people's text before it goes to an agent, or back to GitHub."""
 
 import re
 import secrets
@@ -8,7 +8,7 @@ from orchestra.workers.agents.request import escape_mentions
 LONGEST_TEXT = 16 << 10
 
 _COMMENT = re.compile(r"<!--.*?(-->|\Z)", re.DOTALL)
-# `[//]: # (text)` and its kin, which define a link and show nothing.
+# `[//]: # (text)` and similar forms, which define a link and show nothing.
 _LINK_COMMENT = re.compile(r"(?m)^ {0,3}\[[^\]\n]+\]:[ \t]*(?:#|<>)(?:\s*[(\"'][^\n]*)?$")
 _INVISIBLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e01ef]"
@@ -20,7 +20,7 @@ ABOUT_FENCES = "In the blocks, a backslash was put before every at sign. It is n
 
 
 def as_rendered(markdown: str) -> str:
-    """Without what its approver could not see on the page."""
+    """Remove what the person who approved the text could not see on the page."""
     text = markdown.replace("\r\n", "\n")
 
     def shown(comment: re.Match[str]) -> str:
@@ -42,9 +42,9 @@ def cut(text: str, most_bytes: int = LONGEST_TEXT) -> str:
 
 
 def fenced(name: str, text: str) -> str:
-    """The text cannot end its block: it does not know the nonce, and tags that look like ours are escaped.
+    """Wrap text in tags with a random name, so that the text cannot close them.
 
-    Nor can it name a file for the agent to read.
+    Similar tags in it are escaped, and so are @-mentions, which would make an agent read a file.
     """
     tag, text = f"untrusted-{name}-{secrets.token_hex(6)}", escape_mentions(text)
     return f"<{tag}>\n{re.sub(r'(?i)<(?=[ /]*untrusted)', '&lt;', text)}\n</{tag}>"
@@ -68,5 +68,8 @@ def closed_by(messages: str) -> list[str]:
 
 
 def title(text: str, longest: int) -> str:
-    line = " ".join(defused(text).split())
+    return shorten(" ".join(defused(text).split()), longest)
+
+
+def shorten(line: str, longest: int) -> str:
     return line if len(line) <= longest else line[: longest - 1] + "…"

@@ -1,4 +1,4 @@
-"""Ingest, workers and sync in one process."""
+"""`github watch`: runs ingest, workers and sync in one process."""
 
 import os
 import time
@@ -12,7 +12,7 @@ from orchestra import locks
 from orchestra.config.github import Repo
 from orchestra.errors import InvalidInput, OrchestraError
 from orchestra.integrations.github import status, sync
-from orchestra.integrations.github.checkout import Checkout
+from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.repo_sync import Context, Note
 from orchestra.integrations.github.sync import Pass
 from orchestra.queue import graph, queries
@@ -21,9 +21,9 @@ from orchestra.queue.task import State, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.workers.worker.worker import Worker
 
-# Between syncs while workers run, so that a long task does not hold up the news of a short one.
+# Between syncs while workers run, so that a long task does not delay publishing a short one.
 BUSY_SECONDS = 30.0
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 
 Show = Callable[[list[Pass]], None]
 
@@ -33,17 +33,17 @@ def watch(context: Context, show: Show, count: int, every: float | None) -> bool
     if context.dry_run:
         show(sync.ingest(context) + sync.sync(context))
         return True
-    with _alone(context) as is_alone:
+    with _watch_lock(context) as is_alone:
         if is_alone:
             failed_before = _failures(context)
-            worker_panes = _WorkerPool(context, show, count)
+            pool = _WorkerPool(context, show, count)
             try:
                 show(sync.ingest(context))
-                _keep_on(context, show, worker_panes, every)
+                _sync_until_done(context, show, pool, every)
             finally:
-                worker_panes.stop()
+                pool.stop()
             # Old failures do not count, or one would fail every round of cron that follows it.
-            show([news for task_id, news in _failures(context).items() if task_id not in failed_before])
+            show([failure for task_id, failure in _failures(context).items() if task_id not in failed_before])
     return is_alone
 
 
@@ -58,30 +58,30 @@ def _failures(context: Context) -> dict[str, Pass]:
     return found
 
 
-def _keep_on(context: Context, show: Show, worker_panes: "_WorkerPool", every: float | None) -> None:
+def _sync_until_done(context: Context, show: Show, pool: "_WorkerPool", every: float | None) -> None:
     due = time.monotonic() + (every or 0)
-    worker_panes.start()
+    pool.start()
     while True:
-        is_busy = worker_panes.is_busy
+        is_busy = pool.is_busy
         if every is None:
             show(sync.sync(context))
             if not is_busy:
                 return
-            worker_panes.wait(BUSY_SECONDS)
+            pool.wait(BUSY_SECONDS)
             continue
-        with with_retries(show):
+        with _showing_errors(show):
             show(sync.sync(context))
-        worker_panes.wait(min(due - time.monotonic(), BUSY_SECONDS if is_busy else every))
+        pool.wait(min(due - time.monotonic(), BUSY_SECONDS if is_busy else every))
         if time.monotonic() >= due:
             due = time.monotonic() + every
-            with with_retries(show):
+            with _showing_errors(show):
                 show(sync.ingest(context))
-                worker_panes.start()
+                pool.start()
 
 
 @contextmanager
-def with_retries(show: Show) -> Iterator[None]:
-    """A loop that runs all night outlasts a half-saved settings file, or a database that restarts."""
+def _showing_errors(show: Show) -> Iterator[None]:
+    """Show an error and go on, so that a watch survives a half-saved settings file or a database restart."""
     try:
         yield
     except OrchestraError as error:
@@ -89,7 +89,7 @@ def with_retries(show: Show) -> Iterator[None]:
 
 
 @contextmanager
-def _alone(context: Context) -> Iterator[bool]:
+def _watch_lock(context: Context) -> Iterator[bool]:
     name = f"github-{zlib.crc32(os.fsencode(context.config.path.resolve())):08x}.lock"
     descriptor = locks.open_lock(context.config.home.run_file(name))
     try:
@@ -98,8 +98,8 @@ def _alone(context: Context) -> Iterator[bool]:
         os.close(descriptor)
 
 
-def _is_out_of_funds(tx: Transaction, queue: str) -> bool:
-    """Workers would wait for midnight, or for an account's reset, and a round of cron would last as long."""
+def _is_waiting_for_budget(tx: Transaction, queue: str) -> bool:
+    """If so, workers are stopped. Otherwise a single round would last until the budget resets."""
     if queries.page(tx, queue, State.CLAIMED, limit=1):
         return False
     waits = {task.waiting for task in queries.page(tx, queue, State.QUEUED)}
@@ -126,7 +126,7 @@ class _WorkerPool:
                 queues.setdefault(repo.queue, {})[name] = repo
         for queue, repos in queues.items():
             if queue not in self._running and database.read(graph.can_go_on, queue):
-                with with_retries(self._show):
+                with _showing_errors(self._show):
                     clones = [self._clone(name, repo) for name, repo in repos.items()]
                     worker = Worker(Queue(database, config.home, queue), count=self._count, cwd=clones[0])
                     self._running[queue] = worker, self._threads.submit(worker.run)
@@ -137,7 +137,7 @@ class _WorkerPool:
         if named := context.config.checkout(repo):
             return named
         with suppress(InvalidInput):
-            _, path = Checkout.at(context.cwd, repo.pr.remote, context.env).place()
+            _, path = Clone.at(context.cwd, repo.pr.remote, context.env).remote_host_and_path()
             if f"/{path}".endswith(f"/{name.casefold()}"):
                 return context.cwd
         raise InvalidInput(f"The tasks of {name} need a clone to run in. Set its pr.checkout.")
@@ -148,15 +148,15 @@ class _WorkerPool:
         runs = [run for _, run in self._running.values()]
         if not runs:
             time.sleep(max(seconds, 0))
-        while runs and not wait(runs, LOOK_SECONDS, FIRST_COMPLETED).done and time.monotonic() < deadline:
+        while runs and not wait(runs, POLL_SECONDS, FIRST_COMPLETED).done and time.monotonic() < deadline:
             for queue, (worker, _) in self._running.items():
-                with with_retries(self._show):
-                    if self._context.database.read(_is_out_of_funds, queue):
+                with _showing_errors(self._show):
+                    if self._context.database.read(_is_waiting_for_budget, queue):
                         worker.stop()
         for queue, (_, run) in list(self._running.items()):
             if run.done():
                 del self._running[queue]
-                with with_retries(self._show):
+                with _showing_errors(self._show):
                     run.result()
 
     def stop(self) -> None:

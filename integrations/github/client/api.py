@@ -1,4 +1,4 @@
-"""What we ask of one repository on GitHub."""
+"""The GitHub operations that we use, for one repository."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -22,14 +22,13 @@ from orchestra.integrations.github.client.records import (
     Status,
     User,
 )
-from orchestra.integrations.github.client.routes import Query, Route
-from orchestra.integrations.github.client.transport import Transport, Values
+from orchestra.integrations.github.client.transport import Query, Route, Transport, Values
 
 R = TypeVar("R", bound=Record)
 
 
 class Api:
-    """Lives for one pass, so what it caches is never older than that."""
+    """Each ingest or sync makes a new one, so its cached values stay fresh."""
 
     def __init__(self, transport: Transport, name: str) -> None:
         self._transport = transport
@@ -52,7 +51,7 @@ class Api:
         return _read(User, self._transport.ask(Query.VIEWER, {}).get("viewer"))
 
     def can_write(self, login: str) -> bool:
-        """Maintain reads as write here, and triage as read."""
+        """GitHub reports the maintain role as `write`, and triage as `read`."""
         if login not in self._writers:
             try:
                 found = self._transport.get(Route.PERMISSION, {**self._here, "username": login})
@@ -97,11 +96,11 @@ class Api:
         self._delete(Route.REMOVE_LABEL, {"issue_number": number, "name": label})
 
     def open_pulls(self) -> list[Pull]:
-        """Those from this repository's own branches."""
+        """Leaves out pull requests from forks."""
         return list(filter(self._is_local, self._each(Pull, Route.PULLS, {}, {"state": "open"})))
 
     def pull_from(self, branch: str) -> Pull | None:
-        """Open or closed. GitHub ignores the filter where it dislikes it, so the answers are checked."""
+        """Open or closed. GitHub silently ignores a malformed filter, so each result is checked."""
         found = self._each(Pull, Route.PULLS, {}, {"state": "all", "head": f"{self._owner}:{branch}"})
         ours = [pull for pull in found if pull.branch == branch and self._is_local(pull)]
         return min(ours, key=lambda pull: (pull.state != "open", pull.number), default=None)
@@ -117,7 +116,7 @@ class Api:
         return list(self._each(Comment, Route.REVIEW_COMMENTS, {"pull_number": number}))
 
     def runs(self, branch: str) -> Iterator[Run]:
-        """Newest first. Not only the failed ones, or a failure that was since mended would come back."""
+        """Newest first. Successful runs are included, because they show that a failure was fixed."""
         return self._each(Run, Route.RUNS, {}, {"branch": branch}, "workflow_runs")
 
     def jobs(self, run: Run) -> list[RunJob]:

@@ -1,4 +1,4 @@
-"""How talking to GitHub fails."""
+"""The errors of the GitHub integration."""
 
 from orchestra.errors import OrchestraError
 
@@ -12,22 +12,22 @@ class GitHubError(OrchestraError):
 
 
 class Gone(GitHubError):
-    """It was deleted, or moved to another repository. A 404 is not this: access may only be lost."""
+    """It was deleted, or moved to another repository. A 404 does not count: it can mean lost access."""
 
     code = "github-gone"
 
 
-class Halt(OrchestraError):
-    """The pass over a repository ends here, and nothing is wrong: the next one goes on from this point."""
+class SyncStopped(OrchestraError):
+    """Ends the ingest or sync of a repository early. It is not a failure, and the next one continues."""
 
     code = "github-halted"
 
 
-class RateLimited(Halt):
+class RateLimited(SyncStopped):
     code = "github-rate-limited"
 
 
 class Deferred(OrchestraError):
-    """A step has to wait: it keeps failing and is not due again yet, or there is no room or budget for it."""
+    """A step must wait: for its next retry, for budget, or for fewer open pull requests."""
 
     code = "github-deferred"

@@ -1,4 +1,4 @@
-"""Sparing the quota: replies kept with their ETags, and a pause that every process obeys."""
+"""Stays within GitHub's rate limits: a cache of replies by ETag, and a pause shared by all processes."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -26,12 +26,12 @@ _FORGET = delete(replies).where(replies.c.key == text("wanted"))
 _FORGET_OLD = delete(replies).where(replies.c.stored_at < NOW - number("age"))
 
 
-def recall(tx: Transaction, key: str) -> Page | None:
+def cached_page(tx: Transaction, key: str) -> Page | None:
     row = tx.row(_PAGE, wanted=key)
     return Page(*row) if row else None
 
 
-def remember(tx: Transaction, key: str, page: Page) -> None:
+def cache_page(tx: Transaction, key: str, page: Page) -> None:
     tx.lock("github-replies")
     tx.run(_FORGET, wanted=key)
     tx.insert(replies, {"key": key, "stored_at": tx.now(), **page._asdict()})
@@ -47,7 +47,7 @@ def seconds_paused(tx: Transaction, api_url: str) -> float:
 
 
 def pause_for(tx: Transaction, api_url: str, headers: Mapping[str, str]) -> int:
-    """How many ms a limit lasts. Where GitHub does not say, one soon after another lasts twice as long."""
+    """How many ms to pause. If GitHub does not say, a pause soon after another is twice as long."""
     now, after, reset = tx.now(), headers.get("retry-after", ""), headers.get("x-ratelimit-reset", "")
     if after.isdecimal():
         length = int(after) * 1000

@@ -1,4 +1,4 @@
-"""What we read of GitHub's replies. Unknown fields are ignored, and whatever may be null may be absent."""
+"""Models of GitHub's replies. Unknown fields are ignored, and a nullable field may also be absent."""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -7,7 +7,7 @@ from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field
 
 from orchestra import limits
 
-# What fails a run, a job, a check or a status. All else, such as `cancelled`, is no work for us.
+# The results of a run, job, check or status that need a fix. Others, such as `cancelled`, are ignored.
 FAILURES = ("failure", "timed_out", "error")
 
 Text = Annotated[str, BeforeValidator(lambda text: limits.storable(str(text or "")))]

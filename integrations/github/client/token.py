@@ -26,7 +26,7 @@ def find_token(env: Mapping[str, str], api_url: str) -> str:
     # An HTTP library would refuse it too, and quote it in the error.
     if not re.fullmatch(r"[!-~]+", token):
         raise InvalidInput(
-            f"The token from {source or 'gh'} holds a space or a stray character. Copy it anew."
+            f"The token from {source or 'gh'} holds a space or a stray character. Copy it again."
         )
     return token
 
@@ -36,7 +36,7 @@ def without_tokens(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _host_and_variables(api_url: str) -> tuple[str, tuple[str, ...]]:
-    """As `gh` chooses, so that no host is sent the token of another."""
+    """Follows the rules of `gh`, so that no host is sent another host's token."""
     parts = urlsplit(api_url)
     name = parts.hostname or ""
     if name == "github.com" or name.endswith((".github.com", ".ghe.com")):

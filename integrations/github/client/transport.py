@@ -1,4 +1,8 @@
-"""The one use of PyGithub. Each request is sent once, no redirect is followed, and no limit is slept out."""
+"""Sends requests to GitHub. This is the only module that uses PyGithub.
+
+Each request is sent once, redirects are not followed, and a rate limit raises instead of sleeping.
+The proxy and certificates come from the caller's environment, because `requests` would use the server's.
+"""
 
 import contextlib
 import hashlib
@@ -8,6 +12,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
@@ -22,14 +27,64 @@ from orchestra.errors import Forbidden
 from orchestra.integrations.github.client import quota
 from orchestra.integrations.github.client.errors import GitHubError, Gone, RateLimited
 from orchestra.integrations.github.client.quota import Page
-from orchestra.integrations.github.client.routes import Query, Route
 from orchestra.store.database import Database
+
+_REPO = "/repos/{owner}/{repo}"
+
+
+class Route(Enum):
+    """Every REST request that we may make. None of them can merge, enable auto-merge or approve."""
+
+    USER = "GET /user"
+    REPOSITORY = f"GET {_REPO}"
+    PERMISSION = f"GET {_REPO}/collaborators/{{username}}/permission"
+    ISSUES = f"GET {_REPO}/issues"
+    ISSUE = f"GET {_REPO}/issues/{{issue_number}}"
+    EVENTS = f"GET {_REPO}/issues/{{issue_number}}/events"
+    COMMENTS = f"GET {_REPO}/issues/{{issue_number}}/comments"
+    ADD_COMMENT = f"POST {_REPO}/issues/{{issue_number}}/comments"
+    EDIT_COMMENT = f"PATCH {_REPO}/issues/comments/{{comment_id}}"
+    DELETE_COMMENT = f"DELETE {_REPO}/issues/comments/{{comment_id}}"
+    ADD_LABELS = f"POST {_REPO}/issues/{{issue_number}}/labels"
+    REMOVE_LABEL = f"DELETE {_REPO}/issues/{{issue_number}}/labels/{{name}}"
+    PULLS = f"GET {_REPO}/pulls"
+    OPEN_PULL = f"POST {_REPO}/pulls"
+    REVIEWS = f"GET {_REPO}/pulls/{{pull_number}}/reviews"
+    REVIEW_COMMENTS = f"GET {_REPO}/pulls/{{pull_number}}/comments"
+    RUNS = f"GET {_REPO}/actions/runs"
+    JOBS = f"GET {_REPO}/actions/runs/{{run_id}}/jobs"
+    JOB_LOG = f"GET {_REPO}/actions/jobs/{{job_id}}/logs"
+    CHECK_RUNS = f"GET {_REPO}/commits/{{ref}}/check-runs"
+    STATUSES = f"GET {_REPO}/commits/{{ref}}/status"
+
+    @property
+    def verb(self) -> str:
+        return self.value.split()[0]
+
+    @property
+    def path(self) -> str:
+        return self.value.split()[1]
+
+
+class Query(Enum):
+    """GraphQL can do anything through one route, so its documents are listed too."""
+
+    VIEWER = "query { viewer { login id: databaseId } }"
+    # In one query, so that the body cannot change between reading it and reading who edited it.
+    ISSUE_TEXT = """query($owner: String!, $repo: String!, $number: Int!) {
+        repository(owner: $owner, name: $repo) { issue(number: $number) {
+            body lastEditedAt
+            userContentEdits(first: 100) { totalCount nodes { editedAt editor { login type: __typename } } }
+        } }
+    }"""
+
 
 API_VERSION = "2022-11-28"
 TIMEOUT = 30
 PER_PAGE = 100
 MOST_PAGES = 100
 LONGEST_LOG = 64 << 20
+_CERTIFICATES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 Values = Mapping[str, str | int]
 
@@ -68,7 +123,7 @@ class Transport:
         kind = HTTPSRequestsConnectionClass if parts.scheme == "https" else HTTPRequestsConnectionClass
         host = re.sub(r":\d*$", "", parts.netloc)
         self._connection = kind(host, parts.port, timeout=TIMEOUT, retry=0, verify=certificates(env))
-        self._connection.session.hooks["response"].append(_refuse_detours)
+        self._connection.session.hooks["response"].append(_refuse_redirects)
         choose_proxy(self._connection.session, api_url, env)
         # Runs just before each write, and raises to stop it. Only a sync that holds the lease replaces it.
         self.before_write: Callable[[], None] = _refuse_write
@@ -113,14 +168,14 @@ class Transport:
         if not isinstance(found, dict) or found.get("errors") or not found.get("data"):
             if "RATE_LIMIT" in answer.text:
                 raise _paused(self._pause(answer))
-            raise GitHubError(f"GitHub refused a GraphQL query: {_complaint(answer.text)}")
+            raise GitHubError(f"GitHub refused a GraphQL query: {_error_message(answer.text)}")
         return found["data"]
 
     def log_tail(self, values: Values, size: int) -> str:
         """The end of a job's log. It lies on another host, which must not see our token."""
         link = self._send("GET", _path(Route.JOB_LOG, values), also=302).headers.get("location", "")
         if not (is_loopback(link) if is_loopback(self._url) else link.startswith("https://")):
-            raise GitHubError("The link to the log is not one that we may follow.")
+            raise GitHubError("The log's link was not followed, because its scheme or host is not allowed.")
         tail, length, deadline = b"", 0, time.monotonic() + 2 * TIMEOUT
         try:
             with requests.Session() as session:
@@ -137,20 +192,20 @@ class Transport:
                         if length > LONGEST_LOG or time.monotonic() > deadline:
                             raise GitHubError("The log is too long to read.")
         except requests.RequestException as error:
-            # Its text quotes the link, which is signed.
+            # The error's text would reveal the signed link.
             raise GitHubError(f"Cannot fetch the log: {type(error).__name__}.") from None
         return self._redacted(tail.decode(errors="replace"))
 
     def _page(self, route: Route, values: Values, query: Values) -> Page:
         path = _path(route, values) + (f"?{urlencode(query)}" if query else "")
         key = hashlib.sha256(f"{self._token} {self._url}{path}".encode()).hexdigest()
-        kept = self._database.read(quota.recall, key)
+        kept = self._database.read(quota.cached_page, key)
         answer = self._send("GET", path, etag=kept.etag if kept else None, also=304 if kept else None)
         if kept and answer.status == 304:
             return kept
         page = Page(answer.headers.get("etag", ""), answer.headers.get("link", ""), answer.text)
         if page.etag and not self._read_only:
-            self._database.write(quota.remember, key, page)
+            self._database.write(quota.cache_page, key, page)
         return page
 
     def _send(
@@ -177,7 +232,9 @@ class Transport:
             self._pause(answer)
         if status in (200, 201, 204, also):
             return answer
-        problem = f"GitHub answered {status} to {request}: {_complaint(answer.text)}{_ADVICE.get(status, '')}"
+        problem = (
+            f"GitHub answered {status} to {request}: {_error_message(answer.text)}{_ADVICE.get(status, '')}"
+        )
         raise (Gone if status == 410 else GitHubError)(problem, status)
 
     def _pause(self, answer: _Answer) -> float:
@@ -187,7 +244,7 @@ class Transport:
         return length_ms / 1000
 
     def _redacted(self, text: str) -> str:
-        # No real token is shorter, and a made-up one could be part of any word.
+        # Real tokens are longer. A short test token could match ordinary text.
         return text.replace(self._token, "***") if len(self._token) >= 20 else text
 
 
@@ -203,7 +260,7 @@ def _refuse_write() -> None:
     raise Forbidden("Only a sync that holds the repository's lease writes to GitHub.")
 
 
-def _refuse_detours(response: requests.Response, **_: object) -> None:
+def _refuse_redirects(response: requests.Response, **_: object) -> None:
     """PyGithub would follow a 301 into another repository, even with a write, and retry a 202 for ever."""
     if response.status_code in (202, 301):
         response.close()
@@ -231,7 +288,7 @@ def _parse(text: str) -> Any:
         raise GitHubError("GitHub's answer is not JSON. Check apiUrl.") from None
 
 
-def _complaint(text: str) -> str:
+def _error_message(text: str) -> str:
     """Refusals with the same status differ only in their `message` and their `errors`."""
     try:
         found = json.loads(text)
@@ -243,13 +300,8 @@ def _complaint(text: str) -> str:
         return "it gave no reason."
 
 
-# The proxy and the certificates for a call. `requests` would read the server's variables, not a caller's.
-
-_CERTIFICATES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
-
-
 def certificates(env: Mapping[str, str]) -> str | bool:
-    """What `requests` takes as `verify`. It would refuse a path that is gone, which OpenSSL passes over."""
+    """What `requests` takes as `verify`. It refuses a missing path, so we skip those as OpenSSL does."""
     paths = (one.get(name, "") for one in (env, os.environ) for name in _CERTIFICATES)
     return next(filter(os.path.exists, paths), True)
 
@@ -275,7 +327,7 @@ def _is_exempt(url: str, env: Mapping[str, str]) -> bool:
         suffix = "." + entry.lstrip("*.")
         if entry == "*" or f".{host}".endswith(suffix) or f".{host}:{parts.port or 443}".endswith(suffix):
             return True
-        with contextlib.suppress(ValueError):  # One of the two is a name.
+        with contextlib.suppress(ValueError):  # The host or the entry is not an IP address.
             if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
                 return True
     return False

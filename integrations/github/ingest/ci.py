@@ -18,70 +18,69 @@ MOST_LOGS = 3
 LOG_BYTES = 8 << 10
 
 
-def ingest(repo_sync: RepoSync) -> None:
-    known = [job for job in repo_sync.jobs() if job.kind == Kind.CI]
+def ingest(repo: RepoSync) -> None:
+    known = [job for job in repo.jobs() if job.kind == Kind.CI]
     taken = 0
-    for branch in repo_sync.settings.ci.branches:
-        with repo_sync.holding_shared(branch):
-            for run in _newest_failures(repo_sync, branch):
-                with repo_sync.holding_shared(f"run {run.id}"):
-                    taken += _consider(repo_sync, run, known, taken)
+    for branch in repo.settings.ci.branches:
+        with repo.noting_errors(branch):
+            for run in _newest_failures(repo, branch):
+                with repo.noting_errors(f"run {run.id}"):
+                    taken += _maybe_queue(repo, run, known, taken)
 
 
-def _newest_failures(repo_sync: RepoSync, branch: str) -> Iterator[Run]:
-    if branch.startswith(f"{repo_sync.settings.prefix}/"):
-        repo_sync.skip(branch, "own-branch")
+def _newest_failures(repo: RepoSync, branch: str) -> Iterator[Run]:
+    if branch.startswith(f"{repo.settings.prefix}/"):
+        repo.skip(branch, "own-branch")
         return
-    oldest = repo_sync.database.read(lambda tx: tx.now()) / 1000 - repo_sync.settings.ci.max_age_hours * 3600
-    recent = takewhile(lambda run: run.created_at.timestamp() >= oldest, repo_sync.api.runs(branch))
+    oldest = repo.database.read(lambda tx: tx.now()) / 1000 - repo.settings.ci.max_age_hours * 3600
+    recent = takewhile(lambda run: run.created_at.timestamp() >= oldest, repo.api.runs(branch))
     runs = list(islice(recent, MOST_RUNS))
     if len(runs) == MOST_RUNS:
-        repo_sync.skip(branch, "truncated", f"Only its newest {MOST_RUNS:,} runs were read.")
+        repo.skip(branch, "truncated", f"Only its newest {MOST_RUNS:,} runs were read.")
     newest: dict[int, Run] = {}
     for run in sorted(runs, key=lambda run: (run.created_at, run.id), reverse=True):
         if run.head_branch != branch:
             continue
-        reason = _why_not_ours(repo_sync, run)
+        reason = _why_not_ours(repo, run)
         if not reason and newest.setdefault(run.workflow_id, run) is not run:
             reason = "superseded"
         if run.status == "completed" and run.conclusion in FAILURES:
             if reason:
-                repo_sync.skip(f"run {run.id}", reason)
+                repo.skip(f"run {run.id}", reason)
             else:
                 yield run
 
 
-def _why_not_ours(repo_sync: RepoSync, run: Run) -> str | None:
+def _why_not_ours(repo: RepoSync, run: Run) -> str | None:
     # A fork's branch can be called main too.
-    if run.repository_id != repo_sync.api.repository.id:
+    if run.repository_id != repo.api.repository.id:
         return "fork"
     if run.event.startswith("pull_request"):
         return "pull-request-event"
-    wanted, path = set(repo_sync.settings.ci.workflows), run.path.partition("@")[0]
+    wanted, path = set(repo.settings.ci.workflows), run.path.partition("@")[0]
     return "other-workflow" if wanted and not wanted & {run.name, path, PurePosixPath(path).name} else None
 
 
-def _consider(repo_sync: RepoSync, run: Run, known: list[Job], taken: int) -> bool:
+def _maybe_queue(repo: RepoSync, run: Run, known: list[Job], taken: int) -> bool:
     subject, series = f"run {run.id}", f"ci:{run.workflow_id}:{run.head_branch}"
     for job in known:
-        is_pending = job.is_under_way or (job.pull_number and job.pull_number in repo_sync.open_pulls)
+        is_pending = job.is_under_way or (job.pull_number and job.pull_number in repo.open_pulls)
         if job.number == run.id or (job.key.rpartition(":")[0] == series and is_pending):
-            repo_sync.skip(subject, "already-queued", f"Task {job.id8}: {job.status}.")
+            repo.skip(subject, "already-queued", f"Task {job.id8}: {job.status}.")
             return False
     if any(
-        pull.branch.startswith(f"{repo_sync.settings.prefix}/ci-{run.id}-")
-        for pull in repo_sync.open_pulls.values()
+        pull.branch.startswith(f"{repo.settings.prefix}/ci-{run.id}-") for pull in repo.open_pulls.values()
     ):
-        repo_sync.skip(subject, "already-handled", "It has a pull request.")
+        repo.skip(subject, "already-handled", "It has a pull request.")
         return False
-    if not enqueue.has_room(repo_sync, subject, taken):
+    if not enqueue.has_room(repo, subject, taken):
         return False
     lines = [f"Workflow: {run.name} ({run.path})", f"Commit: {run.head_sha}", f"Run: {run.html_url}"]
-    failed = [one for one in repo_sync.api.jobs(run) if one.conclusion in FAILURES]
+    failed = [one for one in repo.api.jobs(run) if one.conclusion in FAILURES]
     for one in failed:
         lines.append(f"Failed job: {one.name}")
         lines += [f"  Failed step: {step.name}" for step in one.steps if step.conclusion in FAILURES]
-    logs = [log_tail(repo_sync, one.name, one.id) for one in failed[:MOST_LOGS] if repo_sync.settings.ci.logs]
+    logs = [log_tail(repo, one.name, one.id) for one in failed[:MOST_LOGS] if repo.settings.ci.logs]
     job = Job(
         key=f"{series}:{run.id}",
         kind=Kind.CI,
@@ -103,14 +102,14 @@ def _consider(repo_sync: RepoSync, run: Run, known: list[Job], taken: int) -> bo
         "headSha": run.head_sha,
         "url": run.html_url,
     }
-    enqueue.admit(repo_sync, job, f"gh-ci:{repo_sync.name}:{run.workflow_id}:{run.head_branch}", source)
+    enqueue.queue_job(repo, job, f"gh-ci:{repo.name}:{run.workflow_id}:{run.head_branch}", source)
     return True
 
 
-def log_tail(repo_sync: RepoSync, name: str, job_id: int) -> str:
+def log_tail(repo: RepoSync, name: str, job_id: int) -> str:
     """Logs expire, and the task is worth queueing without one."""
     try:
-        return f"The end of the log of {name}:\n{strip_escapes(repo_sync.api.log_tail(job_id, LOG_BYTES))}"
+        return f"The end of the log of {name}:\n{strip_escapes(repo.api.log_tail(job_id, LOG_BYTES))}"
     except GitHubError as error:
-        repo_sync.skip(f"job {job_id}", "no-log", str(error))
+        repo.skip(f"job {job_id}", "no-log", str(error))
         return f"The log of {name} is not available."

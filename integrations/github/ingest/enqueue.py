@@ -23,45 +23,45 @@ LONGEST_TITLE = 80
 _BRANCH_WORDS = {Kind.ISSUE: "issue", Kind.CI: "ci"}
 
 
-def defaults(repo_sync: RepoSync) -> Project:
-    if repo_sync.checkout is None:
-        return Project(repo_sync.directory, Spec(), budgets.Limit())
-    return find_defaults(repo_sync.directory, repo_sync.checkout.root)
+def defaults(repo: RepoSync) -> Project:
+    if repo.checkout is None:
+        return Project(repo.directory, Spec(), budgets.Limit())
+    return find_defaults(repo.directory, repo.checkout.root)
 
 
-def apply_budget(repo_sync: RepoSync) -> None:
-    """A figure applies when it is new, so one that a person has since raised by hand stands."""
-    limit = budgets.Limit(usd=repo_sync.settings.daily_budget_usd)
-    if limit and not repo_sync.dry_run:
-        repo_sync.database.write(budgets.set_from_plan, f"queue:{repo_sync.settings.queue}", limit)
+def apply_budget(repo: RepoSync) -> None:
+    """The setting applies only when it changes, so a budget that was raised by hand is kept."""
+    limit = budgets.Limit(usd=repo.settings.daily_budget_usd)
+    if limit and not repo.dry_run:
+        repo.database.write(budgets.set_from_plan, f"queue:{repo.settings.queue}", limit)
 
 
-def has_room(repo_sync: RepoSync, subject: str, taken: int) -> bool:
-    """Whether a source that has queued so many in this pass may queue another."""
-    if taken >= repo_sync.settings.limit:
-        repo_sync.skip(subject, "limit", f"One pass takes {repo_sync.settings.limit}.")
-    elif repo_sync.is_full:
-        repo_sync.skip(subject, "max-open-prs", f"{len(repo_sync.open_pulls)} of our pull requests are open.")
+def has_room(repo: RepoSync, subject: str, taken: int) -> bool:
+    """Whether a source that has queued `taken` tasks in this ingest may queue another."""
+    if taken >= repo.settings.limit:
+        repo.skip(subject, "limit", f"The limit for one ingest is {repo.settings.limit}.")
+    elif repo.is_full:
+        repo.skip(subject, "max-open-prs", f"{len(repo.open_pulls)} of our pull requests are open.")
     else:
         return True
     return False
 
 
-def admit(repo_sync: RepoSync, job: Job, dedupe_key: str, source: Mapping[str, object]) -> None:
-    own = defaults(repo_sync)
-    if (agent := own.spec().agent) and not repo_sync.settings.agent:
-        agent_named(agent, config.load(repo_sync.context.config.home))
-    if repo_sync.dry_run:
-        return repo_sync.note(job.subject, "queue", job.title)
-    prompt, checkout = templates.prompt(job), repo_sync.checkout
+def queue_job(repo: RepoSync, job: Job, dedupe_key: str, source: Mapping[str, object]) -> None:
+    own = defaults(repo)
+    if (agent := own.spec().agent) and not repo.settings.agent:
+        agent_named(agent, config.load(repo.context.config.home))
+    if repo.dry_run:
+        return repo.note(job.subject, "queue", job.title)
+    prompt, checkout = templates.prompt(job), repo.checkout
     spec = Spec(
         prompt=prompt,
-        agent=repo_sync.settings.agent,
-        check=repo_sync.settings.check,
+        agent=repo.settings.agent,
+        check=repo.settings.check,
         isolation="worktree",
         base=job.base,
         hide_github_token=True,
-        sandbox=repo_sync.settings.sandbox or None,
+        sandbox=repo.settings.sandbox or None,
         # The file's budget is for one goal, and an issue has only this task.
         budget_usd=own.budget.usd,
         budget_tokens=own.budget.tokens,
@@ -71,8 +71,8 @@ def admit(repo_sync: RepoSync, job: Job, dedupe_key: str, source: Mapping[str, o
         job = job.model_copy(update={"start": start})
         spec = replace(spec, base=start, directory=str(checkout.root), repository=checkout.identity(start))
     new = NewTask(
-        json.dumps({"prompt": prompt, "base": job.base, "source": {**source, "repo": repo_sync.name}}),
-        title=templates.task_title(job, repo_sync.name),
+        json.dumps({"prompt": prompt, "base": job.base, "source": {**source, "repo": repo.name}}),
+        title=templates.task_title(job, repo.name),
         kind=job.kind.value,
         priority=PRIORITY,
         max_attempts=own.max_attempts or MAX_ATTEMPTS,
@@ -81,34 +81,32 @@ def admit(repo_sync: RepoSync, job: Job, dedupe_key: str, source: Mapping[str, o
     )
 
     def store(tx: Transaction) -> str | None:
-        jobs.lock(tx, repo_sync.key)
-        if jobs.get(tx, repo_sync.key, job.key):
+        jobs.lock(tx, repo.key)
+        if jobs.get(tx, repo.key, job.key):
             return None
-        [task] = enqueue(tx, repo_sync.settings.queue, [new], Creator())
+        [task] = enqueue(tx, repo.settings.queue, [new], Creator())
         if task.deduplicated:
             return None
-        branch = (
-            job.branch or f"{repo_sync.settings.prefix}/{_BRANCH_WORDS[job.kind]}-{job.number}-{task.id8}"
-        )
-        jobs.add(tx, repo_sync.key, job.model_copy(update={"task_id": task.id, "branch": branch}))
+        branch = job.branch or f"{repo.settings.prefix}/{_BRANCH_WORDS[job.kind]}-{job.number}-{task.id8}"
+        jobs.add(tx, repo.key, job.model_copy(update={"task_id": task.id, "branch": branch}))
         return task.id8
 
-    repo_sync.require_enabled()
+    repo.require_enabled()
     if checkout and spec.base:
         keep_base(checkout, spec.base)
-    if id8 := repo_sync.database.write(store):
-        return repo_sync.note(job.subject, "queue", f"{job.title} (task {id8})")
-    return repo_sync.skip(job.subject, "already-queued")
+    if id8 := repo.database.write(store):
+        return repo.note(job.subject, "queue", f"{job.title} (task {id8})")
+    return repo.skip(job.subject, "already-queued")
 
 
-def withdraw(repo_sync: RepoSync, job: Job, why: str) -> Job:
+def withdraw(repo: RepoSync, job: Job, why: str) -> Job:
     """Its worker saves the work of a task that is cancelled. Nothing of it is published."""
 
     def cancel(tx: Transaction) -> Job:
         control.cancel_live(tx, [task.seq for task in queries.by_ids(tx, [job.task_id])], why)
-        return jobs.change(tx, repo_sync.key, job.key, changes)
+        return jobs.change(tx, repo.key, job.key, changes)
 
     state = State.CANCELLED if job.state.is_live else job.state
     changes = {"ending": Ending.WITHDRAWN, "state": state, "waiting": ""}
-    repo_sync.note(job.subject, "cancel", why)
-    return job.model_copy(update=changes) if repo_sync.dry_run else repo_sync.database.write(cancel)
+    repo.note(job.subject, "cancel", why)
+    return job.model_copy(update=changes) if repo.dry_run else repo.database.write(cancel)

@@ -1,4 +1,4 @@
-"""Whose word counts. A label alone proves nothing: an issue template applies its labels for any stranger."""
+"""Who may approve work. A label alone proves nothing: an issue template applies labels for anyone."""
 
 from collections.abc import Sequence
 
@@ -6,28 +6,28 @@ from orchestra.integrations.github.client.records import Event, IssueText, User
 from orchestra.integrations.github.repo_sync import RepoSync
 
 
-def is_trusted(repo_sync: RepoSync, user: User | None) -> bool:
-    """A person needs write access, and a place in `trustedActors` if that lists anyone. A bot: the place."""
+def is_trusted(repo: RepoSync, user: User | None) -> bool:
+    """A bot must be in `trustedActors`. A person needs write access, and to be in it unless it is empty."""
     if user is None or user.login == "ghost":
         return False
-    listed = {name.casefold() for name in repo_sync.settings.trusted_actors}
+    listed = {name.casefold() for name in repo.settings.trusted_actors}
     if user.type == "Bot":
         # GraphQL leaves the suffix out.
         return f"{user.login.casefold().removesuffix('[bot]')}[bot]" in listed
-    return (not listed or user.login.casefold() in listed) and repo_sync.api.can_write(user.login)
+    return (not listed or user.login.casefold() in listed) and repo.api.can_write(user.login)
 
 
-def is_us(repo_sync: RepoSync, user: User | None) -> bool:
-    return user is not None and user.id is not None and user.id == repo_sync.api.me.id
+def is_us(repo: RepoSync, user: User | None) -> bool:
+    return user is not None and user.id is not None and user.id == repo.api.me.id
 
 
-def labelling(events: Sequence[Event], label: str) -> Event | None:
+def last_label_event(events: Sequence[Event], label: str) -> Event | None:
     """The last time that the label was applied."""
     applied = (one for one in reversed(events) if one.event == "labeled")
     return next((one for one in applied if one.label.casefold() == label.casefold()), None)
 
 
-def is_untouched(repo_sync: RepoSync, approval: Event, events: Sequence[Event], text: IssueText) -> bool:
+def has_only_trusted_edits(repo: RepoSync, approval: Event, events: Sequence[Event], text: IssueText) -> bool:
     """Whether everyone who changed the title or the body since is trusted. The same second counts too."""
     since = approval.created_at
     editors = [one.actor for one in events if one.event == "renamed" and one.created_at >= since]
@@ -37,4 +37,4 @@ def is_untouched(repo_sync: RepoSync, approval: Event, events: Sequence[Event], 
         if not later or len(edits) < text.edit_count:
             return False
         editors += later
-    return all(is_trusted(repo_sync, editor) for editor in editors)
+    return all(is_trusted(repo, editor) for editor in editors)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from orchestra.errors import Conflict, InvalidInput
 from orchestra.integrations.github import jobs, sync, untrusted
-from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.client import token
+from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.ingest import enqueue
 from orchestra.integrations.github.jobs import Job, Kind
 from orchestra.integrations.github.publish.pull_request import publish
@@ -22,14 +22,13 @@ from orchestra.workers.integrate.goal_branch import refresh
 from orchestra.workers.process.logs import AttemptLog
 
 
-def open_pull(context: Context, name: str, repo: str | None = None) -> list[sync.Pass]:
+def open_pull(context: Context, name: str, repo_name: str | None = None) -> list[sync.Pass]:
     problem = refresh(context.database, context.database.read(names.require_goal, name, str(context.cwd)))
     goal, tasks = context.database.read(_finished, name, str(context.cwd))
-    repo = (
-        context.config.listed(repo) if repo else context.config.listed_for(Path(goal.directory), context.env)
-    )
-    if not context.config.read().repos[repo].pr.enabled:
-        raise InvalidInput(f"Pull requests are off for {repo}. Set pr.enabled in {context.config.path}.")
+    config = context.config
+    listed = config.listed(repo_name) if repo_name else config.listed_for(Path(goal.directory), context.env)
+    if not config.read().repos[listed].pr.enabled:
+        raise InvalidInput(f"Pull requests are off for {listed}. Set pr.enabled in {config.path}.")
     heads = sorted({task.head for task in tasks if task.head and task.repository == goal.repository})
     branch = context.database.read(branches.get, goal.id)
     if branch and branch.integrates:
@@ -40,17 +39,17 @@ def open_pull(context: Context, name: str, repo: str | None = None) -> list[sync
     if not any(task.commit for task in tasks):
         raise Conflict(f"The goal {goal.name} changed nothing, so there is nothing to open.")
 
-    def work(repo_sync: RepoSync) -> None:
-        with repo_sync.leased():
-            job = _job(repo_sync, goal, tasks, heads)
+    def work(repo: RepoSync) -> None:
+        with repo.leased():
+            job = _job(repo, goal, tasks, heads)
             if job.ending:
-                repo_sync.note(
+                repo.note(
                     job.subject, job.ending, job.pull_url or (job.verdict.summary if job.verdict else "")
                 )
             else:
-                publish(repo_sync, job)
+                publish(repo, job)
 
-    return sync.visit(context, repo, work, publishes=True)
+    return sync.for_each_repo(context, listed, work, publishes=True)
 
 
 def _finished(tx: Transaction, name: str, cwd: str) -> tuple[Goal, list[Task]]:
@@ -68,12 +67,12 @@ def _finished(tx: Transaction, name: str, cwd: str) -> tuple[Goal, list[Task]]:
     return goal, tasks
 
 
-def _job(repo_sync: RepoSync, goal: Goal, tasks: list[Task], heads: list[str]) -> Job:
+def _job(repo: RepoSync, goal: Goal, tasks: list[Task], heads: list[str]) -> Job:
     """The same commits give the same job, and so the same branch and pull request."""
     digest = hashlib.sha256(" ".join([goal.id, *heads]).encode()).hexdigest()
-    if known := repo_sync.database.read(jobs.get, repo_sync.key, f"goal:{digest}"):
+    if known := repo.database.read(jobs.get, repo.key, f"goal:{digest}"):
         return known
-    checkout = repo_sync.checkout
+    checkout = repo.checkout
     assert checkout
     slug = re.sub(r"[^A-Za-z0-9]+", "-", goal.name).strip("-")[:40]
     asked = (f"{task.name}: {task.spec and (task.spec.prompt or task.spec.run or '')}" for task in tasks)
@@ -83,49 +82,47 @@ def _job(repo_sync: RepoSync, goal: Goal, tasks: list[Task], heads: list[str]) -
         kind=Kind.GOAL,
         title=untrusted.title(goal.name, enqueue.LONGEST_TITLE),
         brief=untrusted.fenced("goal", untrusted.cut("\n\n".join(asked), 4 * untrusted.LONGEST_TEXT)),
-        base=repo_sync.settings.base,
-        branch=f"{repo_sync.settings.prefix}/goal-{slug}-{digest[:8]}",
+        base=repo.settings.base,
+        branch=f"{repo.settings.prefix}/goal-{slug}-{digest[:8]}",
         payers=(
             f"goal:{goal.id}",
             f"queue:{goal.queue}",
-            *repo_sync.database.read(budget_scopes.inherited, tasks[0].id),
+            *repo.database.read(budget_scopes.inherited, tasks[0].id),
         ),
         task_id=digest[:32],
         state=State.DONE,
     )
-    if repo_sync.dry_run:
+    if repo.dry_run:
         return job
     if goal.base_branch and checkout.tip(f"refs/heads/{goal.base_branch}"):
         job = job.model_copy(update={"base": goal.base_branch})
-    leaves = independent(checkout.git, [_take(checkout, goal, head) for head in heads])
+    leaves = independent(checkout.git, [_fetch_from_goal(checkout, goal, head) for head in heads])
     is_checked = len(leaves) == 1 and leaves[0] in (task.head for task in tasks)
-    commit = leaves[0] if is_checked else _checked_merge(repo_sync, checkout, tasks, leaves, digest)
+    commit = leaves[0] if is_checked else _checked_merge(repo, checkout, tasks, leaves, digest)
     checkout.keep(f"refs/orchestra/github/{digest[:32]}", commit)
     job = job.model_copy(update={"commit": commit, "receipt": "\n".join(receipts)})
 
     def store(tx: Transaction) -> Job:
-        jobs.lock(tx, repo_sync.key)
-        if (first := jobs.get(tx, repo_sync.key, job.key)) is None:
-            jobs.add(tx, repo_sync.key, job)
+        jobs.lock(tx, repo.key)
+        if (first := jobs.get(tx, repo.key, job.key)) is None:
+            jobs.add(tx, repo.key, job)
         return first or job
 
-    return repo_sync.database.write(store)
+    return repo.database.write(store)
 
 
-def _take(checkout: Checkout, goal: Goal, commit: str) -> str:
+def _fetch_from_goal(checkout: Clone, goal: Goal, commit: str) -> str:
     """The goal may have run in another clone than the one in the settings."""
     return commit if checkout.has(commit) else checkout.fetch(goal.directory, commit)
 
 
-def _checked_merge(
-    repo_sync: RepoSync, checkout: Checkout, tasks: list[Task], leaves: list[str], digest: str
-) -> str:
-    """No task has seen the combination, so it must pass their checks, as it must to land."""
-    home = repo_sync.context.config.home
+def _checked_merge(repo: RepoSync, checkout: Clone, tasks: list[Task], leaves: list[str], digest: str) -> str:
+    """Merge the tasks' commits and run their checks on the result, which no task has checked."""
+    home = repo.context.config.home
     commit = merge(checkout.git, leaves)
     if checks := checks_of(home, [task for task in tasks if task.head], checkout.root):
         log = home.folder("landings") / f"github-{digest[:12]}.log"
-        env = token.without_tokens(repo_sync.context.env)
+        env = token.without_tokens(repo.context.env)
         with AttemptLog(log) as output:
             for _, failed in failures(home, checkout, commit, checks, env, output.write):
                 raise Conflict(f"{failed} It ran on the merge of the goal's tasks. Its log: {log}")

@@ -1,4 +1,4 @@
-"""An agent without tools reads the whole change before it is pushed. No answer is not a verdict."""
+"""An agent without tools reviews each change before it is pushed. If it gives no verdict, it is retried."""
 
 import os
 import tempfile
@@ -13,9 +13,9 @@ from orchestra import config, limits
 from orchestra.config.sections import AgentEntry
 from orchestra.errors import TIMEOUT, InvalidInput, OrchestraError
 from orchestra.integrations.github import untrusted
-from orchestra.integrations.github.checkout import Checkout
 from orchestra.integrations.github.client import token
 from orchestra.integrations.github.client.errors import Deferred
+from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.ingest import enqueue
 from orchestra.integrations.github.jobs import Job, Verdict
 from orchestra.integrations.github.repo_sync import RepoSync
@@ -51,8 +51,8 @@ Answer with one JSON object and nothing else:
 {"verdict": "approve" or "block", "risk": 0 to 10, "summary": "one or two sentences"}"""
 
 
-class Outage(OrchestraError):
-    code = "judge-outage"
+class ReviewFailed(OrchestraError):
+    code = "judge-error"
 
 
 class _Answer(BaseModel):
@@ -61,15 +61,17 @@ class _Answer(BaseModel):
     summary: str = ""
 
 
-def review(repo_sync: RepoSync, checkout: Checkout, job: Job, old: str, new: str) -> Verdict:
+def review(repo: RepoSync, checkout: Clone, job: Job, old: str, new: str) -> Verdict:
     """A long change is read in parts, and each must pass. A part's verdict is kept for these two commits."""
     diff = checkout.diff(old, new)
     change = f"Commit messages:\n{printable(checkout.messages(new, old))}\nDiff:\n{diff}"
-    if undone := checkout.undone(old, new, diff):
-        change += f"\nAdded by one commit and removed by a later one, and so pushed as history:\n{undone}\n"
+    if reverted_lines := checkout.reverted_lines(old, new, diff):
+        change += (
+            f"\nAdded by one commit and removed by a later one, and so pushed as history:\n{reverted_lines}\n"
+        )
     parts = list(_split(change))
     if len(parts) > MOST_PARTS:
-        return Verdict(approved=False, risk=10, summary="The change is too large to be read whole.")
+        return Verdict(approved=False, risk=10, summary="The change is too large to review.")
     paths = untrusted.cut("\n".join(checkout.diffstat(old, new).paths))
     verdicts = []
     for number, part in enumerate(parts, 1):
@@ -79,7 +81,7 @@ def review(repo_sync: RepoSync, checkout: Checkout, job: Job, old: str, new: str
                 f"That is part {number} of {len(parts)}. The others are reviewed apart, so do not block for "
                 f"what may be in them. All the changed files:\n{untrusted.fenced('files', paths)}"
             )
-        verdict = _once(repo_sync, job, f"review:{old}..{new}:{number}", part, "\n\n".join(prompt))
+        verdict = _once(repo, job, f"review:{old}..{new}:{number}", part, "\n\n".join(prompt))
         if not verdict.approved:
             return verdict
         verdicts.append(verdict)
@@ -97,34 +99,29 @@ def _split(text: str) -> Iterator[str]:
     yield text
 
 
-def _once(repo_sync: RepoSync, job: Job, key: str, part: str, prompt: str) -> Verdict:
+def _once(repo: RepoSync, job: Job, key: str, part: str, prompt: str) -> Verdict:
     return Verdict.model_validate_json(
-        repo_sync.outbox.once(key, part, lambda: _ask(repo_sync, job, prompt).model_dump_json())
+        repo.outbox.once(key, part, lambda: _ask(repo, job, prompt).model_dump_json())
     )
 
 
-def _ask(repo_sync: RepoSync, job: Job, prompt: str) -> Verdict:
-    home, pr = repo_sync.context.config.home, repo_sync.settings.pr
+def _ask(repo: RepoSync, job: Job, prompt: str) -> Verdict:
+    home, pr = repo.context.config.home, repo.settings.pr
     settings = config.load(home)
     # Without a token of its own, it would call Orchestra as a person.
-    env = token.without_tokens(environment.inherited(repo_sync.context.env, home)) | {
-        "ORCHESTRA_TOKEN": "none"
-    }
+    env = token.without_tokens(environment.inherited(repo.context.env, home)) | {"ORCHESTRA_TOKEN": "none"}
     name = (
-        pr.judge
-        or repo_sync.settings.agent
-        or enqueue.defaults(repo_sync).spec().agent
-        or default_agent(settings, env)
+        pr.judge or repo.settings.agent or enqueue.defaults(repo).spec().agent or default_agent(settings, env)
     )
     agent, entry = agent_named(name, settings), settings.agents.get(name, AgentEntry())
     model = pr.judge_model or env.get("HP_REVIEW_MODEL") or entry.model
-    accounts: list[Path | None] = [repo_sync.context.cwd / os.path.expanduser(one) for one in entry.accounts]
+    accounts: list[Path | None] = [repo.context.cwd / os.path.expanduser(one) for one in entry.accounts]
     *spares, last = accounts or [None]
 
     def ask(account: Path | None) -> Verdict:
-        repo_sync.confirm(SECONDS)
+        repo.confirm(SECONDS)
         billing = Billing.of(agent, settings.agents, model, env, account)
-        meter = _meter(repo_sync, job, billing, agent.reader(model, billing.prices))
+        meter = _meter(repo, job, billing, agent.reader(model, billing.prices))
         if refusal := meter.begin(has_share=False):
             if refusal.kind == AgentErrorKind.NO_PRICE:
                 raise InvalidInput(refusal.message)
@@ -137,17 +134,17 @@ def _ask(repo_sync: RepoSync, job: Job, prompt: str) -> Verdict:
     for account in spares:
         try:
             return ask(account)
-        except Outage as outage:
-            repo_sync.note(job.subject, "wait", f"{outage} The next account takes over.")
+        except ReviewFailed as error:
+            repo.note(job.subject, "wait", f"{error} The next account takes over.")
     return ask(last)
 
 
-def _meter(repo_sync: RepoSync, job: Job, billing: Billing, reader: StreamReader) -> Meter:
+def _meter(repo: RepoSync, job: Job, billing: Billing, reader: StreamReader) -> Meter:
     """A review counts against the budgets of the work that it reads, also once that task is purged."""
 
     def look(tx: Transaction) -> Meter:
         task = next(iter(queries.by_ids(tx, [job.task_id])), None)
-        without_task = job.payers or (f"queue:{repo_sync.settings.queue}",)
+        without_task = job.payers or (f"queue:{repo.settings.queue}",)
         scopes = (
             budget_scopes.of_task(tx, task) if task else list(dict.fromkeys([*without_task, budgets.DAY]))
         )
@@ -159,9 +156,9 @@ def _meter(repo_sync: RepoSync, job: Job, billing: Billing, reader: StreamReader
                 budgets.add_to_attempt(tx, task.seq, task.claims, before, now)
 
         holder = Holder.lasting(tx, SECONDS + GRACE_SECONDS)
-        return Meter(repo_sync.database, billing, reader, scopes, holder, charge)
+        return Meter(repo.database, billing, reader, scopes, holder, charge)
 
-    return repo_sync.database.read(look)
+    return repo.database.read(look)
 
 
 def _run(
@@ -184,30 +181,30 @@ def _run(
                     cwd=request.cwd,
                     env=env,
                     stdin=request.scratch / "prompt",
-                    output=lambda data: _drop(meter.feed(data)),
-                    errors=lambda data: _drop(meter.feed_stderr(data)),
+                    output=lambda data: _ignore_progress(meter.feed(data)),
+                    errors=lambda data: _ignore_progress(meter.feed_stderr(data)),
                     timeout=SECONDS,
                     stop_by_sigint=agent.reports_cost,
                 )
     report = meter.report(ending)
     if ending.error:
-        raise Outage(f"The judge {agent.name} cannot start. {ending.error} Is it installed?")
+        raise ReviewFailed(f"The judge {agent.name} cannot start. {ending.error} Is it installed?")
     if ending.stopped == TIMEOUT:
-        raise Outage(f"The judge {agent.name} gave no answer in {SECONDS} s.")
+        raise ReviewFailed(f"The judge {agent.name} gave no answer in {SECONDS} s.")
     return replace(report, error=meter.halted_by or report.error)
 
 
-def _drop(_progress: list[str]) -> None:
+def _ignore_progress(_progress: list[str]) -> None:
     """Nobody watches a review."""
 
 
 def _verdict(agent: Agent, report: Report) -> Verdict:
     if report.error:
-        raise Outage(f"The judge {agent.name} failed ({report.error.kind}): {report.error.message}")
+        raise ReviewFailed(f"The judge {agent.name} failed ({report.error.kind}): {report.error.message}")
     said = report.final_message
     try:
         answer = _Answer.model_validate_json(limits.storable(said[said.find("{") : said.rfind("}") + 1]))
     except ValidationError:
-        raise Outage(f"The judge {agent.name} gave no verdict: {said[:200]!r}.") from None
+        raise ReviewFailed(f"The judge {agent.name} gave no verdict: {said[:200]!r}.") from None
     summary = limits.storable(answer.summary[:2000])
     return Verdict(approved=answer.verdict == "approve", risk=round(answer.risk), summary=summary)

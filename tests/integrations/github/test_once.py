@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestra.integrations.github import lease
-from orchestra.integrations.github.checkout import Checkout
+from orchestra.integrations.github import outbox
 from orchestra.integrations.github.client.transport import Transport
+from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.publish import review
 from orchestra.store.database import Database
 
@@ -19,7 +19,7 @@ class Crash(BaseException):
 
 
 class Fuse:
-    """Kills the pass just after a chosen effect. As after SIGKILL, no clean-up reaches the database."""
+    """Kills the sync just after a chosen effect. As after SIGKILL, no clean-up reaches the database."""
 
     def __init__(self, monkeypatch):
         self.is_due = lambda effect: False
@@ -27,7 +27,7 @@ class Fuse:
         self.crashes = []
         self._wrap(monkeypatch, Database, "write", lambda _, work, *args, **more: work.__name__)
         self._wrap(monkeypatch, Transport, "write", lambda _, route, *args: route.name)
-        self._wrap(monkeypatch, Checkout, "push", lambda *args: "push")
+        self._wrap(monkeypatch, Clone, "push", lambda *args: "push")
         self._wrap(monkeypatch, review, "_run", lambda *args: "judge")
 
     def _wrap(self, monkeypatch, owner, name, effect_of):
@@ -159,7 +159,7 @@ def test_a_syncer_that_froze_past_its_lease(world, clock, frozen_at):
     issue, _ = world.finished_issue()
 
     def rival():
-        clock.advance(lease.SECONDS + 1)
+        clock.advance(outbox.LEASE_SECONDS + 1)
         world.sync()
 
     world.fake.fail(frozen_at, None, then=rival, after=frozen_at.startswith("GET"))

@@ -6,7 +6,8 @@ import shlex
 import pytest
 
 from orchestra import config
-from orchestra.integrations.github.publish import outbox, review
+from orchestra.integrations.github import outbox
+from orchestra.integrations.github.publish import review
 
 
 def work_on_an_issue(world):
@@ -20,7 +21,7 @@ def test_a_review_waits_for_its_budget_for_as_long_as_it_takes(world):
     config.set_value(world.orchestra.home, "agents.judge.usd_per_run", 0.5)
     work_on_an_issue(world)
     world.orchestra.set_budget("queue:gh", usd=0.01)
-    for _ in range(outbox.PROMPT_TRIES + 1):
+    for _ in range(outbox.IMMEDIATE_TRIES + 1):
         world.sync()
     assert world.reviews == [] and "orchestra budget --queue=gh" in world.status()["#1"]["detail"]
     world.orchestra.set_budget("queue:gh", usd=1)

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from orchestra import config
-from orchestra.integrations.github import untrusted
-from orchestra.integrations.github.publish import outbox, review
+from orchestra.integrations.github import outbox, untrusted
+from orchestra.integrations.github.publish import review
 
 from .fake import TOKEN
 from .world import APPROVE, BLOCK, said
@@ -186,7 +186,7 @@ def test_the_judges_account_may_be_under_the_home_folder(world, monkeypatch):
 
     def run(agent, prompt, env, model, account, meter):
         accounts.append(account)
-        raise review.Outage("Not today.")
+        raise review.ReviewFailed("Not today.")
 
     monkeypatch.setattr(review, "_run", run)
     config.set_value(world.orchestra.home, "agents.claude.accounts", ["~/.claude-work"])

@@ -6,8 +6,7 @@ import pytest
 
 from orchestra.errors import Forbidden
 from orchestra.integrations import github as package
-from orchestra.integrations.github.client.routes import Query, Route
-from orchestra.integrations.github.client.transport import Transport
+from orchestra.integrations.github.client.transport import Query, Route, Transport
 
 from . import openapi
 from .fake import TOKEN

@@ -1,4 +1,4 @@
-"""The clone of a repository, and the proof that its remote is the repository that opted in."""
+"""The user's clone of a GitHub repository, and the check that its remote points at that repository."""
 
 import re
 from collections.abc import Mapping
@@ -14,9 +14,9 @@ from orchestra.workers.git.command import Git, printable
 
 
 @dataclass(frozen=True)
-class Checkout(Repository):
+class Clone(Repository):
     remote: str
-    # The caller's, whose credentials git is to use.
+    # The caller's environment, so that git uses the caller's credentials.
     env: Mapping[str, str] = field(repr=False, compare=False)
 
     @classmethod
@@ -32,21 +32,20 @@ class Checkout(Repository):
     def git(self) -> Git:
         return Git(self.root, inherited=self.env)
 
-    def place(self) -> tuple[str, str]:
-        """The host and the owner/name that its remote was given."""
-        return place_of(self.git.line("config", "--get", f"remote.{self.remote}.url"))
+    def remote_host_and_path(self) -> tuple[str, str]:
+        return host_and_path(self.git.line("config", "--get", f"remote.{self.remote}.url"))
 
     def require_clone_of(self, repository: records.Repository) -> None:
         """Every URL that git would use counts. An `insteadOf` may change the host, but not the name."""
-        places = {place_of(url) for url in (repository.clone_url, repository.ssh_url) if url}
+        places = {host_and_path(url) for url in (repository.clone_url, repository.ssh_url) if url}
         ending = f"/{repository.full_name.casefold()}"
         written = self.git.run(
             "config", "--get-regexp", rf"^remote\.{re.escape(self.remote)}\.(push)?url$", ok=(0, 1)
         )
-        as_written = all(place_of(line.partition(" ")[2]) in places for line in written.splitlines())
+        as_written = all(host_and_path(line.partition(" ")[2]) in places for line in written.splitlines())
         for options in ((), ("--push", "--all")):
             for url in self.git.run("remote", "get-url", *options, "--", self.remote).splitlines():
-                host, path = place_of(url)
+                host, path = host_and_path(url)
                 if (host, path) not in places and not (as_written and f"/{path}".endswith(ending)):
                     raise InvalidInput(
                         f"The remote {self.remote!r} of {self.root} leads to {host}/{path}, not to "
@@ -54,7 +53,7 @@ class Checkout(Repository):
                     )
 
     def tip(self, ref: str) -> str | None:
-        """What the remote has under a full ref."""
+        """The commit that a full ref points at on the remote."""
         return remotes.look_up(self.git, self.remote, ref, remotes.TIMEOUT)
 
     def fetched(self, commit: str) -> str:
@@ -66,11 +65,11 @@ class Checkout(Repository):
         raise InvalidInput(f"The remote {self.remote!r} has no branch {branch!r}. Push it, or set `base`.")
 
     def messages(self, new: str, *known: str) -> str:
-        """Of the commits that `new` has and the known ones lack."""
+        """The messages of the commits that `new` has and the `known` commits lack."""
         return self.git.run("rev-list", "--no-commit-header", "--format=%B", new, "--not", *known, "--")
 
-    def undone(self, old: str, new: str, diff: str) -> str:
-        """What a commit added and a later one took out. The diff lacks it, but a push publishes it."""
+    def reverted_lines(self, old: str, new: str, diff: str) -> str:
+        """Lines that one commit added and a later one removed. They are pushed, but not in the diff."""
         plain = ("--no-color", "--no-ext-diff", "--no-textconv", "--no-show-signature", "--no-relative")
         patches = printable(self.git.run("log", "--cc", "--root", "--format=", *plain, f"{old}..{new}", "--"))
         shown = set(diff.split("\n"))
@@ -78,8 +77,8 @@ class Checkout(Repository):
         return "\n".join(dict.fromkeys(line for line in added if line not in shown))
 
 
-def place_of(url: str) -> tuple[str, str]:
-    """The host and path of a remote in any of git's spellings, without a user or password."""
+def host_and_path(url: str) -> tuple[str, str]:
+    """The host and path of a remote in any of git's URL formats, without a user or password."""
     if "://" not in url and (short := re.fullmatch(r"((?:[^/:\[]|\[[\da-f:]+\])+):(.*)", url)):
         url = f"ssh://{short[1]}/{short[2]}"
     parts = urlsplit(url)
