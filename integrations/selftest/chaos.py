@@ -1,4 +1,4 @@
-"""Keeping producers and workers going while they are killed and frozen, and then letting them finish."""
+"""Runs producers and workers, kills and freezes them at random, and then lets them finish."""
 
 import sched
 import signal
@@ -7,16 +7,16 @@ from collections import Counter
 from collections.abc import Callable
 from random import Random
 
-from orchestra.integrations.selftest import crowd, workload
+from orchestra.integrations.selftest import goal_workload, workload
 from orchestra.integrations.selftest.child import Child
 from orchestra.integrations.selftest.scratch import Scratch
 
 PROCESS_COUNTS = {"worker": 4, "producer": 2, "straggler": 1, "goal worker": 3, "goal owner": 1, "user": 1}
 _ACTORS = {
     "producer": workload.produce,
-    "straggler": workload.straggle,
-    "goal owner": crowd.own_goals,
-    "user": crowd.use_main,
+    "straggler": workload.write_after_expiry,
+    "goal owner": goal_workload.submit_and_land,
+    "user": goal_workload.commit_as_user,
 }
 _WORKERS = ("worker", "goal worker")
 _STEPS_OF_GOALS = ("ended", "passed", "failed")
@@ -28,30 +28,30 @@ TIMEOUT_SECONDS = 90.0
 class Chaos:
     def __init__(self, scratch: Scratch, seed: int) -> None:
         self.faults: Counter[str] = Counter()
-        # Processes that failed or hung with no fault of ours to excuse it.
+        # Processes that failed or hung for a reason other than an injected fault.
         self.crashes: list[str] = []
         self._scratch = scratch
         self._random = Random(seed)
         self._children: list[Child] = []
-        # Those that a fault is still at work on.
-        self._struck: set[Child] = set()
-        self._agenda = sched.scheduler()
+        # The children that are frozen or have been told to exit.
+        self._faulted: set[Child] = set()
+        self._timers = sched.scheduler()
         self._steps_at_last_fault = 0
         self._landings_seen = 0
 
-    def strike(self) -> None:
+    def inject_fault(self) -> None:
         """Wait for a random moment, and cause one fault."""
         # Paced by the tasks, so that a slow machine still gets work done between faults.
         journal, deadline = self._scratch.journal, time.monotonic() + LEASE
         wanted = journal.count("started") + self._random.choice((0, 0, 1, 1))
-        self._tend_until(lambda: journal.count("started") >= wanted or time.monotonic() > deadline)
+        self._supervise_until(lambda: journal.count("started") >= wanted or time.monotonic() > deadline)
         moment = time.monotonic() + self._random.uniform(0, 0.1)
-        self._tend_until(lambda: time.monotonic() > moment)
+        self._supervise_until(lambda: time.monotonic() > moment)
         # A goal's task takes several steps, and has to get through some of them too.
         role, steps = "worker", journal.count(*_STEPS_OF_GOALS)
         if steps > self._steps_at_last_fault:
             role, self._steps_at_last_fault = "goal worker", steps
-        if workers := [one for one in self._in_role(role) if one not in self._struck]:
+        if workers := [one for one in self._in_role(role) if one not in self._faulted]:
             faults = [self._kill_worker, self._freeze_past_lease, self._freeze_briefly, self._stop_worker]
             self._random.choices(faults, weights=(5, 2, 2, 1))[0](self._random.choice(workers))
 
@@ -65,21 +65,21 @@ class Chaos:
         self._children.append(Child.of_command(scratch, "gc"))
         self._await_all()
         self._children.append(Child.of_command(scratch, *self._worker_command(scratch.queue, 30)))
-        self._children.append(Child(scratch, "goal owner", lambda: crowd.finish_goals(scratch)))
+        self._children.append(Child(scratch, "goal owner", lambda: goal_workload.finish_goals(scratch)))
         self._await_all()
         self._children.append(Child.of_command(scratch, "gc"))
         self._await_all()
 
     def _disturb_landing(self) -> None:
-        """Now and then, soon after one has begun."""
+        """Sometimes kill or freeze the goals' owner soon after it begins a landing."""
 
-        def strike() -> None:
-            for owner in (one for one in self._in_role("goal owner") if one not in self._struck):
+        def disturb() -> None:
+            for owner in (one for one in self._in_role("goal owner") if one not in self._faulted):
                 self._random.choice((self._kill, self._freeze_briefly))(owner)
 
         seen, self._landings_seen = self._landings_seen, self._scratch.journal.count("landing")
         if self._landings_seen > seen and self._random.random() < 0.5:
-            self._later(0, LEASE, strike)
+            self._later(0, LEASE, disturb)
 
     def _kill_worker(self, worker: Child) -> None:
         self._kill(worker)
@@ -99,41 +99,41 @@ class Chaos:
         self._freeze(worker, "frozen", 0.05, LEASE)
 
     def _stop_worker(self, worker: Child) -> None:
-        self._hit(worker, signal.SIGTERM, "told to stop")
+        self._signal(worker, signal.SIGTERM, "told to stop")
 
     def _kill(self, child: Child) -> None:
-        self._hit(child, signal.SIGKILL, "killed")
+        self._signal(child, signal.SIGKILL, "killed")
 
     def _freeze(self, child: Child, how: str, least: float, most: float) -> None:
         def thaw() -> None:
             child.send(signal.SIGCONT)
-            self._struck.discard(child)
+            self._faulted.discard(child)
 
-        self._hit(child, signal.SIGSTOP, how)
+        self._signal(child, signal.SIGSTOP, how)
         self._later(least, most, thaw)
 
-    def _hit(self, child: Child, number: int, how: str) -> None:
+    def _signal(self, child: Child, number: int, how: str) -> None:
         if child.send(number):
             self.faults[f"{child.role} {how}"] += 1
-            self._struck.add(child)
+            self._faulted.add(child)
 
     def _later(self, least: float, most: float, action: Callable[[], None]) -> None:
-        self._agenda.enter(self._random.uniform(least, most), 0, action)
+        self._timers.enter(self._random.uniform(least, most), 0, action)
 
-    def _tend_until(self, is_time: Callable[[], bool]) -> None:
+    def _supervise_until(self, is_time: Callable[[], bool]) -> None:
         while not is_time():
-            self._agenda.run(blocking=False)
-            self._bury()
+            self._timers.run(blocking=False)
+            self._reap()
             self._disturb_landing()
             for producer in self._in_role("producer"):
-                if producer not in self._struck and producer.is_frozen:
+                if producer not in self._faulted and producer.is_frozen:
                     self._freeze(producer, "frozen in an enqueue", 0.05, 1.2 * LEASE)
             for role, count in PROCESS_COUNTS.items():
                 if len(self._in_role(role)) < count:
-                    self._children.append(self._hire(role))
+                    self._children.append(self._start(role))
             time.sleep(0.02)
 
-    def _hire(self, role: str) -> Child:
+    def _start(self, role: str) -> Child:
         if role in _WORKERS:
             queue = self._scratch.queue if role == "worker" else self._scratch.goal_queue
             return Child.of_command(
@@ -150,10 +150,10 @@ class Chaos:
     def _in_role(self, role: str) -> list[Child]:
         return [child for child in self._children if child.role == role]
 
-    def _bury(self) -> None:
+    def _reap(self) -> None:
         for child in [child for child in self._children if child.exit_code is not None]:
             self._children.remove(child)
-            self._struck.discard(child)
+            self._faulted.discard(child)
             if child.exit_code == -signal.SIGALRM:
                 self.faults["producer killed in an enqueue"] += 1
             elif child.exit_code not in (0, -signal.SIGKILL, -signal.SIGTERM):
@@ -166,4 +166,4 @@ class Chaos:
                 if finished == (finished := self._scratch.journal.count("finished", "ended")):
                     self.crashes.append(f"The {child.role} of pid {child.pid} hung.")
                     child.kill()
-        self._bury()
+        self._reap()

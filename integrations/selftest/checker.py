@@ -1,4 +1,4 @@
-"""Whether the promises held, judged from the history, the events, git and the journal."""
+"""Checks the queue's guarantees against the tasks' history, the events, git and the journal."""
 
 import os
 from collections import Counter, defaultdict
@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import Self
 
 from orchestra import events
-from orchestra.integrations.selftest.journal import Entry
-from orchestra.integrations.selftest.scratch import Scratch
+from orchestra.integrations.selftest.scratch import Entry, Scratch
 from orchestra.queue import queries
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction

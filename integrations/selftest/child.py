@@ -1,4 +1,4 @@
-"""A process of the selftest's own. Only these are ever killed or frozen."""
+"""A process that the selftest starts. Only these are ever killed or frozen."""
 
 import ctypes
 import multiprocessing
@@ -28,14 +28,14 @@ class Child:
         self.role = role
         ours, theirs = os.pipe()
         self._process = _FORKING.Process(
-            name=__name__, target=_live, args=[scratch, work, os.getpid(), theirs]
+            name=__name__, target=_child_main, args=[scratch, work, os.getpid(), theirs]
         )
-        # A signal that came before the child has dropped our handlers would pass for a crash.
+        # A signal that came before the child has dropped our handlers would look like a crash.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             self._process.start()
             os.close(theirs)
-            # Frozen before it is tied to us, it would outlive us.
+            # Wait until it is set to die with us. If it were frozen before that, it would outlive us.
             os.read(ours, 1)
         finally:
             os.close(ours)
@@ -75,14 +75,14 @@ class Child:
 
 
 def kill_all() -> None:
-    """Also one whose start was interrupted, and which its caller therefore never got."""
+    """Kill every child, including one whose start was interrupted before its caller got it."""
     for process in _FORKING.active_children():
         if process.name == __name__:
             process.kill()
             process.join()
 
 
-def _live(scratch: Scratch, work: Callable[[], None], parent: int, starting: int) -> None:
+def _child_main(scratch: Scratch, work: Callable[[], None], parent: int, starting: int) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)

@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 from orchestra import events
 from orchestra.integrations.selftest import checker
 from orchestra.integrations.selftest.checker import History
-from orchestra.integrations.selftest.crowd import DOOMED, SHARED_FILES, manner_of
+from orchestra.integrations.selftest.goal_workload import FAILING_MODES, SHARED_FILES, mode_of
 from orchestra.integrations.selftest.scratch import Scratch
 from orchestra.queue import goals, queries
 from orchestra.queue.task import Outcome, State, Task, attempt_ref
@@ -134,7 +134,7 @@ class GoalEvidence(History):
             found.append((str(tip), wanted - held, held - wanted))
         held = _count(self.main.marks)
         sure, unsure = self._users_changes()
-        wanted = _changes(key for key in self.planned if manner_of(key) not in DOOMED) + sure
+        wanted = _changes(key for key in self.planned if mode_of(key) not in FAILING_MODES) + sure
         wanted.update(change for change in held if change[1] in unsure)
         return [*found, ("The branch main", wanted - held, held - wanted)]
 
@@ -178,8 +178,8 @@ def _marks(texts: Iterable[tuple[str, str]]) -> list[Mark]:
 
 
 def _files_of(key: str) -> list[str]:
-    manner = manner_of(key)
-    return [] if manner == "idle" else [key, manner] if manner in SHARED_FILES else [key]
+    mode = mode_of(key)
+    return [] if mode == "idle" else [key, mode] if mode in SHARED_FILES else [key]
 
 
 def _changes(keys: Iterable[str]) -> Changes:
@@ -232,7 +232,7 @@ def tasks_lost(evidence: GoalEvidence) -> Iterator[str]:
     for key in evidence.planned:
         if (task := evidence.by_key.get(key)) is None:
             yield f"{key} was submitted, but is not stored."
-        elif task.state.is_live or (task.state == State.DONE) == (manner_of(key) in DOOMED):
+        elif task.state.is_live or (task.state == State.DONE) == (mode_of(key) in FAILING_MODES):
             yield f"{key} ended up {task.state}. {task.error or task.waiting or ''}".strip()
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestra.integrations.selftest import child, crowd
+from orchestra.integrations.selftest import child, goal_workload
 from orchestra.integrations.selftest.chaos import TIMEOUT_SECONDS, Chaos
 from orchestra.integrations.selftest.checker import Evidence, check
 from orchestra.integrations.selftest.goal_checker import GoalEvidence, check_goals
@@ -25,8 +25,8 @@ _FEWEST_LATE_WRITES = 12
 
 
 @dataclass(frozen=True, slots=True)
-class Crowd:
-    """How much the goals went through."""
+class GoalCounts:
+    """How much work the goals did."""
 
     goals: int
     tasks: int
@@ -46,7 +46,7 @@ class Report:
     attempts: int
     attempts_saved: int
     stale_writes_refused: int
-    crowd: Crowd
+    crowd: GoalCounts
     findings: Mapping[str, Sequence[str]]
     # Where the evidence stays, if there are findings.
     kept: Path | None
@@ -65,16 +65,16 @@ def run_selftest(
     with contextlib.ExitStack() as unless_kept:
         unless_kept.callback(shutil.rmtree, folder)
         scratch = Scratch.create(folder, database)
-        crowd.prepare(scratch)
+        goal_workload.prepare(scratch)
         chaos = Chaos(scratch, seed)
         try:
             while (time.monotonic() - began < seconds or chaos.faults.total() < faults) and not chaos.crashes:
-                chaos.strike()
+                chaos.inject_fault()
                 on_progress(chaos.faults.total())
             deadline = time.monotonic() + TIMEOUT_SECONDS
-            while not _has_enough_to_judge(scratch) and time.monotonic() < deadline and not chaos.crashes:
-                chaos.strike()
-            if not _has_enough_to_judge(scratch) and not chaos.crashes:
+            while not _has_enough_evidence(scratch) and time.monotonic() < deadline and not chaos.crashes:
+                chaos.inject_fault()
+            if not _has_enough_evidence(scratch) and not chaos.crashes:
                 chaos.crashes.append("The workers got too little done for the run to prove anything.")
             chaos.finish()
             left = orphans(scratch, _ORPHAN_GRACE)
@@ -107,10 +107,10 @@ def run_selftest(
         )
 
 
-def _measure(evidence: GoalEvidence) -> Crowd:
+def _measure(evidence: GoalEvidence) -> GoalCounts:
     events = Counter(event.type for event in evidence.events)
     outcomes = Counter(attempt.outcome for task in evidence.tasks for attempt in task.history)
-    return Crowd(
+    return GoalCounts(
         goals=len(evidence.bases),
         tasks=len(evidence.tasks),
         accepted=sum(tip.previous is not None for tip in evidence.tips),
@@ -121,7 +121,7 @@ def _measure(evidence: GoalEvidence) -> Crowd:
     )
 
 
-def _has_enough_to_judge(scratch: Scratch) -> bool:
+def _has_enough_evidence(scratch: Scratch) -> bool:
     count = scratch.journal.count
     has_work = count("finished") > 0 and count("ended") > 0
     return has_work and count("refused") + count("accepted") >= _FEWEST_LATE_WRITES

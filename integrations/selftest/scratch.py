@@ -1,21 +1,61 @@
-"""The home, repositories and journal of one selftest. Nothing of the user's own is in it."""
+"""The temporary home, repositories and journal of one selftest. They hold nothing of the user's."""
 
 import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import psutil
 
 from orchestra.core import Orchestra
 from orchestra.errors import Conflict
 from orchestra.home import Home
-from orchestra.integrations.selftest.journal import Journal
 from orchestra.workers.git.command import Git
 from orchestra.workers.plans import new_goal
 from orchestra.workers.process.trees import with_descendants
+
+
+class Entry(NamedTuple):
+    """One line. Its place in the file is its time.
+
+    adding GRAPH SIZE, added GRAPH SIZE: before and after an enqueue.
+    started KEY TOKEN FILES..., wrote KEY TOKEN, finished KEY TOKEN: an attempt's command.
+    refused KEY TOKEN VERB, accepted KEY TOKEN VERB: a write under a lease that was known to be lost.
+
+    submitting GRAPH SIZE KEYS..., submitted GRAPH SIZE KEYS...: before and after a goal's plan is submitted.
+    began KEY TOKEN FILES..., edited or repaired KEY TOKEN, ended KEY TOKEN: a run of a goal's task.
+    passed TREE 0, failed TREE 0: a run of the check. A pass in a landing has a 1.
+    landing GOAL 0, and then landed GOAL 0 or unlanded GOAL 0 WHY...: a landing.
+    committing KEY 0 [AMENDED], and then committed KEY 0 FILES... or uncommitted KEY 0: the user's commit.
+    """
+
+    kind: str
+    name: str
+    number: int
+    rest: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Journal:
+    """What producers and tasks say that they did. It is a plain file, independent of the queue."""
+
+    path: Path
+
+    def write(self, kind: str, name: str, number: int, *rest: str) -> None:
+        with self.path.open("ab", buffering=0) as file:
+            file.write(f"{' '.join([kind, name, str(number), *rest])}\n".encode())
+
+    def read(self) -> list[Entry]:
+        # The last may be in the middle of being written.
+        lines = (line.split() for line in self.path.read_text().split("\n")[:-1])
+        return [Entry(kind, name, int(number), tuple(rest)) for kind, name, number, *rest in lines]
+
+    def count(self, *kinds: str) -> int:
+        text = b"\n" + self.path.read_bytes()
+        return sum(text.count(f"\n{kind} ".encode()) for kind in kinds)
+
 
 _NO_GIT_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 AUTHOR = ("user.name=Selftest", "user.email=selftest@example.invalid")
@@ -93,5 +133,5 @@ class Scratch:
         os.chdir(self.repository)
 
     def descendants(self) -> list[psutil.Process]:
-        """What was started from a process that had entered, even if its parents are gone."""
+        """Every process started after `enter`, even if its parents have exited."""
         return with_descendants(lambda one: one.environ().get("ORCHESTRA_HOME") == str(self.home.path))

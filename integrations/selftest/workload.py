@@ -1,4 +1,4 @@
-"""The selftest's own actors: producers of random graphs, and a straggler that writes too late."""
+"""Tasks outside goals: producers of random graphs, and a straggler that writes after its lease expires."""
 
 import os
 import signal
@@ -24,11 +24,11 @@ if [ "$1" != nothing ]; then
 fi
 if [ "$1" = commit ]; then git add --all && git commit --quiet --message=Work; fi
 sleep "$2"
-if [ "$1 $ORCHESTRA_ATTEMPT" = "stumble 1" ]; then exit 1; fi
+if [ "$1 $ORCHESTRA_ATTEMPT" = "flaky 1" ]; then exit 1; fi
 printf %s "$ORCHESTRA_FENCING_TOKEN" > "$ORCHESTRA_RESULT_FILE"
 say finished
 """
-_MANNERS = ("edit", "edit", "edit", "commit", "nothing", "stumble")
+_MODES = ("edit", "edit", "edit", "commit", "nothing", "flaky")
 # The longest outlasts a lease.
 _SECONDS = (0, 0, 0, 0, 0.05, 0.05, 0.2, 0.2, 1.2)
 
@@ -36,7 +36,7 @@ _SECONDS = (0, 0, 0, 0, 0.05, 0.05, 0.2, 0.2, 1.2)
 def new_task(
     scratch: Scratch, key: str, payload: str, after: Sequence[str] = (), resumes: bool = False
 ) -> NewTask:
-    """A key is `GRAPH-N`, and a payload is one of the manners and then the seconds to take."""
+    """A key is `GRAPH-N`, and a payload is one of the modes and then the seconds to take."""
     spec = Spec(
         run=_COMMAND,
         env={"JOURNAL": str(scratch.journal.path)},
@@ -57,7 +57,7 @@ def add_graph(scratch: Scratch, queue: Queue, graph: Sequence[NewTask]) -> list[
 
 
 def produce(scratch: Scratch, random: Random) -> None:
-    """Keep the queue fed. An enqueue is too brief to hit from outside, so a timer strikes in its midst."""
+    """Keep the queue fed. An enqueue is too brief to hit from outside, so a timer interrupts it."""
     earlier: list[str] = []
     # No timer is set for the first, which measures how long one takes.
     took = 0.0
@@ -87,13 +87,13 @@ def _random_graph(scratch: Scratch, random: Random, earlier: Sequence[str]) -> l
     name, candidates, graph = f"{random.getrandbits(40):010x}", list(earlier), []
     for number in range(random.randint(2, 5)):
         after = random.sample(candidates, min(random.choice((0, 1, 1, 2, 3)), len(candidates)))
-        payload = f"{random.choice(_MANNERS)} {random.choice(_SECONDS)}"
+        payload = f"{random.choice(_MODES)} {random.choice(_SECONDS)}"
         graph.append(new_task(scratch, f"{name}-{number}", payload, after, resumes=random.random() < 0.3))
         candidates.append(f"{name}-{number}")
     return graph
 
 
-def straggle(scratch: Scratch, random: Random) -> None:
+def write_after_expiry(scratch: Scratch, random: Random) -> None:
     """Claim tasks, wait until workers have taken them over, and then try every write all the same."""
     with scratch.open() as orchestra:
         queue = orchestra.queue(scratch.queue)

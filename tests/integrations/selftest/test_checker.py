@@ -6,9 +6,8 @@ import sys
 from dataclasses import replace
 
 from orchestra.integrations.selftest.checker import Evidence, check
-from orchestra.integrations.selftest.journal import Entry
 from orchestra.integrations.selftest.run import orphans
-from orchestra.integrations.selftest.scratch import Scratch
+from orchestra.integrations.selftest.scratch import Entry, Scratch
 from orchestra.integrations.selftest.workload import add_graph, new_task
 from orchestra.workers import Worker
 
@@ -18,7 +17,7 @@ def test_every_kind_of_damage_is_found(tmp_path):
     with scratch.open() as orchestra:
         queue = orchestra.queue(scratch.queue)
         graph = [
-            new_task(scratch, "g-root", "stumble 0"),
+            new_task(scratch, "g-root", "flaky 0"),
             new_task(scratch, "g-idle", "nothing 0", ["g-root"]),
             new_task(scratch, "g-last", "commit 0", ["g-idle"]),
         ]

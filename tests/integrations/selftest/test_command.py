@@ -43,13 +43,13 @@ os._exit(0)
 """
 
 
-ENDED_WHILE_HIRING = """
+ENDED_WHILE_STARTING_A_CHILD = """
 import os, psutil, shutil, signal
 from orchestra.__main__ import main
 from orchestra.integrations.selftest import child
 
-live, rmtree = child._live, shutil.rmtree
-child._live = lambda *given: (os.kill(os.getppid(), signal.SIGTERM), live(*given))
+live, rmtree = child._child_main, shutil.rmtree
+child._child_main = lambda *given: (os.kill(os.getppid(), signal.SIGTERM), live(*given))
 shutil.rmtree = lambda folder: (print("children:", psutil.Process().children()), rmtree(folder))
 main()
 """
@@ -103,7 +103,7 @@ def test_a_child_that_freezes_after_its_parent_has_died_ends_too():
 
 
 def test_a_child_that_is_just_starting_ends_before_its_folder_goes():
-    command = [sys.executable, "-c", ENDED_WHILE_HIRING, "selftest"]
+    command = [sys.executable, "-c", ENDED_WHILE_STARTING_A_CHILD, "selftest"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (130, "children: []")
 

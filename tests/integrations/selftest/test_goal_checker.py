@@ -7,10 +7,9 @@ from unittest import mock
 
 import pytest
 
-from orchestra.integrations.selftest import crowd
+from orchestra.integrations.selftest import goal_workload
 from orchestra.integrations.selftest.goal_checker import GoalEvidence, Mark, check_goals
-from orchestra.integrations.selftest.journal import Entry
-from orchestra.integrations.selftest.scratch import Scratch
+from orchestra.integrations.selftest.scratch import Entry, Scratch
 from orchestra.queue import branches, merge_queue
 from orchestra.workers.checks.checker import Checker
 from orchestra.workers.integrate import replay
@@ -20,7 +19,7 @@ from orchestra.workers.integrate.merge import Merger
 @pytest.fixture
 def scratch(tmp_path):
     scratch = Scratch.create(tmp_path)
-    crowd.prepare(scratch)
+    goal_workload.prepare(scratch)
     with mock.patch.dict(os.environ), contextlib.chdir(tmp_path):
         scratch.enter()
         yield scratch
@@ -28,12 +27,12 @@ def scratch(tmp_path):
 
 @pytest.fixture
 def owner(scratch):
-    with contextlib.closing(crowd.Owner(scratch)) as owner:
+    with contextlib.closing(goal_workload.Owner(scratch)) as owner:
         yield owner
 
 
 def fired(scratch):
-    crowd.finish_goals(scratch)
+    goal_workload.finish_goals(scratch)
     return {name: found for name, found in check_goals(GoalEvidence.gather(scratch)).items() if found}
 
 
@@ -41,9 +40,9 @@ def test_every_kind_of_damage_is_found(scratch, owner):
     plan = {"g-0-list": [], "g-1-log": ["g-0-list"], "g-2-seat": [], "g-3-red": [], "g-4-fail": []}
     owner.submit(plan, agents=["g-0-list", "g-2-seat"])
     owner.submit({"h-0-seat": [], "h-1-idle": ["h-0-seat"]})
-    crowd.commit_to_main(scratch)
+    goal_workload.commit_to_main(scratch)
     owner.work(slots=1)
-    crowd.commit_to_main(scratch, ["list"], amend=True)
+    goal_workload.commit_to_main(scratch, ["list"], amend=True)
     assert fired(scratch) == {}
     good = GoalEvidence.gather(scratch)
     # For a conflict with the user, for its dependency's, and for the number that the other goal took.
@@ -141,7 +140,7 @@ def test_it_catches_an_ack_that_does_not_compare_the_tip(scratch, owner, monkeyp
     def replayed_just_after_its_turn(merger, *commits):
         answer = has_turn(merger, *commits)
         if not scratch.journal.count("committed"):
-            crowd.commit_to_main(scratch)
+            goal_workload.commit_to_main(scratch)
             merger.branch.follow()
         return answer
 
@@ -161,7 +160,7 @@ def test_it_catches_a_pass_that_is_taken_for_another_trees(scratch, owner, monke
     owner.submit({"g-0-list": [], "g-1-own": ["g-0-list"]})
     owner.work(slots=1)
     # Both go back, and the second rejoins with the work that it has.
-    crowd.commit_to_main(scratch, ["list"])
+    goal_workload.commit_to_main(scratch, ["list"])
     assert fired(scratch).keys() == {"changesUnchecked"}
 
 
@@ -169,10 +168,10 @@ def test_it_catches_a_landing_that_forgets_what_has_landed(scratch, owner, monke
     monkeypatch.setattr(replay, "landed", lambda *_: set())
     owner.submit({"g-0-list": []})
     owner.work(slots=1)
-    crowd.commit_to_main(scratch)
+    goal_workload.commit_to_main(scratch)
     # As if the owner was killed just after main had moved.
     killed = mock.patch("orchestra.workers.integrate.land._Landing._tidy", side_effect=KeyboardInterrupt)
     with killed, pytest.raises(KeyboardInterrupt):
-        owner.tend(*owner.open_goals())
-    crowd.commit_to_main(scratch, ["list"])
+        owner.advance(*owner.open_goals())
+    goal_workload.commit_to_main(scratch, ["list"])
     assert "main has the change of g-0-list to list too often" in " ".join(fired(scratch)["changesDoubled"])

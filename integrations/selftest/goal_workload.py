@@ -1,4 +1,4 @@
-"""Crowded goals: their tasks' scripts, the owner who submits and lands them, and a user who moves main.
+"""Goals whose tasks conflict: their scripts, an owner who submits and lands them, and a user on main.
 
 A change is a mark in one or more files: `KEY@TOKEN` for a task's run, and `user-N@0` for a user's commit.
 No script looks whether its mark is there already, so a change that is made twice shows twice.
@@ -22,36 +22,36 @@ from orchestra.workers.integrate import land
 from orchestra.workers.worker.worker import Worker
 
 OPEN_GOALS = 2
-# A key is `GRAPH-N-MANNER`. All but `idle` write a file of their own, named after the key. Besides:
+# A key is `GRAPH-N-MODE`. All but `idle` write a file of their own, named after the key. Besides:
 #   log   adds a line to a shared file. Two such changes are both kept.
 #   list  adds a word to a shared line. Two such changes conflict.
 #   seat  takes the next free number. Two such changes are green alone and red together.
 #   fail  exits 1.
 #   red   fails the check.
 SHARED_FILES = ("log", "list")
-DOOMED = ("fail", "red")
-_MANNERS = ("own", "log", "log", "log", "list", "list", "list", "seat", "seat", "seat", "idle", *DOOMED)
+FAILING_MODES = ("fail", "red")
+_MODES = ("own", "log", "log", "log", "list", "list", "list", "seat", "seat", "seat", "idle", *FAILING_MODES)
 _AGENT = "selftest"
 _WORK = r"""
-key=$ORCHESTRA_TASK_KEY manner=${ORCHESTRA_TASK_KEY##*-} mark=$ORCHESTRA_TASK_KEY@$ORCHESTRA_FENCING_TOKEN
+key=$ORCHESTRA_TASK_KEY mode=${ORCHESTRA_TASK_KEY##*-} mark=$ORCHESTRA_TASK_KEY@$ORCHESTRA_FENCING_TOKEN
 say() { echo "$1 $key $ORCHESTRA_FENCING_TOKEN $2" >> "$JOURNAL"; }
 # In one step, since a repair goes on from the files of one that was killed.
 put() { cat > "$ORCHESTRA_RESULT_FILE.new" && mv "$ORCHESTRA_RESULT_FILE.new" "$1"; }
-marked() { if [ "$manner" = log ]; then cat; echo "- $mark"; else echo "$(cat) $mark"; fi; }
+marked() { if [ "$mode" = log ]; then cat; echo "- $mark"; else echo "$(cat) $mark"; fi; }
 take_seat() { echo $(($(cat ./*.seat | sort -n | tail -n 1) + 1)) | put "$key.seat"; }
 set -e
 say began "$(echo "${key%%-*}"-*)"
 if [ "$1" = agent ] && grep -q 'needs a repair'; then
     mark=$(cat "$key") tip=HEAD
     while git cat-file -e "$tip:$key" 2> /dev/null; do tip=$tip^; done
-    if grep -qs '^[<=>|]' "$manner"; then git show "$tip:$manner" | marked | put "$manner"; fi
-    if [ "$manner" = seat ] && awk 'taken[$0]++' ./*.seat | grep -qxf "$key.seat"; then take_seat; fi
+    if grep -qs '^[<=>|]' "$mode"; then git show "$tip:$mode" | marked | put "$mode"; fi
+    if [ "$mode" = seat ] && awk 'taken[$0]++' ./*.seat | grep -qxf "$key.seat"; then take_seat; fi
     say repaired
-elif [ "$manner" != idle ]; then
+elif [ "$mode" != idle ]; then
     echo "$mark" >> "$key"
     say edited
-    case $manner in
-        log | list) marked < "$manner" | put "$manner" ;;
+    case $mode in
+        log | list) marked < "$mode" | put "$mode" ;;
         seat) take_seat ;;
         red) echo red > "$key.red" ;;
         fail) exit 1 ;;
@@ -67,17 +67,17 @@ wrong=$(awk 'FILENAME ~ /red$/ || taken[$0]++' ./*.seat $(ls | grep '\.red$')) |
 if [ -n "$wrong" ]; then echo "failed $tree 0" >> "$JOURNAL"; echo "$wrong" | sed 's/^/Error: /'; exit 1; fi
 echo "passed $tree ${IS_LANDING:-0}" >> "$JOURNAL"
 """
-# Faults and other tasks cause these. Each has a ceiling, after which the owner retries the task.
+# Faults and other tasks cause these. Each has a retry limit, after which the owner retries the task.
 _NOT_ITS_FAULT = (Outcome.EXPIRED, Outcome.RELEASED, Outcome.WAITED, Outcome.NEEDS_REPAIR, Outcome.DONE)
 _MOST_ROUNDS = 10
 
 
-def manner_of(key: str) -> str:
+def mode_of(key: str) -> str:
     return key.rpartition("-")[2]
 
 
 def _attempts(key: str) -> int:
-    return 1 if manner_of(key) in DOOMED else 3
+    return 1 if mode_of(key) in FAILING_MODES else 3
 
 
 def prepare(scratch: Scratch) -> None:
@@ -88,7 +88,7 @@ def prepare(scratch: Scratch) -> None:
 
 
 class Owner:
-    """It remembers nothing but the journal and the database, so it can be killed at any moment."""
+    """Submits and lands goals. All its state is in the journal and the database, so it can be killed."""
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch, self._orchestra = scratch, scratch.open()
@@ -126,14 +126,14 @@ class Owner:
         found = self._orchestra.database.read(goals.named, self._scratch.queue)
         return [goal.id for goal in reversed(found) if goal.id not in landed]
 
-    def tend(self, goal_id: str) -> None:
+    def advance(self, goal_id: str) -> None:
         """Retry what only the faults have stopped, and land the goal if it has nothing left to do."""
         scratch, orchestra = self._scratch, self._orchestra
         tasks = orchestra.goal(goal_id)
-        unlucky = [task for task in tasks if task.state.has_failed and self._deserves_retry(task)]
-        for task in unlucky:
+        to_retry = [task for task in tasks if task.state.has_failed and self._deserves_retry(task)]
+        for task in to_retry:
             orchestra.retry(task)
-        if unlucky or any(task.state.is_live for task in tasks):
+        if to_retry or any(task.state.is_live for task in tasks):
             return
         scratch.journal.write("landing", goal_id, 0)
         request = land.Request(goal_id, scratch.project, {**os.environ, "IS_LANDING": "1"}, repair=True)
@@ -150,13 +150,13 @@ class Owner:
         return failures < _attempts(task.name)
 
 
-def own_goals(scratch: Scratch, random: Random) -> None:
+def submit_and_land(scratch: Scratch, random: Random) -> None:
     with contextlib.closing(Owner(scratch)) as owner:
         while True:
             if len(unlanded := owner.open_goals()) < OPEN_GOALS:
                 owner.submit(*_random_plan(random))
             for goal_id in unlanded:
-                owner.tend(goal_id)
+                owner.advance(goal_id)
             time.sleep(0.3)
 
 
@@ -168,21 +168,21 @@ def finish_goals(scratch: Scratch) -> None:
                 return
             owner.work(slots=3)
             for goal_id in unlanded:
-                owner.tend(goal_id)
+                owner.advance(goal_id)
 
 
 def _random_plan(random: Random) -> tuple[dict[str, list[str]], list[str]]:
     graph = f"{random.getrandbits(40):010x}"
     after: dict[str, list[str]] = {}
     for number in range(random.randint(4, 8)):
-        sound = [key for key in after if manner_of(key) not in DOOMED]
+        sound = [key for key in after if mode_of(key) not in FAILING_MODES]
         parents = random.sample(sound, min(random.choice((0, 0, 0, 1, 2)), len(sound)))
-        after[f"{graph}-{number}-{random.choice(_MANNERS)}"] = parents
+        after[f"{graph}-{number}-{random.choice(_MODES)}"] = parents
     # An agent that changes nothing has failed.
-    return after, [key for key in after if manner_of(key) != "idle" and random.random() < 0.6]
+    return after, [key for key in after if mode_of(key) != "idle" and random.random() < 0.6]
 
 
-def use_main(scratch: Scratch, random: Random) -> None:
+def commit_as_user(scratch: Scratch, random: Random) -> None:
     """Paced by the tasks, so that a slow machine still gets work done on each base."""
     while True:
         wanted = scratch.journal.count("ended") + random.randint(2, 8)
