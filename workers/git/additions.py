@@ -1,4 +1,4 @@
-"""Settling a conflict in which both sides only added lines, by keeping both.
+"""Resolves a conflict in which both sides only added lines, by keeping both.
 
 Git's `merge=union` will not do. It also keeps both versions of a changed line, and it drops a line that two
 appended functions both end with.
@@ -28,11 +28,11 @@ _DEFINITION = re.compile(
 
 def keep_both(merged: str) -> str | None:
     """The output of `git merge-file --diff3` without its conflicts. None if one needs a choice."""
-    settled = [_settle(*found) for found in _CONFLICT.findall(merged)]
+    settled = [_resolve(*found) for found in _CONFLICT.findall(merged)]
     return None if None in settled else _CONFLICT.sub(lambda _: settled.pop(0) or "", merged)
 
 
-def _settle(ours: str, base: str, theirs: str) -> str | None:
+def _resolve(ours: str, base: str, theirs: str) -> str | None:
     """With a base, they added beside an earlier task's addition that our side lacks, as after a drop.
 
     Were that a conflict, so would be the addition beside theirs, and so on through every later task.

@@ -27,10 +27,10 @@ from orchestra.workers.git import (
 from orchestra.workers.git.command import Git, file_errors, without_location
 from orchestra.workers.git.diffs import staged_gitlinks
 from orchestra.workers.git.durability import flush
+from orchestra.workers.git.final_state import FinalState, FinalStateReader
 from orchestra.workers.git.manifest import Manifest
-from orchestra.workers.git.reading import Reader, Reading
 from orchestra.workers.git.repository import Repository
-from orchestra.workers.git.setup_files import as_patterns
+from orchestra.workers.git.snapshot import as_patterns
 from orchestra.workers.git.work import to_resume
 from orchestra.workers.process import bwrap
 
@@ -59,8 +59,8 @@ class Checkout:
         self.folder = Path(folder).resolve()
         self.path = self.folder / "tree"
         # The task's git folder.
-        self.git_dir = self.folder / git_folders.THEIRS
-        self._ours = self.folder / git_folders.OURS
+        self.git_dir = self.folder / git_folders.TASK_GIT
+        self._ours = self.folder / git_folders.WORKER_GIT
         self._manifest = Manifest(str(repository.root), str(repository.common_dir), sandboxed)
         self._removed = self.folder / "checkout.removed"
         self._copied: set[str] = set()
@@ -113,7 +113,7 @@ class Checkout:
         # In a sandbox they stay empty: `.gitmodules` could name any repository that the user can fetch.
         if not self.is_sandboxed:
             submodules.check_out(self.repository, self._git)
-        self._hand_over(initial)
+        self._reset_task_git(initial)
         self._record(replace(self._manifest, start=start, initial=initial))
         return start
 
@@ -140,18 +140,18 @@ class Checkout:
         """Note what `copy` and setup left, so that it is not taken for work."""
         self._require(self.start, "create")
         if self._manifest.working:
-            raise GitError(f"Work in {self.path} has begun. Beginning again would take it for leftovers.")
+            raise GitError(f"Work in {self.path} has begun. Beginning again would treat it as setup files.")
         initial = self._manifest.initial
-        self._tidy()
+        self._remove_pipes_and_lock()
         setup_files = snapshot.find_setup_files(self._git, self._ours, initial, self._copied)
         if self.is_sandboxed:
             states = {path: submodules.stamps(self.path / path) for path in staged_gitlinks(self._git)}
         else:
             states = submodules.begin_work(self.repository, self._git)
         self._record(replace(self._manifest, working=True, setup_files=setup_files, submodules=states))
-        # What setup staged or committed is left over too.
+        # What setup staged or committed is not the task's work either.
         untrusted_files.delete_in(self.git_dir / "logs", "HEAD")
-        self._hand_over(initial, setup_files.patterns)
+        self._reset_task_git(initial, setup_files.patterns)
 
     @file_errors("prepare the checkout")
     def hide_setup_files(self, also: Sequence[str] = ()) -> None:
@@ -162,27 +162,27 @@ class Checkout:
             git.feed("update-index", "--assume-unchanged", "-z", "--stdin", records=tracked)
         folders = tuple(line[1:] for line in setup_files.patterns.split("\n") if line.endswith("/"))
         single = as_patterns(path for path in setup_files.created if not path.startswith(folders))
-        self._hand_over(self._manifest.commit or self._manifest.initial, setup_files.patterns + single)
+        self._reset_task_git(self._manifest.commit or self._manifest.initial, setup_files.patterns + single)
 
     @file_errors("commit the work")
     def commit(self, message: str, allowed: Sequence[str] = ()) -> str:
-        """Fix the work as a commit that descends from `start`, and make HEAD and the files match it.
+        """Record the work as a commit that descends from `start`, and make HEAD and the files match it.
 
         `allowed` are the globs of paths that need not keep the rules of `commit_rules`.
         """
         self._require(self._manifest.working, "begin_work")
         if self._manifest.commit:
             return self._manifest.commit
-        reading = self._read()
-        reading.refuse_if_unfit()
-        work, git = reading.work, self._git
+        state = self._read()
+        state.require_committable()
+        work, git = state.work, self._git
         commit = work.within_rules(work.result(message), allowed, message)
-        everything = work.with_the_rest(commit, message)
+        everything = work.with_abandoned_commits(commit, message)
         self._export(everything)
-        kept = reading.unsaveable
+        kept = state.unsaveable
         self._record(replace(self._manifest, commit=commit, everything=everything, unsaveable=kept))
 
-        self.left_out = reading.scrubbed.copies
+        self.left_out = state.scrubbed.copies
         if self.left_out:
             git.run("clean", "--quiet", "--force", "-x", "--", *self.left_out)
             git.run("rm", "--quiet", "--force", "--ignore-unmatch", "--", *self.left_out)
@@ -193,7 +193,7 @@ class Checkout:
             git.run("read-tree", "--reset", "-u", work.tree, commit)
         self._restore_skipped()
         git.run("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
-        self.hide_setup_files(also=reading.scrubbed.filtered)
+        self.hide_setup_files(also=state.scrubbed.filtered)
         return commit
 
     @file_errors("save the work")
@@ -251,15 +251,15 @@ class Checkout:
         if not self.is_sandboxed:
             return git
         try:
-            walls = bwrap.system_only(
+            launcher = bwrap.system_only(
                 readable=[*self.borrowed, self.git_dir], writable=[self.path, self._ours]
             )
         except SandboxUnavailable as error:
             raise GitError(f"Cannot read {self.path}. {error}") from error
         names = {name: value for name, value in os.environ.items() if name.startswith(_IDENTITY)}
-        return replace(git, inherited=names, launcher=walls, patience=_SANDBOX_SECONDS)
+        return replace(git, inherited=names, launcher=launcher, default_timeout=_SANDBOX_SECONDS)
 
-    def _read(self) -> Reading:
+    def _read(self) -> FinalState:
         if self._manifest.name:
             upgrade.convert(self.repository, self.folder, self._manifest)
         has_files = self.path.is_dir()
@@ -267,8 +267,8 @@ class Checkout:
             if not has_files:  # The commits outlive the files.
                 self.path.mkdir()
                 stack.callback(self.path.rmdir)
-            self._tidy()
-            reader = Reader(self.repository, self.folder, self._manifest, self._git, self._export)
+            self._remove_pipes_and_lock()
+            reader = FinalStateReader(self.repository, self.folder, self._manifest, self._git, self._export)
             if has_files:
                 return reader.read()
             outside = replace(self._plain_git, directory=self.folder)
@@ -295,7 +295,7 @@ class Checkout:
         missing = [path for path in skipped if not os.path.lexists(self.path / path)]
         self._git.feed("checkout-index", "--index", "-z", "--stdin", records=missing)
 
-    def _hand_over(self, commit: str, patterns: str = "") -> None:
+    def _reset_task_git(self, commit: str, patterns: str = "") -> None:
         """Detach the task's HEAD at a commit, and give it our index. No file of the tree changes."""
         self.git_dir.mkdir(exist_ok=True)
         for name in _STALE_LOCKS:
@@ -304,18 +304,18 @@ class Checkout:
             self._put(self.path / ".git", os.fsencode(f"gitdir: {self.git_dir}\n"))
         self._put(self.git_dir / "HEAD", f"{commit}\n".encode())
         self._put(self.git_dir / "excludes", (self._ours / "excludes").read_bytes() + os.fsencode(patterns))
-        # With its time, by which git knows the entries that it cannot trust.
+        # Keep the index's mtime, which git uses to find entries that may be stale.
         draft = self.folder / "checkout.draft"
         shutil.copy2(self._ours / "index", draft)
         draft.replace(self.git_dir / "index")
 
     def _put(self, path: Path, content: bytes) -> None:
-        """By a rename, which replaces a symlink where a write would follow it."""
+        """Write by renaming, which replaces a symlink where a write would follow it."""
         draft = self.folder / "checkout.draft"
         draft.write_bytes(content)
         draft.replace(path)
 
-    def _tidy(self) -> None:
+    def _remove_pipes_and_lock(self) -> None:
         if self.is_sandboxed:
             untrusted_files.remove_pipes(self.path)
             untrusted_files.remove_pipes(self.git_dir)

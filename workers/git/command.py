@@ -16,7 +16,7 @@ from pathlib import Path
 
 from orchestra.errors import GitError, InvalidInput
 
-# This git began to run hooks that are named in the config. Only the next can switch them off by event.
+# Git 2.54 began to run hooks that are named in the config. Only later versions can disable them by event.
 CONFIG_HOOKS_SINCE = (2, 54)
 _HOOK_EVENTS = """commit-msg post-checkout post-commit post-index-change post-merge pre-commit pre-push
     prepare-commit-msg reference-transaction"""
@@ -86,8 +86,8 @@ class Git:
     variables: Mapping[str, str] = field(default_factory=dict)
     settings: tuple[str, ...] = ()
     inherited: Mapping[str, str] | None = None  # In place of this process's environment.
-    launcher: tuple[str, ...] = ()  # What git is started by: a sandbox.
-    patience: float | None = None  # The timeout of a command that is given none.
+    launcher: tuple[str, ...] = ()  # A command that starts git in a sandbox.
+    default_timeout: float | None = None  # The timeout of a command that is given none.
 
     @classmethod
     def at(cls, tree: Path, git_dir: Path) -> "Git":
@@ -211,7 +211,7 @@ class Git:
     def call(
         self, *args: str, stdin: bytes = b"", ok: Container[int] = (0,), timeout: float | None = None
     ) -> subprocess.CompletedProcess[bytes]:
-        timeout = timeout or self.patience
+        timeout = timeout or self.default_timeout
         with self._start(args, piped=bool(stdin)) as process:
             try:
                 output, complaint = process.communicate(stdin or None, timeout)
@@ -281,7 +281,7 @@ def printable(text: str) -> str:
 
 @contextlib.contextmanager
 def file_errors(action: str) -> Iterator[None]:
-    """Report trouble with a file as a GitError, so that callers have one kind of failure to handle."""
+    """Report an OSError as a GitError, so that callers have one kind of failure to handle."""
     try:
         yield
     except OSError as error:

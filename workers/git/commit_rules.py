@@ -16,7 +16,7 @@ class WorkRefused(GitError):
     """The task's files or commits cannot be taken as they are. The message is for whoever made them."""
 
 
-def broken(git: Git, bases: Sequence[str], tree: str, allowed: Sequence[str]) -> list[str]:
+def violations(git: Git, bases: Sequence[str], tree: str, allowed: Sequence[str]) -> list[str]:
     """What is wrong with a tree. A file that one of the bases has as it is here is not the task's."""
     first, *others = (changes(git, base, tree) for base in bases)
     own = set.intersection(*({change.path for change in one} for one in (first, *others)))

@@ -21,7 +21,7 @@ _NOT_COPIED = re.compile(
     r"core\.(repositoryformatversion|bare|worktree|hookspath|fsmonitor)|lfs\.storage"
     r"|(extensions|include|includeif|hook)\..*"
 )
-# All that a sandbox is told. None can hold a secret or start a program.
+# The only settings that a sandbox gets. None can hold a secret or start a program.
 _HARMLESS = re.compile(
     r"(user|author|committer)\.(name|email)"
     r"|core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicode|sparsecheckout(cone)?)"
@@ -64,7 +64,7 @@ class UserConfig:
         off = {"clean": "", "smudge": "", "process": "", "required": "false"}
         return [(f"filter.{name}.{key}", value) for name in self.filters for key, value in off.items()]
 
-    def harmless(self) -> list[Entry]:
+    def sandbox_safe(self) -> list[Entry]:
         found = {name: value for _, name, value in self.entries if _HARMLESS.fullmatch(name)}
         return list((found | self.identity).items())
 

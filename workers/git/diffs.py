@@ -7,6 +7,8 @@ from orchestra.workers.git.command import Git, printable
 
 SETTINGS = ("core.attributesFile=/dev/null", "core.quotePath=false", "diff.suppressBlankEmpty=false")
 OPTIONS = ("-r", "--find-renames", "-l1000", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
+# File modes in trees and in the index.
+ABSENT, SYMLINK, GITLINK = "000000", "120000", "160000"
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,9 @@ def _compare(git: Git, *args: str) -> str:
     return git.with_settings(*SETTINGS).run("diff-tree", *OPTIONS, *args)
 
 
-# The entries of trees and of the index, each as `<mode> <object>`.
-
-ABSENT, SYMLINK, GITLINK = "000000", "120000", "160000"
-
-
 @dataclass(frozen=True)
 class Change:
-    """One path's entry before and after."""
+    """One path's entry before and after, each as `<mode> <object>`."""
 
     path: str
     old: str

@@ -1,6 +1,6 @@
 """A checkout's two git folders. Both borrow the objects of the user's repository, and share nothing else.
 
-`task.git` is the task's, to use or to spoil: no git of ours reads its config or runs its hooks.
+`task.git` is the task's, and is not trusted: our git commands never read its config or run its hooks.
 `runner.git` is ours. Work is put together there, and only the finished commits go to the user's repository.
 """
 
@@ -14,7 +14,7 @@ from orchestra.workers.git.command import Git, lines
 from orchestra.workers.git.config import Entry, UserConfig
 from orchestra.workers.git.repository import Repository
 
-OURS, THEIRS = "runner.git", "task.git"
+WORKER_GIT, TASK_GIT = "runner.git", "task.git"
 # What the repository had when the checkout was made. Any other commit is the task's own.
 KNOWN = "--glob=refs/*"
 _SHOWN_REFS = ("refs/heads", "refs/remotes", "refs/tags")
@@ -37,7 +37,7 @@ _TASK_SETTINGS = {
 
 def create(repository: Repository, folder: Path, commit: str, sandboxed: bool) -> None:
     user = UserConfig.read(repository.git)
-    ours, theirs, common = folder / OURS, folder / THEIRS, repository.common_dir
+    ours, theirs, common = folder / WORKER_GIT, folder / TASK_GIT, repository.common_dir
     listed = repository.git.run("for-each-ref", "--format=%(objectname) %(refname)%09%(symref)", *_SHOWN_REFS)
     refs = [line.split("\t") for line in listed.split("\n")[:-1]]
     # Said to be sorted, or every git command would sort them.
@@ -64,10 +64,10 @@ def create(repository: Repository, folder: Path, commit: str, sandboxed: bool) -
             (path := theirs / ref.partition(" ")[2]).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(os.fsencode(f"ref: {target}\n"))
 
-    copied, harmless = user.of_this_repository(), user.harmless()
+    copied, sandbox_safe = user.of_this_repository(), user.sandbox_safe()
     store = [("lfs.storage", str(common / (user.get("lfs.storage") or "lfs")))]
     filters = user.without_filters() if sandboxed else []
-    config.write(ours / "config", [*copied, *harmless, *_basics(ours, commit), *store, *filters])
+    config.write(ours / "config", [*copied, *sandbox_safe, *_basics(ours, commit), *store, *filters])
     own = dict(_TASK_SETTINGS) | ({} if sandboxed else user.without_hooks())
     # Set only if need be, since pre-commit refuses to install beside it.
     if hooks := user.get("core.hookspath"):
@@ -76,15 +76,15 @@ def create(repository: Repository, folder: Path, commit: str, sandboxed: bool) -
     if user.get("lfs.storage"):
         own["lfs.storage"] = "lfs"
         if not sandboxed:
-            _lend_lfs(Path(store[0][1]), theirs)
+            _share_lfs_store(Path(store[0][1]), theirs)
     # One value each, or `git config NAME VALUE` would refuse to set it.
     settings = dict(_basics(theirs, commit)) | own
     taken = {name.lower() for name in settings}
-    given = harmless if sandboxed else [entry for entry in copied if entry[0] not in taken]
+    given = sandbox_safe if sandboxed else [entry for entry in copied if entry[0] not in taken]
     config.write(theirs / "config", [*given, *settings.items()])
 
 
-def _lend_lfs(store: Path, git_dir: Path) -> None:
+def _share_lfs_store(store: Path, git_dir: Path) -> None:
     """LFS borrows files only from a folder named `lfs` that is beside a borrowed folder of objects."""
     (git_dir / "lender/objects").mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
@@ -137,7 +137,7 @@ def export(git: Git, repository: Repository, commit: str, initial: str) -> None:
 
 def export_lfs(folder: Path, repository: Repository) -> None:
     """The task has an LFS store of its own, so that its `git lfs prune` cannot empty the user's."""
-    own = folder / THEIRS / "lfs/objects"
+    own = folder / TASK_GIT / "lfs/objects"
     if not (found := [Path(path) for path, _, _ in untrusted_files.walk(own)]):
         return
     store = repository.common_dir / (UserConfig.read(repository.git).get("lfs.storage") or "lfs")

@@ -1,4 +1,4 @@
-"""How far an attempt's tree has come, kept on disk so that another process can take over at any instant."""
+"""A checkout's progress, kept on disk so that another process can take over after a crash."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestra.errors import GitError
 from orchestra.home import write_private
 from orchestra.workers.git.durability import flush
-from orchestra.workers.git.setup_files import SetupFiles
+from orchestra.workers.git.snapshot import SetupFiles
 from orchestra.workers.git.submodules import State
 
 FILE = "checkout.json"

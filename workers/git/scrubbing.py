@@ -1,22 +1,84 @@
-"""Making a task's trees and commits fit to keep: no leftovers, no secrets, and the user's filters applied.
+"""Cleans a task's trees and commits: removes setup files and secrets, and applies the user's filters.
 
-Whatever is fit already keeps its id.
+A tree or commit that needs no change keeps its id.
 """
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from pathlib import Path
 
 from orchestra.workers.git.command import Git, lines
 from orchestra.workers.git.diffs import ABSENT, Change, changes
-from orchestra.workers.git.filters import Filters
+from orchestra.workers.git.repository import Repository
 from orchestra.workers.git.secrets import Secrets
-from orchestra.workers.git.setup_files import SetupFiles
+from orchestra.workers.git.snapshot import SetupFiles
 
+# Enough to tell a file's encrypted form, or its LFS pointer, from new content.
+_HEADER_BYTES = 22
 # The headers that a rewrite replaces, and the signatures that it would break.
 STALE_HEADERS = re.compile(r"^(tree|parent|gpgsig|gpgsig-sha256|mergetag) .*\n( .*\n)*", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Runs the user's filters, such as LFS and git-crypt, on what a sandboxed task wrote.
+
+    A sandbox has neither their settings nor their keys, so its files are unfiltered. The filters run in
+    the user's own checkout, where a relative path cannot name a program that the task wrote.
+    """
+
+    repository: Repository
+    # Our git, and its folder.
+    git: Git
+    folder: Path
+    initial: str
+    # The filters that the user has configured.
+    names: set[str]
+    # The paths at which the task edited the stored form, which it could not read.
+    damaged: set[str] = field(default_factory=set)
+
+    def apply(self, tree: str, changed: Mapping[str, tuple[str | None, str]]) -> dict[str, str]:
+        """For each path's old and new blob: the blob to store, where that is another."""
+        if not (self.names and changed):
+            return {}
+        # The task may add a filter to a path, but cannot take one away.
+        paths = list(changed)
+        chosen = self._of_tree(tree, paths) | self._of_tree(self.initial, paths)
+        chosen |= self._attributes(self.repository.git, paths)
+        blobs = self.git.blobs([blob for path in chosen for blob in changed[path] if blob])
+        stored = self.repository.git.sizes([changed[path][1] for path in chosen])
+        found = {}
+        for path, name in chosen.items():
+            old, new = changed[path]
+            (attributes := self.folder / "filter.attributes").write_text(f"* filter={name}\n")
+            user = self.repository.git.with_settings(f"core.attributesFile={attributes}")
+            if new in stored and _read(user, path, new) != blobs[new]:
+                continue  # The task moved or copied a file that is filtered already.
+            is_edit = old and blobs[new].startswith(blobs[old][:_HEADER_BYTES])
+            if old and is_edit and _read(user, path, old) != blobs[old]:
+                self.damaged.add(path)
+            private = user.with_variables(GIT_OBJECT_DIRECTORY=str(self.folder / "objects"))
+            found[path] = private.store(blobs[new], f"--path={path}")
+        return found
+
+    def _of_tree(self, tree: str, paths: Sequence[str]) -> dict[str, str]:
+        with self.git.scratch_index() as git:
+            git.run("read-tree", tree)
+            return self._attributes(git, paths, "--cached")
+
+    def _attributes(self, git: Git, paths: Sequence[str], *options: str) -> dict[str, str]:
+        asked = "".join(f"{path}\0" for path in paths)
+        found = git.records("check-attr", *options, "-z", "--stdin", "filter", stdin=asked)
+        return {path: name for path, name in zip(found[::3], found[2::3], strict=True) if name in self.names}
+
+
+def _read(user: Git, path: str, blob: str) -> bytes:
+    """A stored blob as a checkout would have it."""
+    plain = user.with_settings("core.autocrlf=false")
+    return plain.call("cat-file", "--filters", f"--path={path}", blob).stdout
 
 
 @dataclass(frozen=True)
@@ -31,7 +93,7 @@ class Scrubbed:
 @dataclass(frozen=True)
 class Scrubber:
     git: Git
-    initial: str  # The commit that was checked out when the leftovers were made.
+    initial: str  # The commit that was checked out when setup ran.
     setup_files: SetupFiles
     secrets: Secrets
     filters: Filters | None
@@ -44,7 +106,7 @@ class Scrubber:
         if not self._has_work:
             return Scrubbed(tree)
         found = changes(self.git, self.initial, tree)
-        work = [change.path for change in found if not self._is_left_over(change)]
+        work = [change.path for change in found if not self._is_from_setup(change)]
         entries = {change.path: self._entry(change, work) for change in found}
 
         def own_files() -> dict[str, tuple[str | None, str]]:
@@ -74,7 +136,7 @@ class Scrubber:
         return Scrubbed(self.git.tree_with(tree, corrections), copies, leaks, list(filtered))
 
     def history(self, heads: Sequence[str], others: Sequence[str]) -> dict[str, str]:
-        """What stands for each of the task's own commits. `others` are revisions for those that are not."""
+        """Map each of the task's commits to its scrubbed copy. `others` are revisions to exclude."""
         if not heads:
             return {}
         listing = self.git.run(
@@ -101,12 +163,12 @@ class Scrubber:
                 rewritten[commit] = self.git.store(os.fsencode(text), "-t", "commit")
         return rewritten
 
-    def _is_left_over(self, change: Change) -> bool:
+    def _is_from_setup(self, change: Change) -> bool:
         return self.setup_files.holds(change.path) or self.setup_files.created.get(change.path) == change.new
 
     def _entry(self, change: Change, work: Sequence[str]) -> str:
         """The entry that a path would have if only the command had run."""
-        if self._is_left_over(change):
+        if self._is_from_setup(change):
             return change.old
         left = self.setup_files.edited.get(change.path)
         if left is None:

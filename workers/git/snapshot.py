@@ -1,16 +1,78 @@
-"""Reading a tree's files into git through an index of our own, so that nothing in the tree changes."""
+"""Reads a checkout's files into git through our own index, so that nothing in the checkout changes.
+
+Files that `copy` and `setup` made are recorded before the work begins, so that they can be left out.
+"""
 
 import os
+import re
 import shutil
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Container, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from orchestra.workers.git.command import Git
 from orchestra.workers.git.diffs import GITLINK, changes
-from orchestra.workers.git.setup_files import SetupFiles, ignore_patterns
 
-# Of the files that setup created. By it git finds the edited ones without reading them all.
+# Git tries every pattern on every file, so a folder with more setup files than this gets a single one.
+MAX_PATTERNS_IN_FOLDER = 500
+
+
+@dataclass(frozen=True)
+class SetupFiles:
+    """What `copy` and `setup` left in a checkout. It is not part of the task's work."""
+
+    # What is never work: ignored files, copied files, and nested repositories, which end in a slash.
+    # They are listed one by one, since the command may add work of its own beside them.
+    untracked: list[str] = field(default_factory=list)
+    # The other new files, each with its entry. One that the command edits becomes its work.
+    created: dict[str, str] = field(default_factory=dict)
+    # Each tracked path that they changed, with the entry that they left.
+    edited: dict[str, str] = field(default_factory=dict)
+    # Ignore patterns for the untracked files that the repository does not ignore already.
+    patterns: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.untracked or self.created or self.edited)
+
+    def holds(self, path: str) -> bool:
+        """Whether a path is one of the untracked setup files."""
+        return path in self._files or f"{path}/".startswith(self._repositories)
+
+    @cached_property
+    def _files(self) -> frozenset[str]:
+        return frozenset(self.untracked)
+
+    @cached_property
+    def _repositories(self) -> tuple[str, ...]:
+        return tuple(path for path in self.untracked if path.endswith("/"))
+
+
+def ignore_patterns(git: Git, untracked: Iterable[str], visible: Container[str] = ()) -> str:
+    """An ignore file that hides these paths. The `visible` are hidden only with a whole folder."""
+    paths = list(untracked)
+    if len(paths) > MAX_PATTERNS_IN_FOLDER:
+        whole = set(git.records("ls-files", "-z", "--others", "--directory", "--exclude-standard"))
+        tops = [next((top for top in _folders(path) if top in whole), path) for path in paths]
+        sizes = Counter(tops)
+        chosen = zip(tops, paths, strict=True)
+        paths = sorted({top if sizes[top] > MAX_PATTERNS_IN_FOLDER else path for top, path in chosen})
+    return as_patterns(path for path in paths if path not in visible)
+
+
+def as_patterns(paths: Iterable[str]) -> str:
+    # An ignore file has no way to spell a line break.
+    return "".join(
+        "/" + re.sub(r"[\r\n]", "?", re.sub(r"[\\*?\[ ]", r"\\\g<0>", path)) + "\n" for path in paths
+    )
+
+
+def _folders(path: str) -> list[str]:
+    return [path[: slash.end()] for slash in re.finditer("/", path)]
+
+
+# An index of the files that setup created, so that git finds the edited ones without reading them all.
 _SETUP_INDEX = "setup.index"
 
 
@@ -22,7 +84,7 @@ class Snapshot:
 
 
 def take(git: Git, folder: Path, setup_files: SetupFiles) -> Snapshot:
-    """The tracked files, and the untracked ones that are neither ignored nor leftovers."""
+    """The tracked files, and the untracked ones that are neither ignored nor made by setup."""
     untouched = set(setup_files.created)
     if untouched:
         setup = git.with_variables(GIT_INDEX_FILE=str(folder / _SETUP_INDEX))

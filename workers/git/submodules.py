@@ -16,7 +16,7 @@ from orchestra.workers.git.command import Git, printable
 from orchestra.workers.git.config import identity
 from orchestra.workers.git.diffs import staged_gitlinks
 from orchestra.workers.git.repository import Repository
-from orchestra.workers.git.setup_files import ignore_patterns
+from orchestra.workers.git.snapshot import ignore_patterns
 from orchestra.workers.git.untrusted_files import delete, walk
 
 
@@ -67,7 +67,7 @@ def check_out(repository: Repository, git: Git) -> None:
 
 
 def begin_work(repository: Repository, git: Git) -> dict[str, State]:
-    """Hide the leftovers in each submodule from its git, and note how it stands."""
+    """Hide the setup files in each submodule from its git, and record the submodule's state."""
     states = {}
     for submodule in _walk(repository, git):
         if submodule.is_checked_out:

@@ -52,7 +52,7 @@ class Commits:
 
 @dataclass(frozen=True)
 class TaskGit:
-    """One reading. Make another once the task has run again."""
+    """Caches what it reads, so make a new one after the task has run again."""
 
     folder: Path
 

@@ -1,4 +1,4 @@
-"""Taking over an attempt's folder from before checkouts had two git folders, so that its work is saved."""
+"""Converts an attempt's folder from an earlier release to the current layout, so that its work is saved."""
 
 import contextlib
 import shutil
@@ -14,8 +14,8 @@ _STATE = ("index", "logs", "MERGE_HEAD", "rebase-merge", "rebase-apply")
 
 
 def convert(repository: Repository, folder: Path, manifest: Manifest) -> None:
-    """Give it the git folders of today. It may be done again after a crash."""
-    ours, theirs = folder / git_folders.OURS, folder / git_folders.THEIRS
+    """Create the two git folders. This is safe to repeat after a crash."""
+    ours, theirs = folder / git_folders.WORKER_GIT, folder / git_folders.TASK_GIT
     if manifest.sandboxed:
         # It has both, but ours lacks the list of the commits that are not the task's.
         refs = repository.git.run(
@@ -23,9 +23,9 @@ def convert(repository: Repository, folder: Path, manifest: Manifest) -> None:
         )
         (ours / "packed-refs").write_text(refs, errors="surrogateescape")
         return
-    admin = _admin(repository, manifest)
+    admin = _worktree_entry(repository, manifest)
     head = None
-    with contextlib.suppress(GitError):  # The task may have spoiled it.
+    with contextlib.suppress(GitError):  # The task may have damaged it.
         head = Git.at(folder, admin).commit_id("HEAD")
     git_folders.create(repository, folder, head or manifest.initial, sandboxed=False)
     for name in _STATE:
@@ -37,12 +37,12 @@ def convert(repository: Repository, folder: Path, manifest: Manifest) -> None:
 
 def unregister(repository: Repository, manifest: Manifest) -> None:
     """Remove a linked worktree's entry from the user's repository, in one step."""
-    admin, aside = _admin(repository, manifest), repository.common_dir / f"{manifest.name}.tmp"
+    admin, aside = _worktree_entry(repository, manifest), repository.common_dir / f"{manifest.name}.tmp"
     untrusted_files.delete(aside)
     with contextlib.suppress(FileNotFoundError):
         admin.rename(aside)
     untrusted_files.delete(aside)
 
 
-def _admin(repository: Repository, manifest: Manifest) -> Path:
+def _worktree_entry(repository: Repository, manifest: Manifest) -> Path:
     return repository.common_dir / "worktrees" / manifest.name

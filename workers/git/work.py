@@ -12,7 +12,7 @@ from orchestra.workers.git.git_folders import KNOWN
 from orchestra.workers.git.scrubbing import Scrubber
 from orchestra.workers.git.task_git import Commits, TaskGit
 
-# On a saved commit that is not itself fit to go on from. It names the commit that is.
+# A trailer on a saved commit that a retry cannot start from. It names the commit to start from instead.
 _RESUME = "Orchestra-Resume: "
 
 
@@ -54,13 +54,13 @@ class Work:
         """Refuses a result that breaks the rules. One whose history alone does is made a single commit."""
         listed = self.git.run("rev-list", "--boundary", commit, "--not", self.start, *self._others).split()
         bases = list(dict.fromkeys([self.start, *(line[1:] for line in listed if line.startswith("-"))]))
-        if broken := commit_rules.broken(self.git, bases if listed else [commit], commit, allowed):
+        if broken := commit_rules.violations(self.git, bases if listed else [commit], commit, allowed):
             raise WorkRefused(
                 f"Its work cannot be committed. {' '.join(broken)} Delete them, with `git rm` if they are "
                 "committed. If they are meant, name them in the task's `allow_files`."
             )
         earlier = (one for one in listed if one != commit and not one.startswith("-"))
-        if any(commit_rules.broken(self.git, bases, one, allowed) for one in earlier):
+        if any(commit_rules.violations(self.git, bases, one, allowed) for one in earlier):
             return self.git.commit_tree(f"{commit}^{{tree}}", merging.independent(self.git, bases), message)
         return commit
 
@@ -68,14 +68,14 @@ class Work:
         """A commit of the files that reaches every commit of the task's, in whatever state it was left."""
         if not self.task.unfinished:
             try:
-                return self.with_the_rest(self.result(message), message)
+                return self.with_abandoned_commits(self.result(message), message)
             except WorkRefused:
                 pass
         earlier = (self._own.get(one, one) for one in (self.task.before_unfinished, self.head) if one)
         whole = filter(self._builds_on_start, earlier)
-        return self.with_the_rest(self._as_it_stands(message), message, next(whole, self.start))
+        return self.with_abandoned_commits(self._as_it_stands(message), message, next(whole, self.start))
 
-    def with_the_rest(self, commit: str, message: str, resume: str | None = None) -> str:
+    def with_abandoned_commits(self, commit: str, message: str, resume: str | None = None) -> str:
         """The commit, or one on top of it that also reaches the commits that the task left behind."""
         unreached = ("rev-list", "--parents", "--stdin", "--not", commit, self.scrubber.initial)
         listed = self._own and self.git.run(*unreached, *self._others, stdin=lines(self._own.values()))

@@ -19,7 +19,7 @@ SETUP = "echo secret >x.log; mkdir out; touch 'out/[a] *'; echo setup >> a.txt; 
         "git add -f .; git commit -m Leak; touch out/work; git add -f .; git commit -m Work; git rm .env",
     ],
 )
-def test_no_commit_holds_a_leftover(repo, attempt, command):
+def test_no_commit_holds_a_setup_file(repo, attempt, command):
     (repo / ".env").write_text("secret")
     tree = attempt(command, setup=SETUP, copy=[".env"])
     for commit in (tree.save("refs/orchestra/saved", "Work"), tree.commit("Work")):
@@ -38,12 +38,12 @@ def test_a_rewritten_commit_keeps_its_author_and_message(repo, attempt):
     ]
 
 
-def test_work_may_be_forced_into_an_ignored_folder_of_leftovers(attempt, files):
+def test_work_may_be_forced_into_an_ignored_folder_of_setup_files(attempt, files):
     tree = attempt("touch d.log/work; git add -f d.log", setup="mkdir d.log; touch d.log/left")
     assert files(tree.commit("Work")) == {".gitignore", "a.txt", "d.log/work"}
 
 
-def test_what_setup_commits_is_left_over_too(attempt):
+def test_what_setup_commits_is_not_work_either(attempt):
     tree = attempt(setup="git switch -c setup; touch b; git add b; git commit -m Setup; touch c; git add c")
     assert tree.commit("Work") == tree.start
 
@@ -80,7 +80,7 @@ def test_setups_lines_are_taken_out(original, prepared, final, expected):
     assert without_setup(text(original), text(prepared), text(final)) == text(expected)
 
 
-def test_a_big_folder_of_leftovers_is_one_pattern_and_still_loses_no_work(attempt, files):
+def test_a_big_folder_of_setup_files_is_one_pattern_and_still_loses_no_work(attempt, files):
     tree = attempt("touch deps/work", setup="mkdir deps; cd deps; seq 600 | xargs touch")
     assert (tree.git_dir / "excludes").read_text() == "/deps/\n"
     assert files(tree.commit("Work")) == {".gitignore", "a.txt", "deps/work"}

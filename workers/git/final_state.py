@@ -1,4 +1,4 @@
-"""The state in which a task left its checkout, and whether that is fit to commit."""
+"""The state in which a task left its checkout, and whether it can be committed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,30 +10,29 @@ from orchestra.workers.git.command import Git, lines, printable
 from orchestra.workers.git.commit_rules import WorkRefused
 from orchestra.workers.git.config import UserConfig
 from orchestra.workers.git.diffs import GITLINK, changes
-from orchestra.workers.git.filters import Filters
-from orchestra.workers.git.git_folders import OURS, THEIRS
+from orchestra.workers.git.git_folders import TASK_GIT, WORKER_GIT
 from orchestra.workers.git.manifest import Manifest
 from orchestra.workers.git.repository import Repository
-from orchestra.workers.git.scrubbing import Scrubbed, Scrubber
+from orchestra.workers.git.scrubbing import Filters, Scrubbed, Scrubber
 from orchestra.workers.git.task_git import Commits, TaskGit
 from orchestra.workers.git.work import Work
 
 
 @dataclass(frozen=True)
-class Reading:
+class FinalState:
     work: Work
     scrubbed: Scrubbed
     unmerged: Sequence[str] = ()
     # The paths that hold work which no commit can.
-    stranded: Sequence[str] = ()
+    unstorable: Sequence[str] = ()
     has_submodules: bool = False
 
     @property
     def unsaveable(self) -> list[str]:
         is_replaced = (self.work.git.directory / ".git").is_dir()  # By a `git init` of the task's.
-        return [*["."] * is_replaced, *self.stranded]
+        return [*["."] * is_replaced, *self.unstorable]
 
-    def refuse_if_unfit(self) -> None:
+    def require_committable(self) -> None:
         task, filters = self.work.task, self.work.scrubber.filters
         if task.head and task.head != self.work.head:
             raise WorkRefused(f"Its HEAD names {task.head}, which is no commit in its checkout.")
@@ -43,13 +42,13 @@ class Reading:
         problems = {
             "It left conflicts in {}. Resolve them, and `git add` the files.": self.unmerged,
             "No commit can hold its changes in {}. Delete the `.git` of a repository that it made, so that "
-            "the files are plain ones. Commit or undo changes inside a submodule.": self.stranded,
+            "the files are plain ones. Commit or undo changes inside a submodule.": self.unstorable,
             "Its commits move the submodule {}, but its files are still the old ones. "
             "Run `git submodule update`.": self._submodules_left_behind(),
             "It put a secret from a copied file into {}. Read it from that file when the code runs. "
             f"The saved work has {secrets.REMOVED.decode()} in its place.": self.scrubbed.leaks,
             "It edited {}, which a sandbox shows only encrypted or as an LFS pointer. "
-            "Write the whole file anew, or run the task without a sandbox.": damaged,
+            "Write the whole file again, or run the task without a sandbox.": damaged,
         }
         for text, paths in problems.items():
             if paths:
@@ -69,7 +68,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Reader:
+class FinalStateReader:
     repository: Repository
     folder: Path
     manifest: Manifest
@@ -77,26 +76,26 @@ class Reader:
     git: Git
     export: Callable[[str], None]
 
-    def read(self) -> Reading:
+    def read(self) -> FinalState:
         task, commits, head = self._copy_commits()
         unmerged = task.copy_index(self.git, head or self.manifest.initial)
-        files = snapshot.take(self.git, self.folder / OURS, self.manifest.setup_files)
+        files = snapshot.take(self.git, self.folder / WORKER_GIT, self.manifest.setup_files)
         if not self.manifest.sandboxed:
             submodules.keep_commits(self.repository, self.git, self.manifest.submodules)
         work, scrubbed = self._work(self.git, task, commits, head, files.tree)
-        stranded = sorted(map(printable, {*files.omitted, *self._changed_submodules(files.gitlinks)}))
-        return Reading(work, scrubbed, unmerged, stranded, bool(files.gitlinks))
+        unstorable = sorted(map(printable, {*files.omitted, *self._changed_submodules(files.gitlinks)}))
+        return FinalState(work, scrubbed, unmerged, unstorable, bool(files.gitlinks))
 
-    def read_commits(self, git: Git) -> Reading:
+    def read_commits(self, git: Git) -> FinalState:
         """For a tree that was deleted. The work then uses `git`, which must not need that folder."""
         task, commits, head = self._copy_commits()
-        return Reading(*self._work(git, task, commits, head, git.tree_id(head or self.manifest.initial)))
+        return FinalState(*self._work(git, task, commits, head, git.tree_id(head or self.manifest.initial)))
 
     def _copy_commits(self) -> tuple[TaskGit, Commits, str | None]:
-        task, manifest = TaskGit(self.folder / THEIRS), self.manifest
+        task, manifest = TaskGit(self.folder / TASK_GIT), self.manifest
         if not manifest.sandboxed and (cut := task.shallow):
             # A `git fetch --depth` of the task's brought these without their parents.
-            with (self.folder / OURS / "shallow").open("a") as shallow:
+            with (self.folder / WORKER_GIT / "shallow").open("a") as shallow:
                 shallow.write(lines(cut - self.repository.git.sizes(list(cut)).keys()))
         commits = task.copy_commits(self.git, manifest.initial, strict=manifest.sandboxed)
         if task.head is None:
@@ -109,7 +108,7 @@ class Reader:
         manifest, user, filters = self.manifest, self.repository.git, None
         if manifest.sandboxed:
             names = UserConfig.read(user).filters
-            filters = Filters(self.repository, git, self.folder / OURS, manifest.initial, names)
+            filters = Filters(self.repository, git, self.folder / WORKER_GIT, manifest.initial, names)
         known = secrets.Secrets(git, manifest.start, manifest.secrets)
         scrubber = Scrubber(git, manifest.initial, manifest.setup_files, known, filters)
         scrubbed = scrubber.tree(tree)
