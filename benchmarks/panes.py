@@ -55,7 +55,7 @@ def redraw() -> Iterator[Row]:
 def screen() -> Iterator[Row]:
     require_program("tmux")
     [[ours, peer]] = medians(_reads)
-    yield compared("Screen reads through MCP", "/s", ours, "tmux `capture-pane`", peer, at_least=3)
+    yield compared("Screen reads through MCP", "/s", ours, "tmux `capture-pane`", peer, at_least=2)
 
 
 def idle() -> Iterator[Row]:

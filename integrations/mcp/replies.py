@@ -31,16 +31,15 @@ def instance(services: Services) -> dict[str, Any]:
     return {"orchestra/instance": {"site": services.site, "pid": os.getpid(), "version": __version__}}
 
 
-def result(reply: Reply) -> dict[str, Any]:
-    """A `CallToolResult` as it goes on the wire, but for its `_meta`."""
+def result(reply: Reply) -> types.CallToolResult:
     images = []
     if image := reply.get("image"):
-        images.append({"type": "image", "data": image["data"], "mimeType": image["mimeType"]})
+        images.append(types.ImageContent(data=image["data"], mime_type=image["mimeType"]))
         reply = reply | {"image": {key: value for key, value in image.items() if key != "data"}}
     text = as_json(reply)
-    return {
-        "content": [{"type": "text", "text": text}, *images],
-        "structuredContent": from_json(text),
+    return types.CallToolResult(
+        content=[types.TextContent(text=text), *images],
+        structured_content=from_json(text),
         # A soft failure, such as a refusal to type, has no code.
-        "isError": reply.get("ok") is False and "code" in reply,
-    }
+        is_error=reply.get("ok") is False and "code" in reply,
+    )

@@ -85,9 +85,9 @@ class Service(Server[Any]):
 
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         connection = self._connect(context)
-        reply = await connection.invoke(params.name, params.arguments or {})
-        meta = replies.instance(connection.services)
-        return types.CallToolResult.model_validate(replies.result(reply) | {"_meta": meta})
+        result = replies.result(await connection.invoke(params.name, params.arguments or {}))
+        result.meta = replies.instance(connection.services)
+        return result
 
     async def _list_resources(self, context: Context, _params: object) -> types.ListResourcesResult:
         connection = self._connect(context)

@@ -8,7 +8,6 @@ from mcp.server.stdio import stdio_server
 
 from orchestra.integrations.mcp import channel
 from orchestra.integrations.mcp.service import Context, Service
-from orchestra.integrations.mcp.shortcut import Shortcut
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.notifier import Notifier
@@ -30,14 +29,11 @@ async def serve(
             await opened.wait()
         await channel.announce(connection, notifier, lines, cursor)
 
-    shortcut = Shortcut(connection, lines)
-    file = cast(anyio.AsyncFile[str], shortcut)
+    file = cast(anyio.AsyncFile[str], lines)
     async with anyio.create_task_group() as jobs, stdio_server(file, file) as (reading, writing):
         service = Service(
             lambda _: connection, notifier, jobs, None if channel_cursor is None else channel.CAPABILITY
         )
-        service.middleware.append(shortcut.learn)
-        jobs.start_soon(shortcut.read)
         if channel_cursor is not None:
             service.middleware.append(note_opening)
             jobs.start_soon(announce, channel_cursor)

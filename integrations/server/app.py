@@ -6,10 +6,10 @@ import logging
 import os
 import signal
 import socket
-from contextlib import closing
 from typing import Any
 
 import anyio
+from anyio.abc import UNIXSocketStream
 
 from orchestra import events, limits
 from orchestra.errors import DaemonError, OrchestraError
@@ -20,7 +20,6 @@ from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.listener import follow_settings
 from orchestra.integrations.server.loading import load
 from orchestra.integrations.server.notifier import Notifier
-from orchestra.integrations.server.reading import MOST_CALLS
 from orchestra.integrations.server_connection import PROTOCOL
 from orchestra.integrations.tools.core.call import Services
 from orchestra.integrations.tools.core.dispatch import failure
@@ -36,10 +35,12 @@ log = logging.getLogger("orchestra.server")
 GREETING_SECONDS = 60
 # The client that started the server has made it import the rest by then.
 _STARTING_SECONDS = 10
+# Each call that waits holds a thread.
+_MOST_CALLS = 1000
 
 
 async def serve(services: Services, post: Post) -> None:
-    anyio.to_thread.current_default_thread_limiter().total_tokens = limits.CONNECTIONS + MOST_CALLS
+    anyio.to_thread.current_default_thread_limiter().total_tokens = limits.CONNECTIONS + _MOST_CALLS
     # Or descriptors would run out before the limit of connections refuses one.
     allow_many_ptys()
     asyncio.get_running_loop().call_later(_STARTING_SECONDS, resume_the_collector)
@@ -69,12 +70,15 @@ async def _accept(services: Services, notifier: Notifier, listener: socket.socke
         async with anyio.create_task_group() as serving:
             while True:
                 link, _ = await asyncio.get_running_loop().sock_accept(listener)
-                serving.start_soon(_serve_client, services, notifier, clients, Lines(link))
+                serving.start_soon(_serve_client, services, notifier, clients, link)
 
 
-async def _serve_client(services: Services, notifier: Notifier, clients: set[Lines], lines: Lines) -> None:
-    """Whatever one client does, the others are served on."""
-    with closing(lines):
+async def _serve_client(
+    services: Services, notifier: Notifier, clients: set[Lines], link: socket.socket
+) -> None:
+    """An error on one connection ends only that connection."""
+    async with await UNIXSocketStream.from_socket(link) as stream:
+        lines = Lines(stream)
         try:
             if len(clients) >= limits.CONNECTIONS:
                 raise DaemonError(
@@ -103,8 +107,7 @@ async def _greet(services: Services, notifier: Notifier, lines: Lines, greeting:
     origin = CallerContext(**{name: greeting[name] for name in CallerContext._fields if name in greeting})
     if greeting["mode"] != "mcp":
         await lines.send({"ok": True, **_about()})
-        with closing(Connection(services, origin)) as connection:
-            await connection.serve_calls(lines)
+        await Connection(services, origin).serve_calls(lines)
         return
     bridge = McpClient(
         greeting.get("name"), greeting.get("readOnly", False), tuple(greeting.get("tools", ()))
@@ -114,8 +117,8 @@ async def _greet(services: Services, notifier: Notifier, lines: Lines, greeting:
         cursor = await anyio.to_thread.run_sync(services.orchestra.database.read, events.latest)
     session = await load("orchestra.integrations.mcp.session")
     await lines.send({"ok": True, "channelCursor": cursor, **_about()})
-    with closing(Connection(services, origin, bridge)) as connection:
-        await session.serve(connection, notifier, lines, cursor, is_resumed=resumed_at is not None)
+    connection = Connection(services, origin, bridge)
+    await session.serve(connection, notifier, lines, cursor, is_resumed=resumed_at is not None)
 
 
 def _about() -> dict[str, object]:

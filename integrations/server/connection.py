@@ -14,7 +14,6 @@ from orchestra import limits
 from orchestra.errors import Conflict, OrchestraError
 from orchestra.integrations.caller_context import CallerContext
 from orchestra.integrations.server.lines import Lines
-from orchestra.integrations.server.reading import Job, read_requests
 from orchestra.integrations.tools.core.call import Call, Services
 from orchestra.integrations.tools.core.definition import Reply, Tool
 from orchestra.integrations.tools.core.dispatch import failure, invoke, offered, reader
@@ -29,33 +28,26 @@ T = TypeVar("T")
 class Connection:
     services: Services
     origin: CallerContext
-    # None for a command of the CLI.
+    # None for the CLI and the page.
     bridge: McpClient | None = None
-    _under_way: set[threading.Event] = field(default_factory=set, init=False, compare=False)
-
-    def job(
-        self,
-        name: str,
-        arguments: Mapping[str, Any],
-        abandoned: threading.Event,
-        send: Callable[[Reply], None],
-    ) -> Job:
-        """A call for a thread to run and answer, since tools block. Setting `abandoned` cancels it."""
-        call = self._admit(name, arguments, abandoned)
-
-        def answer() -> None:
-            send(call())
-            abandoned.set()
-
-        return answer
+    _running: set[threading.Event] = field(default_factory=set, init=False, compare=False)
 
     async def invoke(self, name: str, arguments: Mapping[str, Any]) -> Reply:
-        call = self._admit(name, arguments, abandoned := threading.Event())
+        """Run a tool in a thread, because tools block. Cancelling this tells the tool to stop waiting."""
+        if len(self._running) >= limits.CALLS_A_CONNECTION:
+            limit = f"This connection has reached the limit of {limits.CALLS_A_CONNECTION} calls at once."
+            return failure(Conflict(f"{limit} Wait for one to end."))
+        self._running.add(abandoned := threading.Event())
+        call = partial(invoke, self.services, self.origin, name, arguments, abandoned, self.bridge)
         try:
             return await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+        except Exception as error:
+            log.exception("The tool %s crashed", name)
+            where = self.services.orchestra.home.run_file("server.log")
+            return failure(OrchestraError(f"{name} crashed ({type(error).__name__}). See {where}."))
         finally:
             abandoned.set()
-            self._under_way.discard(abandoned)
+            self._running.discard(abandoned)
 
     async def look(self, read: Callable[[Call], T]) -> T:
         """Read something as this caller, who is identified anew."""
@@ -67,34 +59,12 @@ class Connection:
         return await anyio.to_thread.run_sync(offered, self.services, self.origin, self.bridge or McpClient())
 
     async def serve_calls(self, lines: Lines) -> None:
-        def sort(line: bytes) -> Job:
-            request = json.loads(line)
-            return self.job(request["tool"], request["arguments"], threading.Event(), lines.say)
+        """Answer the CLI's calls until it disconnects, and then cancel any that still run."""
 
-        await read_requests(lines, sort)
+        async def answer(request: Reply) -> None:
+            await lines.send(await self.invoke(request["tool"], request["arguments"]))
 
-    def close(self) -> None:
-        for abandoned in self._under_way.copy():
-            abandoned.set()
-
-    def _admit(
-        self, name: str, arguments: Mapping[str, Any], abandoned: threading.Event
-    ) -> Callable[[], Reply]:
-        if sum(not one.is_set() for one in self._under_way.copy()) >= limits.CALLS_A_CONNECTION:
-            crowded = Conflict(
-                f"This connection has reached the limit of {limits.CALLS_A_CONNECTION} calls at once. "
-                "Wait for one to end."
-            )
-            return partial(failure, crowded)
-        self._under_way.add(abandoned)
-        return partial(self._call, name, arguments, abandoned)
-
-    def _call(self, name: str, arguments: Mapping[str, Any], abandoned: threading.Event) -> Reply:
-        try:
-            return invoke(self.services, self.origin, name, arguments, abandoned, self.bridge)
-        except Exception as error:
-            log.exception("The tool %s crashed", name)
-            where = self.services.orchestra.home.run_file("server.log")
-            return failure(OrchestraError(f"{name} crashed ({type(error).__name__}). See {where}."))
-        finally:
-            self._under_way.discard(abandoned)
+        async with anyio.create_task_group() as calls:
+            async for line in lines:
+                calls.start_soon(answer, json.loads(line))
+            calls.cancel_scope.cancel()

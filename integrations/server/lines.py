@@ -1,56 +1,57 @@
-"""A client's socket as lines. Threads serve it, since a trip through the event loop outlasts most tools."""
+"""A client's socket, read and written one line at a time."""
 
 import contextlib
 import json
-import socket
-import threading
+from collections.abc import AsyncIterator
 
 import anyio
+from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteReceiveStream
 
 from orchestra import limits
 from orchestra.errors import InvalidInput
 from orchestra.integrations.tools.core.definition import Reply
 
+_DISCONNECTED = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
+
 
 class Lines:
-    """A client that has gone shows as the end of the lines, and what is written to it is dropped."""
+    """When the client disconnects, the lines end and writes are dropped. The SDK uses this as a text file."""
 
-    def __init__(self, link: socket.socket) -> None:
-        link.setblocking(True)
+    def __init__(self, stream: ByteStream) -> None:
         # Set if the lines ended because one was too long.
         self.refusal: InvalidInput | None = None
-        self._socket = link
-        self._reader = link.makefile("rb")
-        self._writing = threading.Lock()
+        self._stream = stream
+        self._reader = BufferedByteReceiveStream(stream)
+        self._writing = anyio.Lock(fast_acquire=True)
+        self._read_since_write = 0
 
-    def read(self, limit: int) -> bytes | None:
+    async def receive(self, limit: int) -> str | None:
+        self._read_since_write += 1
+        if self._read_since_write > 2 * limits.CALLS_A_CONNECTION:
+            # If the client reads no replies, stop reading its requests, so that replies cannot pile up.
+            await self._writing.acquire()
+            self._writing.release()
         try:
-            line = self._reader.readline(limit)
-        except (OSError, ValueError):  # The second is how a file says that another thread has closed it.
-            return None
-        if line.endswith(b"\n"):
-            return line
-        if len(line) == limit:
+            return (await self._reader.receive_until(b"\n", limit)).decode(errors="replace")
+        except anyio.DelimiterNotFound:
             self.refusal = limits.frame_too_long(limit)
-        return None
+            return None
+        except _DISCONNECTED:
+            return None
 
-    def write(self, line: bytes) -> None:
-        with self._writing, contextlib.suppress(ConnectionError):
-            if not self._reader.closed:
-                self._socket.sendall(line)
-
-    def say(self, message: Reply) -> None:
-        self.write(json.dumps(message).encode() + b"\n")
-
-    async def receive(self, limit: int) -> bytes | None:
-        return await anyio.to_thread.run_sync(self.read, limit, abandon_on_cancel=True)
+    async def __aiter__(self) -> AsyncIterator[str]:
+        while (line := await self.receive(limits.FRAME_BYTES)) is not None:
+            yield line
 
     async def send(self, message: Reply) -> None:
-        await anyio.to_thread.run_sync(self.say, message, abandon_on_cancel=True)
+        await self.write(json.dumps(message) + "\n")
 
-    def close(self) -> None:
-        with contextlib.suppress(OSError):  # It wakes the threads that wait here, unless the client has.
-            self._socket.shutdown(socket.SHUT_RDWR)
-        with self._writing:
-            self._reader.close()
-            self._socket.close()
+    async def write(self, text: str) -> None:
+        async with self._writing:
+            self._read_since_write = 0
+            with contextlib.suppress(*_DISCONNECTED):
+                await self._stream.send(text.encode())
+
+    async def flush(self) -> None:
+        """Do nothing, because `write` has no buffer."""

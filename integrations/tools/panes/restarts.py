@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from typing import Literal
 
 from orchestra.errors import Conflict, Forbidden, InvalidInput
@@ -92,3 +93,5 @@ def stop_daemons(call: Call, panes: bool = False) -> Reply:
 def _close_after(answered: threading.Event, order: socket.socket) -> None:
     with order:
         answered.wait(timeout=10)
+        # The event is set just before the reply is written, and closing `order` ends this server.
+        time.sleep(0.25)

@@ -19,7 +19,6 @@ from orchestra.integrations import caller_context
 from orchestra.integrations.mcp import relay
 from orchestra.integrations.server import app, web
 from orchestra.integrations.server.connection import Connection
-from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.notifier import Notifier
 from orchestra.integrations.server_connection import ServerConnection
 from orchestra.workers.panes import records
@@ -79,7 +78,7 @@ def test_a_connection_that_says_nothing_loses_its_place(services, monkeypatch):
 
     async def serve():
         with anyio.fail_after(30):
-            await app._serve_client(services, Notifier(services), clients, Lines(accepted))
+            await app._serve_client(services, Notifier(services), clients, accepted)
 
     with silent:
         anyio.run(serve)

@@ -1,17 +1,17 @@
-"""Calls that go around the SDK are answered as it would answer them."""
+"""Tool calls in a relay's session, under each version of the protocol."""
 
 import json
 import socket
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import anyio
 import pytest
+from anyio.abc import UNIXSocketStream
 
 from orchestra import limits
 from orchestra.integrations import caller_context
 from orchestra.integrations.mcp import session
-from orchestra.integrations.mcp.service import Service
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.notifier import Notifier
@@ -53,34 +53,21 @@ class Client:
         return await self.receive()
 
 
-@pytest.fixture
-def through_sdk(monkeypatch):
-    """The names of the tools whose calls the SDK was given."""
-    names, call_tool = [], Service._call_tool
-
-    async def noting(self, context, params):
-        names.append(params.name)
-        return await call_tool(self, context, params)
-
-    monkeypatch.setattr(Service, "_call_tool", noting)
-    return names
-
-
 @pytest.fixture(params=["2024-11-05", "2025-06-18", "2025-11-25", CURRENT])
 def connect(request, services, home):
     @asynccontextmanager
     async def connect():
-        ours, theirs = map(Lines, socket.socketpair())
+        ours, theirs = [await UNIXSocketStream.from_socket(end) for end in socket.socketpair()]
         connection = Connection(services, caller_context.of_this_process(home), McpClient())
-        client = Client(ours, ENVELOPE if request.param == CURRENT else {})
+        client = Client(Lines(ours), ENVELOPE if request.param == CURRENT else {})
 
         async def serve():
-            with closing(theirs), closing(connection):
-                await session.serve(connection, Notifier(services), theirs, None, is_resumed=False)
+            async with theirs:
+                await session.serve(connection, Notifier(services), Lines(theirs), None, is_resumed=False)
 
         async with anyio.create_task_group() as jobs:
             jobs.start_soon(serve)
-            with closing(ours):
+            async with ours:
                 if not client.meta:
                     about = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
                     await client.send("initialize", about | {"protocolVersion": request.param}, id=0)
@@ -91,16 +78,14 @@ def connect(request, services, home):
     return connect
 
 
-async def test_later_calls_go_around_the_sdk_and_get_the_same_replies(connect, through_sdk, orchestra):
+async def test_a_repeated_call_gets_the_same_reply(connect, orchestra):
     orchestra.queue("é").enqueue('ü "😀" \u2028\x01')
     for call in CALLS:
-        through_sdk.clear()
         async with connect() as client:
             first = await client.call(call)
             assert "result" in first
             assert await client.call(call) == first
             assert await client.call(call | {"_meta": client.meta | {"progressToken": 7}}) == first
-        assert through_sdk == [call["name"]]
 
 
 async def test_a_tool_learns_when_its_reply_has_gone_out(connect, monkeypatch):
@@ -113,7 +98,7 @@ async def test_a_tool_learns_when_its_reply_has_gone_out(connect, monkeypatch):
             assert await anyio.to_thread.run_sync(calls.pop().abandoned.wait, 60)
 
 
-async def test_what_is_not_plain_still_gets_the_sdks_refusal(connect):
+async def test_a_malformed_call_is_refused_and_the_session_goes_on(connect):
     other_era = [{}, {**ENVELOPE, VERSION: "2099-01-01"}]
     async with connect() as client:
         await client.call(CALLS[0])
@@ -141,7 +126,7 @@ async def test_reading_goes_on_when_a_wait_replaces_a_cancelled_one_at_the_limit
             assert "limit of 2 calls" in (await client.call(WAIT))["result"]["structuredContent"]["error"]
 
 
-async def test_a_wait_holds_up_nothing_and_ends_when_it_is_cancelled_or_its_client_goes(connect, through_sdk):
+async def test_a_wait_holds_up_nothing_and_ends_when_it_is_cancelled_or_its_client_goes(connect):
     async def until(is_waiting):
         await anyio.to_thread.run_sync(wait_until, lambda: is_in_a_call() == is_waiting)
 
@@ -156,4 +141,13 @@ async def test_a_wait_holds_up_nothing_and_ends_when_it_is_cancelled_or_its_clie
         await client.ask(WAIT, 10)
         await until(True)
     await until(False)
-    assert through_sdk == ["list_queues"]
+
+
+async def test_a_client_that_reads_no_replies_is_not_read_from(connect):
+    async with connect() as client:
+        for number in range(20_000):
+            with anyio.move_on_after(1) as sending:
+                await client.send("ping", {"_meta": client.meta}, id=number)
+            if sending.cancelled_caught:
+                return
+        pytest.fail("The server took every request.")
