@@ -44,7 +44,7 @@ def land(
     if client.as_json:
         click.echo(json.dumps(reply))
     else:
-        show(reply)
+        show_landing(reply)
     return 0 if reply["ok"] else 1
 
 
@@ -69,7 +69,7 @@ def land_and_repair(client: Client, arguments: Reply) -> Reply:
         arguments = {**arguments, "goalId": reply["goalId"]}
 
 
-def show(reply: Reply) -> None:
+def show_landing(reply: Reply) -> None:
     for warning in reply["warnings"]:
         warn(warning)
     if reply["ok"]:

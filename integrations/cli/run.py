@@ -7,8 +7,7 @@ import click
 
 from orchestra.integrations.cli import signals, summary, text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, warn
-from orchestra.integrations.cli.land import land_and_repair
-from orchestra.integrations.cli.land import show as show_landing
+from orchestra.integrations.cli.land import land_and_repair, show_landing
 from orchestra.locks import holding_shared
 
 _JOBS = 3
@@ -109,15 +108,15 @@ def follow_to_end(
         client.show(_outcome(client, submitted), lambda _: "")
         return 130
     outcome = _outcome(client, submitted) | ({"landing": landing} if landing else {})
-    client.show(outcome, summary.render)
+    step = (again and summary.next_step(outcome, again)) or ""
+    client.show(outcome, lambda _: summary.render(outcome, step))
     if not client.as_json:
         if landing and landing.get("code") != "nothing-to-land":
             click.echo()
             show_landing(landing)
-        if again and (step := summary.next_step(outcome, again)):
+        if step:
             click.echo(step)
-    is_done = not summary.unfinished(outcome)
-    return 0 if is_done and (landing is None or landing["ok"] or landing["code"] == "nothing-to-land") else 1
+    return 1 if summary.unfinished(outcome) or summary.failed_landing(outcome) else 0
 
 
 def _outcome(client: Client, submitted: Reply) -> Reply:

@@ -96,7 +96,7 @@ def _width(cell: str) -> int:
 
 
 def next_command(command: str, hint: str = "") -> str:
-    return "\n".join([*([dim(plain(hint, 600))] if hint else []), f"{heading('Next:')} {plain(command)}"])
+    return "\n".join([*([dim(plain(hint))] if hint else []), f"{heading('Next:')} {plain(command)}"])
 
 
 def stage(task: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 from ptyprocess import PtyProcess
 
+from orchestra.integrations.cli import summary
 from orchestra.queue import worker_registry
 from orchestra.workers.process.daemon import PANE_HOST, SERVER
 
@@ -167,3 +168,13 @@ def test_workers_that_cannot_start_end_the_run_and_the_next_run_tries_again(run,
     run.gate.touch()
     output_of(run.start())
     run.assert_done(["done"])
+
+
+def test_the_summary_shows_the_fix_of_a_long_error_once():
+    error = f"{'The cause is long. ' * 40}Set `setup` to fix it."
+    tasks = [{"key": key, "state": "failed", "attempts": 1, "error": f"{error}\noutput"} for key in "ab"]
+    outcome = {"goalId": "g", "tasks": tasks, "bill": {"runs": 0}}
+    need = {"taskId": "0" * 8, "key": "a", "reason": error, "fix": "orchestra retry a"}
+    for state in ("failed", "queued"):
+        step = summary.next_step(outcome | {"needsYou": [need | {"state": state}]}, "orchestra run plan")
+        assert (summary.render(outcome, step) + step).count("Set `setup` to fix it.") == 1
