@@ -10,7 +10,7 @@ from orchestra.errors import OrchestraError
 from orchestra.integrations.mcp.session_state import CHANNEL
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.lines import Lines
-from orchestra.integrations.server.notifier import ANYTHING, Notifier
+from orchestra.integrations.server.notifier import ANYTHING, Notifier, wait_for_change
 from orchestra.integrations.tools.core.call import Call
 from orchestra.integrations.tools.core.definition import Reply
 from orchestra.queue import queries
@@ -21,7 +21,6 @@ CAPABILITY: dict[str, Reply] = {"claude/channel": {}}
 
 _BY_STATE = {"done": "finished", "failed": "failed", "dead": "failed"}
 _PAUSE_SECONDS = 0.2
-_LOOK_ANYWAY_SECONDS = 2.0
 
 
 async def announce(connection: Connection, notifier: Notifier, lines: Lines, cursor: int) -> None:
@@ -30,7 +29,6 @@ async def announce(connection: Connection, notifier: Notifier, lines: Lines, cur
     notifier.tune(bell, [ANYTHING])
     try:
         while True:
-            bell.clear()
             try:
                 notices, reached = await connection.look(partial(_after, cursor=cursor))
             except OrchestraError:
@@ -40,8 +38,7 @@ async def announce(connection: Connection, notifier: Notifier, lines: Lines, cur
                 await lines.send({"jsonrpc": "2.0", "method": CHANNEL, "params": notice})
             await anyio.sleep(_PAUSE_SECONDS)
             if reached == cursor:
-                with anyio.move_on_after(_LOOK_ANYWAY_SECONDS):
-                    await bell.wait()
+                await wait_for_change(bell)
             cursor = reached
     finally:
         notifier.tune(bell, ())

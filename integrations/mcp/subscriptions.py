@@ -16,7 +16,7 @@ from orchestra.errors import InvalidInput, OrchestraError
 from orchestra.integrations.mcp import resources
 from orchestra.integrations.mcp.resources import Mark
 from orchestra.integrations.server.connection import Connection
-from orchestra.integrations.server.notifier import Notifier
+from orchestra.integrations.server.notifier import POLL_SECONDS, Notifier, wait_for_change
 from orchestra.integrations.tools.core.call import Call
 from orchestra.org.authority import Right
 
@@ -25,9 +25,7 @@ LISTING = ResourcesListChanged()
 TOOL_LIST = ToolsListChanged()
 
 _LEAST_PAUSE_SECONDS = 0.05
-# Not every change rings: a claim does not, nor does a delay that runs out.
-_LOOK_ANYWAY_SECONDS = 2.0
-_LIST_ANYWAY_SECONDS = 30.0
+_LIST_POLL_SECONDS = 30.0
 
 
 class Subscriber:
@@ -36,7 +34,7 @@ class Subscriber:
     def __init__(self, connection: Connection, notifier: Notifier) -> None:
         self._connection = connection
         self._notifier = notifier
-        self._bell = asyncio.Event()
+        self._wake = asyncio.Event()
         self._marks: dict[ServerEvent, Mark] = {}
 
     async def add(self, key: ServerEvent, *, is_stale: bool = False) -> None:
@@ -47,28 +45,26 @@ class Subscriber:
             raise InvalidInput(f"A client may have {MOST_SUBSCRIPTIONS} subscriptions. End some first.")
         mark = await self._connection.look(lambda call: _mark(call, key))
         self._marks[key] = mark._replace(value=object()) if is_stale else mark
-        self._bell.set()
+        self._wake.set()
 
     def remove(self, key: ServerEvent) -> None:
         self._marks.pop(key, None)
-        self._bell.set()
+        self._wake.set()
 
     async def run(self, send: Callable[[ServerEvent], Awaitable[None]]) -> None:
         try:
             while True:
-                self._notifier.tune(self._bell, (one for mark in self._marks.values() for one in mark.topics))
+                self._notifier.tune(self._wake, (one for mark in self._marks.values() for one in mark.topics))
                 only_lists = self._marks.keys() <= {LISTING, TOOL_LIST}
-                with anyio.move_on_after(_LIST_ANYWAY_SECONDS if only_lists else _LOOK_ANYWAY_SECONDS):
-                    await self._bell.wait()
-                self._bell.clear()
+                await wait_for_change(self._wake, _LIST_POLL_SECONDS if only_lists else POLL_SECONDS)
                 began = time.monotonic()
                 changed = await self._changed()
                 pause = max(_LEAST_PAUSE_SECONDS, 4 * (time.monotonic() - began))
                 for key in changed:
                     await send(key)
-                await anyio.sleep(min(pause, _LOOK_ANYWAY_SECONDS))
+                await anyio.sleep(min(pause, POLL_SECONDS))
         finally:
-            self._notifier.tune(self._bell, ())
+            self._notifier.tune(self._wake, ())
 
     async def _changed(self) -> list[ServerEvent]:
         keys = list(self._marks)

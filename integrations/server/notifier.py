@@ -1,9 +1,11 @@
-"""Wakes listeners when something may have changed. A ring carries no news, so none pile up."""
+"""Wakes listeners when something may have changed. A notification has no content, so none pile up."""
 
 import asyncio
 import logging
 import threading
 from collections.abc import Iterable
+
+import anyio
 
 from orchestra.errors import OrchestraError
 from orchestra.integrations.tools.core.call import Services
@@ -12,18 +14,26 @@ from orchestra.workers.process.daemon import PANE_HOST
 
 log = logging.getLogger("orchestra.server")
 
-# Besides the database's topics: all of them at once, and the pane host's two kinds.
+# Two topics besides the database's own: any change in the database, and any pane's change of state.
 ANYTHING = "database:"
 PANE_STATES = "pane-host:"
 _RETRY_SECONDS = 0.5
+# Some changes send no notification, such as a claim, a delay that runs out, or a log that grows.
+POLL_SECONDS = 2.0
 
 
 def pane_topic(pane_id: str) -> str:
     return PANE_STATES + pane_id
 
 
+async def wait_for_change(changed: asyncio.Event, timeout: float = POLL_SECONDS) -> None:
+    with anyio.move_on_after(timeout):
+        await changed.wait()
+    changed.clear()
+
+
 class Notifier:
-    """One thread for each source, however many listen to it, and none while nobody does."""
+    """Runs one thread for each source of changes, and only while something listens to that source."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -58,40 +68,40 @@ class Notifier:
                     running.close()
                     self._follow_panes(unwanted)
             except (OrchestraError, OSError) as error:
-                # Listeners also look by the clock, so they are only late meanwhile.
+                # Listeners also poll, so they are only late meanwhile.
                 log.info("Cannot listen to %s for now: %s", source, error)
             unwanted.wait(_RETRY_SECONDS)
 
     def _follow_database(self, topic: str, unwanted: threading.Event) -> None:
         with self._services.orchestra.database.watch(None if topic == ANYTHING else topic) as watch:
-            # Also for what happened before the watch began.
-            has_rung = True
+            # Notify once at the start, for changes made before the watch began.
+            has_changed = True
             while not unwanted.is_set():
-                if has_rung:
-                    self._ring(topic)
+                if has_changed:
+                    self._notify(topic)
                     unwanted.wait(0.02)
-                has_rung = watch.wait()
+                has_changed = watch.wait()
 
     def _follow_panes(self, unwanted: threading.Event) -> None:
         with PaneHost(self._services.orchestra.home) as host, host.changes() as changes:
             self._pane_changes = changes
-            self._ring(None)
+            self._notify(None)
             for change in () if unwanted.is_set() else changes:
                 if unwanted.is_set():
                     return
-                self._ring(pane_topic(change.pane_id))
+                self._notify(pane_topic(change.pane_id))
                 if change.kind != "output":
-                    self._ring(PANE_STATES)
-        self._ring(None)
+                    self._notify(PANE_STATES)
+        self._notify(None)
 
-    def _ring(self, topic: str | None) -> None:
-        def ring() -> None:
+    def _notify(self, topic: str | None) -> None:
+        def set_events() -> None:
             for bell, topics in self._topics.items():
                 if topic is None or topic in topics:
                     bell.set()
 
         if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(ring)
+            self._loop.call_soon_threadsafe(set_events)
 
 
 def _source_of(topic: str) -> str:

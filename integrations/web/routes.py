@@ -11,7 +11,7 @@ from orchestra.errors import Unauthenticated
 from orchestra.home import Home
 from orchestra.integrations.server.guard import refusal
 from orchestra.integrations.web import access
-from orchestra.integrations.web.visit import Visit
+from orchestra.integrations.web.page_socket import PageSocket
 
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -59,10 +59,10 @@ async def _socket(socket: WebSocket) -> None:
     session = next((one.removeprefix(_SESSION) for one in offered if one.startswith(_SESSION)), "")
     # Accepted even to be refused, since a page cannot see why a handshake failed.
     await socket.accept(_PROTOCOL if _PROTOCOL in offered else None)
-    await Visit(socket, session).serve()
+    await PageSocket(socket, session).serve()
 
 
-# A handler finds `services` and `bells` in `app.state`.
+# A handler finds `services` and `notifier` in `app.state`.
 PAGE_ROUTES: list[BaseRoute] = [
     Route("/session", _sign_in, methods=["POST"]),
     WebSocketRoute("/socket", _socket),

@@ -12,6 +12,7 @@ from orchestra.integrations.tools.core.definition import Reply, wire_name
 from orchestra.queue.explain import Explanation
 from orchestra.queue.receipt import Receipt, receipt_of
 from orchestra.queue.task import Attempt, State, Task
+from orchestra.queue.worker_registry import WorkerEntry
 
 Item = TypeVar("Item")
 
@@ -74,6 +75,15 @@ def as_json(value: Any) -> str:
 
 def task_view(task: Task, longest: int | None = None) -> Reply:
     return _clipped(view(task, _TASK_FIELDS), longest)
+
+
+def pane_running(workers: Iterable[WorkerEntry], queue: str, slot: str | None) -> str | None:
+    """The id of the pane whose worker has this slot. A worker with several slots numbers them."""
+    for worker in workers:
+        name = slot.rpartition("-")[0] if slot and worker.slots > 1 else slot
+        if worker.alive and worker.pane_id and (worker.queue, worker.name) == (queue, name):
+            return worker.pane_id
+    return None
 
 
 def done_stamp(tasks: Iterable[Task]) -> str:

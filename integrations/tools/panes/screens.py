@@ -175,10 +175,9 @@ def find_pane(call: Call, name: str) -> Reply:
                 task = call.task(tx, name or "?")
             except NotFound:
                 raise no_pane from None
-        runner = task.claimed_by if task.state == State.CLAIMED else None
-        for worker in worker_registry.serving(tx, task.queue):
-            if worker.pane_id and runner and worker.name in (runner, runner.rpartition("-")[0]):
-                return call.pane(tx, worker.pane_id)
+        slot = task.claimed_by if task.state == State.CLAIMED else None
+        if pane_id := views.pane_running(worker_registry.entries(tx), task.queue, slot):
+            return call.pane(tx, pane_id)
         raise NotFound(f"Task {task.name} is not running in a pane. Try `orchestra logs {task.id8} -f`.")
 
     return {"paneId": call.database.read(find).id}

@@ -40,6 +40,9 @@ def get_status(call: Call) -> Reply:
         bills = budgets.read(tx, [f"goal:{goal.id}" for goal in shown])
         running = [views.task_view(task, 200) for task in call.readable(tx, queries.running(tx))]
         workers = [entry for entry in worker_registry.entries(tx) if call.sees(entry.queue)]
+        for task in running:
+            if pane_id := views.pane_running(workers, task["queue"], task.get("claimedBy")):
+                task["paneId"] = pane_id
         shortages, unlanded = low_disks.reasons(tx), branches.with_unlanded_work(tx)
         failing = alerts.failures(tx, call.home)
         return {

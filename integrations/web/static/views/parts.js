@@ -57,13 +57,7 @@ export function activityOf(pane) {
 }
 
 /** The task that a worker's pane is running. */
-export function taskIn(paneId) {
-  const { workers = [], running = [] } = query("get_status") ?? {};
-  const worker = workers.find((one) => one.paneId === paneId && one.alive);
-  const isIts = ({ queue, claimedBy }) =>
-    queue === worker.queue && claimedBy.replace(worker.slots > 1 ? /-\d+$/ : "", "") === worker.name;
-  return worker && running.find(isIts);
-}
+export const taskIn = (paneId) => query("get_status")?.running?.find((task) => task.paneId === paneId);
 
 export const badge = ([word, tone]) => h("span.badge", { "data-tone": tone }, word);
 export const dot = ([word, tone]) =>

@@ -1,9 +1,7 @@
-"""One open page. Nothing piles up for it: it gets a pane's next frame only when it has drawn the last."""
+"""The socket of one open page. It gets a pane's next frame only after drawing the last, so none pile up."""
 
 import asyncio
 import contextlib
-import logging
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,27 +11,65 @@ from pydantic import ValidationError
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from orchestra.errors import InvalidInput, OrchestraError, Unauthenticated
-from orchestra.integrations.server.notifier import ANYTHING, PANE_STATES, Notifier, pane_topic
+from orchestra.integrations.caller_context import CallerContext
+from orchestra.integrations.server.connection import Connection
+from orchestra.integrations.server.notifier import (
+    ANYTHING,
+    PANE_STATES,
+    Notifier,
+    pane_topic,
+    wait_for_change,
+)
 from orchestra.integrations.tools.core import dispatch
 from orchestra.integrations.tools.core.call import Services
 from orchestra.integrations.tools.core.views import as_json
 from orchestra.integrations.web import access
-from orchestra.integrations.web.messages import MESSAGE, Ask, Drawn, Input, Keyboard, Watch
+from orchestra.integrations.web.messages import MESSAGE, Ask, Drawn, Input, Watch
+from orchestra.workers.panes.control.takeover import Takeover
 from orchestra.workers.panes.frames import NOTHING_SEEN
+from orchestra.workers.panes.terminal.keys import encode_keys, encode_paste
 
 T = TypeVar("T")
-
-log = logging.getLogger("orchestra.server")
 
 SIGNED_OUT = 4401
 _MOST_CALLS = 32
 _NEWS_SECONDS = 0.1
 _FRAME_SECONDS = 0.02
-# Leases, delays and logs move without a bell.
-_CLOCK_SECONDS = 2
 
 
-class Visit:
+class Keyboard:
+    """Types the person's keys into panes, taking each pane over from the agents."""
+
+    def __init__(self, services: Services, person: CallerContext) -> None:
+        self._services = services
+        self._person = person
+        self._takeovers: dict[str, Takeover] = {}
+
+    def press(self, given: Input) -> None:
+        if given.type != "handBack":
+            self._takeover(given.pane_id).type(self._encode(given))
+        elif takeover := self._takeovers.pop(given.pane_id, None):
+            takeover.hand_back()
+
+    def hand_back_all(self) -> None:
+        while self._takeovers:
+            self._takeovers.popitem()[1].hand_back()
+
+    def _takeover(self, pane_id: str) -> Takeover:
+        if pane_id not in self._takeovers:
+            call = dispatch.reader(self._services, self._person, None)
+            pane = call.database.read(call.pane, pane_id)
+            self._takeovers[pane_id] = Takeover(call.launcher, call.caller, pane)
+        return self._takeovers[pane_id]
+
+    def _encode(self, given: Input) -> bytes:
+        if given.type == "text":
+            return given.data.encode(errors="replace")
+        modes = self._services.launcher.host.read_screen(given.pane_id).modes
+        return encode_keys([given.data], modes) if given.type == "key" else encode_paste(given.data, modes)
+
+
+class PageSocket:
     def __init__(self, socket: WebSocket, session: str) -> None:
         self._socket = socket
         self._session = session
@@ -45,19 +81,19 @@ class Visit:
         self._seen: dict[str, int] = {}
         self._undrawn: set[str] = set()
         self._calls = anyio.Semaphore(_MOST_CALLS)
-        self._left = threading.Event()
 
     async def serve(self) -> None:
         try:
             self._person = access.person_behind(self._home, self._session)
-            await self._attend()
+            self._connection = Connection(self._services, self._person)
+            await self._run()
         except* Unauthenticated:
             with contextlib.suppress(WebSocketDisconnect):
                 await self._socket.close(SIGNED_OUT)
         except* WebSocketDisconnect:
             pass
 
-    async def _attend(self) -> None:
+    async def _run(self) -> None:
         keyboard = Keyboard(self._services, self._person)
         self._notifier.tune(self._news, [ANYTHING, PANE_STATES])
         try:
@@ -67,7 +103,6 @@ class Visit:
                 while True:
                     await self._receive(jobs, keyboard)
         finally:
-            self._left.set()
             self._notifier.tune(self._news, [])
             self._notifier.tune(self._output, [])
             with anyio.CancelScope(shield=True):
@@ -102,13 +137,7 @@ class Visit:
                     await self._report(error)
 
     async def _answer(self, ask: Ask) -> None:
-        try:
-            reply = await _in_thread(
-                dispatch.invoke, self._services, self._person, ask.tool, ask.arguments, self._left
-            )
-        except Exception as error:
-            log.exception("The page's call to %s failed", ask.tool)
-            reply = dispatch.failure(OrchestraError(f"{ask.tool} failed: {error!r}"))
+        reply = await self._connection.invoke(ask.tool, ask.arguments)
         await self._send(type="reply", id=ask.id, reply=reply)
         self._calls.release()
 
@@ -117,23 +146,23 @@ class Visit:
             access.check(self._home, self._session)
             await self._send(type="changed")
             await anyio.sleep(_NEWS_SECONDS)
-            await _ring_or_clock(self._news)
+            await wait_for_change(self._news)
 
     async def _send_frames(self) -> None:
-        complaint = None
+        last_error = None
         while True:
-            await _ring_or_clock(self._output)
+            await wait_for_change(self._output)
             seen = self._seen
             if not (ready := {pane_id: seen[pane_id] for pane_id in seen.keys() - self._undrawn}):
                 continue
             try:
                 frames = await _in_thread(self._services.launcher.host.read_frames, ready)
             except OrchestraError as error:
-                if complaint != str(error):
-                    complaint = str(error)
+                if last_error != str(error):
+                    last_error = str(error)
                     await self._report(error)
                 continue
-            # Otherwise other panes are on show by now, and the bell has rung for them.
+            # Otherwise other panes are on show by now, and `_output` is already set for them.
             if frames and seen is self._seen:
                 seen.update((pane_id, frame.stamp) for pane_id, frame in frames.items())
                 self._undrawn.update(frames)
@@ -148,12 +177,6 @@ class Visit:
             await self._socket.send_text(as_json(message))
         except RuntimeError as closed:
             raise WebSocketDisconnect from closed
-
-
-async def _ring_or_clock(bell: asyncio.Event) -> None:
-    with anyio.move_on_after(_CLOCK_SECONDS):
-        await bell.wait()
-    bell.clear()
 
 
 async def _in_thread(function: Callable[..., T], *arguments: Any) -> T:
