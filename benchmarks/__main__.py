@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import contention, depth, panes, plans, postgres, relay, runner, sqlite, startup, wakeup
+from benchmarks import contention, depth, panes, plans, postgres, relay, sqlite, startup, wakeup, worker
 from benchmarks.measure import ROUNDS, Skipped, timed
 from benchmarks.table import Row, machine, markdown
 
@@ -17,7 +17,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "wakeup": wakeup.rows,
     "contention": contention.rows,
     "postgres": postgres.rows,
-    "runner": runner.rows,
+    "runner": worker.rows,
     "flood": panes.flood,
     "redraw": panes.redraw,
     "screen": panes.screen,

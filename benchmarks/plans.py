@@ -32,10 +32,10 @@ def _submit(count: int) -> tuple[float, float]:
     with Orchestra.open() as orchestra:
         before = _peak_megabytes()
         with timed() as watch:
-            draft = compile_plan(Source.from_file(path), Path.cwd())
-            orchestra.database.write(submit.submit, draft, Creator())
+            compiled = compile_plan(Source.from_file(path), Path.cwd())
+            orchestra.database.write(submit.submit, compiled, Creator())
         grown = _peak_megabytes() - before
-        assert orchestra.queue(draft.goal.queue).counts().queued == count
+        assert orchestra.queue(compiled.goal.queue).counts().queued == count
     return watch.seconds, grown
 
 

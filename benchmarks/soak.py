@@ -27,12 +27,12 @@ BEAT_SECONDS = 1
 SAMPLES = 40
 HISTORY = 10_000
 TICKER = r"i=0; while sleep 2; do i=$((i+1)); printf '\033[32mline %d\033[0m of some light output\n' $i; done"
-# Each queue, how its runner is started, and the beats between its tasks.
+# Each queue, how its worker is started, and the beats between its tasks.
 QUEUES = {
     "plain": ({"command": 'echo "$ORCHESTRA_TASK_PAYLOAD"'}, 1),
     "trees": ({"command": 'echo "$ORCHESTRA_TASK_PAYLOAD" > made', "isolation": "worktree"}, 10),
 }
-VISIT_BEATS = 10
+NEW_SESSION_BEATS = 10
 # By unit, how much higher the last quarter's median may be than the second quarter's.
 FLAT = {"MB": 2.0, "descriptors": 2, "threads": 2}
 
@@ -92,19 +92,19 @@ def _work(client: Client, panes: list[str], beat: int) -> None:
         if beat % every == 0:
             client.call("enqueue_task", queue=queue, payload=f"task {beat}", requestId=f"{queue}-{beat}")
     client.call("read_pane", paneId=panes[beat % len(panes)], mode="screen")
-    if beat % VISIT_BEATS == 0:
-        with session(RELAY) as visitor:
-            pane = visitor.call("open_pane", command="echo hello", shell="sh")["paneId"]
-            visitor.call("send_message", to=pane, body="hello")
-            visitor.call("get_overview")
-            visitor.call("close_pane", paneId=pane)
+    if beat % NEW_SESSION_BEATS == 0:
+        with session(RELAY) as brief:
+            pane = brief.call("open_pane", command="echo hello", shell="sh")["paneId"]
+            brief.call("send_message", to=pane, body="hello")
+            brief.call("get_overview")
+            brief.call("close_pane", paneId=pane)
 
 
 def _sample(home: Home) -> Sample:
     server, host = (psutil.Process(daemon.pid(home) or -1) for daemon in (SERVER, PANE_HOST))
-    runners = [one for one in host.children() if _is_runner(one)]
-    supervisors = [one for runner in runners for one in runner.children() if _is_supervisor(one)]
-    groups = {"server": [server], "pane host": [host], "runners": runners, "supervisors": supervisors}
+    workers = [one for one in host.children() if _is_worker(one)]
+    supervisors = [one for worker in workers for one in worker.children() if _is_supervisor(one)]
+    groups = {"server": [server], "pane host": [host], "workers": workers, "supervisors": supervisors}
     sample: Sample = {}
     for name, group in groups.items():
         sample[name, "MB"] = sum(one.memory_info().rss for one in group) / 1e6
@@ -114,7 +114,7 @@ def _sample(home: Home) -> Sample:
     return sample
 
 
-def _is_runner(process: psutil.Process) -> bool:
+def _is_worker(process: psutil.Process) -> bool:
     return "--forever" in _command(process)
 
 

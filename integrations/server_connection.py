@@ -33,25 +33,25 @@ def _release(version: str) -> list[int]:
 
 
 def greet(
-    home: Home, connection: socket.socket, origin: CallerContext, mode: str, **options: object
+    home: Home, connection: socket.socket, context: CallerContext, mode: str, **options: object
 ) -> "ServerConnection":
     """A server from before an upgrade is replaced first. Panes and workers do not depend on it."""
     try:
-        return ServerConnection(home, connection, origin, mode, **options)
+        return ServerConnection(home, connection, context, mode, **options)
     except _Outdated as outdated:
         SERVER.stop(home, only=outdated.pid)
-    return ServerConnection(home, SERVER.connect(home), origin, mode, **options)
+    return ServerConnection(home, SERVER.connect(home), context, mode, **options)
 
 
 class ServerConnection:
     def __init__(
-        self, home: Home, connection: socket.socket, origin: CallerContext, mode: str, **options: object
+        self, home: Home, connection: socket.socket, context: CallerContext, mode: str, **options: object
     ) -> None:
         self._socket = connection
         self._lines = connection.makefile("rb")
         try:
             self.welcome = answer = self.ask(
-                {"protocol": PROTOCOL, "mode": mode, **origin._asdict(), **options}
+                {"protocol": PROTOCOL, "mode": mode, **context._asdict(), **options}
             )
             is_older = "pid" in answer and _release(answer["version"]) < _release(__version__)
             if is_older and not home.is_sandboxed:  # From a sandbox it cannot be replaced, so it serves on.

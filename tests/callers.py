@@ -26,7 +26,7 @@ class Agent:
         self.bridge = bridge
 
     def attempt(self, tool, /, **arguments):
-        return json.loads(as_json(invoke(self.services, self.origin, tool, arguments, bridge=self.bridge)))
+        return json.loads(as_json(invoke(self.services, self.origin, tool, arguments, client=self.bridge)))
 
     def __call__(self, tool, /, **arguments):
         reply = self.attempt(tool, **arguments)

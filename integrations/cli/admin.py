@@ -1,4 +1,4 @@
-"""`orchestra config`."""
+"""Commands that maintain an installation: `config`, `gc` and `db`."""
 
 import json
 from collections.abc import Iterator
@@ -69,7 +69,26 @@ def config() -> None:
     """
 
 
-# Commands for the database itself.
+@command()
+@click.option("--unlanded", is_flag=True, help="Also drop old work that is on no branch of yours.")
+def gc(client: Client, unlanded: bool) -> None:
+    """Save and clear what dead workers left, make missing branches, and drop what is old.
+
+    Example: orchestra gc
+    """
+
+    def render(reply: Reply) -> str:
+        lines = []
+        for one in reply["attempts"]:
+            saved = f"saved under {one['savedRef']}" if "savedRef" in one else "nothing saved"
+            kept = f"; its tree stays at {one['keptTree']}" if "keptTree" in one else ""
+            lines.append(f"Attempt {one['attempt']} of {one['id8']}: {saved}{kept}. {one.get('problem', '')}")
+        lines += [one.get("problem") or f"Made the branch {one['branch']}." for one in reply["branches"]]
+        for kind, number in reply["removed"].items():
+            lines.append(f"Removed old {kind.replace('Panes', ' panes')}: {number}.")
+        return "\n".join(map(text.plain, lines + reply["problems"])) or "Nothing to clear."
+
+    client.show(client.call("collect_garbage") | client.call("apply_retention", unlanded=unlanded), render)
 
 
 @command()
@@ -118,28 +137,3 @@ def db() -> None:
 
     Example: orchestra db backup queue-backup.db
     """
-
-
-# `orchestra gc`.
-
-
-@command()
-@click.option("--unlanded", is_flag=True, help="Also drop old work that is on no branch of yours.")
-def gc(client: Client, unlanded: bool) -> None:
-    """Save and clear what dead workers left, make missing branches, and drop what is old.
-
-    Example: orchestra gc
-    """
-
-    def render(reply: Reply) -> str:
-        lines = []
-        for one in reply["attempts"]:
-            saved = f"saved under {one['savedRef']}" if "savedRef" in one else "nothing saved"
-            kept = f"; its tree stays at {one['keptTree']}" if "keptTree" in one else ""
-            lines.append(f"Attempt {one['attempt']} of {one['id8']}: {saved}{kept}. {one.get('problem', '')}")
-        lines += [one.get("problem") or f"Made the branch {one['branch']}." for one in reply["branches"]]
-        for kind, number in reply["removed"].items():
-            lines.append(f"Removed old {kind.replace('Panes', ' panes')}: {number}.")
-        return "\n".join(map(text.plain, lines + reply["problems"])) or "Nothing to clear."
-
-    client.show(client.call("collect_garbage") | client.call("apply_retention", unlanded=unlanded), render)

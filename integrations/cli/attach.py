@@ -43,7 +43,7 @@ def attach(client: Client, name: str, read_only: bool, detach_key: str) -> None:
     pane_id = client.call("find_pane", name=name)["paneId"]
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InvalidInput("attach needs a terminal. From a script, use `orchestra pane read`.")
-    launcher, caller = client.services.launcher, identify(client.services, client.origin)
+    launcher, caller = client.services.launcher, identify(client.services, client.context)
     if caller.pane_id == pane_id:
         raise InvalidInput("This terminal is that pane, so it cannot show it.")
     pane = launcher.database.read(lambda tx: Chart(tx, launcher.site).find(caller, pane_id, closed_too=True))

@@ -34,7 +34,7 @@ class Client:
         self._is_local = False
 
     @cached_property
-    def origin(self) -> CallerContext:
+    def context(self) -> CallerContext:
         return of_this_process(self.home)
 
     @cached_property
@@ -49,19 +49,19 @@ class Client:
         self._is_local = not self.home.is_sandboxed
 
     def try_call(self, tool: str, arguments: Reply) -> Reply:
-        if wire := self._wire():
+        if server := self._connect():
             try:
-                return wire.ask({"tool": tool, "arguments": arguments})
+                return server.ask({"tool": tool, "arguments": arguments})
             finally:
-                wire.close()
+                server.close()
         from orchestra.integrations.tools.core.dispatch import invoke
 
-        return dict(json.loads(json.dumps(invoke(self.services, self.origin, tool, arguments))))
+        return dict(json.loads(json.dumps(invoke(self.services, self.context, tool, arguments))))
 
-    def _wire(self) -> ServerConnection | None:
+    def _connect(self) -> ServerConnection | None:
         connection = None if self._is_local else SERVER.reach(self.home)
         try:
-            return greet(self.home, connection, self.origin, "call") if connection else None
+            return greet(self.home, connection, self.context, "call") if connection else None
         except DaemonError:
             # It is going down, or speaks a newer protocol. Nothing was asked of it yet.
             return None

@@ -1,4 +1,4 @@
-"""The two raw ways to the tools: `orchestra call` and `orchestra mcp`."""
+"""Commands that give access to the tools from a script (`call`), an agent (`mcp`) or a browser (`ui`)."""
 
 import json
 import os
@@ -53,9 +53,6 @@ def mcp(client: Client, tools: str | None, read_only: bool, name: str | None, ch
     )
 
 
-# Commands for the page in the browser.
-
-
 @command()
 @click.option("--no-open", is_flag=True, help="Only print the link.")
 @click.option("--stop", is_flag=True, help="Stop serving the page, and sign every browser out.")
@@ -74,7 +71,7 @@ def ui(client: Client, no_open: bool, stop: bool) -> None:
         client.show({"ok": True}, lambda _: "The page is off, and every browser is signed out.")
         return
     # After the #, the secret is in no request line, and so in no proxy's log.
-    url = f"{listener.wait_for_url(client.home)}/#link={access.new_link(client.home, client.origin)}"
+    url = f"{listener.wait_for_url(client.home)}/#link={access.new_link(client.home, client.context)}"
     client.show({"ok": True, "url": url}, lambda _: url)
     if not client.as_json:
         click.echo(

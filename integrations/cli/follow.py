@@ -1,16 +1,20 @@
 """Watching a goal until it settles: a live table on a terminal, and plain lines elsewhere."""
 
+import sys
 import time
+from typing import Self
 
 import click
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
 
 from orchestra.errors import OrchestraError, StoreUnavailable
 from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import Client, Reply
-from orchestra.integrations.cli.text import Display
 
 _REFRESH_MS = 300
-_STAFFING_SECONDS = 2.0
+_POOL_CHECK_SECONDS = 2.0
 _BAR_WIDTH = 30
 _MOST_NEEDS = 3
 _GOES_ON = {
@@ -19,20 +23,44 @@ _GOES_ON = {
 }
 
 
+class Display:
+    """A part of the terminal that is redrawn in place. In a pipe `is_live` is false, and nothing is drawn."""
+
+    def __init__(self, enabled: bool = True) -> None:
+        console = Console()
+        self.is_live = enabled and sys.stdout.isatty() and not console.is_dumb_terminal
+        self._live = Live(console=console, auto_refresh=False, transient=True)
+
+    def __enter__(self) -> Self:
+        if self.is_live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    @property
+    def height(self) -> int:
+        return self._live.console.height
+
+    def update(self, content: str) -> None:
+        self._live.update(Text.from_ansi(content, no_wrap=True, overflow="ellipsis"), refresh=True)
+
+
 def follow(client: Client, submitted: Reply) -> None:
     goal_id, queue = submitted["goalId"], submitted["queue"]
     # A low disk is news of the queue, and a goal may have tasks in others. So each has its cursor.
     waited = cursor = submitted["cursor"]
     names = {task["id"]: text.task_name(task) for task in submitted["tasks"]}
-    began, staffed, started = time.time() * 1000, time.monotonic(), {}
+    began, pool_checked, started = time.time() * 1000, time.monotonic(), {}
     red_base = ""
     with Display(enabled=not client.as_json) as display:
         while True:
             try:
-                if time.monotonic() - staffed > _STAFFING_SECONDS:
+                if time.monotonic() - pool_checked > _POOL_CHECK_SECONDS:
                     if problem := client.call("staff_goal", goalId=goal_id).get("problem"):
                         raise OrchestraError(f"The workers keep failing. The last one said:\n{problem}")
-                    staffed = time.monotonic()
+                    pool_checked = time.monotonic()
                 reply = client.call(
                     "wait_tasks", goalId=goal_id, after=waited, timeoutMs=_REFRESH_MS, maxChars=50_000
                 )
@@ -48,7 +76,7 @@ def follow(client: Client, submitted: Reply) -> None:
                             click.echo(line)
             except StoreUnavailable as error:
                 click.echo(f"Waiting for the database: {text.plain(error)}", err=True)
-                time.sleep(_STAFFING_SECONDS)
+                time.sleep(_POOL_CHECK_SECONDS)
                 continue
             if reply["settled"]:
                 return

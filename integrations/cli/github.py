@@ -1,4 +1,4 @@
-"""Commands for GitHub."""
+"""`orchestra github`: its commands, and the text that reports what each pass did."""
 
 import json
 import time
@@ -23,6 +23,16 @@ EVERY = 300
 SHORTEST_WAIT = 30
 # What a flag holds when it was given no repository.
 _HERE = "."
+_COLOURS = {
+    "error": "red",
+    "failed": "red",
+    "review-blocked": "red",
+    "closes-others": "red",
+    "wait": "yellow",
+    "pr-opened": "green",
+    "pushed": "green",
+}
+_WRITES = ("queue", "cancel", "label", "unlabel", "comment", "delete", "review", "push", "open")
 
 
 def _shared_flags(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -138,19 +148,19 @@ def sync(
         return code
 
 
-@command()
+@command("watch")
 @click.option("--once", is_flag=True, help="One round: ingest, work until nothing is left, sync.")
 @click.option("-j", "--jobs", type=click.IntRange(1, 256), default=3, help="Workers for each queue [3].")
 @click.option("--every", default=str(EVERY), callback=_interval, metavar="SECS", help=f"To ingest [{EVERY}].")
 @_shared_flags
-def watch(client: Client, once: bool, jobs: int, every: float, config: str | None, dry_run: bool) -> int:
+def watch_(client: Client, once: bool, jobs: int, every: float, config: str | None, dry_run: bool) -> int:
     """Fetch, ingest, run workers and sync, for every repository.
 
     If another watch is running, it leaves quietly. Stopping it saves the running work.
 
     Example: orchestra github watch --once
     """
-    from orchestra.integrations.github.watch import watch as run
+    from orchestra.integrations.github.watch import watch
     from orchestra.integrations.tools.core.dispatch import reader
     from orchestra.integrations.tools.tasks.github import context_of, passes_reply
 
@@ -169,9 +179,9 @@ def watch(client: Client, once: bool, jobs: int, every: float, config: str | Non
 
     signals.leave_on()
     with locally(client, dry_run):
-        context = context_of(reader(client.services, client.origin, None), config, dry_run)
+        context = context_of(reader(client.services, client.context, None), config, dry_run)
         resume_the_collector()
-        ran = run(context, show, jobs, None if once else every)
+        ran = watch(context, show, jobs, None if once else every)
     if once and client.as_json:
         click.echo(json.dumps({"ok": True, "overlapped": not ran, **passes_reply(seen, dry_run)}))
     elif not ran and not once:
@@ -229,11 +239,11 @@ def pr(client: Client, dry_run: bool, **arguments: Any) -> int:
 def _named(client: Client, repo: str, config: str | None) -> str:
     from orchestra.integrations.github.settings import Config
 
-    cwd, env = Path(client.origin.cwd), client.origin.env
+    cwd, env = Path(client.context.cwd), client.context.env
     return Config.find(client.home, env, cwd, config).listed_for(cwd, env) if repo == _HERE else repo
 
 
-@click.group(commands=[init, watch, ingest, sync, status, pr])
+@click.group(commands=[init, watch_, ingest, sync, status, pr])
 def github() -> None:
     """Turn labelled issues and failed CI into draft pull requests.
 
@@ -276,25 +286,11 @@ def _has_database(client: Client) -> bool:
         return False
 
 
-# What a pass over GitHub did, as text.
-
-_COLOURS = {
-    "error": "red",
-    "failed": "red",
-    "review-blocked": "red",
-    "closes-others": "red",
-    "wait": "yellow",
-    "pr-opened": "green",
-    "pushed": "green",
-}
-_DEEDS = ("queue", "cancel", "label", "unlabel", "comment", "delete", "review", "push", "open")
-
-
 def _lines(reply: Reply) -> Iterator[tuple[str, str, str]]:
     for repo in reply["repos"]:
         for note in repo["notes"]:
             action = note["action"]
-            word = f"would {action}" if reply["dryRun"] and action in _DEEDS else action
+            word = f"would {action}" if reply["dryRun"] and action in _WRITES else action
             detail = ": ".join(filter(None, [note.get("reason"), note.get("detail")]))
             subject = f"{repo['repo']} {note.get('subject', '')}"
             yield text.plain(subject), click.style(word, fg=_COLOURS.get(action)), text.plain(detail)

@@ -24,7 +24,7 @@ def status(client: Client, watch: bool) -> None:
     if not watch:
         client.show(client.call("get_status"), _render_status)
         return
-    from orchestra.integrations.cli.text import Display
+    from orchestra.integrations.cli.follow import Display
 
     client.stay_local()
     with Display(enabled=not client.as_json) as display:

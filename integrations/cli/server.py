@@ -24,7 +24,7 @@ def start(client: Client, http: bool) -> None:
 
     Example: orchestra server start --http
     """
-    greet(client.home, SERVER.connect(client.home), client.origin, "call").close()
+    greet(client.home, SERVER.connect(client.home), client.context, "call").close()
     if not http:
         _show_pids(client)
         return

@@ -29,7 +29,7 @@ def init(client: Client, force: bool, dry_run: bool) -> None:
     """
     from orchestra.workers.onboarding.init import propose
 
-    proposal = propose(client.home, Path(client.origin.cwd), client.origin.env)
+    proposal = propose(client.home, Path(client.context.cwd), client.context.env)
     path = proposal.path
     if not client.as_json:
         _show_proposal(proposal)
@@ -79,7 +79,7 @@ def doctor(client: Client) -> int:
     if not client.as_json and sys.stderr.isatty():
         show_steps()
     findings = []
-    # Not the client's origin: its token lies in the home, which may be what is broken.
+    # Not the client's context: its token lies in the home, which may be what is broken.
     for finding in diagnose(Place(client.home, Path.cwd(), os.environ)):
         findings.append(finding)
         if not client.as_json:

@@ -1,4 +1,4 @@
-"""Commands that add and steer tasks."""
+"""Commands that add, stop, retry, approve and answer tasks."""
 
 from pathlib import Path
 
@@ -148,9 +148,6 @@ def purge(client: Client, name: str) -> None:
 
 def _group(reply: Reply) -> str:
     return text.plain(f"the goal {reply['goalId']}" if "goalId" in reply else f"the queue {reply['queue']}")
-
-
-# Commands for approving, answering and sending back.
 
 
 @command()

@@ -1,15 +1,11 @@
-"""Text for the terminal. What tasks and users wrote is shown, and never obeyed."""
+"""Text for the terminal. Control characters in what tasks and users wrote are escaped."""
 
 import re
-import sys
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import click
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
 
 from orchestra.clock import format_duration
 
@@ -100,32 +96,5 @@ def next_command(command: str, hint: str = "") -> str:
 
 
 def stage(task: Mapping[str, Any]) -> str:
-    """Of a running task."""
+    """The stage of a running task."""
     return click.style(task.get("stage", "working"), fg="cyan")
-
-
-# A part of the terminal that is drawn again in place.
-
-
-class Display:
-    """When output is piped it is not live, and its user prints plain lines instead."""
-
-    def __init__(self, enabled: bool = True) -> None:
-        console = Console()
-        self.is_live = enabled and sys.stdout.isatty() and not console.is_dumb_terminal
-        self._live = Live(console=console, auto_refresh=False, transient=True)
-
-    def __enter__(self) -> Self:
-        if self.is_live:
-            self._live.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._live.stop()
-
-    @property
-    def height(self) -> int:
-        return self._live.console.height
-
-    def update(self, text: str) -> None:
-        self._live.update(Text.from_ansi(text, no_wrap=True, overflow="ellipsis"), refresh=True)

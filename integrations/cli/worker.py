@@ -96,8 +96,8 @@ def worker(
     # The worker passes the signal on once it has stopped. Being told to stop is no failure.
     signals.leave_on(STOP_SIGNALS)
     services = when_database_answers(lambda: client.services)
-    database, token = services.orchestra.database, client.origin.token
-    runner = Worker(
+    database, token = services.orchestra.database, client.context.token
+    process = Worker(
         services.orchestra.queue(queue),
         argv,
         caller=when_database_answers(lambda: database.read(tokens.authenticate, services.root_token, token)),
@@ -107,7 +107,7 @@ def worker(
     )
     with notifying(database, services.orchestra.home):
         resume_the_collector()
-        runner.run()
+        process.run()
     time.sleep(linger or 0)
 
 

@@ -25,8 +25,8 @@ _PAUSE_SECONDS = 0.2
 
 async def announce(connection: Connection, notifier: Notifier, lines: Lines, cursor: int) -> None:
     """The event log is the backlog, so a slow client costs no memory and misses nothing."""
-    bell = asyncio.Event()
-    notifier.tune(bell, [ANYTHING])
+    changed = asyncio.Event()
+    notifier.listen(changed, [ANYTHING])
     try:
         while True:
             try:
@@ -38,10 +38,10 @@ async def announce(connection: Connection, notifier: Notifier, lines: Lines, cur
                 await lines.send({"jsonrpc": "2.0", "method": CHANNEL, "params": notice})
             await anyio.sleep(_PAUSE_SECONDS)
             if reached == cursor:
-                await wait_for_change(bell)
+                await wait_for_change(changed)
             cursor = reached
     finally:
-        notifier.tune(bell, ())
+        notifier.listen(changed, ())
 
 
 def _after(call: Call, cursor: int) -> tuple[list[Reply], int]:

@@ -41,7 +41,9 @@ class Endpoint:
                 services.orchestra.database.read, tokens.authenticate, services.root_token, token
             )
             # The server's own environment is scrubbed when it starts.
-            connection = Connection(services, CallerContext(token, "/", dict(os.environ)), _bridge(request))
+            connection = Connection(
+                services, CallerContext(token, "/", dict(os.environ)), _client_of(request)
+            )
         except OrchestraError as error:
             await refusal(error)(scope, receive, send)
             return
@@ -72,7 +74,7 @@ def _bearer(request: Request) -> str:
     return token.strip()
 
 
-def _bridge(request: Request) -> McpClient:
+def _client_of(request: Request) -> McpClient:
     query = request.query_params
     read_only = query.get("readOnly", "false")
     if query.keys() - {"tools", "as", "readOnly"} or read_only not in ("true", "false"):

@@ -38,7 +38,7 @@ class Relay:
         self._home = home
         self._options = options
         self._address = home.socket_path(f"{SERVER.name}.sock")
-        self._wire: ServerConnection | None = None
+        self._server: ServerConnection | None = None
         self._session_state = SessionState()
         self._pending: dict[str | int, dict[str, Any]] = {}
         self._changed = threading.Condition()
@@ -70,44 +70,44 @@ class Relay:
                     self._pending.pop(cancelled, None)
         while True:
             try:
-                wire = self._connected()
+                server = self._connected()
             except OrchestraError as error:
                 if method and request_id is not None:
                     self._fail(request_id, str(error))
                 return
             with self._changed:
                 # A request is noted only while its server's end would still fail it.
-                if wire is self._wire:
+                if server is self._server:
                     if method and request_id is not None:
                         self._pending[request_id] = message
                     self._session_state.note_sent(message)
                     break
-        wire.send(line)
+        server.send(line)
 
     def _connected(self) -> ServerConnection:
         with self._connecting:
-            if wire := self._wire:
-                return wire
+            if server := self._server:
+                return server
             try:
-                wire = self._greet()
+                server = self._greet()
             except DaemonError:
                 # A server that is going down may still take a connection.
-                wire = self._greet()
+                server = self._greet()
             with self._changed:
-                self._session_state.channel_cursor = wire.welcome.get("channelCursor")
+                self._session_state.channel_cursor = server.welcome.get("channelCursor")
                 replay = self._session_state.replay(self._listens())
-                self._wire = wire
-            threading.Thread(target=self._pass_back, args=[wire], daemon=True).start()
+                self._server = server
+            threading.Thread(target=self._pass_back, args=[server], daemon=True).start()
             for message in replay:
-                wire.send(json.dumps(message).encode() + b"\n")
-            return wire
+                server.send(json.dumps(message).encode() + b"\n")
+            return server
 
     def _greet(self) -> ServerConnection:
         home, options = self._home, self._options | {"channelCursor": self._session_state.channel_cursor}
         return greet(home, SERVER.connect(home), caller_context.of_this_process(home), "mcp", **options)
 
-    def _pass_back(self, wire: ServerConnection) -> None:
-        while line := wire.receive():
+    def _pass_back(self, server: ServerConnection) -> None:
+        while line := server.receive():
             message = _without_result(line) or _parse(line)
             request_id = None if "method" in message else _id_of(message)
             with self._changed:
@@ -128,8 +128,8 @@ class Relay:
             for request_id in [key for key, request in self._pending.items() if request["method"] != LISTEN]:
                 del self._pending[request_id]
                 self._fail(request_id, _LOST)
-            self._wire = None
-            wire.close()
+            self._server = None
+            server.close()
             self._changed.notify()
         self._resume()
 
@@ -142,7 +142,7 @@ class Relay:
         while True:
             time.sleep(pause)
             with self._changed:
-                if self._wire or not (self._session_state.awaits_notices or self._listens()):
+                if self._server or not (self._session_state.awaits_notices or self._listens()):
                     return
             if os.path.exists(self._address):
                 try:

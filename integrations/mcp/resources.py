@@ -83,8 +83,8 @@ def _parse(uri: str) -> tuple[_Kind, str]:
 async def read(connection: Connection, uri: str) -> types.TextResourceContents:
     kind, name = _parse(uri)
     # Tool sets save context. They do not limit what may be read.
-    bridge = connection.bridge and replace(connection.bridge, tools=(sets.ALL,))
-    reply = await replace(connection, bridge=bridge).invoke(kind.tool, {kind.argument: name})
+    client = connection.client and replace(connection.client, tools=(sets.ALL,))
+    reply = await replace(connection, client=client).invoke(kind.tool, {kind.argument: name})
     if not reply.pop("ok"):
         raise from_code(reply["code"], reply["error"])
     if reply == {"task": None}:

@@ -54,7 +54,9 @@ class Subscriber:
     async def run(self, send: Callable[[ServerEvent], Awaitable[None]]) -> None:
         try:
             while True:
-                self._notifier.tune(self._wake, (one for mark in self._marks.values() for one in mark.topics))
+                self._notifier.listen(
+                    self._wake, (one for mark in self._marks.values() for one in mark.topics)
+                )
                 only_lists = self._marks.keys() <= {LISTING, TOOL_LIST}
                 await wait_for_change(self._wake, _LIST_POLL_SECONDS if only_lists else POLL_SECONDS)
                 began = time.monotonic()
@@ -64,7 +66,7 @@ class Subscriber:
                     await send(key)
                 await anyio.sleep(min(pause, POLL_SECONDS))
         finally:
-            self._notifier.tune(self._wake, ())
+            self._notifier.listen(self._wake, ())
 
     async def _changed(self) -> list[ServerEvent]:
         keys = list(self._marks)

@@ -1,1 +1,1 @@
-"""The server: it serves the tools and runs the chores, and keeps nothing that a restart would lose."""
+"""The server: it serves the tools and runs maintenance, and keeps nothing that a restart would lose."""

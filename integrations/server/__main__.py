@@ -1,3 +1,5 @@
+"""The server's process. It detaches before its slow imports."""
+
 import logging
 import os
 import sys
@@ -9,7 +11,7 @@ from orchestra.workers.process.daemon import SERVER
 
 
 def main() -> None:
-    post = SERVER.become(Home())
+    daemon = SERVER.become(Home())
     spare_the_collector()
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
 
@@ -24,7 +26,7 @@ def main() -> None:
     except OrchestraError as error:
         print(error)
         sys.exit(1)
-    anyio.run(serve, services, post)
+    anyio.run(serve, services, daemon)
     # Threads may still be inside calls. Whatever they had not committed is rolled back, as after a crash.
     os._exit(0)
 

@@ -39,7 +39,7 @@ _STARTING_SECONDS = 10
 _MOST_CALLS = 1000
 
 
-async def serve(services: Services, post: Post) -> None:
+async def serve(services: Services, daemon: Post) -> None:
     anyio.to_thread.current_default_thread_limiter().total_tokens = limits.CONNECTIONS + _MOST_CALLS
     # Or descriptors would run out before the limit of connections refuses one.
     allow_many_ptys()
@@ -47,17 +47,17 @@ async def serve(services: Services, post: Post) -> None:
     notifier = Notifier(services)
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as jobs:
-            jobs.start_soon(_accept, services, notifier, post.listen())
+            jobs.start_soon(_accept, services, notifier, daemon.listen())
             jobs.start_soon(follow_settings, services, notifier)
-            jobs.start_soon(_run_maintenance, services, post, jobs.cancel_scope)
+            jobs.start_soon(_run_maintenance, services, daemon, jobs.cancel_scope)
             await anext(signals)
-            post.resign()
+            daemon.resign()
             jobs.cancel_scope.cancel()
 
 
-async def _run_maintenance(services: Services, post: Post, server: anyio.CancelScope) -> None:
+async def _run_maintenance(services: Services, daemon: Post, server: anyio.CancelScope) -> None:
     failing: dict[str, str] = {}
-    while not post.is_abandoned():
+    while not daemon.is_abandoned():
         await anyio.to_thread.run_sync(maintenance.run_once, services, failing, abandon_on_cancel=True)
         await anyio.sleep(maintenance.INTERVAL)
     server.cancel()
@@ -104,12 +104,12 @@ async def _serve_client(
 async def _greet(services: Services, notifier: Notifier, lines: Lines, greeting: dict[str, Any]) -> None:
     if greeting.get("protocol") != PROTOCOL:
         raise DaemonError(f"The server is from Orchestra {__version__}. Run `orchestra server restart`.")
-    origin = CallerContext(**{name: greeting[name] for name in CallerContext._fields if name in greeting})
+    context = CallerContext(**{name: greeting[name] for name in CallerContext._fields if name in greeting})
     if greeting["mode"] != "mcp":
         await lines.send({"ok": True, **_about()})
-        await Connection(services, origin).serve_calls(lines)
+        await Connection(services, context).serve_calls(lines)
         return
-    bridge = McpClient(
+    client = McpClient(
         greeting.get("name"), greeting.get("readOnly", False), tuple(greeting.get("tools", ()))
     )
     resumed_at = cursor = greeting.get("channelCursor")
@@ -117,7 +117,7 @@ async def _greet(services: Services, notifier: Notifier, lines: Lines, greeting:
         cursor = await anyio.to_thread.run_sync(services.orchestra.database.read, events.latest)
     session = await load("orchestra.integrations.mcp.session")
     await lines.send({"ok": True, "channelCursor": cursor, **_about()})
-    connection = Connection(services, origin, bridge)
+    connection = Connection(services, context, client)
     await session.serve(connection, notifier, lines, cursor, is_resumed=resumed_at is not None)
 
 

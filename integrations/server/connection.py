@@ -27,9 +27,9 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Connection:
     services: Services
-    origin: CallerContext
+    context: CallerContext
     # None for the CLI and the page.
-    bridge: McpClient | None = None
+    client: McpClient | None = None
     _running: set[threading.Event] = field(default_factory=set, init=False, compare=False)
 
     async def invoke(self, name: str, arguments: Mapping[str, Any]) -> Reply:
@@ -38,7 +38,7 @@ class Connection:
             limit = f"This connection has reached the limit of {limits.CALLS_A_CONNECTION} calls at once."
             return failure(Conflict(f"{limit} Wait for one to end."))
         self._running.add(abandoned := threading.Event())
-        call = partial(invoke, self.services, self.origin, name, arguments, abandoned, self.bridge)
+        call = partial(invoke, self.services, self.context, name, arguments, abandoned, self.client)
         try:
             return await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
         except Exception as error:
@@ -52,11 +52,13 @@ class Connection:
     async def look(self, read: Callable[[Call], T]) -> T:
         """Read something as this caller, who is identified anew."""
         return await anyio.to_thread.run_sync(
-            lambda: read(reader(self.services, self.origin, self.bridge)), abandon_on_cancel=True
+            lambda: read(reader(self.services, self.context, self.client)), abandon_on_cancel=True
         )
 
     async def tools(self) -> list[Tool]:
-        return await anyio.to_thread.run_sync(offered, self.services, self.origin, self.bridge or McpClient())
+        return await anyio.to_thread.run_sync(
+            offered, self.services, self.context, self.client or McpClient()
+        )
 
     async def serve_calls(self, lines: Lines) -> None:
         """Answer the CLI's calls until it disconnects, and then cancel any that still run."""

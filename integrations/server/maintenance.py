@@ -1,4 +1,4 @@
-"""What the server does by itself. Each chore is a step that can be called alone."""
+"""The maintenance jobs that the server runs every second. Each can also be called alone."""
 
 import logging
 from collections.abc import Callable
@@ -49,12 +49,12 @@ JOBS: list[Callable[[Services], None]] = [
 
 
 def run_once(services: Services, failing: dict[str, str]) -> None:
-    """A chore that fails does not stop the others, and is logged when its error changes."""
-    for chore in JOBS:
+    """A job that fails does not stop the others, and is logged when its error changes."""
+    for job in JOBS:
         try:
-            chore(services)
-            failing.pop(chore.__name__, None)
+            job(services)
+            failing.pop(job.__name__, None)
         except Exception as error:
-            if failing.get(chore.__name__) != str(error):
-                log.exception("The chore %s failed", chore.__name__)
-            failing[chore.__name__] = str(error)
+            if failing.get(job.__name__) != str(error):
+                log.exception("The maintenance job %s failed", job.__name__)
+            failing[job.__name__] = str(error)

@@ -42,13 +42,13 @@ class Notifier:
         self._sources: dict[str, threading.Event] = {}
         self._pane_changes: Stream[Change] | None = None
 
-    def tune(self, bell: asyncio.Event, topics: Iterable[str]) -> None:
-        """From now on set `bell` for these topics alone."""
-        if self._topics.get(bell) == (chosen := frozenset(topics)):
+    def listen(self, event: asyncio.Event, topics: Iterable[str]) -> None:
+        """From now on set `event` for these topics alone."""
+        if self._topics.get(event) == (chosen := frozenset(topics)):
             return
-        self._topics[bell] = chosen
+        self._topics[event] = chosen
         if not chosen:
-            del self._topics[bell]
+            del self._topics[event]
         wanted = {_source_of(topic) for topics in self._topics.values() for topic in topics}
         for source in self._sources.keys() - wanted:
             self._sources.pop(source).set()
@@ -96,9 +96,9 @@ class Notifier:
 
     def _notify(self, topic: str | None) -> None:
         def set_events() -> None:
-            for bell, topics in self._topics.items():
+            for event, topics in self._topics.items():
                 if topic is None or topic in topics:
-                    bell.set()
+                    event.set()
 
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(set_events)

@@ -1,9 +1,11 @@
-"""Following the transcripts of the panes that talk."""
+"""Finds new replies in the panes that have speech on, and turns their Markdown into text to speak."""
+
+import re
 
 from sqlalchemy import delete, select
 
 from orchestra import config
-from orchestra.integrations.speech.voice import VOICE, find_command, for_speech
+from orchestra.integrations.speech.voice import VOICE, find_command
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.workspace import talkers
 from orchestra.workers.agents.conversations import read_transcript
@@ -13,6 +15,15 @@ from orchestra.workspace.chart import Chart
 from orchestra.workspace.panes import Pane
 
 _ALL = select(talkers)
+_LONGEST_TEXT = 1200
+_REWRITES = (
+    (r"(?ms)^[ \t]*(```|~~~).*?(^[ \t]*\1|\Z)", " Code block. "),
+    (r"!?\[([^\[\]\n]*)\]\([^()\s]*\)", r"\1"),
+    (r"https?://\S*[^\s.,;:!?)]", "a link"),
+    (r"(?m)^[ \t]*(#+|>+|[-*+]|\d+[.)])[ \t]+", ""),
+    (r"[*`|~]+|\b_+|_+\b|-{3,}", ""),
+    (r"[\s\x00-\x1f\x7f]+", " "),
+)
 
 
 def set_talking(launcher: Launcher, pane: Pane, enabled: bool) -> None:
@@ -71,3 +82,14 @@ def _take_replies(launcher: Launcher, pane: Pane, conversation_id: str, cursor: 
     replies = [text for one in read.messages if one.role == "assistant" and (text := for_speech(one.text))]
     # Another conversation may be an old one that was resumed, so only its newest reply can be news.
     return replies if is_same else replies[-1:]
+
+
+def for_speech(markdown: str) -> str:
+    text = markdown[: 20 * _LONGEST_TEXT]
+    for pattern, replacement in _REWRITES:
+        text = re.sub(pattern, replacement, text)
+    text = text.strip()
+    if len(text) > _LONGEST_TEXT:
+        whole_sentences = text[:_LONGEST_TEXT].rpartition(". ")[0]
+        text = f"{whole_sentences or text[:_LONGEST_TEXT]}."
+    return text

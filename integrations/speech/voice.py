@@ -1,7 +1,6 @@
-"""The program that speaks, and the one line of texts that wait for it."""
+"""The program that speaks, and the queue of texts that wait for it."""
 
 import logging
-import re
 import shutil
 import subprocess
 import threading
@@ -71,27 +70,3 @@ def _feed(process: "subprocess.Popen[bytes]", text: str) -> None:
 
 
 VOICE = Voice()
-
-
-# From Markdown to something worth listening to.
-
-LONGEST = 1200
-_REWRITES = (
-    (r"(?ms)^[ \t]*(```|~~~).*?(^[ \t]*\1|\Z)", " Code block. "),
-    (r"!?\[([^\[\]\n]*)\]\([^()\s]*\)", r"\1"),
-    (r"https?://\S*[^\s.,;:!?)]", "a link"),
-    (r"(?m)^[ \t]*(#+|>+|[-*+]|\d+[.)])[ \t]+", ""),
-    (r"[*`|~]+|\b_+|_+\b|-{3,}", ""),
-    (r"[\s\x00-\x1f\x7f]+", " "),
-)
-
-
-def for_speech(markdown: str) -> str:
-    text = markdown[: 20 * LONGEST]
-    for pattern, replacement in _REWRITES:
-        text = re.sub(pattern, replacement, text)
-    text = text.strip()
-    if len(text) > LONGEST:
-        whole_sentences = text[:LONGEST].rpartition(". ")[0]
-        text = f"{whole_sentences or text[:LONGEST]}."
-    return text

@@ -95,7 +95,7 @@ class PageSocket:
 
     async def _run(self) -> None:
         keyboard = Keyboard(self._services, self._person)
-        self._notifier.tune(self._news, [ANYTHING, PANE_STATES])
+        self._notifier.listen(self._news, [ANYTHING, PANE_STATES])
         try:
             async with anyio.create_task_group() as jobs:
                 jobs.start_soon(self._send_news)
@@ -103,8 +103,8 @@ class PageSocket:
                 while True:
                     await self._receive(jobs, keyboard)
         finally:
-            self._notifier.tune(self._news, [])
-            self._notifier.tune(self._output, [])
+            self._notifier.listen(self._news, [])
+            self._notifier.listen(self._output, [])
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(keyboard.hand_back_all)
 
@@ -125,7 +125,7 @@ class PageSocket:
             case Watch(pane_ids=pane_ids):
                 self._seen = {pane_id: self._seen.get(pane_id, NOTHING_SEEN) for pane_id in pane_ids}
                 self._undrawn &= self._seen.keys()
-                self._notifier.tune(self._output, map(pane_topic, pane_ids))
+                self._notifier.listen(self._output, map(pane_topic, pane_ids))
                 self._output.set()
             case Drawn(pane_ids=pane_ids):
                 self._undrawn.difference_update(pane_ids)

@@ -1,4 +1,4 @@
-"""The user's settings."""
+"""Tools for the user's settings, and for backing up and copying the database."""
 
 import time
 from contextlib import closing
@@ -28,9 +28,6 @@ def set_config(call: Call, key: str, value: Any = None) -> Reply:
     call.caller.require_person("Changing the settings")
     config.set_value(call.home, key, value)
     return {"key": key, "value": value, "file": str(call.home.settings_file)}
-
-
-# The database as a whole.
 
 
 @tool(None, Right.READ)

@@ -1,4 +1,4 @@
-"""Retention, as a command and as a chore of the server."""
+"""Retention and alerts: the maintenance jobs that run in threads of their own, and the tool behind `gc`."""
 
 import logging
 import threading
@@ -24,9 +24,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("orchestra.server")
 
-# A server that has just started has a client waiting.
+# The first pass is delayed, because a client is waiting for a server that has just started.
 FIRST_PASS_SECONDS = 60.0
 PASS_SECONDS = 3600.0
+
+_sending = threading.Lock()
 
 
 @tool(None, Right.WRITE, destructive=True)
@@ -50,7 +52,7 @@ _paces: WeakKeyDictionary[Services, _Pace] = WeakKeyDictionary()
 
 
 def keep_tidy(services: Services) -> None:
-    """A pass runs in a thread of its own, so that git or a large cache holds up no other chore."""
+    """A pass runs in a thread of its own, so that git or a large cache holds up no other job."""
     pace = _paces.setdefault(services, _Pace(time.monotonic() + FIRST_PASS_SECONDS))
     if time.monotonic() >= pace.due and not (pace.running and pace.running.is_alive()):
         pace.due = time.monotonic() + PASS_SECONDS
@@ -63,7 +65,7 @@ def _tidy_and_log(services: Services) -> None:
         for problem in _tidy(services).problems:
             log.warning("%s", problem)
     except Exception:
-        log.exception("The chore keep_tidy failed")
+        log.exception("The maintenance job keep_tidy failed")
 
 
 def _tidy(services: Services, unlanded: bool = False, cwd: Path | None = None) -> "Removed":
@@ -82,14 +84,8 @@ def _awaited_by_github(tx: Transaction) -> list[str]:
     return [job.task_id for job in found if job.is_under_way and job.task_id]
 
 
-# The server's chore of telling people what needs them.
-
-
-_sending = threading.Lock()
-
-
 def notify_people(services: Services) -> None:
-    """Returns at once: a slow command must not hold up the other chores."""
+    """Send the alerts that are due. This returns at once, so that a slow command holds up no other job."""
     database, home = services.orchestra.database, services.orchestra.home
 
     def send() -> None:

@@ -47,7 +47,7 @@ class Tool:
         fields: dict[str, Any] = {
             one.name: (one.annotation, ... if one.default is one.empty else one.default) for one in parameters
         }
-        config = ConfigDict(extra="forbid", strict=True, alias_generator=wire_name)
+        config = ConfigDict(extra="forbid", strict=True, alias_generator=json_name)
         return create_model(self.name, __config__=config, **fields)
 
     @cached_property
@@ -59,7 +59,7 @@ class Tool:
         try:
             return vars(self._arguments.model_validate(arguments))
         except ValidationError as invalid:
-            known = [wire_name(name) for name in self._arguments.model_fields]
+            known = [json_name(name) for name in self._arguments.model_fields]
             problems = [describe(error, error["loc"], known, "argument") for error in invalid.errors()[:5]]
             raise InvalidInput(f"{self.name}: {' '.join(problems)}") from None
 
@@ -75,7 +75,7 @@ def tool(tool_set: str | None, right: Right, *, destructive: bool = False) -> Ca
     return register
 
 
-def wire_name(name: str) -> str:
+def json_name(name: str) -> str:
     """`task_id` is `taskId`, and `from_` is `from`."""
     return to_camel(name.removesuffix("_"))
 

@@ -52,20 +52,20 @@ def find_tool(name: str) -> Tool:
 
 def invoke(
     services: Services,
-    origin: CallerContext,
+    context: CallerContext,
     name: str,
     arguments: Mapping[str, Any],
     abandoned: threading.Event | None = None,
-    bridge: McpClient | None = None,
+    client: McpClient | None = None,
 ) -> Reply:
     try:
         tool = find_tool(name)
-        caller = identify(services, origin, bridge)
+        caller = identify(services, context, client)
         sandboxed.require(caller, name, arguments)
-        if bridge and not bridge.serves(tool, caller):
+        if client and not client.serves(tool, caller):
             raise _not_served(tool)
         caller.require(tool.right, name)
-        call = _call(services, name, caller, origin, abandoned or threading.Event())
+        call = _call(services, name, caller, context, abandoned or threading.Event())
         reply = tool.function(call, **tool.parse(arguments))
         return reply if name in _WITHOUT_OK else _fit_errors({"ok": True, **reply})
     except OrchestraError as error:
@@ -76,29 +76,29 @@ def invoke(
         return failure(OrchestraError(f"{name} failed: {error}"))
 
 
-def reader(services: Services, origin: CallerContext, bridge: McpClient | None) -> Call:
+def reader(services: Services, context: CallerContext, client: McpClient | None) -> Call:
     """A call for reading outside any tool, as resources and notices do."""
-    caller = identify(services, origin, bridge)
+    caller = identify(services, context, client)
     caller.require(Right.READ, "Reading")
-    return _call(services, "Reading", caller, origin, threading.Event())
+    return _call(services, "Reading", caller, context, threading.Event())
 
 
 def _call(
-    services: Services, name: str, caller: Caller, origin: CallerContext, abandoned: threading.Event
+    services: Services, name: str, caller: Caller, context: CallerContext, abandoned: threading.Event
 ) -> Call:
     if caller.authority.is_sandboxed:  # Its word on where it is must not lead us to any file.
         return Call(services, name, caller, Path("/"), {}, abandoned)
-    return Call(services, name, caller, _as_path(origin.cwd), origin.env, abandoned)
+    return Call(services, name, caller, _as_path(context.cwd), context.env, abandoned)
 
 
-def offered(services: Services, origin: CallerContext, bridge: McpClient) -> list[Tool]:
+def offered(services: Services, context: CallerContext, client: McpClient) -> list[Tool]:
     """The tools that this caller may call over MCP now."""
     try:
-        caller = identify(services, origin, bridge)
+        caller = identify(services, context, client)
     except OrchestraError:
         # Clients hide why a listing failed. The first call will say it to the agent.
-        caller = Caller(narrowing=(READ_ONLY,) if bridge.read_only else ())
-    served = (tool for tool in all_tools().values() if bridge.serves(tool, caller))
+        caller = Caller(narrowing=(READ_ONLY,) if client.read_only else ())
+    served = (tool for tool in all_tools().values() if client.serves(tool, caller))
     return [
         tool for tool in served if caller.effective.has(tool.right) and sandboxed.may_call(caller, tool.name)
     ]

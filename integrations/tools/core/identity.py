@@ -1,4 +1,4 @@
-"""Who a call is from. The token decides; a bridge's flags and the settings can only narrow it."""
+"""Who a call is from. The token decides; a client's flags and the settings can only narrow it."""
 
 import contextlib
 import zlib
@@ -36,24 +36,24 @@ class McpClient:
 
     def __post_init__(self) -> None:
         if self.name is not None:
-            limits.check_name("A bridge's name", self.name)
+            limits.check_name("A client's name", self.name)
 
     def serves(self, tool: Tool, caller: Caller) -> bool:
         chosen = self.tools or [sets.WORKER if caller.task_id else sets.ALL]
         return tool.tool_set is not None and sets.include(chosen, tool.name, tool.tool_set)
 
 
-def identify(services: Services, origin: CallerContext, bridge: McpClient | None = None) -> Caller:
+def identify(services: Services, context: CallerContext, client: McpClient | None = None) -> Caller:
     """Checked on every call, so that a token which has ended, or a changed setting, takes effect at once."""
-    claimed = compat.read(origin.env, "ORCHESTRA_PANE_ID")
-    if tokens.is_root(services.root_token, origin.token) and not claimed:
+    claimed = compat.read(context.env, "ORCHESTRA_PANE_ID")
+    if tokens.is_root(services.root_token, context.token) and not claimed:
         caller = Caller()  # The commonest caller needs no transaction.
     else:
-        caller = services.orchestra.database.read(_authenticate, services, origin.token, claimed)
-    if origin.under and not caller.authority.is_sandboxed:
-        caller = _found_under(services, caller, origin.under)
-    if bridge and caller.is_person:
-        caller = replace(caller, subject=f"bridge:{bridge.name or _repository_name(origin.cwd)}")
+        caller = services.orchestra.database.read(_authenticate, services, context.token, claimed)
+    if context.under and not caller.authority.is_sandboxed:
+        caller = _found_under(services, caller, context.under)
+    if client and caller.is_person:
+        caller = replace(caller, subject=f"bridge:{client.name or _repository_name(context.cwd)}")
     if caller.is_person:
         return caller
     control = config.load(services.orchestra.home).control
@@ -61,7 +61,7 @@ def identify(services: Services, origin: CallerContext, bridge: McpClient | None
         raise Disabled(
             "Agents' access is off. A person turns it on: `orchestra config set control.enabled true`."
         )
-    narrowing = tuple(_narrowing(control, bridge))
+    narrowing = tuple(_narrowing(control, client))
     return replace(caller, narrowing=narrowing) if narrowing else caller
 
 
@@ -100,8 +100,8 @@ def _found_under(services: Services, keeper: Caller, under: str) -> Caller:
     )
 
 
-def _narrowing(control: Control, bridge: McpClient | None) -> Iterator[Scope]:
-    if not control.writes or (bridge and bridge.read_only):
+def _narrowing(control: Control, client: McpClient | None) -> Iterator[Scope]:
+    if not control.writes or (client and client.read_only):
         yield READ_ONLY
     if control.expose == "agents":
         yield Scope(agents_only=True)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from orchestra.integrations.tools.core.definition import Reply, wire_name
+from orchestra.integrations.tools.core.definition import Reply, json_name
 from orchestra.queue.explain import Explanation
 from orchestra.queue.receipt import Receipt, receipt_of
 from orchestra.queue.task import Attempt, State, Task
@@ -55,7 +55,7 @@ def view(record: Any, names: Iterable[str] | None = None) -> Reply:
             value = dict.fromkeys(value, _MASK)
         if value is not None and value != ():
             is_time = name in ("at", "timeout") or name.endswith(("_at", "_deadline"))
-            shown["timeoutMs" if name == "timeout" else wire_name(name)] = (
+            shown["timeoutMs" if name == "timeout" else json_name(name)] = (
                 round(value * 1000) if is_time else value
             )
     return shown

@@ -28,7 +28,7 @@ from orchestra.queue import branches, goals
 from orchestra.queue.task import State, Task
 from orchestra.workers.git import Repository
 from orchestra.workers.integrate.land import CHANGED_SINCE_SHOWN, Landing, Request, land
-from orchestra.workers.maintenance import goals as unattended
+from orchestra.workers.maintenance.goals import advance
 from orchestra.workers.worker import pool
 
 Keys = list[str] | None
@@ -41,7 +41,7 @@ _REPAIRING_WORKERS = 3
 
 def advance_goals(services: Services) -> None:
     """The server's chore."""
-    unattended.advance(services.launcher)
+    advance(services.launcher)
 
 
 @tool("queue", Right.SPAWN, destructive=True)

@@ -1,4 +1,4 @@
-"""Submitting plans, and keeping their goals staffed."""
+"""Submitting plans, and starting and stopping their goals' workers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,14 +10,13 @@ from pydantic import Field
 from orchestra import events, limits
 from orchestra.errors import InvalidInput, NotFound
 from orchestra.integrations.tools.core import sandboxed, views
-from orchestra.integrations.tools.core.admitting import admitted
 from orchestra.integrations.tools.core.call import Call
 from orchestra.integrations.tools.core.definition import REPLY_CHARACTERS, MaxChars, Reply, RequestId, tool
 from orchestra.integrations.tools.tasks.landing import require_may_land
+from orchestra.integrations.tools.tasks.queue import admitted
 from orchestra.options import KINDS, Where, options_in
 from orchestra.org.authority import Right
-from orchestra.plan import submit as merge
-from orchestra.plan import subtasks
+from orchestra.plan import submit, subtasks
 from orchestra.plan.formats.source import Source
 from orchestra.queue import creators, goals, queries
 from orchestra.queue.budgets import Limit
@@ -79,26 +78,26 @@ def submit_plan(
         directory = sandboxed.checkout_of(call, parent)
     elif own:
         directory = _checkout_of(call, own, directory)
-    draft = compile_plan(source, directory, workers=workers, notes=notes, parent=parent, sandbox=sandbox)
-    draft = replace(draft, rerun=rerun or (), fresh=fresh, given_budget=Limit(budget_usd))
+    compiled = compile_plan(source, directory, workers=workers, notes=notes, parent=parent, sandbox=sandbox)
+    compiled = replace(compiled, rerun=rerun or (), fresh=fresh, given_budget=Limit(budget_usd))
     if land or accept_red:
         require_may_land(call)
     if land:
-        draft = replace(draft, warnings=[*draft.warnings, *check_landing(draft, call.env)])
-    draft = replace(draft, accept_red=accept_red, land=None if own else land)
-    is_limited = call.database.read(is_under_dollar_limit, draft, call.caller.as_creator)
-    warnings = check_agents(draft, call.settings, call.env, is_limited)
-    draft = replace(draft, warnings=[*draft.warnings, *warnings])
-    queue = call.queue(parent.queue if parent else call.database.read(merge.queue_of, draft))
-    if workers and any(new.spec and new.spec.is_sandboxed for new in draft.tasks):
+        compiled = replace(compiled, warnings=[*compiled.warnings, *check_landing(compiled, call.env)])
+    compiled = replace(compiled, accept_red=accept_red, land=None if own else land)
+    is_limited = call.database.read(is_under_dollar_limit, compiled, call.caller.as_creator)
+    warnings = check_agents(compiled, call.settings, call.env, is_limited)
+    compiled = replace(compiled, warnings=[*compiled.warnings, *warnings])
+    queue = call.queue(parent.queue if parent else call.database.read(submit.queue_of, compiled))
+    if workers and any(new.spec and new.spec.is_sandboxed for new in compiled.tasks):
         bwrap.require_for_worker(call.env)
-    if not own and any(new.spec and new.spec.isolation == "worktree" for new in draft.tasks):
-        require_redirectable(call.env, Path(draft.goal.directory))
+    if not own and any(new.spec and new.spec.isolation == "worktree" for new in compiled.tasks):
+        require_redirectable(call.env, Path(compiled.goal.directory))
     if dry_run:
-        return _preview(draft, queue, call.database.read(merge.compare, draft), max_chars)
+        return _preview(compiled, queue, call.database.read(submit.compare, compiled), max_chars)
 
-    def submit(tx: Transaction) -> Reply:
-        batch = admitted(call, tx, draft.tasks, draft.defaults)
+    def store(tx: Transaction) -> Reply:
+        batch = admitted(call, tx, compiled.tasks, compiled.defaults)
         if parent:
             tasks, added = subtasks.add_under(tx, parent, batch, call.caller.as_creator)
             if call.caller.authority.is_sandboxed and call.readable(tx, tasks) != tasks:
@@ -112,12 +111,12 @@ def submit_plan(
                 "cursor": events.latest(tx),
                 **_more(shown, tasks),
             }
-        done = merge.submit(tx, replace(draft, tasks=batch), call.caller.as_creator)
+        done = submit.submit(tx, replace(compiled, tasks=batch), call.caller.as_creator)
         about = {
             "goalId": done.goal.id,
             "queue": call.queue(done.goal.queue),
             "added": done.added,
-            **_base(draft),
+            **_base(compiled),
         }
         room = max_chars - views.size([about, done.warnings]) - workers * _PANE_ID_CHARACTERS
         shown = views.task_list(done.tasks, room, brief_if_need_be=True)
@@ -129,9 +128,9 @@ def submit_plan(
             **_more(shown, done.tasks),
         }
 
-    reply = call.once(request_id, submit)
+    reply = call.once(request_id, store)
     stored = call.database.read(_tasks_around, reply["goalId"], parent)
-    reply["warnings"] = [*reply["warnings"], *keep_bases(Path(draft.goal.directory), stored)]
+    reply["warnings"] = [*reply["warnings"], *keep_bases(Path(compiled.goal.directory), stored)]
     if (workers or land) and not parent:
         reply["paneIds"] = [
             pane.id for pane in pool.start(call.launcher, _goal(call, reply["goalId"]), call.opener)
@@ -173,8 +172,8 @@ def _checkout_of(call: Call, task: Task, directory: Path) -> Path:
     return project if project.is_dir() else root
 
 
-def _base(draft: merge.CompiledPlan) -> Reply:
-    return views.view(draft.goal, ("base_branch", "base_commit"))
+def _base(compiled: submit.CompiledPlan) -> Reply:
+    return views.view(compiled.goal, ("base_branch", "base_commit"))
 
 
 def _more(shown: Sequence[Reply], tasks: Sequence[Task | NewTask]) -> Reply:
@@ -182,15 +181,21 @@ def _more(shown: Sequence[Reply], tasks: Sequence[Task | NewTask]) -> Reply:
     return {"more": f"{left_out} tasks are left out. Other tools take their keys."} if left_out else {}
 
 
-def _preview(draft: merge.CompiledPlan, queue: str, changes: merge.Changes, max_chars: int) -> Reply:
+def _preview(compiled: submit.CompiledPlan, queue: str, changes: submit.Changes, max_chars: int) -> Reply:
     def preview(new: NewTask) -> Reply:
         kept = changes.kept.get(new.key or "")
         spec = views.view(new.spec, ("run", "prompt", "approval", "agent", "setup", "check", "isolation"))
         return {"key": new.key, "state": kept.state if kept else "new", "after": new.depends_on, **spec}
 
-    about = {"goalId": changes.goal and changes.goal.id, "queue": queue, **_base(draft)}
-    shown = views.fitting(map(preview, draft.tasks), max_chars - views.size([about, draft.warnings]))
-    return {**about, "dryRun": True, "tasks": shown, "warnings": draft.warnings, **_more(shown, draft.tasks)}
+    about = {"goalId": changes.goal and changes.goal.id, "queue": queue, **_base(compiled)}
+    shown = views.fitting(map(preview, compiled.tasks), max_chars - views.size([about, compiled.warnings]))
+    return {
+        **about,
+        "dryRun": True,
+        "tasks": shown,
+        "warnings": compiled.warnings,
+        **_more(shown, compiled.tasks),
+    }
 
 
 @tool(None, Right.SPAWN)

@@ -1,12 +1,12 @@
 """The queue's own tools, with hyperpanes' names, arguments and results."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from orchestra.errors import Forbidden, NotFound
 from orchestra.integrations.tools.core import views
-from orchestra.integrations.tools.core.admitting import admitted, payload_options
 from orchestra.integrations.tools.core.call import Call
 from orchestra.integrations.tools.core.definition import (
     REPLY_CHARACTERS,
@@ -19,8 +19,10 @@ from orchestra.integrations.tools.core.definition import (
     RequestId,
     tool,
 )
+from orchestra.options import Spec
 from orchestra.org import statuses
 from orchestra.org.authority import Right
+from orchestra.plan import subtasks
 from orchestra.queue import leases, queries
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.task import NewTask, State, Task
@@ -78,7 +80,7 @@ def enqueue_task(
             dedupe_key=dedupe_key,
             depends_on=[call.task(tx, name or "?") for name in depends_on or ()],
             goal=goal_id,
-            spec=payload_options(call, tx, queue),
+            spec=_payload_options(call, tx, queue),
         )
         (task,) = enqueue(tx, call.queue(queue), admitted(call, tx, [new]), call.caller.as_creator)
         return {"id": task.id, "seq": task.seq, **({"deduplicated": True} if task.deduplicated else {})}
@@ -185,3 +187,18 @@ def _lease(call: Call, tx: Transaction, task_id: str, token: int) -> leases.Leas
     if task.id == call.caller.task_id:
         raise Forbidden("A task cannot settle itself: its worker does, from its exit status. Just exit.")
     return leases.Lease(task.seq, token)
+
+
+def admitted(
+    call: Call, tx: Transaction, batch: Sequence[NewTask], defaults: Spec | None = None
+) -> Sequence[NewTask]:
+    """Apply the rules for subtasks, if the caller is a task. `defaults` are the repository's options."""
+    if not call.caller.task_id:
+        return batch
+    parent = queries.with_history(tx, call.task(tx, None))
+    granted = subtasks.inherited_options(parent).over(defaults or Spec())
+    return subtasks.admit(tx, parent, batch, call.settings.limits.subtask_depth, granted)
+
+
+def _payload_options(call: Call, tx: Transaction, queue: str) -> Spec | None:
+    return subtasks.payload_options(call.task(tx, None), queue) if call.caller.task_id else None

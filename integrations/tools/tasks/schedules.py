@@ -16,8 +16,8 @@ from orchestra.integrations.tools.core.definition import (
     Milliseconds,
     Reply,
     RequestId,
+    json_name,
     tool,
-    wire_name,
 )
 from orchestra.org.authority import Right
 from orchestra.plan import submit
@@ -102,18 +102,18 @@ def _with_plan(
     call.caller.require(Right.SPAWN, "Scheduling a plan")
     directory = call.path("cwd", cwd).resolve()
     path = call.path("plan", plan, directory)
-    draft = schedules.draft_of(path, directory, workers)
-    warnings = check_landing(draft, call.env) if schedule.lands else []
+    compiled = schedules.draft_of(path, directory, workers)
+    warnings = check_landing(compiled, call.env) if schedule.lands else []
     planned = replace(
         schedule,
-        queue=call.database.read(submit.queue_of, draft),
+        queue=call.database.read(submit.queue_of, compiled),
         plan=str(path),
         directory=str(directory),
         site=call.services.site,
         workers=workers,
     )
-    is_limited = call.database.read(is_under_dollar_limit, draft, call.caller.as_creator)
-    return planned, warnings + check_agents(draft, call.settings, call.env, is_limited)
+    is_limited = call.database.read(is_under_dollar_limit, compiled, call.caller.as_creator)
+    return planned, warnings + check_agents(compiled, call.settings, call.env, is_limited)
 
 
 @tool("queue", Right.READ)
@@ -150,7 +150,7 @@ def run_due_schedules(call: Call) -> Reply:
 
 
 def _view(schedule: Schedule) -> Reply:
-    shown = {wire_name(name): getattr(schedule, name) for name in _SHOWN}
+    shown = {json_name(name): getattr(schedule, name) for name in _SHOWN}
     shown |= {
         "tz": schedule.zone,
         "land": bool(schedule.lands) or None,

@@ -43,7 +43,7 @@ class Run:
     def reach_attempt(self, number):
         wait_until(lambda: len(self.pids()) >= number)
 
-    def runners(self):
+    def workers(self):
         return [entry.pid for entry in self.orchestra.database.read(worker_registry.entries) if entry.alive]
 
     def assert_done(self, outcomes):
@@ -58,7 +58,7 @@ class Run:
             self.head,
             "",
         )
-        wait_until(lambda: not self.runners())
+        wait_until(lambda: not self.workers())
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_ctrl_c_saves_and_the_same_command_resumes(run, orchestra, home):
     process.send_signal(signal.SIGINT)
     assert f"To go on: {shlex.join(run.argv)}\n" in output_of(process, 130)
     task = orchestra.task("first")
-    assert (task.state, task.attempts, run.runners()) == ("queued", 0, [])
+    assert (task.state, task.attempts, run.workers()) == ("queued", 0, [])
     run.gate.touch()
     shown = output_of(run.start())
     run.assert_done(["released", "done"])
@@ -96,11 +96,11 @@ def test_ctrl_c_saves_and_the_same_command_resumes(run, orchestra, home):
 def test_after_sigkill_the_same_command_adopts_the_live_worker(run):
     process = run.start()
     run.reach_attempt(1)
-    runners = run.runners()
+    workers = run.workers()
     process.kill()
     process = run.start()
     assert "2 of them submitted before" in process.stdout.readline()
-    assert run.runners() == runners
+    assert run.workers() == workers
     run.gate.touch()
     output_of(process)
     run.assert_done(["done"])
@@ -110,7 +110,7 @@ def test_sigkill_of_the_server_and_then_of_the_runner_loses_nothing(run, home):
     process = run.start("--json")
     run.reach_attempt(1)
     os.kill(wait_until(lambda: SERVER.pid(home)), signal.SIGKILL)
-    os.kill(*run.runners(), signal.SIGKILL)
+    os.kill(*run.workers(), signal.SIGKILL)
     run.reach_attempt(2)
     run.gate.touch()
     assert [task["state"] for task in json.loads(output_of(process))["tasks"]] == ["done", "done"]
@@ -120,7 +120,7 @@ def test_sigkill_of_the_server_and_then_of_the_runner_loses_nothing(run, home):
 def test_detached_work_outlives_its_runner_and_its_pane_host(run, home):
     assert json.loads(output_of(run.start("--detach", "--json")))["paneIds"]
     run.reach_attempt(1)
-    os.kill(*run.runners(), signal.SIGKILL)
+    os.kill(*run.workers(), signal.SIGKILL)
     run.reach_attempt(2)
     os.kill(PANE_HOST.pid(home), signal.SIGKILL)
     run.reach_attempt(3)
@@ -150,7 +150,7 @@ def test_a_failure_exits_1_and_retry_gives_the_goal_its_workers_back(run, orches
     shown = output_of(run.start(), 1)
     assert "0 of 2 tasks done" in shown
     assert f"orchestra retry {orchestra.task('first').id8}" in shown
-    assert not run.runners()
+    assert not run.workers()
     run.gate.touch()
     assert "Its goal has 1 worker" in command("retry", "first").stdout
     run.assert_done(["failed", "done"])

@@ -53,9 +53,9 @@ def test_every_tool_is_in_a_known_set_and_is_described():
 
 
 def test_a_tool_of_another_set_names_the_set_to_add(services, root):
-    reply = invoke(services, root, "list_panes", {}, bridge=McpClient(tools=("manager", "org")))
+    reply = invoke(services, root, "list_panes", {}, client=McpClient(tools=("manager", "org")))
     assert "Add panes to `orchestra mcp --tools`" in reply["error"]
-    assert invoke(services, root, "list_panes", {}, bridge=McpClient(tools=("manager", "panes")))["ok"]
+    assert invoke(services, root, "list_panes", {}, client=McpClient(tools=("manager", "panes")))["ok"]
 
 
 def test_a_task_is_served_the_worker_preset_unless_it_asks(services, root, orchestra):
@@ -93,7 +93,7 @@ async def test_the_flags_reach_the_server(through_relay, services):
 
 
 def test_a_soft_failure_is_no_error(services, root):
-    reply = invoke(services, root, "send_to_parent", {"body": "hello"}, bridge=McpClient())
+    reply = invoke(services, root, "send_to_parent", {"body": "hello"}, client=McpClient())
     assert (reply["ok"], replies.result(reply)["isError"]) == (False, False)
 
 

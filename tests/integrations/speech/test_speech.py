@@ -5,7 +5,8 @@ import wave
 import pytest
 
 from orchestra import config
-from orchestra.integrations.speech.voice import VOICE, for_speech
+from orchestra.integrations.speech.talkers import for_speech
+from orchestra.integrations.speech.voice import VOICE
 from orchestra.integrations.tools.panes.speech import speak_news
 from orchestra.testing import agent
 

@@ -16,10 +16,10 @@ def services(orchestra):
 
 @pytest.fixture
 def call(services, home, repo):
-    def call(tool, /, bridge=None, token=None, **arguments):
+    def call(tool, /, client=None, token=None, **arguments):
         caller = caller_context.of_this_process(home)._replace(cwd=str(repo))
         caller = caller._replace(token=token) if token else caller
-        return json.loads(as_json(invoke(services, caller, tool, arguments, bridge=bridge)))
+        return json.loads(as_json(invoke(services, caller, tool, arguments, client=client)))
 
     return call
 

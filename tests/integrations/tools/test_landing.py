@@ -188,9 +188,9 @@ def test_a_repeated_call_joins_the_check_that_runs(call, finish, services, repo,
     (repo / "orchestra.toml").write_text(f'check = "echo x >> {tmp_path}/runs; {wait}; exit {exit_code}"')
     services.is_server = True
     for _ in range(2):
-        assert call("land_goal", bridge=McpClient(), goalId="g", timeoutMs=0)["state"] == "running"
+        assert call("land_goal", client=McpClient(), goalId="g", timeoutMs=0)["state"] == "running"
     gate.write_text("go")
-    reply = call("land_goal", bridge=McpClient(), goalId="g", timeoutMs=120_000)
+    reply = call("land_goal", client=McpClient(), goalId="g", timeoutMs=120_000)
     assert reply.get("state", reply.get("code")) == ("landed", "check-failed")[exit_code]
     # A failure is also tried on the branch by itself.
     assert (tmp_path / "runs").read_text() == "x\n" * (1 + exit_code)
@@ -203,7 +203,7 @@ def test_a_kept_refusal_holds_only_until_the_repository_changes(call, finish, se
     check = f"until test -f {gate}; do sleep 0.05; done; test -f {mended}"
     (repo / "orchestra.toml").write_text(f'check = "{check}"')
     services.is_server = True
-    assert call("land_goal", bridge=McpClient(), goalId="g", timeoutMs=0)["state"] == "running"
+    assert call("land_goal", client=McpClient(), goalId="g", timeoutMs=0)["state"] == "running"
     gate.touch()
     wait_until(lambda: all(one.ended.is_set() for one in landing._running.values()))
     mended.touch()
@@ -211,7 +211,7 @@ def test_a_kept_refusal_holds_only_until_the_repository_changes(call, finish, se
         commit(repo, "fix", "x")
     elif mend == "edit":
         (repo / "orchestra.toml").write_text('check = "true"')
-    reply = call("land_goal", bridge=McpClient(), goalId="g", timeoutMs=120_000)
+    reply = call("land_goal", client=McpClient(), goalId="g", timeoutMs=120_000)
     assert reply.get("state", reply.get("code")) == ("landed" if mend else "check-failed")
 
 

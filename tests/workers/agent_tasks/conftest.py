@@ -71,7 +71,7 @@ class Bench:
         origin = CallerContext(
             token or self.orchestra.home.root_token(), str(at or self.repo), dict(os.environ)
         )
-        return json.loads(as_json(invoke(self.services, origin, tool, arguments, bridge=bridge)))
+        return json.loads(as_json(invoke(self.services, origin, tool, arguments, client=bridge)))
 
     def submit(self, *tasks, **plan):
         reply = self.call(

@@ -16,7 +16,7 @@ SLOTS = 2
 def rows() -> Iterator[Row]:
     require_program("parallel")
     [rate], [peer] = medians(_orchestra, _parallel)
-    yield compared(f"The runner on `true`, {SLOTS} slots", "/s", rate, "GNU parallel", peer, at_least=1.25)
+    yield compared(f"The worker on `true`, {SLOTS} slots", "/s", rate, "GNU parallel", peer, at_least=1.25)
 
 
 def _orchestra() -> float:
