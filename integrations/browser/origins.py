@@ -44,7 +44,7 @@ def check_url(url: str, allowed: Iterable[str]) -> None:
 
 
 def fence_flags(allowed: Iterable[str], dead_port: int) -> list[str]:
-    """Everything else goes to a proxy that is not there, so redirects, frames and scripts are held too."""
+    """Chromium flags that send every other site to a dead proxy, which also blocks redirects and frames."""
     direct = ";".join(["<-loopback>", *(str(Origin.parse(one)) for one in allowed)])
     return [
         f"--proxy-server=127.0.0.1:{dead_port}",

@@ -54,7 +54,7 @@ def set_(client: Client, key: str, value: str) -> None:
 @command()
 @click.argument("key")
 def unset(client: Client, key: str) -> None:
-    """Give a setting its default again.
+    """Reset a setting to its default.
 
     Example: orchestra config unset control.input
     """
@@ -70,9 +70,9 @@ def config() -> None:
 
 
 @command()
-@click.option("--unlanded", is_flag=True, help="Also drop old work that is on no branch of yours.")
+@click.option("--unlanded", is_flag=True, help="Also delete old work that never landed on your branches.")
 def gc(client: Client, unlanded: bool) -> None:
-    """Save and clear what dead workers left, make missing branches, and drop what is old.
+    """Save the work of dead workers, clean up after them, restore missing branches and delete old data.
 
     Example: orchestra gc
     """

@@ -26,7 +26,9 @@ _POLL_SECONDS = 0.1
 @command()
 @click.argument("name", metavar="PANE|TASK")
 @click.option("--read-only", is_flag=True, help="Only watch: neither type nor resize.")
-@click.option("--detach-key", default="ctrl+]", show_default=True, help="Leaves, and the pane goes on.")
+@click.option(
+    "--detach-key", default="ctrl+]", show_default=True, help="The key that detaches. The pane keeps running."
+)
 def attach(client: Client, name: str, read_only: bool, detach_key: str) -> None:
     """Watch a pane, or the pane that runs a task, and type into it.
 
@@ -45,7 +47,7 @@ def attach(client: Client, name: str, read_only: bool, detach_key: str) -> None:
         raise InvalidInput("attach needs a terminal. From a script, use `orchestra pane read`.")
     launcher, caller = client.services.launcher, identify(client.services, client.context)
     if caller.pane_id == pane_id:
-        raise InvalidInput("This terminal is that pane, so it cannot show it.")
+        raise InvalidInput("You are inside that pane. Attach to it from another terminal.")
     pane = launcher.database.read(lambda tx: Chart(tx, launcher.site).find(caller, pane_id, closed_too=True))
     takeover = None if read_only else Takeover(launcher, caller, pane)
 
@@ -77,7 +79,7 @@ def _mirror(
     type_: Callable[[bytes], None],
     fit: Callable[[], None],
 ) -> bool:
-    """True if the person left, and False if the pane ended."""
+    """Show the pane. Returns True if the person detached, and False if the pane ended."""
     signals: list[int] = []
     for number in (signal.SIGWINCH, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))

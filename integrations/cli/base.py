@@ -108,7 +108,9 @@ def show_steps() -> None:
 
 def common_flags(function: Callable[..., Any]) -> Callable[..., Any]:
     database = click.option("--db", "database", metavar="PATH|URL", help="The database [ORCHESTRA_DB].")
-    return database(click.option("--json", "as_json", is_flag=True, help="Print the tool's reply.")(function))
+    return database(
+        click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")(function)
+    )
 
 
 def command(name: str | None = None, **settings: Any) -> Callable[[Callable[..., int | None]], click.Command]:

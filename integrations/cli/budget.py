@@ -11,9 +11,9 @@ from orchestra.integrations.cli.base import Client, Reply, command
 
 @command()
 @click.argument("name", metavar="[GOAL|TASK]", required=False)
-@click.option("--day", is_flag=True, help="All work, for each day (UTC).")
-@click.option("--queue", metavar="QUEUE", help="A queue's work, for each day.")
-@click.option("--token", metavar="ID", help="All that comes from a token.")
+@click.option("--day", is_flag=True, help="The daily budget (UTC) of all work.")
+@click.option("--queue", metavar="QUEUE", help="The daily budget of this queue.")
+@click.option("--token", metavar="ID", help="The budget of all work created with this token.")
 @click.option("--usd", type=click.FloatRange(0), metavar="AMOUNT", help="Set its limit in dollars.")
 @click.option("--tokens", type=click.IntRange(0), metavar="COUNT", help="Set its limit in tokens.")
 @click.option("--clear", is_flag=True, help="Remove its limits.")
@@ -27,7 +27,7 @@ def budget(
     tokens: int | None,
     clear: bool,
 ) -> None:
-    """Show what agents have spent, or set a limit. Work that waits for a higher one starts again.
+    """Show what agents have spent, or set a limit. Raising a limit resumes the work that it held.
 
     Example: orchestra budget export --usd 20
     """

@@ -57,7 +57,7 @@ def mcp(client: Client, tools: str | None, read_only: bool, name: str | None, ch
 @click.option("--no-open", is_flag=True, help="Only print the link.")
 @click.option("--stop", is_flag=True, help="Stop serving the page, and sign every browser out.")
 def ui(client: Client, no_open: bool, stop: bool) -> None:
-    """Watch and steer panes, tasks and agents in your browser.
+    """Watch and control panes, tasks and agents in your browser.
 
     Example: orchestra ui
     """

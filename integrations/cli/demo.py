@@ -16,7 +16,7 @@ from orchestra.integrations.cli.run import follow_to_end
 
 @command()
 def demo(_: Client) -> int:
-    """See it work, in a scratch repository. It needs no account and leaves nothing behind.
+    """Run a small plan in a scratch repository. It needs no account and leaves nothing behind.
 
     Example: orchestra demo
     """
@@ -77,7 +77,7 @@ def _task(client: Client, key: str) -> Reply:
 
 
 def _direct(client: Client, scratch: Path, over: threading.Event) -> None:
-    """Kill the worker of `frequency`, and let `difficulty` finish only after that task."""
+    """Stage the faults: kill the worker of `frequency`, and hold `difficulty` until that task is done."""
     while not (scratch / "half-way").exists():
         if over.wait(0.05):
             return

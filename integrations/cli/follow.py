@@ -49,7 +49,7 @@ class Display:
 
 def follow(client: Client, submitted: Reply) -> None:
     goal_id, queue = submitted["goalId"], submitted["queue"]
-    # A low disk is news of the queue, and a goal may have tasks in others. So each has its cursor.
+    # Two cursors: events such as a low disk belong to the queue, and the goal may span other queues.
     waited = cursor = submitted["cursor"]
     names = {task["id"]: text.task_name(task) for task in submitted["tasks"]}
     began, pool_checked, started = time.time() * 1000, time.monotonic(), {}

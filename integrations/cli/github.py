@@ -36,33 +36,35 @@ _WRITES = ("queue", "cancel", "label", "unlabel", "comment", "delete", "review",
 
 
 def _shared_flags(function: Callable[..., Any]) -> Callable[..., Any]:
-    config = click.option("--github-config", "config", metavar="FILE", help="In place of the settings.")
+    config = click.option(
+        "--github-config", "config", metavar="FILE", help="Read the GitHub settings from this file."
+    )
     return config(
-        click.option("--dry-run", is_flag=True, help="Say what it would do; write nothing.")(function)
+        click.option("--dry-run", is_flag=True, help="Show what it would do, and change nothing.")(function)
     )
 
 
-_repo_flag = click.option("--repo", metavar="OWNER/NAME", help="By default, all that opted in.")
+_repo_flag = click.option("--repo", metavar="OWNER/NAME", help="Only this repository [all that are set up].")
 
 
 def _interval(context: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
     seconds = duration(context, parameter, value)
     if seconds is not None and seconds < SHORTEST_WAIT:
-        raise click.BadParameter(f"GitHub is asked at most every {SHORTEST_WAIT} seconds.")
+        raise click.BadParameter(f"The interval must be at least {SHORTEST_WAIT} seconds.")
     return seconds
 
 
 @command()
 @click.argument("repo", required=False, metavar="[OWNER/NAME]")
-@click.option("--agent", help="The agent for its tasks [that of orchestra.toml].")
-@click.option("--check", metavar="CMD", help="What a task must pass [that of orchestra.toml].")
+@click.option("--agent", help="The agent for its tasks [default: from orchestra.toml].")
+@click.option("--check", metavar="CMD", help="What a task must pass [default: from orchestra.toml].")
 @click.option("--label", help="The label that starts a task [agent-ready].")
 @click.option("--base", metavar="BRANCH", help="Where tasks start [the remote's default branch].")
 @click.option("--remote", metavar="NAME", help="The clone's remote for GitHub [origin].")
 @click.option("--api-url", metavar="URL", help="For Enterprise Server: https://HOST/api/v3.")
 @_shared_flags
 def init(client: Client, api_url: str | None, dry_run: bool, **arguments: Any) -> None:
-    """Opt in the repository of this clone.
+    """Set up the GitHub integration for this clone's repository.
 
     Example: orchestra github init --agent claude --check 'pytest -q'
     """
@@ -85,12 +87,22 @@ def init(client: Client, api_url: str | None, dry_run: bool, **arguments: Any) -
 
 @command()
 @click.option(
-    "--issues", "--github-issues", is_flag=False, flag_value=_HERE, metavar="[REPO]", help="Its issues."
+    "--issues",
+    "--github-issues",
+    is_flag=False,
+    flag_value=_HERE,
+    metavar="[REPO]",
+    help="Ingest this repository's issues.",
 )
 @click.option(
-    "--ci", "--github-ci", is_flag=False, flag_value=_HERE, metavar="[REPO]", help="Its failed runs."
+    "--ci",
+    "--github-ci",
+    is_flag=False,
+    flag_value=_HERE,
+    metavar="[REPO]",
+    help="Ingest this repository's failed CI runs.",
 )
-@click.option("--label", help="In place of the one in the settings.")
+@click.option("--label", help="Use this label instead of the one in the settings.")
 @_shared_flags
 def ingest(
     client: Client, label: str | None, config: str | None, dry_run: bool, **sources: str | None
@@ -113,7 +125,7 @@ def ingest(
 
 @command()
 @_repo_flag
-@click.option("--once", is_flag=True, help="One pass, which is the default.")
+@click.option("--once", is_flag=True, help="Sync once and exit. This is the default.")
 @click.option(
     "--watch",
     "every",
@@ -121,14 +133,14 @@ def ingest(
     flag_value=str(EVERY),
     callback=_interval,
     metavar="[SECS]",
-    help=f"Go on, with a pass this often [{EVERY}].",
+    help=f"Keep syncing, this often [{EVERY}].",
 )
-@click.option("--retry", is_flag=True, help="Try now what keeps failing, or what pr.enabled kept back.")
+@click.option("--retry", is_flag=True, help="Retry steps that keep failing, or that pr.enabled held back.")
 @_shared_flags
 def sync(
     client: Client, once: bool, every: float | None, retry: bool, dry_run: bool, **arguments: Any
 ) -> int:
-    """Update issues, and open drafts for finished tasks.
+    """Update the status of issues, and open draft pull requests for finished tasks.
 
     Example: orchestra github sync --once
     """
@@ -149,14 +161,17 @@ def sync(
 
 
 @command("watch")
-@click.option("--once", is_flag=True, help="One round: ingest, work until nothing is left, sync.")
+@click.option("--once", is_flag=True, help="Ingest, run all the tasks and sync once, and then exit.")
 @click.option("-j", "--jobs", type=click.IntRange(1, 256), default=3, help="Workers for each queue [3].")
-@click.option("--every", default=str(EVERY), callback=_interval, metavar="SECS", help=f"To ingest [{EVERY}].")
+@click.option(
+    "--every", default=str(EVERY), callback=_interval, metavar="SECS", help=f"Ingest this often [{EVERY}]."
+)
 @_shared_flags
 def watch_(client: Client, once: bool, jobs: int, every: float, config: str | None, dry_run: bool) -> int:
-    """Fetch, ingest, run workers and sync, for every repository.
+    """Keep turning issues into pull requests, for every repository that is set up.
 
-    If another watch is running, it leaves quietly. Stopping it saves the running work.
+    It fetches, ingests, runs workers and syncs. If another watch is running, this one exits.
+    Stopping it saves the running work.
 
     Example: orchestra github watch --once
     """
@@ -193,7 +208,7 @@ def watch_(client: Client, once: bool, jobs: int, every: float, config: str | No
 @_repo_flag
 @_shared_flags
 def status(client: Client, dry_run: bool, **arguments: Any) -> None:
-    """Say where each issue stands. It asks GitHub nothing.
+    """Show the status of each issue, from the database and without contacting GitHub.
 
     Example: orchestra github status
     """
@@ -222,7 +237,7 @@ def status(client: Client, dry_run: bool, **arguments: Any) -> None:
 
 @command()
 @click.argument("goal")
-@click.option("--repo", metavar="OWNER/NAME", help="By default, that of the goal's clone.")
+@click.option("--repo", metavar="OWNER/NAME", help="The repository [that of the goal's clone].")
 @_shared_flags
 def pr(client: Client, dry_run: bool, **arguments: Any) -> int:
     """Review a finished goal, push it, and open a draft pull request.
@@ -297,13 +312,13 @@ def _lines(reply: Reply) -> Iterator[tuple[str, str, str]]:
 
 
 def show_notes(client: Client, reply: Reply) -> int:
-    """Gives the exit code."""
+    """Print what a pass did, and return the exit code."""
     client.show(reply, lambda r: text.table(_lines(r)) or "Nothing to do.")
     return int(any(repo["failed"] for repo in reply["repos"]))
 
 
 class News:
-    """For a loop's log: a skip or a wait is said once, and a pass with nothing to say prints nothing."""
+    """Prints the passes of a loop. It reports each skip or wait once, and leaves out empty passes."""
 
     def __init__(self, client: Client) -> None:
         self._client = client

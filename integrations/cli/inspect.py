@@ -18,7 +18,7 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @command()
 @click.argument("task")
 def show(client: Client, task: str) -> None:
-    """A task and each of its attempts.
+    """Show a task and its attempts. TASK is an id, a unique prefix of one, a key, or goal/key.
 
     TASK is an id, a unique prefix of one, a key, or goal/key.
 
@@ -86,7 +86,7 @@ def _usage(cost: str, record: Reply) -> str:
 @command()
 @click.argument("task")
 def why(client: Client, task: str) -> None:
-    """Why a task waits or has failed, and what would move it.
+    """Explain why a task is waiting or has failed, and what you can do about it.
 
     Example: orchestra why export/format
     """
@@ -107,10 +107,12 @@ def _advice(explained: Reply, separator: str) -> str:
 
 @command()
 @click.argument("task")
-@click.option("-f", "--follow", is_flag=True, help="Go on until the task ends, through its retries.")
-@click.option("--attempt", type=click.IntRange(1), help="[default: the last]")
+@click.option(
+    "-f", "--follow", is_flag=True, help="Keep printing until the task ends, including its retries."
+)
+@click.option("--attempt", type=click.IntRange(1), help="Print this attempt. [default: the last]")
 def logs(client: Client, task: str, follow: bool, attempt: int | None) -> None:
-    """The output of a task's attempt.
+    """Print the output of a task's attempt.
 
     Example: orchestra logs api -f
     """
@@ -163,10 +165,10 @@ def _print_log(client: Client, task_id: str, attempt: int | None, follow: bool) 
 
 @command()
 @click.argument("name", metavar="TASK|GOAL")
-@click.option("--attempt", type=click.IntRange(1), help="The saved work of this attempt.")
-@click.option("--stat", is_flag=True, help="Only the paths and the totals.")
+@click.option("--attempt", type=click.IntRange(1), help="Show the saved work of this attempt.")
+@click.option("--stat", is_flag=True, help="Show only the paths and the totals.")
 def diff(client: Client, name: str, attempt: int | None, stat: bool) -> None:
-    """What a task or a whole goal changed. For a task that is not done, its saved work.
+    """Show what a task or a goal changed. For a task that is not done, show its saved work.
 
     Example: orchestra diff export
     """
@@ -195,7 +197,7 @@ def _colour_line(line: re.Match[str]) -> str:
 
 
 def _write(output: str) -> None:
-    """A pipe gets the text as it is."""
+    """Print a task's output. Control characters are escaped on a terminal, but not in a pipe."""
     sys.stdout.buffer.write(
         (text.program_output(output) if sys.stdout.isatty() else output).encode(errors="replace")
     )

@@ -15,10 +15,18 @@ def _keys(_context: click.Context, _parameter: click.Parameter, given: tuple[str
 
 @command()
 @click.argument("goal")
-@click.option("--into", metavar="BRANCH", help="Default: the goal's base branch.")
-@click.option("--only", metavar="KEYS", multiple=True, callback=_keys, help="These and their ancestors.")
-@click.option("--skip", metavar="KEYS", multiple=True, callback=_keys, help="Not these or their descendants.")
-@click.option("--squash", is_flag=True, help="Make one commit of them all.")
+@click.option("--into", metavar="BRANCH", help="Land on this branch. [default: the goal's base branch]")
+@click.option(
+    "--only", metavar="KEYS", multiple=True, callback=_keys, help="Land only these tasks and their ancestors."
+)
+@click.option(
+    "--skip",
+    metavar="KEYS",
+    multiple=True,
+    callback=_keys,
+    help="Leave out these tasks and their descendants.",
+)
+@click.option("--squash", is_flag=True, help="Combine all the tasks into one commit.")
 @click.option("--repair", is_flag=True, help="Hand conflicts and failures back to the agents, and then land.")
 @click.option("--accept-red", is_flag=True, help="Accept the failures that the branch has already.")
 @click.option("--check", metavar="CMD", help="Run this in place of the tasks' checks.")

@@ -1,4 +1,4 @@
-"""Costs, budgets and receipts as text. What is unknown never reads as nothing."""
+"""Formats costs, budgets and receipts. An unknown cost is never shown as zero."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""Commands that look at everything."""
+"""Commands that look at many tasks at once: `status`, `list` and `events`."""
 
 import json
 import shlex
@@ -15,9 +15,9 @@ STATES = ("queued", "claimed", "done", "failed", "dead", "cancelled")
 
 
 @command()
-@click.option("--watch", is_flag=True, help="Keep it up to date.")
+@click.option("--watch", is_flag=True, help="Keep refreshing until you press Ctrl-C.")
 def status(client: Client, watch: bool) -> None:
-    """What needs you, and the goals, queues, running tasks and workers.
+    """Show what needs you, and the goals, queues, running tasks and workers.
 
     Example: orchestra status --watch
     """
@@ -140,9 +140,9 @@ def _said(status: Reply) -> str:
 
 @command("list")
 @click.argument("name", metavar="[QUEUE|GOAL]", required=False)
-@click.option("--state", type=click.Choice(STATES))
+@click.option("--state", type=click.Choice(STATES), help="List only the tasks in this state.")
 def list_(client: Client, name: str | None, state: str | None) -> None:
-    """The tasks of a queue, of a goal, or of all queues.
+    """List the tasks of a queue, of a goal, or of all queues.
 
     Example: orchestra list build --state dead
     """
@@ -169,15 +169,15 @@ def _summary(task: Reply) -> str:
 
 
 @command()
-@click.option("-f", "--follow", is_flag=True, help="Wait for more.")
-@click.option("--after", type=click.IntRange(0), default=0, metavar="SEQ", help="Only later events.")
-@click.option("--queue")
-@click.option("--goal")
-@click.option("--task")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new events.")
+@click.option("--after", type=click.IntRange(0), default=0, metavar="SEQ", help="Start after this event.")
+@click.option("--queue", help="Print only this queue's events.")
+@click.option("--goal", help="Print only this goal's events.")
+@click.option("--task", help="Print only this task's events.")
 def events(
     client: Client, follow: bool, after: int, queue: str | None, goal: str | None, task: str | None
 ) -> None:
-    """Every transition, oldest first. With --json and --follow, one reply a line.
+    """Print the event log, oldest first. With --json and --follow, each line is one JSON reply.
 
     Example: orchestra events -f --queue build
     """

@@ -12,7 +12,7 @@ from orchestra.integrations.cli.base import WHOLE, Client, Reply, command
 
 @command("list")
 def list_(client: Client) -> None:
-    """The open panes.
+    """List the open panes.
 
     Example: orchestra pane list
     """
@@ -31,16 +31,16 @@ def list_(client: Client) -> None:
 
 
 @command("open", context_settings={"allow_interspersed_args": False})
-@click.option("-l", "--label")
-@click.option("--cwd", metavar="DIR")
-@click.option("--color", metavar="#RRGGBB")
-@click.option("--tab", metavar="ID")
-@click.option("--meta", multiple=True, metavar="KEY=VALUE")
+@click.option("-l", "--label", help="A name for the pane.")
+@click.option("--cwd", metavar="DIR", help="Start in this directory.")
+@click.option("--color", metavar="#RRGGBB", help="The colour of its frame.")
+@click.option("--tab", metavar="ID", help="Open it in this tab.")
+@click.option("--meta", multiple=True, metavar="KEY=VALUE", help="Attach metadata, such as role=reviewer.")
 @click.argument("argv", metavar="[-- COMMAND...]", nargs=-1)
 def open_(
     client: Client, argv: tuple[str, ...], tab: str | None, meta: tuple[str, ...], **more: str | None
 ) -> None:
-    """Open a pane, and print its id. One word is a line for the shell; several are run as they are.
+    """Open a pane, and print its id. A single argument runs in a shell; several run without one.
 
     Example: orchestra pane open --label server -- npm run dev
     """
@@ -55,10 +55,10 @@ def open_(
 
 @command()
 @click.argument("name", metavar="PANE")
-@click.option("--raw", is_flag=True, help="Its output as a stream of text, in place of its screen.")
-@click.option("--transcript", is_flag=True, help="The conversation of the agent in it.")
-@click.option("--tail", type=click.IntRange(1), metavar="LINES")
-@click.option("--scrollback", type=click.IntRange(0), metavar="LINES")
+@click.option("--raw", is_flag=True, help="Print its output as a stream of text, instead of its screen.")
+@click.option("--transcript", is_flag=True, help="Print the conversation of the agent in it.")
+@click.option("--tail", type=click.IntRange(1), metavar="LINES", help="Print only the last lines.")
+@click.option("--scrollback", type=click.IntRange(0), metavar="LINES", help="Include lines above the screen.")
 def read(
     client: Client, name: str, raw: bool, transcript: bool, tail: int | None, scrollback: int | None
 ) -> None:

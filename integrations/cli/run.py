@@ -16,18 +16,21 @@ _JOBS = 3
 @command()
 @click.argument("plan")
 @click.option(
-    "-j", "--jobs", type=click.IntRange(1, 64), default=_JOBS, show_default=True, help="How many workers."
+    "-j",
+    "--jobs",
+    type=click.IntRange(1, 64),
+    default=_JOBS,
+    show_default=True,
+    help="Run this many workers.",
 )
-@click.option("--budget", type=click.FloatRange(0), metavar="USD", help="The most that its agents may spend.")
+@click.option("--budget", type=click.FloatRange(0), metavar="USD", help="Limit what its agents spend.")
 @click.option("--sandbox", is_flag=True, help="Confine each task to its own files (Linux).")
-@click.option("--land", is_flag=True, help="Then put the work on the base branch, repairing what needs it.")
-@click.option(
-    "--accept-red", is_flag=True, help="Go on though the check fails on the base, if it gets no worse."
-)
+@click.option("--land", is_flag=True, help="When the tasks are done, land them, with repairs if needed.")
+@click.option("--accept-red", is_flag=True, help="Accept check failures that the base branch already has.")
 @click.option("--detach", is_flag=True, help="Start the workers, and do not wait.")
 @click.option("--dry-run", is_flag=True, help="Check the plan and show it. Nothing is enqueued.")
 @click.option("--rerun", multiple=True, metavar="KEY", help="Replace this task and its descendants.")
-@click.option("--fresh", is_flag=True, help="Begin a new goal, whatever ran before.")
+@click.option("--fresh", is_flag=True, help="Start a new goal, even if this plan has run before.")
 def run(
     client: Client,
     plan: str,
@@ -75,7 +78,7 @@ def run(
 
 
 def _again(plan: str, jobs: int, sandbox: bool, land: bool) -> str:
-    """The command that goes on with this goal: without --fresh and --rerun, which would begin anew."""
+    """The command that resumes this goal. It omits --fresh and --rerun, which would start over."""
     flags = ["-j", str(jobs)] * (jobs != _JOBS) + ["--sandbox"] * sandbox + ["--land"] * land
     return shlex.join(["orchestra", "run", plan, *flags])
 
@@ -83,7 +86,7 @@ def _again(plan: str, jobs: int, sandbox: bool, land: bool) -> str:
 def follow_to_end(
     client: Client, submitted: Reply, again: str | None, interrupted: bool = False, land: bool = False
 ) -> int:
-    """`again` is the command that would go on with it. Without one, no next step is offered."""
+    """Follow a goal and print its summary. `again` is the command that resumes it, if there is one."""
     goal_id, landing = submitted["goalId"], None
     try:
         from orchestra.integrations.cli.follow import follow
@@ -120,7 +123,7 @@ def follow_to_end(
 
 
 def _outcome(client: Client, submitted: Reply) -> Reply:
-    """Of the plan's tasks and their subtasks. Its goal may hold others, from an earlier version of it."""
+    """The results of the plan's tasks and subtasks, without tasks from earlier versions of the plan."""
     planned = {task["key"] for task in submitted["tasks"]}
     reply = client.call("wait_tasks", goalId=submitted["goalId"], timeoutMs=0, maxChars=WHOLE)
     ledger = client.call("get_receipts", goalId=submitted["goalId"])

@@ -26,7 +26,7 @@ from orchestra.workers.process.daemon import SERVER
     help="What a tick does while the last one's work is unfinished.  [default: skip]",
 )
 def add(client: Client, every: float | None, jobs: int | None, **arguments: str | None) -> None:
-    """Add a schedule, and start the server that ticks it.
+    """Add a schedule, and start the server that runs it.
 
     Example: orchestra schedule add nightly --cron "0 3 * * *" --plan tasks.md
     """
@@ -37,7 +37,7 @@ def add(client: Client, every: float | None, jobs: int | None, **arguments: str 
 
 @command("list")
 def list_(client: Client) -> None:
-    """List the schedules, with their next tick and what came of their last.
+    """List the schedules, with when each runs next and the result of its last run.
 
     Example: orchestra schedule list
     """
@@ -59,7 +59,7 @@ def remove(client: Client, name: str) -> None:
 
 @command()
 def tick(client: Client) -> int:
-    """Serve the schedules that are due, for system cron. It prints nothing if none is.
+    """Run the schedules that are due. This is for system cron, and prints nothing if none is due.
 
     Example: orchestra schedule tick
     """
@@ -109,7 +109,7 @@ def _last(schedule: Reply) -> str:
 
 @click.group(commands=[add, list_, remove, tick])
 def schedule() -> None:
-    """Enqueue a task or a plan by the clock.
+    """Enqueue a task or run a plan at set times.
 
     Example: orchestra schedule add nightly --cron "0 3 * * *" --plan tasks.md
     """

@@ -36,9 +36,9 @@ _LABELS = {
     help=f"How long to cause faults. [default: {DEFAULT_SECONDS}]",
 )
 @click.option("--faults", type=click.IntRange(0), metavar="N", help="Go on until it has caused this many.")
-@click.option("--seed", type=int, help="For the graphs and the faults. [default: a random one]")
+@click.option("--seed", type=int, help="Seed the task graphs and the faults. [default: random]")
 def selftest(client: Client, seconds: float | None, faults: int | None, seed: int | None) -> int:
-    """Crash its own workers at random, then check that every promise held.
+    """Crash test workers at random, and then check that every guarantee held.
 
     It uses a scratch home, repository and SQLite file, whatever ORCHESTRA_DB says.
     To try a database of your own, name an empty one with --db.

@@ -37,7 +37,7 @@ def start(client: Client, http: bool) -> None:
 
 @command()
 def status(client: Client) -> None:
-    """The pids of the server and the pane host.
+    """Show whether the server and the pane host are running, and their pids.
 
     Example: orchestra server status --json
     """
@@ -46,7 +46,7 @@ def status(client: Client) -> None:
 
 @command()
 def restart(client: Client) -> None:
-    """Replace the server. Panes and workers go on.
+    """Restart the server. Panes and workers keep running.
 
     Example: orchestra server restart
     """

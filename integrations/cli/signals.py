@@ -10,7 +10,7 @@ _MOMENT_SECONDS = 0.05
 
 
 def leave_on(numbers: Iterable[int] = _ENDING) -> None:
-    """With exit 0 and by way of an exception, so that leases are given back and running work is saved."""
+    """Exit 0 on these signals by raising SystemExit, so that leases are released and work is saved."""
     _handle(numbers, lambda *_: sys.exit(0))
 
 
@@ -20,7 +20,7 @@ def end_as_on_ctrl_c() -> None:
 
 @contextmanager
 def interrupt_deferred() -> Iterator[list[int]]:
-    """Ctrl-C while workers start or stop would leave some of them running. It is only noted."""
+    """Record Ctrl-C without raising it. Interrupting a start or stop would leave some workers running."""
     received: list[int] = []
     before = signal.getsignal(signal.SIGINT)
     _handle([signal.SIGINT], lambda number, _: received.append(number))

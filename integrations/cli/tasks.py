@@ -16,10 +16,10 @@ from orchestra.integrations.cli.base import Client, Reply, command, duration, ms
 @click.option("--title", help="Shown in lists, and the subject of its commit.")
 @click.option("--kind", help="A label of your own.")
 @click.option("--priority", type=int, help="Higher runs first.")
-@click.option("--max-attempts", type=click.IntRange(1), help="[default: 5]")
-@click.option("--lease", callback=duration, metavar="TIME", help="[default: 30s]")
-@click.option("--delay", callback=duration, metavar="TIME", help="Not before this much later.")
-@click.option("--dedupe-key", help="Add nothing while a live task has this key.")
+@click.option("--max-attempts", type=click.IntRange(1), help="Give up after this many attempts. [default: 5]")
+@click.option("--lease", callback=duration, metavar="TIME", help="How long a claim lasts. [default: 30s]")
+@click.option("--delay", callback=duration, metavar="TIME", help="Wait this long before it can run.")
+@click.option("--dedupe-key", help="Add nothing if an unfinished task has this key.")
 @click.option(
     "--after", multiple=True, metavar="TASK", help="A dependency. Repeat it, or list ids with commas."
 )
@@ -80,7 +80,7 @@ def cancel(client: Client, task: str) -> None:
 @click.option("-m", "--feedback", help="Tell the next attempt this.")
 @click.option("--accept-red", is_flag=True, help="Accept the failures that the goal's base has.")
 def retry(client: Client, names: tuple[str, ...], feedback: str | None, accept_red: bool) -> None:
-    """Give failed, dead or cancelled tasks new attempts, or all those of a goal. Their dependents revive.
+    """Retry failed, dead or cancelled tasks, or all those of a goal. This unblocks their dependents.
 
     Example: orchestra retry api -m "The fixture moved to tests/data"
     """
@@ -116,7 +116,7 @@ def drop(client: Client, task: str) -> None:
 @command()
 @click.argument("name", metavar="QUEUE|GOAL")
 def pause(client: Client, name: str) -> None:
-    """Stop new claims. Running tasks go on.
+    """Stop workers from claiming the tasks of a queue or a goal. Running tasks continue.
 
     Example: orchestra pause build
     """
@@ -126,7 +126,7 @@ def pause(client: Client, name: str) -> None:
 @command()
 @click.argument("name", metavar="QUEUE|GOAL")
 def resume(client: Client, name: str) -> None:
-    """Allow claims again.
+    """Let workers claim the tasks of a paused queue or goal again.
 
     Example: orchestra resume build
     """
@@ -137,7 +137,7 @@ def resume(client: Client, name: str) -> None:
 @command()
 @click.argument("name", metavar="QUEUE|GOAL")
 def purge(client: Client, name: str) -> None:
-    """Delete finished tasks that no unfinished one needs. Their commits stay in git.
+    """Delete the finished tasks that no unfinished task depends on. Their commits stay in git.
 
     Example: orchestra purge build
     """
@@ -152,9 +152,9 @@ def _group(reply: Reply) -> str:
 
 @command()
 @click.argument("task")
-@click.option("-m", "--message", help="The tasks after it are told this.")
+@click.option("-m", "--message", help="A note for the tasks that depend on it.")
 def approve(client: Client, task: str, message: str | None) -> None:
-    """Give an approval task your yes, so that the tasks after it start.
+    """Approve an approval task, so that the tasks that depend on it can start.
 
     Example: orchestra approve export/ship
     """
@@ -164,9 +164,9 @@ def approve(client: Client, task: str, message: str | None) -> None:
 
 @command()
 @click.argument("task")
-@click.option("-m", "--message", help="Why.")
+@click.option("-m", "--message", help="The reason for rejecting it.")
 def reject(client: Client, task: str, message: str | None) -> None:
-    """Give an approval task your no. The tasks after it wait, and `retry` asks again.
+    """Reject an approval task. The tasks that depend on it wait, and `retry` asks again.
 
     Example: orchestra reject ship -m "Not before the release"
     """

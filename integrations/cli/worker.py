@@ -30,20 +30,31 @@ def _task_flag(name: str, option: Option) -> Callable[[Callable[..., Any]], Call
 
 
 _FLAGS = [
-    click.option("-q", "--queue", required=True, help="The queue to drain."),
-    click.option("-n", "--count", type=click.IntRange(1), default=1, help="How many tasks at once."),
+    click.option("-q", "--queue", required=True, help="Run the tasks of this queue."),
+    click.option("-n", "--count", type=click.IntRange(1), default=1, help="Run this many tasks at once."),
     *(_task_flag(name, option) for name, option in _TASK_OPTIONS.items()),
-    click.option("--account", "accounts", multiple=True, metavar="DIR", help="The agent's, in order of use."),
+    click.option(
+        "--account",
+        "accounts",
+        multiple=True,
+        metavar="DIR",
+        help="An account for the agent. Repeat it to give fallbacks.",
+    ),
     click.option("--worktree", is_flag=True, help="Give each task a git worktree, and commit its changes."),
-    click.option("--lease", callback=duration, metavar="TIME", help="[default: each task's own]"),
-    click.option("--forever", is_flag=True, help="Stay when the queue has nothing more."),
-    click.option("--min-free", metavar="SIZE", help="Claim nothing with less free disk. [disk.min_free]"),
+    click.option(
+        "--lease",
+        callback=duration,
+        metavar="TIME",
+        help="How long a claim lasts. [default: each task's own]",
+    ),
+    click.option("--forever", is_flag=True, help="Keep waiting for tasks when the queue is empty."),
+    click.option("--min-free", metavar="SIZE", help="Pause below this much free disk. [disk.min_free]"),
     click.option("--remote", metavar="NAME", help="Share commits with other machines through this remote."),
     click.option(
-        "--retry-window", type=click.FloatRange(0), metavar="SECS", help="Stay this long when idle."
+        "--retry-window", type=click.FloatRange(0), metavar="SECS", help="Wait this long for more tasks."
     ),
-    click.option("--nack-delay", type=click.IntRange(0), metavar="MS", help="In place of the backoff."),
-    click.option("--stream", is_flag=True, help="Name the task on each line; decode agents' events."),
+    click.option("--nack-delay", type=click.IntRange(0), metavar="MS", help="Retry after this fixed delay."),
+    click.option("--stream", is_flag=True, help="Prefix each line with its task, and show agents' progress."),
     click.option("--log-dir", metavar="DIR", help="Also append each task's output to a file here."),
     click.option("--linger", type=click.IntRange(0), metavar="SECS", help="Sleep this long before exiting."),
     click.argument("argv", metavar="[-- COMMAND...]", nargs=-1),
@@ -71,7 +82,7 @@ def _show_log() -> None:
 
 
 @command(context_settings=_RUN_THE_REST)
-@click.option("-w", "--worker", "name", help="[default: worker-PID]")
+@click.option("-w", "--worker", "name", help="The worker's name. [default: worker-PID]")
 @_worker_flags
 def worker(
     client: Client,
@@ -81,7 +92,7 @@ def worker(
     linger: int | None,
     **options: Any,
 ) -> None:
-    """Run a queue's tasks here, until nothing more can become ready without a person.
+    """Run a queue's tasks in this terminal, until none is left that can start without a person.
 
     A task's payload reaches COMMAND in $ORCHESTRA_TASK_PAYLOAD. Tasks from a plan need no command.
     SIGINT and SIGTERM save the running work and give its tasks back.
@@ -112,10 +123,10 @@ def worker(
 
 
 @command(context_settings=_RUN_THE_REST)
-@click.option("--single-pane", is_flag=True, help="One pane for all the workers.")
+@click.option("--single-pane", is_flag=True, help="Run all the workers in one pane.")
 @_worker_flags
 def spawn(client: Client, queue: str, argv: tuple[str, ...], single_pane: bool, **options: Any) -> None:
-    """Start workers in panes, and return. It takes the flags of `worker`.
+    """Start workers in panes, without waiting for them. It takes the same flags as `worker`.
 
     Example: orchestra spawn -q build -n 4 --worktree -- ./build.sh
     """

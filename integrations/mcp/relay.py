@@ -175,7 +175,7 @@ def _parse(line: bytes) -> "dict[str, Any]":
 
 
 def _without_result(line: bytes) -> "dict[str, Any]":
-    """A reply, if it has its id in front as ours do. The result is most of it, and is not our business."""
+    """Parse a reply's id without its result, which can be large. Ours put the id first."""
     front = _parse(line[:end] + b',"result":0}') if (end := line.find(b',"result":', 0, 200)) > 0 else {}
     return front if "id" in front else {}
 

@@ -75,7 +75,7 @@ class Service(Server[Any]):
     def get_capabilities(
         self, *_: Any, protocol_version: str | None = None, **__: Any
     ) -> types.ServerCapabilities:
-        """The SDK takes these options on only one of its three ways in."""
+        """Supply our options here, because the SDK accepts them on only one of its three entry points."""
         options = NotificationOptions(resources_changed=True)
         return super().get_capabilities(options, self._experimental, protocol_version=protocol_version)
 

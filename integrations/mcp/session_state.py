@@ -44,7 +44,7 @@ class SessionState:
             self._subscriptions[None] = request
 
     def is_news(self, message: "Message") -> bool:
-        """Whether a message of the server is for the client, which must not see a replay answered."""
+        """Whether to pass a server's message to the client. Replies to replayed requests are held back."""
         if message.get("method") == CHANNEL:
             self.channel_cursor = int(message["params"]["meta"]["seq"])
         elif message.get("method") == "notifications/subscriptions/acknowledged":

@@ -89,7 +89,7 @@ def _mark(call: Call, key: ServerEvent) -> Mark:
 
 
 def _readable(call: Call, keys: Iterable[ServerEvent]) -> dict[ServerEvent, Mark]:
-    """What has left the caller's scope falls silent."""
+    """The current marks. A resource that has left the caller's scope is skipped, and sends no notices."""
     marks = {}
     for key in keys:
         with contextlib.suppress(OrchestraError):

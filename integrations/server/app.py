@@ -31,9 +31,9 @@ from orchestra.workers.process.daemon import Post
 
 log = logging.getLogger("orchestra.server")
 
-# A connection that says nothing must not keep its place.
+# A client that sends no greeting in this time is disconnected, so that it does not use up a connection.
 GREETING_SECONDS = 60
-# The client that started the server has made it import the rest by then.
+# Garbage collection is off during the imports, which the first client has triggered by this time.
 _STARTING_SECONDS = 10
 # Each call that waits holds a thread.
 _MOST_CALLS = 1000
@@ -41,7 +41,7 @@ _MOST_CALLS = 1000
 
 async def serve(services: Services, daemon: Post) -> None:
     anyio.to_thread.current_default_thread_limiter().total_tokens = limits.CONNECTIONS + _MOST_CALLS
-    # Or descriptors would run out before the limit of connections refuses one.
+    # Raise the limit of open files, which would otherwise run out before the limit of connections.
     allow_many_ptys()
     asyncio.get_running_loop().call_later(_STARTING_SECONDS, resume_the_collector)
     notifier = Notifier(services)
@@ -122,5 +122,6 @@ async def _greet(services: Services, notifier: Notifier, lines: Lines, greeting:
 
 
 def _about() -> dict[str, object]:
-    """By this a newer client knows to replace the server, whatever the protocol."""
+    """Every protocol version sends this, so that a newer client can tell that it should replace the
+    server."""
     return {"version": __version__, "pid": os.getpid()}

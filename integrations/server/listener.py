@@ -30,7 +30,7 @@ _RETRY_SECONDS = 2
 
 @dataclass(frozen=True, slots=True)
 class _Note:
-    """What came of a server's last try to listen."""
+    """The result of a server's last attempt to listen."""
 
     pid: int = 0
     settings: str = ""

@@ -32,7 +32,7 @@ def new_link(home: Home, person: CallerContext) -> str:
 
 
 def redeem(home: Home, link: str) -> str:
-    """The secret of a new session. Of several who bring the same link, the rename lets one through."""
+    """Exchange a link for a new session's secret. If several use one link, the rename lets one succeed."""
     session, path = secrets.token_urlsafe(32), _file(home, "link", link)
     with contextlib.suppress(FileNotFoundError):
         if _holds(path):

@@ -119,7 +119,7 @@ class Call:
         return task
 
     def addressee(self, tx: Transaction, name: str | None) -> Task:
-        """As `task`, for one that is only written to."""
+        """Like `task`, for a task that the caller only sends something to, and need not be able to read."""
         name = name or self.caller.task_id
         if name is None:
             raise InvalidInput(f"{self.tool} needs a taskId: this caller is not itself a task.")
@@ -159,7 +159,7 @@ class Call:
         return pane
 
     def once(self, request_id: str | None, create: Callable[[Transaction], Reply]) -> Reply:
-        """Create something, unless this request has before. The reply commits with what it reports."""
+        """Run `create`, or return its stored reply if the request is a repeat. Both commit together."""
 
         def unless_repeated(tx: Transaction) -> Reply:
             if request_id is None:

@@ -86,7 +86,7 @@ def reader(services: Services, context: CallerContext, client: McpClient | None)
 def _call(
     services: Services, name: str, caller: Caller, context: CallerContext, abandoned: threading.Event
 ) -> Call:
-    if caller.authority.is_sandboxed:  # Its word on where it is must not lead us to any file.
+    if caller.authority.is_sandboxed:  # Ignore the directory that it reports, which could name any file.
         return Call(services, name, caller, Path("/"), {}, abandoned)
     return Call(services, name, caller, _as_path(context.cwd), context.env, abandoned)
 

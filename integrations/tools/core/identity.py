@@ -1,4 +1,4 @@
-"""Who a call is from. The token decides; a client's flags and the settings can only narrow it."""
+"""Identifies a caller by its token. An MCP client's flags and the settings can only narrow its rights."""
 
 import contextlib
 import zlib
@@ -80,7 +80,7 @@ def _authenticate(tx: Transaction, services: Services, token: str, claimed: str 
 
 
 def _found_under(services: Services, keeper: Caller, under: str) -> Caller:
-    """The pane or the task that a process without a token runs in. If there is none, it is nobody."""
+    """Identify a process without a token as the pane or the task that it runs in, or refuse it."""
     database = services.orchestra.database
     if pid := id_in(under, "pane"):
         found = database.read(panes.open_panes, services.site)

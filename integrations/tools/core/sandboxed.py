@@ -36,7 +36,7 @@ def require(caller: Caller, tool: str, arguments: Mapping[str, Any]) -> None:
 
 
 def checkout_of(call: Call, parent: Task | None) -> Path:
-    """Where a sandboxed task's subtasks belong, by its worker's word and not its own."""
+    """The repository of a sandboxed task's subtasks. It comes from the worker, since the task may lie."""
     from orchestra.workers.git import Checkout
     from orchestra.workers.worker.recovery import attempts_root
 

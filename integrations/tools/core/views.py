@@ -87,7 +87,7 @@ def pane_running(workers: Iterable[WorkerEntry], queue: str, slot: str | None) -
 
 
 def done_stamp(tasks: Iterable[Task]) -> str:
-    """It differs whenever other tasks are done."""
+    """A hash of which tasks are done, by which a landing detects that the page was out of date."""
     done = sorted(task.id for task in tasks if task.state == State.DONE)
     return hashlib.sha256(" ".join(done).encode()).hexdigest()[:16]
 
@@ -154,7 +154,7 @@ def fitting(items: Iterable[Item], max_chars: int) -> list[Item]:
 
 
 def fit_text(read: Callable[[int], Reply], max_chars: int) -> Reply:
-    """`read` takes a length of text. Escapes make JSON longer than its text, so it is asked until it fits."""
+    """Call `read` with shorter lengths until its reply fits. Escapes make JSON longer than its text."""
     limit = max_chars - _ENVELOPE // 2
     while size(reply := read(limit)) > max_chars - 20 and limit > 1:
         limit = max(limit * (max_chars - _ENVELOPE // 2) // size(reply) - 1, 1)
@@ -186,7 +186,7 @@ def _clipped(shown: Reply, longest: int | None) -> Reply:
 
 
 def _cut(text: str, longest: int) -> str:
-    """Measured as JSON, in which a control character takes six."""
+    """Cut text to a length measured as JSON, in which a control character takes six characters."""
     text = text[:longest]
     while (taken := size(text) - 2) > longest:
         text = text[: len(text) * longest // taken]

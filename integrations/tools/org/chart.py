@@ -1,4 +1,4 @@
-"""Who is who."""
+"""Tools for callers' identities and the org chart."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ def _role_view(pane: Pane) -> Reply:
 
 @tool("org", Right.READ)
 def whoami(call: Call, pane_id: str | None = None) -> Reply:
-    """Your own identity, parent and authority, or a pane's role and place."""
+    """Get your own identity, parent and authority, or a pane's role and place."""
 
     def look(tx: Transaction) -> Reply:
         chart, caller = call.chart(tx), call.caller
@@ -71,7 +71,7 @@ def set_meta(call: Call, meta: dict[str, str | None], pane_id: str | None = None
             named = chart.named_parent(call.caller, name)
             if (named or ROOT) != pane.parent:
                 chart.check_move(call.caller, pane, named or ROOT)
-            # A word that names nobody is only kept as meta, so that a slip does not orphan the pane.
+            # An unknown parent is only kept as meta, so that a typo does not orphan the pane.
             parent = named or (pane.parent if name else ROOT)
         panes.change(tx, pane, meta=json.dumps(merged), parent=parent)
         return {"paneId": pane.id, "meta": merged}
@@ -83,7 +83,7 @@ def set_meta(call: Call, meta: dict[str, str | None], pane_id: str | None = None
 def get_org_chart(
     call: Call, root: str | None = None, after: Natural = 0, max_chars: MaxChars = REPLY_CHARACTERS
 ) -> Reply:
-    """The panes that you reach, or those under `root`: parents before their children, with unread mail."""
+    """List the panes that you can reach, or those under `root`, parents first, with their unread mail."""
 
     def look(tx: Transaction) -> list[Reply]:
         chart = call.chart(tx)

@@ -1,4 +1,4 @@
-"""Messages between panes, tasks and bridges."""
+"""Messages between panes, tasks and MCP clients."""
 
 from typing import Annotated
 
@@ -87,7 +87,7 @@ def send_message(
 
 @tool("org", Right.MESSAGE)
 def send_to_parent(call: Call, body: str, from_: Signature = None, request_id: RequestId = None) -> Reply:
-    """Write to whoever is above you. That needs no scope."""
+    """Send a message to your parent in the org chart. Any token may do this."""
 
     def find_parent(tx: Transaction) -> str | None:
         chart = call.chart(tx)
@@ -119,7 +119,8 @@ def send_to_parent(call: Call, body: str, from_: Signature = None, request_id: R
 def broadcast_subtree(
     call: Call, body: str, root: str | None = None, from_: Signature = None, request_id: RequestId = None
 ) -> Reply:
-    """Write to every pane under you, or under `root`, at any depth: to all of them or to none."""
+    """Send a message to every pane under you, or under `root`, at any depth. Either all get it or none
+    does."""
     if root is None and call.caller.is_person:
         return {"ok": False, "error": "You are not in a pane. Name the `root`."}
 
@@ -143,7 +144,8 @@ def read_messages(
     wait_ms: Milliseconds = 0,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """Unacknowledged mail, oldest first: yours, or a pane's or task's. Waits up to waitMs for some."""
+    """Read unacknowledged messages, oldest first: your own, or a pane's or task's. Waits up to waitMs for
+    one."""
     reader = call.database.read(lambda tx: mailbox(call, tx, pane_id))
     notices.deliver_due(call.database)
     count = min(limit or inbox.CAPACITY, inbox.CAPACITY)
@@ -183,7 +185,7 @@ def read_messages(
 def ack_messages(
     call: Call, up_to: Natural | None = None, seqs: list[Natural] | None = None, pane_id: str | None = None
 ) -> Reply:
-    """Mark mail as handled: all up to a seq, or the seqs listed. Until then it counts as unread."""
+    """Mark messages as handled: all up to a seq, or the seqs listed. Until then they count as unread."""
     if up_to is None and seqs is None:
         raise InvalidInput("ack_messages needs upTo or seqs, so that mail which you have not seen is kept.")
 

@@ -28,7 +28,8 @@ def set_status(
     ] = statuses.PROGRESS,
     pane_id: str | None = None,
 ) -> Reply:
-    """Say in one line what you are doing. People and your manager see a task's as its progress."""
+    """Say in one line what you are doing. If you are a task, people and your manager see it as your
+    progress."""
     limits.check_text("The text", text)
     limits.check_name("The key", key)
     if key == _DELIVERABLE and text:

@@ -34,7 +34,7 @@ def mint_token(
     budget_usd: Annotated[float | None, Field(description="For all agents' work that comes from it")] = None,
     budget_tokens: int | None = None,
 ) -> Reply:
-    """A token with a part of your authority. It reaches only what you list, and ends when yours does."""
+    """Create a token with part of your authority. It reaches only what you list, and ends when yours does."""
     budget = budgets.Limit(budget_usd, budget_tokens)
     if not (window_ids or tab_ids or pane_ids or queues or subtree or rights or budget):
         raise InvalidInput(
@@ -94,7 +94,8 @@ def _check_places(call: Call, tx: Transaction, window_ids: Sequence[int], tab_id
 def revoke_token(
     call: Call, token: str | None = None, token_id: str | None = None, pane_id: str | None = None
 ) -> Reply:
-    """End a token that came from you, by its text, its id or its pane, and all that came from it."""
+    """Revoke a token that came from yours, and all tokens created with it. Name it by its text, its id or its
+    pane."""
     if sum(given is not None for given in (token, token_id, pane_id)) != 1:
         raise InvalidInput("revoke_token needs exactly one of token, tokenId and paneId.")
 
@@ -109,7 +110,7 @@ def revoke_token(
             raise NotFound("There is no such token. The root token and tasks' tokens cannot be revoked.")
         own = call.caller.token_id
         if call.caller.task_id:
-            # A task hangs from its worker's token, and holds less than that.
+            # A task's token derives from its worker's, and has less authority.
             is_above = call.caller.subject in {tokens.issuer(tx, one) for one in chain}
         else:
             # Not by its subject: a minted token may speak for a pane, without having issued what that did.

@@ -48,8 +48,9 @@ def run_command(
     request_id: RequestId = None,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """Run a command in your own shell pane, which the person can watch. cd and variables last. A slow one
-    goes on, and its end comes as a message. A password, editor, pager or REPL is handed to the person."""
+    """Run a command in your own shell pane, which the person can watch. cd and variables persist. A slow
+    command keeps running, and you get a message when it ends. The person handles any password prompt, editor,
+    pager or REPL."""
     limits.encode("The command", command, _COMMAND_BYTES)
     if not command.strip() or "\0" in command:
         raise InvalidInput("The command is blank, or holds a NUL character.")
@@ -85,7 +86,7 @@ def run_command(
 def get_command_status(
     call: Call, command_id: str, wait_ms: Milliseconds = 0, max_chars: MaxChars = REPLY_CHARACTERS
 ) -> Reply:
-    """The state, exit code and output of a command from run_command. Waits up to waitMs for its end."""
+    """Get the state, exit code and output of a command from run_command. Waits up to waitMs for it to end."""
 
     def find(tx: Transaction) -> Command:
         command = records.get(tx, call.services.site, command_id)
@@ -143,7 +144,7 @@ def _needs_person(progress: Progress) -> str:
 
 
 def report_commands(services: Services) -> None:
-    """A chore: tell callers of commands that ended, or came to need a person, after they stopped waiting."""
+    """A maintenance job: tell callers who stopped waiting that their command ended or needs a person."""
     database = services.orchestra.database
     found, now = database.read(lambda tx: (records.unreported(tx, services.site), tx.now()))
     for command in found:
@@ -161,7 +162,7 @@ def _hand_over(services: Services, progress: Progress) -> None:
     body = f"Your command {command.id} has stopped for input. {_needs_person(progress)}"
     database.write(inbox.notify, command.subject, body, f"command:{command.id}:interaction")
     if pane := database.read(panes.get, services.site, command.pane_id):
-        # Nobody's environment is at hand, so this goes to where the person was last.
+        # There is no caller's environment here, so show it in the terminal that the person last used.
         shown = show_unasked(services.orchestra.home, pane, {}, read_only=False, needs_person=True)
         if "warning" in shown:
             log.warning("%s could not be shown: %s", pane.id, shown["warning"])

@@ -63,7 +63,7 @@ def _message_view(message: Message, longest: int) -> Reply:
 
 
 def prompter(call: Call, pane: Pane | None, text: str, confirm: bool) -> Typist:
-    """The gates are passed when a prompt is queued, and again when it is typed."""
+    """Permission to type is checked when a prompt is queued, and again when it is typed."""
     call.caller.require(Right.INPUT, "Queueing a prompt")
     prompts.check(text)
     typist = Typist(call.caller, InputGate.of(call.env), confirm)
@@ -86,7 +86,8 @@ def pane_with(call: Call, session_id: str) -> Pane | None:
 def queue_prompt(
     call: Call, session_id: str, text: str, confirm: bool = True, request_id: RequestId = None
 ) -> Reply:
-    """Have a text typed into an agent's conversation once it is idle, also after a restart."""
+    """Queue a prompt that Orchestra types into an agent's conversation once it is idle, even after a
+    restart."""
     try:
         typist = prompter(call, pane_with(call, session_id), text, confirm)
     except Refused as refusal:

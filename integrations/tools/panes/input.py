@@ -127,7 +127,8 @@ def set_manual(call: Call, pane_id: str, manual: bool, ttl_ms: PositiveMs = _UNT
 
 @tool("panes", Right.READ)
 def control_status(call: Call, pane_id: str | None = None) -> Reply:
-    """Whether Orchestra is reachable, and every reason why you could not type, into a given pane or any."""
+    """Check that Orchestra is reachable, and list every reason why you cannot type into a given pane, or into
+    any."""
     control, gate = call.settings.control, InputGate.of(call.env)
 
     def look(tx: Transaction) -> Reply:
@@ -138,7 +139,7 @@ def control_status(call: Call, pane_id: str | None = None) -> Reply:
         )
         if not call.caller.effective.has(Right.INPUT):
             reasons.append(
-                "Your token lacks the 'input' right, the bridge is --read-only, or control.writes is off."
+                "Your token lacks the 'input' right, the client is --read-only, or control.writes is off."
             )
         windows = {chart.tabs[pane.tab_id].window_id for pane in visible}
         return {"windows": len(windows), "panes": len(visible), "inputRefusals": reasons}

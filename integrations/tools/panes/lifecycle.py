@@ -35,7 +35,7 @@ Label = Annotated[str, Field(max_length=LONGEST_LABEL), WITHOUT_NUL]
 def store_and_start(
     call: Call, request_id: str | None, store: Callable[[Transaction], tuple[list[Opening], Reply]]
 ) -> Reply:
-    """Store panes and start them, all or none, unless this request has been served before."""
+    """Store panes and start them, all or none. A repeated request returns its first reply."""
     openings: list[Opening] = []
 
     def create(tx: Transaction) -> Reply:
@@ -124,7 +124,7 @@ def open_pane(
 
 @tool("panes", Right.READ)
 def list_panes(call: Call, after: Natural = 0, max_chars: MaxChars = REPLY_CHARACTERS) -> Reply:
-    """The panes that you can reach, with their status, activity and place."""
+    """List the panes that you can reach, with their status, activity and place."""
 
     def look(tx: Transaction) -> tuple[list[Pane], dict[str, tabs.Tab], dict[str, holds.Hold]]:
         chart = call.chart(tx)
@@ -169,7 +169,7 @@ def close_pane(call: Call, pane_id: str) -> Reply:
 
 @tool("panes", Right.WRITE)
 def rename_pane(call: Call, pane_id: str, label: Label, subtitle: str | None = None) -> Reply:
-    """Change a pane's label. An empty subtitle clears it, and none keeps it."""
+    """Change a pane's label. An empty subtitle clears the subtitle; leave it out to keep it."""
     if not label.strip():
         raise InvalidInput("A pane's label cannot be blank.")
     limits.check_text("A pane's subtitle", subtitle or "", limits.TITLE_BYTES)

@@ -27,7 +27,7 @@ Changes = Annotated[dict[str, Any], WithJsonSchema(Config.model_json_schema())]
 
 @tool("workspace", Right.READ)
 def get_pane_config(call: Call, pane_id: str | None = None, default: IsDefault = False) -> Reply:
-    """How a pane looks in the page. `own` has the channels that it does not inherit."""
+    """Get how a pane looks in the page. `own` has the channels that it does not inherit."""
     _check_target(pane_id, default)
     return call.database.read(
         lambda tx: _view(tx, call, configs.DEFAULT if default else call.pane(tx, pane_id).id)

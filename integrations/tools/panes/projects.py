@@ -24,7 +24,7 @@ def _view(project: Project) -> Reply:
 
 @tool("workspace", Right.READ)
 def list_projects(call: Call) -> Reply:
-    """The remembered directories, the last opened first. open_pane takes one as `project`."""
+    """List the remembered directories, most recently opened first. open_pane takes one as `project`."""
     return {"projects": list(map(_view, call.database.read(projects.all_projects, call.services.site)))}
 
 

@@ -48,10 +48,11 @@ def restart_app(
     prompt: str | None = None,
     confirm: bool = True,
 ) -> Reply:
-    """`gui` restarts the server, and every pane lives on. `full` also ends every pane and starts it again."""
+    """Restart Orchestra. `gui` restarts only the server, and panes keep running. `full` also restarts every
+    pane."""
     if call.caller.authority.scopes or call.caller.task_id:
         raise Forbidden(
-            "Restarting affects everyone, so it needs the root's whole authority, outside a task."
+            "Restarting affects everyone, so a task or a scoped token cannot do it. Ask a person."
         )
     call.caller.require(Right.WRITE, "Restarting")
     if (session_id is None) != (prompt is None):
@@ -80,7 +81,7 @@ def stop_daemons(call: Call, panes: bool = False) -> Reply:
     """Stop the server, and with `panes` every pane and their host. Workers save their work first."""
     call.caller.require_unscoped("Stopping the server")
     if call.services.is_server:
-        raise InvalidInput("The server cannot answer once it has stopped. Run `orchestra server stop`.")
+        raise InvalidInput("The server cannot stop itself during a call. Run `orchestra server stop`.")
     SERVER.stop(call.home)
     if panes:
         call.launcher.close(call.database.read(open_panes, call.launcher.site))

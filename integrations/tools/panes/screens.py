@@ -50,7 +50,7 @@ def read_pane(
     color: bool = False,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """A pane's output from the byte cursor `since`. Mode "screen" gives what a person would see, with an
+    """Read a pane's output from the byte cursor `since`. Mode "screen" gives what a person would see, with an
     agent's state; "transcript" gives the last `messages` of its conversation."""
     pane, host = call.database.read(call.pane, pane_id, closed_too=True), call.launcher.host
     about: Reply = {"paneId": pane.id}
@@ -103,7 +103,7 @@ def with_screen(reply: Reply, field: str, screen: ScreenRead, tail: int | None, 
 
 @lru_cache(maxsize=16)
 def _interpret(screen: ScreenRead) -> tuple[AgentState | None, ScreenRead]:
-    """Whoever polls a pane mostly finds the screen unchanged."""
+    """Cached, because a caller that polls a pane mostly finds the screen unchanged."""
     return read_state(screen), with_box(screen)
 
 

@@ -1,4 +1,4 @@
-"""Panes for the eye: in the person's terminal, or as a picture."""
+"""Showing a pane in the person's terminal, or as a picture."""
 
 import base64
 from collections.abc import Mapping
@@ -69,7 +69,7 @@ def show_unasked(
 
 @tool("panes", Right.READ)
 def screenshot_pane(call: Call, pane_id: str | None = None) -> Reply:
-    """A PNG of a pane's screen, with its colours. For the text alone, read_pane is cheaper."""
+    """Take a PNG of a pane's screen, with its colours. For the text alone, read_pane is cheaper."""
     from orchestra.workers.panes.display import screenshot
 
     pane = call.database.read(call.pane, pane_id, closed_too=True)

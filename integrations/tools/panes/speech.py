@@ -12,7 +12,7 @@ _NO_BACKEND = "Nothing here can speak. Install espeak-ng or spd-say, or set spee
 
 @tool("speech", Right.WRITE)
 def set_talk(call: Call, pane_id: str, enabled: bool) -> Reply:
-    """Have the new replies of the agent in a pane read aloud, or no longer."""
+    """Turn on or off reading aloud the new replies of the agent in a pane."""
     pane = call.database.read(call.pane, pane_id or "?")
     talkers.set_talking(call.launcher, pane, enabled)
     command = find_command(call.settings.speech.command)
@@ -22,7 +22,7 @@ def set_talk(call: Call, pane_id: str, enabled: bool) -> Reply:
 
 @tool("speech", Right.WRITE)
 def set_speech(call: Call, muted: bool | None = None, focused_only: bool | None = None) -> Reply:
-    """Mute all speech, or keep it to the pane that has the focus. Both last until changed."""
+    """Mute all speech, or limit it to the focused pane. Both settings last until you change them."""
     call.caller.require_unscoped("Changing speech")
     if muted is None and focused_only is None:
         return {"ok": False, "error": "Give muted, focusedOnly, or both."}
@@ -37,7 +37,7 @@ def set_speech(call: Call, muted: bool | None = None, focused_only: bool | None 
 
 @tool("speech", Right.WRITE)
 def stop_speech(call: Call) -> Reply:
-    """Cut off what is being said, and drop what waits. Later replies are spoken again."""
+    """Stop the current speech, and discard what is queued. Later replies are still spoken."""
     call.caller.require_unscoped("Stopping speech")
     VOICE.stop()
     return {"stopped": True}

@@ -45,7 +45,7 @@ def _change(call: Call, tab_id: str | None, **values: str | None) -> Reply:
 
 @tool("workspace", Right.READ)
 def list_layouts(call: Call) -> Reply:
-    """The layouts that a tab can have."""
+    """List the layouts that a tab can have."""
     known = layouts.LAYOUTS.items()
     return {"layouts": [{"id": name, "label": label, "description": text} for name, (label, text) in known]}
 

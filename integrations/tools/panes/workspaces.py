@@ -96,7 +96,7 @@ def launch_workspace(
     mode: Literal["file", "cli"] = "file",
     request_id: RequestId = None,
 ) -> Reply:
-    """Open a workspace in new windows, whole or not at all. `path` wins over `spec`."""
+    """Open a workspace in new windows, whole or not at all. If you give both, `path` overrides `spec`."""
     if path is None and spec is None:
         raise InvalidInput("launch_workspace needs a spec or a path.")
     file = None if path is None else call.path("path", path)

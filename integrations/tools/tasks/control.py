@@ -1,4 +1,4 @@
-"""Steering tasks: waiting, explaining, cancelling, retrying, pausing and purging."""
+"""Controlling tasks: waiting, explaining, cancelling, retrying, pausing and purging."""
 
 from collections.abc import Callable, Iterable
 from typing import Annotated, Literal
@@ -35,8 +35,8 @@ def wait_tasks(
     timeout_ms: Milliseconds = WAIT_MS,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """Wait until all or any of some tasks, or of a goal's, have ended. Returns early when one fails or
-    asks, or nothing can move; needsYou says what to do. Pass `cursor` as `after` to wait on."""
+    """Wait until all or any of the given tasks, or of a goal's, have ended. It returns early if one fails or
+    asks, or none can run; needsYou says what to do. To keep waiting, pass `cursor` as `after`."""
     if (task_ids is None) == (goal_id is None):
         raise InvalidInput("wait_tasks needs either taskIds or goalId.")
     load = call.database.read(_selection, call, task_ids or [], goal_id)
@@ -94,7 +94,7 @@ def _finish_branches(call: Call, ended: Iterable[Task]) -> None:
 
 @tool("queue", Right.READ)
 def explain_task(call: Call, task_id: str | None = None) -> Reply:
-    """Why a task is waiting or has failed, and what would move it."""
+    """Explain why a task is waiting or has failed, and how to fix that."""
 
     def look(tx: Transaction) -> Reply:
         task = call.task(tx, task_id)
@@ -121,8 +121,8 @@ def retry_task(
     feedback: str | None = None,
     accept_red: bool = False,
 ) -> Reply:
-    """Give failed, dead or cancelled tasks new attempts, which get the feedback. Their dependents revive.
-    With `acceptRed`, their goal accepts the failures that its base has."""
+    """Retry failed, dead or cancelled tasks, which unblocks their dependents. The new attempts get the
+    feedback. With `acceptRed`, their goal accepts failures that its base already has."""
     if accept_red and call.caller.task_id:
         raise Forbidden("A task cannot accept a red base. Ask a person or your manager.")
 
@@ -172,7 +172,7 @@ def drop_task(call: Call, task_id: str) -> Reply:
 
 @tool("queue", Right.WRITE)
 def pause_queue(call: Call, queue: str, paused: bool = True) -> Reply:
-    """Stop new claims in a queue or a goal, or with paused false allow them again."""
+    """Stop workers from claiming the tasks of a queue or a goal. Set paused to false to resume."""
 
     def pause(tx: Transaction) -> control.Group:
         group = _group(call, tx, queue)
@@ -184,7 +184,7 @@ def pause_queue(call: Call, queue: str, paused: bool = True) -> Reply:
     named = {"goalId" if group.kind == "goal" else "queue": group.name}
     reply = {**named, "paused": paused, **resume_workers(call, [goal.id for goal in resumed])}
     if group.kind == "queue" and not call.database.read(queries.page, queue, limit=1):
-        # Tasks may follow. But whoever mistyped a name must not think that their work is held.
+        # Pausing an empty queue is allowed, but warn in case the name is a typo.
         known = [name for name in call.database.read(queries.all_counts) if call.sees(name)]
         known += [goal.name for goal in call.database.read(goals.find) if call.sees(goal.queue)]
         reply["warning"] = f"The queue {queue!r} has no tasks.{did_you_mean(queue, known)}"
@@ -217,7 +217,7 @@ def _group(call: Call, tx: Transaction, name: str) -> control.Group:
 
 
 def resume_workers(call: Call, goal_ids: Iterable[str | None], or_as_caller: bool = False) -> Reply:
-    """Give goals their workers back, now that they have work again."""
+    """Start the workers of goals that have work again."""
     worker_panes: dict[str, None] = {}
     for goal_id in filter(None, goal_ids):
         from orchestra.workers.worker import pool

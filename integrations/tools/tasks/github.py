@@ -38,7 +38,7 @@ def _require_root(call: Call) -> None:
 
 
 def passes_reply(passes: Sequence["Pass"], dry_run: bool, max_chars: float = math.inf) -> Reply:
-    """Where the notes do not all fit, errors are the last to go, and skips the first."""
+    """If the notes do not all fit, skips are left out first and errors last."""
     notes = [
         [{name: value for name, value in vars(note).items() if value} for note in one.notes] for one in passes
     ]

@@ -40,7 +40,7 @@ _REPAIRING_WORKERS = 3
 
 
 def advance_goals(services: Services) -> None:
-    """The server's chore."""
+    """The maintenance job that advances goals while nobody is following them."""
     advance(services.launcher)
 
 
@@ -185,7 +185,7 @@ def _repository_state(call: Call, request: Request) -> Hashable:
 
 
 def _in_background(key: Hashable, call: Call, request: Request, timeout_ms: int) -> Landing | None:
-    """A check can outlast a client's patience, so a repeated call joins the landing that it began.
+    """A check can outlast a client's timeout, so a repeated call waits for the landing that is running.
 
     A result that nobody waited for is given out only while the repository is as that landing left it.
     """

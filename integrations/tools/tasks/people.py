@@ -29,7 +29,8 @@ def ask_question(
     to: Annotated[Literal["manager", "person"], Field(description="With no manager, a person")] = "manager",
     wait_ms: Milliseconds = WAIT_MS,
 ) -> Reply:
-    """Ask what you cannot decide. If no answer comes in time, end your turn: the task waits for it."""
+    """Ask a question that you cannot decide yourself. If no answer comes in time, end your turn; your task
+    resumes once it is answered."""
     if not call.caller.task_id:
         raise InvalidInput("ask_question is for a running task. Use send_to_parent or send_message.")
 
@@ -52,7 +53,7 @@ def ask_question(
 
 @tool("org", Right.MESSAGE)
 def answer_question(call: Call, task_id: str, answer: str) -> Reply:
-    """Answer the question that a task has asked. If it stopped to wait, it goes on."""
+    """Answer the question that a task has asked. If the task stopped to wait, it resumes."""
     caller = call.caller
 
     def reply(tx: Transaction) -> Task:

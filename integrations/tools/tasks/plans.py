@@ -67,8 +67,8 @@ def submit_plan(
     request_id: RequestId = None,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """Enqueue a graph of tasks, whole or not at all. Each runs in its own checkout, and is merged into the
-    goal's branch. Submitting again keeps tasks by key; `rerun` replaces some, `fresh` all."""
+    """Enqueue a graph of tasks, all or none. Each runs in its own checkout, and is merged into the goal's
+    branch. Submitting again keeps tasks with the same key; `rerun` replaces some, and `fresh` all."""
     directory = call.path("cwd", cwd).resolve()
     notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
     source = _source(call, plan, path, directory)
@@ -158,7 +158,7 @@ def _source(call: Call, plan: dict[str, Any] | str | None, path: str | None, dir
 
 
 def _checkout_of(call: Call, task: Task, directory: Path) -> Path:
-    """A task's worktree goes when its attempt ends, so its plan belongs to the checkout behind that."""
+    """A task's checkout is removed when its attempt ends, so its plan uses the user's checkout instead."""
     if not directory.is_relative_to(attempts_root(call.home, call.database).resolve()):
         return directory
     ran_with = subtasks.ran_with(task)
@@ -200,7 +200,7 @@ def _preview(compiled: submit.CompiledPlan, queue: str, changes: submit.Changes,
 
 @tool(None, Right.SPAWN)
 def staff_goal(call: Call, goal_id: str) -> Reply:
-    """Bring a goal up to its number of workers. `problem` is the output of one that could not work."""
+    """Start workers until a goal's pool is full. `problem` is the output of a worker that keeps failing."""
     goal = _goal(call, goal_id)
     worker_panes = pool.scale(call.launcher, goal, call.opener)
     problem = None if worker_panes else pool.crash_output(call.launcher, goal.queue)

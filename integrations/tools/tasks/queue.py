@@ -38,7 +38,7 @@ StateName = Literal["queued", "claimed", "done", "failed", "dead", "cancelled"]
 
 @tool("queue", Right.READ)
 def list_queues(call: Call, after: str = "", max_chars: MaxChars = REPLY_CHARACTERS) -> Reply:
-    """List the queues by name, with their tasks counted by state."""
+    """List the queues, with the number of their tasks in each state."""
     counts, paused = call.database.read(lambda tx: (queries.all_counts(tx), queries.paused(tx, "queue")))
     found = [
         {"queue": name, "counts": dict(counted), **({"paused": True} if name in paused else {})}
@@ -66,7 +66,8 @@ def enqueue_task(
     depends_on: list[str] | None = None,
     request_id: RequestId = None,
 ) -> Reply:
-    """Add a task. Higher priorities run first. While a live task has the dedupeKey, that one is returned."""
+    """Add a task. Higher priorities run first. If an unfinished task has the same dedupeKey, that task is
+    returned instead."""
 
     def add(tx: Transaction) -> Reply:
         new = NewTask(
@@ -97,7 +98,8 @@ def claim_task(
     lease_ms: PositiveMs | None = None,
     wait_ms: Milliseconds = 0,
 ) -> Reply:
-    """Lease ready tasks, waiting up to waitMs for one. Settle each with its fencingToken."""
+    """Lease ready tasks, waiting up to waitMs for one. Pass each one's fencingToken to ack_task or
+    nack_task."""
     claims = call.services.orchestra.queue(call.queue(queue)).claim(
         worker,
         min(count, MOST_CLAIMED),
@@ -146,7 +148,8 @@ def extend_task(call: Call, task_id: str, fencing_token: FencingToken, extra_ms:
 
 @tool("queue", Right.READ)
 def get_task(call: Call, task_id: str | None = None, max_chars: MaxChars = REPLY_CHARACTERS) -> Reply:
-    """A task with its attempts and receipt, by id, id prefix, key or goal/key. Null if there is none."""
+    """Get a task with its attempts and receipt, by id, id prefix, key or goal/key. The task is null if none
+    matches."""
     try:
         task = call.database.read(lambda tx: queries.with_history(tx, call.task(tx, task_id)))
     except NotFound:
@@ -163,7 +166,7 @@ def list_tasks(
     after: Natural = 0,
     limit: Positive | None = None,
 ) -> Reply:
-    """A queue's tasks, oldest first: up to 100 that fit a reply, or `limit`. Page with latestSeq."""
+    """List a queue's tasks, oldest first: up to 100 that fit a reply, or `limit`. Page with latestSeq."""
     call.queue(queue)
     most = min(limit or 100, MOST_LISTED)
 
@@ -185,7 +188,7 @@ def list_tasks(
 def _lease(call: Call, tx: Transaction, task_id: str, token: int) -> leases.Lease:
     task = call.task(tx, task_id)
     if task.id == call.caller.task_id:
-        raise Forbidden("A task cannot settle itself: its worker does, from its exit status. Just exit.")
+        raise Forbidden("A task cannot settle itself. Exit, and your worker records the result.")
     return leases.Lease(task.seq, token)
 
 

@@ -28,7 +28,8 @@ def read_task_log(
     since: Natural | None = None,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """The end of an attempt's output (default: the last attempt), or what follows the byte cursor `since`."""
+    """Read the end of an attempt's output (by default the last attempt), or what follows the byte cursor
+    `since`."""
     task = call.database.read(lambda tx: queries.with_history(tx, call.task(tx, task_id)))
     chosen = results.pick_attempt(task, attempt)
 
@@ -58,7 +59,7 @@ def read_task_diff(
     since: Natural = 0,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
-    """What a task or a goal changed. For a task that is not done, its saved work."""
+    """Read what a task or a goal changed. For a task that is not done, read its saved work."""
     if task_id and goal_id:
         raise InvalidInput("read_task_diff takes a taskId or a goalId, not both.")
     if goal_id:
@@ -86,7 +87,7 @@ def read_task_diff(
 
 
 def _goal_changes(call: Call, name: str) -> tuple[Reply, list[results.Change]]:
-    """One change if its branch or a last task holds the code of all the others; else each task's own."""
+    """One diff, if the goal's branch or a final task contains all the work. Otherwise one for each task."""
 
     def load(tx: Transaction) -> tuple[str, list[Task]]:
         goal_id, tasks = call.goal(tx, name)

@@ -37,7 +37,7 @@ _SHOWN = (
 
 
 def tick_schedules(services: Services) -> None:
-    """The server's chore."""
+    """The maintenance job that runs the schedules that are due."""
     schedules.tick(services.launcher)
 
 
@@ -98,7 +98,7 @@ def add_schedule(
 def _with_plan(
     call: Call, schedule: Schedule, plan: str, cwd: str | None, workers: int
 ) -> tuple[Schedule, list[str]]:
-    """The plan is checked now, while someone is there to mend it and to read the warnings."""
+    """Check the plan now, while someone is there to fix it and to read the warnings."""
     call.caller.require(Right.SPAWN, "Scheduling a plan")
     directory = call.path("cwd", cwd).resolve()
     path = call.path("plan", plan, directory)
@@ -118,7 +118,7 @@ def _with_plan(
 
 @tool("queue", Right.READ)
 def list_schedules(call: Call, after: str = "", max_chars: MaxChars = REPLY_CHARACTERS) -> Reply:
-    """The schedules by name, each with its next tick and what came of its last."""
+    """List the schedules, with when each runs next and the result of its last run."""
     found = sorted(call.database.read(store.find), key=lambda one: one.name)
     visible = [_view(one) for one in found if call.sees(one.queue) and one.name > after]
     shown = views.fitting(visible, max_chars)
@@ -144,7 +144,7 @@ def remove_schedule(call: Call, name: str) -> Reply:
 
 @tool(None, Right.WRITE)
 def run_due_schedules(call: Call) -> Reply:
-    """Serve the schedules that are due, as the server does every second."""
+    """Run the schedules that are due, as the server does every second."""
     call.caller.require_unscoped("Ticking the schedules")
     return {"schedules": [_view(one) for one in schedules.tick(call.launcher)]}
 

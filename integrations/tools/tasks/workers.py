@@ -74,7 +74,7 @@ def spawn_workers(
         raise InvalidInput("spawn_workers takes an agent or a command, not both.")
     variable = agent_named(agent, call.settings).account_variable if agent else CLAUDE_ACCOUNT
     if accounts and not agent and layout == "single-pane" and count > 1:
-        raise InvalidInput('Accounts are given out pane by pane. Use layout "pane-per-worker", or count 1.')
+        raise InvalidInput('Each pane uses one account. Use layout "pane-per-worker", or count 1.')
     spec = Spec(
         base=base if isolation == "worktree" else None,
         agent=agent,

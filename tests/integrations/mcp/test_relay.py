@@ -7,8 +7,8 @@ from unittest.mock import Mock
 
 import pytest
 
+import orchestra.integrations.mcp.relay
 from orchestra import NewTask
-from orchestra.integrations.mcp.relay import Relay
 from orchestra.integrations.mcp.session_state import SessionState
 from orchestra.options import Spec
 from orchestra.workers.process.daemon import SERVER
@@ -157,12 +157,12 @@ def test_an_id_that_is_used_again_at_once_loses_neither_request(home, monkeypatc
         return json.dumps(message).encode() + b"\n"
 
     replies, later = [b"", *[b'{"id":1,"result":{}}\n'] * 2], [subscription("second")]
-    relay = Relay(home, {})
-    relay._wire = Mock(receive=replies.pop)
+    relay = orchestra.integrations.mcp.relay.Relay(home, {})
+    relay._server = Mock(receive=replies.pop)
     monkeypatch.setattr(relay, "_write", lambda _: later and relay._forward(later.pop()))
     monkeypatch.setattr(relay, "_resume", lambda: None)
     relay._forward(subscription("first"))
-    relay._pass_back(relay._wire)
+    relay._pass_back(relay._server)
     assert [one["params"]["uri"] for one in relay._session_state.replay([])] == ["first", "second"]
 
 

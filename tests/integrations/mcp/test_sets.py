@@ -94,7 +94,7 @@ async def test_the_flags_reach_the_server(through_relay, services):
 
 def test_a_soft_failure_is_no_error(services, root):
     reply = invoke(services, root, "send_to_parent", {"body": "hello"}, client=McpClient())
-    assert (reply["ok"], replies.result(reply)["isError"]) == (False, False)
+    assert (reply["ok"], replies.result(reply).is_error) == (False, False)
 
 
 def test_an_image_is_a_block_of_its_own():
