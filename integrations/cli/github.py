@@ -50,7 +50,7 @@ _repo_flag = click.option("--repo", metavar="OWNER/NAME", help="Only this reposi
 def _interval(context: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
     seconds = duration(context, parameter, value)
     if seconds is not None and seconds < SHORTEST_WAIT:
-        raise click.BadParameter(f"The interval must be at least {SHORTEST_WAIT} seconds.")
+        raise click.BadParameter(f"Orchestra polls GitHub at most every {SHORTEST_WAIT} seconds.")
     return seconds
 
 

@@ -77,8 +77,12 @@ async def _serve_client(
     services: Services, notifier: Notifier, clients: set[Lines], link: socket.socket
 ) -> None:
     """An error on one connection ends only that connection."""
-    async with await UNIXSocketStream.from_socket(link) as stream:
-        lines = Lines(stream)
+    try:
+        lines = Lines(stream := await UNIXSocketStream.from_socket(link))
+    except ValueError:  # Some systems report a socket as unconnected once its client has gone.
+        link.close()
+        return
+    async with stream:
         try:
             if len(clients) >= limits.CONNECTIONS:
                 raise DaemonError(
@@ -122,6 +126,5 @@ async def _greet(services: Services, notifier: Notifier, lines: Lines, greeting:
 
 
 def _about() -> dict[str, object]:
-    """Every protocol version sends this, so that a newer client can tell that it should replace the
-    server."""
+    """Sent under every protocol version, so that a newer client knows to replace the server."""
     return {"version": __version__, "pid": os.getpid()}

@@ -136,12 +136,13 @@ def test_a_restart_resumes_the_conversation(manager, hire, deliver, services, co
     assert (after["sessionId"], after["cwd"]) == (before["sessionId"], before["cwd"])
 
 
-def test_a_tty_task_gets_the_keys_of_its_runners_pane(manager, person, services, orchestra):
+def test_a_tty_task_gets_the_keys_of_its_workers_pane(manager, person, services, orchestra):
     task = orchestra.queue("q").enqueue()
     command = 'printf "Your name? "; read name; printf "$name" > "$ORCHESTRA_RESULT_FILE"'
     (pane,) = manager("spawn_workers", queue="q", command=command, workerFlags=["--tty"])["paneIds"]
     manager.sees(pane, "Your name?")
     assert person("find_pane", name=task.id8)["paneId"] == pane
+    assert [one["paneId"] for one in person("get_status")["running"]] == [pane]
     services.launcher.host.write(pane, b"Ada\r")
     assert wait_until(lambda: orchestra.task(task.id).result) == "Ada"
 

@@ -12,6 +12,7 @@ from anyio.abc import UNIXSocketStream
 from orchestra import limits
 from orchestra.integrations import caller_context
 from orchestra.integrations.mcp import session
+from orchestra.integrations.server import app
 from orchestra.integrations.server.connection import Connection
 from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.notifier import Notifier
@@ -151,3 +152,9 @@ async def test_a_client_that_reads_no_replies_is_not_read_from(connect):
             if sending.cancelled_caught:
                 return
         pytest.fail("The server took every request.")
+
+
+async def test_a_socket_that_is_no_longer_connected_is_only_closed(services):
+    link = socket.socket(socket.AF_UNIX)
+    await app._serve_client(services, Notifier(services), set(), link)
+    assert link.fileno() == -1
