@@ -20,7 +20,7 @@ from orchestra.workers.maintenance import files, refs
 from orchestra.workers.maintenance.files import is_older
 from orchestra.workers.panes.control.launch import Launcher
 from orchestra.workers.panes.folder import PaneFolder
-from orchestra.workers.panes.tree import recall
+from orchestra.workers.process.trees import recall
 from orchestra.workers.worker import pool
 from orchestra.workspace import panes
 

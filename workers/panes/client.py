@@ -245,9 +245,9 @@ class PaneHost:
             return
         # What ignored the hang-up, when the program exited or its host was killed, may still be running.
         if (run := self._folder(pane_id).find_run()) and run.processes:
-            from orchestra.workers.panes.tree import end_trees, recall
+            from orchestra.workers.process.trees import end_pane_processes, recall
 
-            end_trees(recall(run.processes), grace)
+            end_pane_processes(recall(run.processes), grace)
 
     def forget(self, pane_id: str) -> None:
         """Delete the pane's files, ending it first if need be."""

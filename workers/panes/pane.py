@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import psutil
 
-from orchestra.workers.panes import tree
 from orchestra.workers.panes.folder import PaneFolder, Run
 from orchestra.workers.panes.frames import Canvas, Frame
 from orchestra.workers.panes.output import OutputWriter
@@ -19,6 +18,7 @@ from orchestra.workers.panes.records import Change, Launch, PaneExited, PaneProc
 from orchestra.workers.panes.replay import describe
 from orchestra.workers.panes.terminal.prompts import Activity, activity
 from orchestra.workers.panes.terminal.terminal import Terminal, without_queries
+from orchestra.workers.process import trees
 
 # How much a pane may print before the others get their turn.
 _TURN_BYTES = 64 * 1024
@@ -52,8 +52,8 @@ class Pane:
 
         earlier = folder.find_run()
         # The program, and whatever the pane's earlier programs left running.
-        self.roots = [psutil.Process(pty.pid), *tree.recall(earlier.processes if earlier else [])]
-        self._run = Run(pty.pid, folder.output.end(), launch.cols, launch.rows, tree.identify(self.roots))
+        self.roots = [psutil.Process(pty.pid), *trees.recall(earlier.processes if earlier else [])]
+        self._run = Run(pty.pid, folder.output.end(), launch.cols, launch.rows, trees.identify(self.roots))
         folder.save(self._run)
         self._writer = OutputWriter(folder.output)
 
@@ -166,7 +166,7 @@ class Pane:
             code = os.waitstatus_to_exitcode(status)
             self._run.exit_code = code if code >= 0 else 128 - code
             # Only now is it certain that a session with this id is the pane's.
-            self.roots = [*self.roots[1:], *tree.session_members(pid)]
+            self.roots = [*self.roots[1:], *trees.session_members(pid)]
         return bool(pid)
 
     async def finish(self) -> None:
@@ -175,7 +175,7 @@ class Pane:
         try:
             self._receive(self.pty.read(_LAST_BYTES) or b"")
             await self._catch_up()
-            self._run.processes = tree.identify(self.roots)
+            self._run.processes = trees.identify(self.roots)
             self._run.title = self._terminal.title
             self._run.last_screen = self._terminal.screen.repaint().decode()
             self._folder.save(self._run)

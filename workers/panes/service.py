@@ -21,7 +21,7 @@ from orchestra.workers.panes.ptys import Pty, find_program
 from orchestra.workers.panes.records import Change, Launch, PaneExited, PaneProcess, ScreenRead
 from orchestra.workers.panes.terminal.keys import encode_keys, encode_paste
 from orchestra.workers.panes.terminal.screen import chosen_engine
-from orchestra.workers.panes.tree import end_trees
+from orchestra.workers.process.trees import end_pane_processes
 
 _NOTICE_SECONDS = 0.05
 
@@ -171,7 +171,7 @@ class PaneService:
             ]
 
     async def _end_trees(self, roots: list[psutil.Process], grace: float) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._enders, end_trees, roots, grace)
+        await asyncio.get_running_loop().run_in_executor(self._enders, end_pane_processes, roots, grace)
 
     def _running(self, pane_id: str) -> Pane:
         if pane_id not in self._panes:

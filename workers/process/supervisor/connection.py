@@ -23,7 +23,7 @@ from orchestra.workers.process.supervisor.protocol import (
     Started,
 )
 from orchestra.workers.process.supervisor.streams import Outlet, Streams
-from orchestra.workers.process.trees import Session, end_processes
+from orchestra.workers.process.trees import ProcessTree, end_processes
 
 
 class Link:
@@ -51,7 +51,7 @@ class Link:
         self._selector.register(near, selectors.EVENT_READ)
         self._replies: deque[Message] = deque()
         self._outlets: list[Outlet] = []
-        self._sessions: list[Session] = []
+        self._started = ProcessTree()
 
     def notify(self, deadline: float, last_stopped: int) -> None:
         # Each notice replaces the one before, and a supervisor's death is reported by the next request.
@@ -70,7 +70,7 @@ class Link:
             self._channel.send(run, streams.descriptors)
             reply = self._reply()
             if isinstance(reply, Started):
-                self._sessions.append(Session(reply.pid))
+                self._started.add_session(reply.pid)
                 reply = self._reply()
         except Disconnected:
             self._end_orphans()
@@ -84,7 +84,7 @@ class Link:
         self._mute()
         self._channel.send(Finish())
         self._reply()
-        self._sessions.clear()
+        self._started = ProcessTree()
         self._drop_outlets()
 
     def end(self) -> None:
@@ -114,8 +114,8 @@ class Link:
         return self._replies.popleft()
 
     def _end_orphans(self) -> None:
-        end_processes(lambda: [p for session in self._sessions for p in session.processes()], GRACE_SECONDS)
-        self._sessions.clear()
+        end_processes(self._started.processes, GRACE_SECONDS)
+        self._started = ProcessTree()
 
     def _mute(self) -> None:
         """Go on reading, so that no process blocks on its last words, but call the sinks no more."""

@@ -10,6 +10,7 @@ import time
 
 from orchestra import locks
 from orchestra.errors import INTERRUPTED, LEASE_LOST, TIMEOUT
+from orchestra.workers.process.supervisor.children import Children
 from orchestra.workers.process.supervisor.protocol import (
     NOTICE,
     ON_REQUEST,
@@ -25,7 +26,6 @@ from orchestra.workers.process.supervisor.protocol import (
 )
 from orchestra.workers.process.supervisor.record import MARK, Record
 from orchestra.workers.process.supervisor.spawn import CannotStart
-from orchestra.workers.process.supervisor.tree import Tree
 
 LOOK_SECONDS = 1.0
 # How long after the command the supervisor may get a signal that was sent to both.
@@ -54,7 +54,7 @@ class Watch:
         self._run_deadline = math.inf
         self._wakeups = self._catch_signals()
         self._hears_of_deaths = _ask_to_hear_of_deaths()
-        self._tree = Tree(adopts_orphans=self._hears_of_deaths)
+        self._children = Children(adopts_orphans=self._hears_of_deaths)
         self._selector = selectors.DefaultSelector()
         os.set_blocking(notices, False)
         for source in (channel.connection, notices, self._wakeups):
@@ -75,11 +75,11 @@ class Watch:
             os.read(self._wakeups, 4096)
         for request, descriptors in self._channel.receive() if self._channel.connection in ready else ():
             self._serve(request, descriptors)
-        self._tree.reap()
+        self._children.reap()
         self._enforce()
         if time.monotonic() >= self._record_due:
             self._update_record()
-        if self._run and (self._stopped or self._tree.exit_code is not None):
+        if self._run and (self._stopped or self._children.exit_code is not None):
             self._conclude(self._run, timed_out=False)
         elif self._run and time.monotonic() >= self._run_deadline:
             self._conclude(self._run, timed_out=True)
@@ -113,7 +113,7 @@ class Watch:
                 self._channel.send(Finished())
 
     def _end_attempt(self) -> None:
-        self._tree.end_all()
+        self._children.end_all()
         if self._record:
             self._record.clear()
         _close(self._held)
@@ -121,14 +121,14 @@ class Watch:
 
     def _update_record(self) -> None:
         if self._record:
-            self._record.update(self._tree.running_command)
+            self._record.update(self._children.running_command)
             self._record_due = time.monotonic() + LOOK_SECONDS
 
     def _start(self, run: Run, descriptors: list[int]) -> Started | ExitStatus:
         if self._record:
             run = run._replace(env=run.env | {MARK: self._record.mark})
         try:
-            pid = self._tree.start(run, descriptors)
+            pid = self._children.start(run, descriptors)
         except CannotStart as error:
             return ExitStatus(error=str(error))
         self._update_record()
@@ -138,13 +138,13 @@ class Watch:
 
     def _conclude(self, run: Run, timed_out: bool) -> None:
         if not self._stopped and (timed_out or not run.keep_children):
-            self._tree.end_command()
+            self._children.end_command()
         if not self._stopped and not timed_out:
-            if self._tree.exit_code in _INTERRUPTED_CODES:
+            if self._children.exit_code in _INTERRUPTED_CODES:
                 self._await_interrupt()
             self._enforce()
         self._run, self._run_deadline = None, math.inf
-        self._channel.send(ExitStatus(self._tree.exit_code, TIMEOUT if timed_out else self._stopped))
+        self._channel.send(ExitStatus(self._children.exit_code, TIMEOUT if timed_out else self._stopped))
 
     def _await_interrupt(self) -> None:
         deadline = time.monotonic() + VOLLEY_SECONDS
@@ -161,7 +161,7 @@ class Watch:
             _kill_if_frozen_in_lock(self._runner, self._write_lock)
         if self._attempt and not self._stopped and (stop_requested or lapsed or self._interrupted):
             self._stopped = ON_REQUEST if stop_requested else LEASE_LOST if lapsed else INTERRUPTED
-            self._tree.end_all()
+            self._children.end_all()
 
     def _read_notices(self) -> bool:
         with contextlib.suppress(BlockingIOError):

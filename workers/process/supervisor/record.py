@@ -9,9 +9,13 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestra.machine import boot_id
 from orchestra.workers.process.supervisor.protocol import GRACE_SECONDS
+
+if TYPE_CHECKING:
+    from psutil import Process
 
 MARK = "ORCHESTRA_PROCESS_MARK"
 
@@ -48,27 +52,17 @@ def end_recorded(path: Path) -> None:
         return
     if not mark:
         return
-    import psutil
-
-    from orchestra.workers.process.trees import end_processes, with_descendants
+    from orchestra.workers.process import trees
 
     pids = {int(pid): line for line in lines if (pid := line.partition(" ")[0]).isdecimal()}
+    # Pids and session ids are reused, so only a process that is still the recorded one counts.
+    tree = trees.ProcessTree(one for one in trees.existing(pids) if _identity(one.pid) == pids[one.pid])
 
-    def find() -> list[psutil.Process]:
-        # A session's number can be reused too, so it counts only while a recorded process is in it.
-        sessions = set()
-        for pid, line in pids.items():
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                session = os.getsid(pid)
-                if _identity(pid) == line:
-                    sessions.add(session)
-        found = with_descendants(
-            lambda one: os.getsid(one.pid) in sessions or one.environ().get(MARK) == mark
-        )
-        return [one for one in found if one.pid != os.getpid()]
+    def find() -> "list[Process]":
+        marked = trees.with_descendants(lambda one: one.environ().get(MARK) == mark)
+        return [one for one in (*tree.processes(), *marked) if one.pid != os.getpid()]
 
-    for process in end_processes(find, GRACE_SECONDS):
-        print(f"orchestra: no right to end process {process.pid}, which a task started.", file=sys.stderr)
+    trees.end_task_processes(find, GRACE_SECONDS)
 
 
 def _identity(pid: int) -> str | None:

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from orchestra.workers.process.supervisor import ExitStatus, Supervisor, connection
-from orchestra.workers.process.trees import Session, end_processes
+from orchestra.workers.process.trees import ProcessTree, end_processes
 
 from .harness import FAMILY, is_held, linux_only, living, pids, run, sh
 from support import processes_marked, wait_until
@@ -138,10 +138,11 @@ def test_without_a_subreaper_sessions_are_followed(monkeypatch):
 
 @linux_only
 def test_ending_a_session_remembers_its_strays_and_reaps_nothing():
-    script = "setsid sh -c 'trap \"\" HUP; echo $$ > pids; exec sleep 600' & wait"
+    script = "setsid sh -c 'trap \"\" TERM; echo $$ > pids; exec sleep 600' & wait"
     with subprocess.Popen(["sh", "-c", script], start_new_session=True) as leader:
-        session, strays = Session(leader.pid), pids(1)
+        session, strays = ProcessTree(), pids(1)
+        session.add_session(leader.pid)
         assert [process.pid for process in session.processes()] == [leader.pid, *strays]
-        assert end_processes(session.processes, 0.1, signal.SIGHUP) == []
+        assert end_processes(session.processes, 0.1) == []
         assert not living(strays)
-        assert leader.wait() == -signal.SIGHUP
+        assert leader.wait() == -signal.SIGTERM

@@ -1,4 +1,4 @@
-"""The processes that a supervisor started, and theirs.
+"""Starting and reaping a supervisor's commands, and choosing which of their processes to end.
 
 On Linux the supervisor is a subreaper: orphans become its children, so the tree is its descendants, and
 having no child proves that the tree is empty. psutil is only imported once there is something to look for.
@@ -11,7 +11,6 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -21,18 +20,18 @@ from orchestra.workers.process.supervisor.spawn import spawn
 if TYPE_CHECKING:
     from psutil import Process
 
-    from orchestra.workers.process.trees import Session
+    from orchestra.workers.process.trees import ProcessTree
 
-# A service that detaches itself during a later command looks like that command's orphan, but for this.
+# Marks a kept service, which would look like a later command's orphan if it detached during that command.
 KEPT_BY = "ORCHESTRA_KEPT_BY"
 
 
-class Tree:
+class Children:
     def __init__(self, adopts_orphans: bool) -> None:
         self._adopts_orphans = adopts_orphans
         self._command: subprocess.Popen[bytes] | None = None
         self._stop_by_sigint = False
-        self._sessions: list[Session] = []
+        self._sessions: ProcessTree | None = None  # Only where orphans are not adopted.
         self._kept: set[Process] = set()
         self._kept_sessions: set[int] = set()
 
@@ -46,19 +45,21 @@ class Tree:
         return self._command.pid if self._command and self._command.returncode is None else None
 
     def start(self, run: Run, descriptors: Sequence[int]) -> int:
-        """Start a command. Whatever lives now was kept by an earlier one, and is not this one's to end."""
-        self._kept = set(self._processes()) if self._may_have_processes() else set()
-        self._kept_sessions = set()
-        for process in self._kept:
-            with contextlib.suppress(ProcessLookupError):
-                self._kept_sessions.add(os.getsid(process.pid))
+        """Start a command. Processes that are alive now were kept by an earlier one, and outlast this one."""
+        self._kept, self._kept_sessions = set(), set()
+        if self._may_have_processes():
+            from orchestra.workers.process.trees import sessions_of
+
+            self._kept = set(self._processes())
+            self._kept_sessions = sessions_of(self._kept)
         if run.keep_children:
             run = run._replace(env=run.env | {KEPT_BY: str(os.getpid())})
         self._command, self._stop_by_sigint = spawn(run, descriptors), run.stop_by_sigint
         if not self._adopts_orphans:
-            from orchestra.workers.process.trees import Session
+            from orchestra.workers.process.trees import ProcessTree
 
-            self._sessions.append(Session(self._command.pid))
+            self._sessions = self._sessions or ProcessTree()
+            self._sessions.add_session(self._command.pid)
         return self._command.pid
 
     def reap(self) -> bool:
@@ -88,17 +89,15 @@ class Tree:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(os.getpgid(process.pid), signal.SIGKILL)
             grace = 0
-        self._sessions.clear()
+        self._sessions = None
 
     def _end(self, find: Callable[[], list[Process]], grace: float) -> bool:
-        from orchestra.workers.process.trees import end_processes
+        from orchestra.workers.process.trees import end_task_processes
 
         interrupt = _inside_sandbox(self._command.pid) if self._command and self._stop_by_sigint else None
-        out_of_reach = end_processes(find, grace, interrupt=interrupt)
+        all_ended = end_task_processes(find, grace, interrupt)
         self.reap()
-        for process in out_of_reach:
-            print(f"orchestra: no right to end process {process.pid}, which a task started.", file=sys.stderr)
-        return not out_of_reach
+        return all_ended
 
     def _may_have_processes(self) -> bool:
         return self.reap() or bool(self._sessions)
@@ -108,7 +107,7 @@ class Tree:
 
         if self._adopts_orphans:
             return with_descendants(lambda process: process.ppid() == os.getpid())
-        return [process for session in self._sessions for process in session.processes()]
+        return self._sessions.processes() if self._sessions else []
 
     def _processes_not_kept(self) -> list[Process]:
         from orchestra.workers.process.trees import with_descendants
