@@ -11,7 +11,8 @@ from orchestra.workers.process.daemon import PANE_HOST
 
 _PLACES = ("ORCHESTRA_HOME", "ORCHESTRA_DB", "ORCHESTRA_CONFIG")
 _OURS = (*_PLACES, "ORCHESTRA_TOKEN", "ORCHESTRA_PANE_ID", "ORCHESTRA_RUNNER")
-_SUPERVISOR = "orchestra.workers.process.supervisor"
+# The second is its name in release 0.1.0, whose workers may still be running.
+_SUPERVISORS = ("orchestra.workers.process.supervisor", "orchestra.workers.runner.guardian")
 
 # What `recover_identity` found. Not in the environment, which goes on to other panes and tasks.
 _under: str | None = None
@@ -54,7 +55,7 @@ def recover_identity() -> None:
         env = ancestor.env
         if ancestor.runs(PANE_HOST.module):
             _adopt(env, _PLACES, f"pane:{child}")
-        elif ancestor.runs(_SUPERVISOR) and (attempt := _attempt_of(ancestor.pid)):
+        elif any(map(ancestor.runs, _SUPERVISORS)) and (attempt := _attempt_of(ancestor.pid)):
             # A worker at the default home has no variable that names it.
             env = {"ORCHESTRA_HOME": str(attempt.parents[2])} | env
             _adopt(env, (*_PLACES, "ORCHESTRA_TOKEN"), f"task:{attempt.name}")

@@ -37,6 +37,8 @@ RUNNER_GRACE_MS = 60_000
 _TERMINAL = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
 # These describe the opener's terminal, not the new one.
 _OUTER_TERMINAL = ("TMUX", "TMUX_PANE", "STY", "COLUMNS", "LINES", "TERM_PROGRAM")
+# Release 0.1.0 stored these names in launch specs, and they may have been copied into workspace files.
+_MOVED_MODULES = {"orchestra.workers.visible.pager": "orchestra.workers.panes.display.pager"}
 
 
 @dataclass(frozen=True)
@@ -223,9 +225,10 @@ class Launcher:
 
     def _recall(self, pane: Pane) -> Launch:
         try:
-            return Launch(**json.loads(self._recipe(pane.id).read_text()))
+            launch = Launch(**json.loads(self._recipe(pane.id).read_text()))
         except FileNotFoundError:
             raise NotFound(f"How {pane.id} was launched is no longer known. Open a new pane.") from None
+        return replace(launch, argv=_with_moved_modules(launch.argv))
 
     def _launch(self, pane_id: str, token: str, opener: Opener, new: NewPane) -> Launch:
         outer = {name: value for name, value in opener.env.items() if name not in _OUTER_TERMINAL}
@@ -238,9 +241,13 @@ class Launcher:
             raise InvalidInput("`args` are the arguments of `command`. Give the command too.")
         through_shell = [shell, "-c", new.command] if new.command else [shell]
         argv = [new.command or shell, *new.args] if new.args else through_shell
-        launch = Launch(pane_id, argv, str(cwd), env)
+        launch = Launch(pane_id, _with_moved_modules(argv), str(cwd), env)
         _check_can_start(launch)
         return launch
+
+
+def _with_moved_modules(argv: Sequence[str]) -> list[str]:
+    return [_MOVED_MODULES.get(word, word) for word in argv]
 
 
 def _check_sizes(new: NewPane) -> None:
