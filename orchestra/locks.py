@@ -1,7 +1,7 @@
 """File locks that the kernel drops when their process dies, and that can name their holder.
 
-All but `try_flock` and `holding_shared` are POSIX record locks. They belong to a process, and closing any
-descriptor of the file drops them, so a process opens each lock file once.
+`try_lock` takes a POSIX record lock. It belongs to a process, and closing any descriptor of the file
+drops it, so a process opens each lock file once.
 """
 
 import contextlib
@@ -43,6 +43,14 @@ def holder_of(path: str | os.PathLike[str]) -> int | None:
         return holder(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextlib.contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Wait for a file's lock, against other threads too, and hold it."""
+    with open(path, "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def try_flock(descriptor: int) -> bool:

@@ -1,4 +1,4 @@
-"""The way to panes: synchronous, safe to share between threads, and light to import.
+"""The client of the pane host: synchronous, safe to share between threads, and light to import.
 
 The host is asked only about panes that it is running. Everything else is read from their folders.
 There are no permissions here: the layer above decides who may read and who may type.
@@ -34,19 +34,7 @@ from orchestra.workers.panes.records import (
 )
 from orchestra.workers.panes.terminal.rendering import Run, runs
 
-__all__ = [
-    "Change",
-    "Frame",
-    "Hit",
-    "Launch",
-    "PaneExited",
-    "PaneHost",
-    "PaneProcess",
-    "RawRead",
-    "ScreenRead",
-    "Stream",
-    "Waited",
-]
+__all__ = ["Change", "Launch", "PaneExited", "PaneHost", "PaneProcess", "ScreenRead", "Stream"]
 
 _LONGEST_WATCH_SECONDS = 1.0
 _SHORTEST_WATCH_SECONDS = 0.01
@@ -110,7 +98,7 @@ class PaneHost:
         return self.look(pane_id, scrollback, colour)[0]
 
     def look(self, pane_id: str, scrollback: int = 0, colour: bool = False) -> tuple[ScreenRead, bool]:
-        """The screen, and whether the pane is running, for one question to the host."""
+        """The screen, and whether the pane is running, in one call to the host."""
         _at_least(0, scrollback=scrollback)
         try:
             screen = decode_screen(self._pool.call("read_screen", pane_id=pane_id, colour=colour))
@@ -163,19 +151,19 @@ class PaneHost:
         folder = self._folder(pane_id)
         folder.require()
         process = self.processes([pane_id])[pane_id]
-        lookout = None
+        watcher = None
         if (query := text if regex is None else regex) is not None:
             pattern = Pattern(query, is_regex=regex is not None)
             start = process.cursor if since is None else since
-            lookout = PatternWatcher(pattern, folder.output, start, trust_screen=since is None)
+            watcher = PatternWatcher(pattern, folder.output, start, trust_screen=since is None)
         while True:
-            if lookout and (
-                lookout.sees_in_output(process.cursor)
-                or lookout.sees_on_screen(self.read_screen(pane_id).text)
+            if watcher and (
+                watcher.sees_in_output(process.cursor)
+                or watcher.sees_on_screen(self.read_screen(pane_id).text)
             ):
                 return Waited(True, "text", folder.output.end())
             if process.status == "exited":
-                return Waited(lookout is None, "exited", process.cursor)
+                return Waited(watcher is None, "exited", process.cursor)
             seconds = deadline - time.monotonic()
             if idle_ms is not None and (since is None or process.cursor > since):
                 if process.quiet_ms >= idle_ms:
@@ -211,18 +199,18 @@ class PaneHost:
 
     def write(self, pane_id: str, data: bytes) -> None:
         """Queue bytes for the program, all or none. This never waits for it to read them."""
-        self._tell("write", pane_id, data=base64.b64encode(data).decode())
+        self._call_running("write", pane_id, data=base64.b64encode(data).decode())
 
     def paste(self, pane_id: str, text: str) -> None:
         """Paste as a terminal does: in brackets if the program asked for them, without control characters."""
-        self._tell("paste", pane_id, text=text)
+        self._call_running("paste", pane_id, text=text)
 
     def send_keys(self, pane_id: str, names: Sequence[str]) -> None:
         """Press keys such as `enter`, `f5` or `ctrl+shift+left`. One unknown name refuses them all."""
-        self._tell("send_keys", pane_id, names=list(names))
+        self._call_running("send_keys", pane_id, names=list(names))
 
     def resize(self, pane_id: str, cols: int, rows: int) -> None:
-        self._tell("resize", pane_id, cols=cols, rows=rows)
+        self._call_running("resize", pane_id, cols=cols, rows=rows)
 
     def attach(self, pane_id: str) -> Stream[bytes]:
         """A repaint, then live output until the pane exits. A viewer that falls behind is repainted."""
@@ -241,7 +229,7 @@ class PaneHost:
         """Hang up on the pane's processes, kill them after `grace` seconds, and wait until they are gone."""
         _at_least(0, grace=grace)
         with contextlib.suppress(HostGone, PaneExited):
-            self._pool.call("end", lasting=grace, pane_id=pane_id, grace=grace)
+            self._pool.call("end", extra_seconds=grace, pane_id=pane_id, grace=grace)
             return
         # What ignored the hang-up, when the program exited or its host was killed, may still be running.
         if (run := self._folder(pane_id).find_run()) and run.processes:
@@ -257,9 +245,9 @@ class PaneHost:
     def _folder(self, pane_id: str) -> PaneFolder:
         return PaneFolder(self._home, pane_id)
 
-    def _tell(self, call: str, pane_id: str, **arguments: object) -> None:
+    def _call_running(self, call: str, pane_id: str, **arguments: object) -> None:
         try:
-            self._pool.call(call, start=False, lasting=0, pane_id=pane_id, **arguments)
+            self._pool.call(call, start=False, extra_seconds=0, pane_id=pane_id, **arguments)
         except HostGone as error:
             raise PaneExited.of(pane_id) from error
 

@@ -74,7 +74,7 @@ class Connection:
             while data := read():
                 yield data
 
-    def stop_timing(self) -> None:
+    def clear_timeout(self) -> None:
         self._socket.settimeout(None)
 
 
@@ -107,14 +107,14 @@ class Pool:
         self._streaming: set[Connection] = set()
         self._closed = False
 
-    def call(self, call: str, *, start: bool = False, lasting: float = 0, **arguments: object) -> Any:
-        """`start` starts a host if there is none. `lasting` is how many seconds the call itself may take."""
+    def call(self, call: str, *, start: bool = False, extra_seconds: float = 0, **arguments: object) -> Any:
+        """`start` starts a host if there is none. `extra_seconds` is added to the timeout."""
         request = records.encode({"call": call, **arguments})
         if len(request) > records.MAX_REQUEST_BYTES:
             raise InvalidInput(f"The pane host takes at most {records.MAX_REQUEST_BYTES} bytes in one call.")
         connection = self._borrow(start)
         try:
-            reply = connection.ask(request, lasting)
+            reply = connection.ask(request, extra_seconds)
         except BaseException:
             self._discard(connection)
             self._check_open()
@@ -133,7 +133,7 @@ class Pool:
         connection = self._borrow(start)
         try:
             records.decode_reply(connection.ask(records.encode({"call": call, **arguments})))
-            connection.stop_timing()
+            connection.clear_timeout()
             with self._lock:
                 self._check_open()
                 self._calling.remove(connection)

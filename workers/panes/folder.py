@@ -1,5 +1,6 @@
 """What is kept of a pane on disk. The host writes it; clients read it, with or without a host."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -15,7 +16,7 @@ _PANE_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,127}")
 
 
 @dataclass
-class Run:
+class LastRun:
     """A pane's latest program."""
 
     pid: int
@@ -37,21 +38,21 @@ class PaneFolder:
         self.path = Path(home.path, "panes", pane_id)
         self.output = Output(self.path)
 
-    def save(self, run: Run) -> None:
+    def save(self, run: LastRun) -> None:
         # No fsync: it would stall every pane, for a record of processes that a power cut ends anyway.
         draft = self.path / "run.draft"
         draft.write_text(json.dumps(vars(run)))
         draft.replace(self.path / "run.json")
 
-    def find_run(self) -> Run | None:
+    def find_run(self) -> LastRun | None:
         try:
-            return Run(**json.loads((self.path / "run.json").read_bytes()))
+            return LastRun(**json.loads((self.path / "run.json").read_bytes()))
         except (FileNotFoundError, json.JSONDecodeError):  # The second is what a power cut leaves.
             return None
 
-    def run(self) -> Run:
+    def run(self) -> LastRun:
         self.require()
-        return self.find_run() or Run(pid=0, first_cursor=0, cols=80, rows=24)
+        return self.find_run() or LastRun(pid=0, first_cursor=0, cols=80, rows=24)
 
     def require(self) -> None:
         if not self.path.is_dir():
@@ -72,7 +73,5 @@ class PaneFolder:
         )
 
     def delete(self) -> None:
-        try:
+        with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self.path)
-        except FileNotFoundError:
-            return

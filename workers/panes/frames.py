@@ -6,10 +6,13 @@ so one that is slow only skips frames.
 
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from orchestra.workers.panes.terminal.rendering import Run, plain, runs
-from orchestra.workers.panes.terminal.screen import Cell, Screen
+from orchestra.workers.panes.terminal.screen import Cell
+
+if TYPE_CHECKING:
+    from orchestra.workers.panes.terminal.pyte_screen import PyteScreen
 
 NOTHING_SEEN = 0
 
@@ -32,14 +35,14 @@ class _Drawn(NamedTuple):
 
 
 class Canvas:
-    """One for a pane, however many read it."""
+    """A pane's rows, each with the stamp of its last change. All readers share it."""
 
     def __init__(self) -> None:
         self.is_stale = True
         self._rows: list[_Drawn] = []
         self._stamp = NOTHING_SEEN
 
-    def since(self, seen: int, screen: Screen) -> Frame | None:
+    def since(self, seen: int, screen: "PyteScreen") -> Frame | None:
         if self.is_stale:
             self._draw(screen)
         if seen == self._stamp:
@@ -49,7 +52,7 @@ class Canvas:
         place = (caret.row, caret.column) if caret.visible else None
         return Frame(self._stamp, len(self._rows[0].cells), len(self._rows), place, changed)
 
-    def _draw(self, screen: Screen) -> None:
+    def _draw(self, screen: "PyteScreen") -> None:
         # By the clock, so that stamps also rise from one run of a pane to the next.
         self._stamp = max(time.monotonic_ns(), self._stamp + 1)
         before, self._rows, self.is_stale = self._rows, [], False

@@ -1,6 +1,6 @@
 """The pane host: a small daemon that holds the ptys, so that panes outlive the server.
 
-It is no subreaper. A daemon that is started inside a pane leaves that pane's tree, and survives it.
+It does not adopt orphans, so a daemon that is started inside a pane survives that pane.
 """
 
 import asyncio
@@ -31,31 +31,31 @@ log = logging.getLogger(__name__)
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     home = Home()
-    post = PANE_HOST.become(home)
+    daemon = PANE_HOST.become(home)
     allow_many_ptys()
-    asyncio.run(_run(home, post))
+    asyncio.run(_run(home, daemon))
 
 
-async def _run(home: Home, post: Post) -> None:
+async def _run(home: Home, daemon: Post) -> None:
     service = PaneService(home)
     stopping = asyncio.Event()
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGCHLD, service.reap)
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
     loop.add_signal_handler(signal.SIGINT, stopping.set)
-    # The mask of whichever thread started the host has come down to us.
+    # Clear the signal mask that was inherited from the thread which started the host.
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     server = await asyncio.start_unix_server(
         lambda reader, writer: _serve(service, reader, writer),
-        sock=post.listen(),
+        sock=daemon.listen(),
         limit=records.MAX_REQUEST_BYTES,
         backlog=1024,
     )
-    while not stopping.is_set() and not post.is_abandoned():
+    while not stopping.is_set() and not daemon.is_abandoned():
         service.tick()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), TICK_SECONDS)
-    # Clients are served to the last, or they would take panes that are still saving their work for exited.
+    # Keep serving meanwhile, or clients would report panes that are still saving their work as exited.
     await service.close(CLOSING_GRACE_SECONDS)
     server.close()
 

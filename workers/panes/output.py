@@ -1,6 +1,6 @@
 """A pane's output on disk: a few files, each named for the cursor of its first byte.
 
-Files are only appended to and deleted, so readers need no lock and no word with the host.
+Files are only appended to and deleted, so readers need neither a lock nor the host.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ class Output:
 
     def end(self) -> int:
         while starts := self.starts():
-            with contextlib.suppress(FileNotFoundError):  # A flood has replaced it already.
+            with contextlib.suppress(FileNotFoundError):  # Heavy output has rotated it away.
                 return starts[-1] + self.file(starts[-1]).stat().st_size
         return 0
 

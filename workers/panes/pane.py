@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import psutil
 
-from orchestra.workers.panes.folder import PaneFolder, Run
+from orchestra.workers.panes.folder import LastRun, PaneFolder
 from orchestra.workers.panes.frames import Canvas, Frame
 from orchestra.workers.panes.output import OutputWriter
 from orchestra.workers.panes.ptys import Pty, check_size
@@ -22,9 +22,10 @@ from orchestra.workers.process import trees
 
 # How much a pane may print before the others get their turn.
 _TURN_BYTES = 64 * 1024
-# More than a pty holds, but an end to it: a child that outlives the program may never stop printing.
+# The limit of the read after an exit. It exceeds a pty's buffer, but a surviving child may print for ever.
 _LAST_BYTES = 1024 * 1024
 _REPAINT_SECONDS = 0.05
+MAX_VIEWER_BACKLOG = 256 * 1024
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,9 @@ class Pane:
         earlier = folder.find_run()
         # The program, and whatever the pane's earlier programs left running.
         self.roots = [psutil.Process(pty.pid), *trees.recall(earlier.processes if earlier else [])]
-        self._run = Run(pty.pid, folder.output.end(), launch.cols, launch.rows, trees.identify(self.roots))
+        self._run = LastRun(
+            pty.pid, folder.output.end(), launch.cols, launch.rows, trees.identify(self.roots)
+        )
         folder.save(self._run)
         self._writer = OutputWriter(folder.output)
 
@@ -90,9 +93,7 @@ class Pane:
     async def read_screen(self, colour: bool) -> ScreenRead:
         terminal = await self.current_terminal()
         if colour not in self._screen_reads:
-            self._screen_reads[colour] = describe(
-                terminal.screen, self._writer.cursor, terminal.title, colour
-            )
+            self._screen_reads[colour] = describe(terminal, self._writer.cursor, colour)
         screen = self._screen_reads[colour]
         if screen.caret.column and self.pty.hides_typing():
             return replace(screen, awaiting_input=True, password=True)
@@ -113,7 +114,7 @@ class Pane:
         self._run.cols, self._run.rows = cols, rows
         self._forget_screen()
         for viewer in self._viewers:
-            viewer.start_over()
+            viewer.request_repaint()
         self._announce(Change(self.id, "output"))
         self._folder.save(self._run)
 
@@ -121,11 +122,11 @@ class Pane:
         """Wait for output past the cursor, or for the exit."""
         if self._writer.cursor > cursor:
             return
-        news = asyncio.Event()
-        self._watchers.add(news)
+        wakeup = asyncio.Event()
+        self._watchers.add(wakeup)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(news.wait(), seconds)
-        self._watchers.discard(news)
+            await asyncio.wait_for(wakeup.wait(), seconds)
+        self._watchers.discard(wakeup)
 
     async def view(self) -> AsyncGenerator[bytes, None]:
         viewer = Viewer()
@@ -143,13 +144,13 @@ class Pane:
                 elif self.exited.is_set():
                     return
                 else:
-                    viewer.has_news.clear()
-                    await viewer.has_news.wait()
+                    viewer.wakeup.clear()
+                    await viewer.wakeup.wait()
         finally:
             self._viewers.remove(viewer)
 
     def tick(self) -> None:
-        """What is due by time alone."""
+        """Periodic work, which no output or call triggers."""
         self._announce_activity()
         # A quiet pane's backlog would otherwise take up memory until somebody looks.
         if self._terminal.backlog:
@@ -184,8 +185,8 @@ class Pane:
         finally:
             self.close()
             self.exited.set()
-            for news in [*self._watchers, *(viewer.has_news for viewer in self._viewers)]:
-                news.set()
+            for wakeup in [*self._watchers, *(viewer.wakeup for viewer in self._viewers)]:
+                wakeup.set()
             self._announce(Change(self.id, "exit"))
 
     def _on_readable(self) -> None:
@@ -207,8 +208,8 @@ class Pane:
         self._forget_screen()
         for viewer in self._viewers:
             viewer.show(whole)
-        for news in self._watchers:
-            news.set()
+        for wakeup in self._watchers:
+            wakeup.set()
         self._announce(Change(self.id, "output"))
         self._announce_activity()
 
@@ -217,7 +218,7 @@ class Pane:
         self._canvas.is_stale = True
 
     def _record(self, data: bytes) -> None:
-        """A full disk costs the record of this output, but neither the program nor its screen."""
+        """On a full disk this output is not saved, but the program and its screen carry on."""
         try:
             self._writer.append(data)
         except OSError as error:
@@ -232,7 +233,7 @@ class Pane:
             self._catching_up = asyncio.create_task(self._catch_up())
 
     async def _catch_up(self) -> None:
-        """In turns, so that other panes are served. This one's program waits, so the backlog cannot grow."""
+        """Draw the backlog in slices, so that other panes are served. The pty is not read meanwhile."""
         if not self._advance():
             return
         self._pause()
@@ -270,45 +271,22 @@ class Pane:
             self._announce(Change(self.id, "activity"))
 
 
-# Clients that follow a stream. Each holds a bounded amount, however slowly it reads.
-
-MAX_VIEWER_BACKLOG = 256 * 1024
-
-
 class Viewer:
-    """Somebody attached to a pane."""
+    """A client attached to a pane. One that falls too far behind gets a repaint instead of its backlog."""
 
     def __init__(self) -> None:
         self.unsent = bytearray()
         self.needs_repaint = True
-        self.has_news = asyncio.Event()
+        self.wakeup = asyncio.Event()
 
     def show(self, output: bytes) -> None:
         if self.needs_repaint or len(self.unsent) + len(output) > MAX_VIEWER_BACKLOG:
-            self.start_over()
+            self.request_repaint()
         else:
             self.unsent += output
-            self.has_news.set()
+            self.wakeup.set()
 
-    def start_over(self) -> None:
+    def request_repaint(self) -> None:
         self.unsent.clear()
         self.needs_repaint = True
-        self.has_news.set()
-
-
-class Subscriber:
-    """Somebody who is told which panes have changed."""
-
-    def __init__(self) -> None:
-        self._unsent: dict[Change, None] = {}
-        self.has_news = asyncio.Event()
-
-    def tell(self, change: Change) -> None:
-        self._unsent[change] = None
-        self.has_news.set()
-
-    def take(self) -> list[Change]:
-        changes = list(self._unsent)
-        self._unsent.clear()
-        self.has_news.clear()
-        return changes
+        self.wakeup.set()

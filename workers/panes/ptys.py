@@ -2,13 +2,11 @@
 
 import asyncio
 import errno
-import fcntl
 import os
 import re
 import resource
 import shutil
 import signal
-import struct
 import sys
 import termios
 import traceback
@@ -127,7 +125,7 @@ class Pty:
         return self._local_flags() & (termios.ICANON | termios.ECHO) == termios.ICANON
 
     def resize(self, cols: int, rows: int) -> None:
-        fcntl.ioctl(self.descriptor, termios.TIOCSWINSZ, struct.pack("HHHH", rows, cols, 0, 0))
+        termios.tcsetwinsize(self.descriptor, (rows, cols))
 
     def close(self) -> None:
         asyncio.get_running_loop().remove_writer(self.descriptor)

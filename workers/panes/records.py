@@ -1,4 +1,10 @@
-"""What goes to the pane host and what comes back. A cursor counts the bytes that a pane has ever printed."""
+"""What the pane host and its clients send each other, and its encoding as lines of JSON.
+
+A connection opens with `{"version": N}`. Each request is `{"call": name, ...arguments}`, and each reply is
+`{"result": ...}` or `{"code", "error"}`. After the reply to `attach` or `changes` comes the stream itself.
+
+A cursor is a position in a pane's output: the number of bytes that the pane had printed by then.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,7 +17,10 @@ from orchestra.workers.panes.terminal.prompts import Activity, InputLine
 from orchestra.workers.panes.terminal.rendering import Run
 from orchestra.workers.panes.terminal.screen import Caret, Modes
 
+VERSION = 1
+MAX_REQUEST_BYTES = 64 * 1024 * 1024
 GRACE_SECONDS = 5.0
+_ENCODER = json.JSONEncoder(default=vars, check_circular=False)
 
 
 class PaneExited(Conflict):
@@ -26,7 +35,7 @@ class PaneExited(Conflict):
 
 @dataclass(frozen=True)
 class Launch:
-    """`env` is the whole environment, and `argv[0]` is looked up on its PATH."""
+    """A launch spec. `env` is the whole environment, and `argv[0]` is looked up on its PATH."""
 
     pane_id: str
     argv: Sequence[str]
@@ -87,23 +96,10 @@ class Hit:
     text: str
 
 
-ChangeKind = Literal["output", "exit", "activity"]
-
-
 @dataclass(frozen=True)
 class Change:
     pane_id: str
-    kind: ChangeKind
-
-
-# The pane host's wire format: a line of JSON each way.
-#
-# A connection opens with `{"version": N}`. Each request is `{"call": name, ...arguments}`, and each reply
-# `{"result": ...}` or `{"code", "error"}`. After the reply to `attach` or `changes` comes the stream itself.
-
-VERSION = 1
-MAX_REQUEST_BYTES = 64 * 1024 * 1024
-_ENCODER = json.JSONEncoder(default=vars, check_circular=False)
+    kind: Literal["output", "exit", "activity"]
 
 
 def encode(message: object) -> bytes:

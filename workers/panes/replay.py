@@ -1,15 +1,15 @@
-"""Screens made again from a pane's folder: its scrollback, and what it showed when it exited."""
+"""Screens rebuilt from a pane's folder: its scrollback, and what it showed when it exited."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestra.workers.panes.folder import PaneFolder, Run
+from orchestra.workers.panes.folder import LastRun, PaneFolder
 from orchestra.workers.panes.frames import NOTHING_SEEN, Canvas, Frame
 from orchestra.workers.panes.records import ScreenRead
 from orchestra.workers.panes.terminal.prompts import find_prompt
 from orchestra.workers.panes.terminal.rendering import coloured, plain
-from orchestra.workers.panes.terminal.screen import Row, Screen, new_screen
+from orchestra.workers.panes.terminal.screen import Row, new_screen
 from orchestra.workers.panes.terminal.terminal import Terminal
 
 MAX_REPLAY_BYTES = 1024 * 1024
@@ -17,7 +17,8 @@ MAX_SCROLLBACK = 10_000
 _SCREEN_SWITCH = re.compile(rb"\x1b\[\?(?:1049|1047|47)[hl]")
 
 
-def describe(screen: Screen, cursor: int, title: str, colour: bool) -> ScreenRead:
+def describe(terminal: Terminal, cursor: int, colour: bool) -> ScreenRead:
+    screen = terminal.screen
     rows = screen.rows()
     prompt = find_prompt(rows)
     return ScreenRead(
@@ -27,7 +28,7 @@ def describe(screen: Screen, cursor: int, title: str, colour: bool) -> ScreenRea
         dialog=prompt.dialog,
         password=prompt.password,
         input_line=prompt.input_line,
-        title=title,
+        title=terminal.title,
         modes=screen.modes(),
         caret=screen.caret(),
         cols=len(rows[0]),
@@ -38,11 +39,9 @@ def describe(screen: Screen, cursor: int, title: str, colour: bool) -> ScreenRea
 def last_screen(folder: PaneFolder, colour: bool) -> ScreenRead:
     run, end = folder.run(), folder.output.end()
     terminal = _last_terminal(folder, run, end)
-    return unattended(describe(terminal.screen, end, terminal.title or run.title, colour))
-
-
-def unattended(screen: ScreenRead) -> ScreenRead:
-    """Whatever a program left on the screen, it asks for nothing once it has exited."""
+    terminal.title = terminal.title or run.title
+    screen = describe(terminal, end, colour)
+    # Whatever a program left on the screen, it asks for nothing once it has exited.
     return replace(screen, awaiting_input=False, dialog=False, password=False)
 
 
@@ -81,7 +80,7 @@ def rows_above(folder: PaneFolder, under: ScreenRead, lines: int) -> Sequence[Ro
         line_feeds *= 8
 
 
-def _last_terminal(folder: PaneFolder, run: Run, end: int) -> Terminal:
+def _last_terminal(folder: PaneFolder, run: LastRun, end: int) -> Terminal:
     # If this output has crashed the host, it must not crash its readers too.
     terminal = Terminal(run.cols, run.rows, native=False)
     terminal.receive(run.last_screen.encode() if run.last_screen else _recent_output(folder, run, end))
@@ -90,7 +89,7 @@ def _last_terminal(folder: PaneFolder, run: Run, end: int) -> Terminal:
     return terminal
 
 
-def _recent_output(folder: PaneFolder, run: Run, end: int) -> bytes:
+def _recent_output(folder: PaneFolder, run: LastRun, end: int) -> bytes:
     start, output = folder.output.read(max(run.first_cursor, end - MAX_REPLAY_BYTES), end)
     return output if start == run.first_cursor else output[output.find(b"\n") + 1 :]
 

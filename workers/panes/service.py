@@ -16,7 +16,7 @@ from orchestra.home import Home
 from orchestra.workers.panes import records
 from orchestra.workers.panes.folder import PaneFolder
 from orchestra.workers.panes.frames import Frame
-from orchestra.workers.panes.pane import Pane, Subscriber
+from orchestra.workers.panes.pane import Pane
 from orchestra.workers.panes.ptys import Pty, find_program
 from orchestra.workers.panes.records import Change, Launch, PaneExited, PaneProcess, ScreenRead
 from orchestra.workers.panes.terminal.keys import encode_keys, encode_paste
@@ -24,6 +24,24 @@ from orchestra.workers.panes.terminal.screen import chosen_engine
 from orchestra.workers.process.trees import end_pane_processes
 
 _NOTICE_SECONDS = 0.05
+
+
+class Subscriber:
+    """A client that is told which panes have changed. Repeats are merged, so its queue is bounded."""
+
+    def __init__(self) -> None:
+        self._unsent: dict[Change, None] = {}
+        self.wakeup = asyncio.Event()
+
+    def tell(self, change: Change) -> None:
+        self._unsent[change] = None
+        self.wakeup.set()
+
+    def take(self) -> list[Change]:
+        changes = list(self._unsent)
+        self._unsent.clear()
+        self.wakeup.clear()
+        return changes
 
 
 class PaneService:
@@ -102,7 +120,7 @@ class PaneService:
         try:
             yield records.encode_result(None)
             while True:
-                await subscriber.has_news.wait()
+                await subscriber.wakeup.wait()
                 yield b"".join(map(records.encode, subscriber.take()))
                 await asyncio.sleep(_NOTICE_SECONDS)
         finally:
@@ -131,7 +149,7 @@ class PaneService:
         if self._is_closing:
             raise DaemonError("The pane host is stopping. Try again in a moment.")
         for pane_id, count in Counter(launch.pane_id for launch in launches).items():
-            PaneFolder(self._home, pane_id)
+            PaneFolder(self._home, pane_id)  # Refuses a malformed id.
             if count > 1:
                 raise InvalidInput(f"Pane {pane_id} is named {count} times. Give each pane its own id.")
             if pane_id in self._panes:

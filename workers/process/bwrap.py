@@ -1,4 +1,4 @@
-"""Bubblewrap's command line. A sandbox begins empty: nothing is hidden, since nothing is there unasked."""
+"""Bubblewrap's command line. A sandbox starts empty, and holds only the paths that are named."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ _PROBE_SECONDS = 60
 
 
 def program(search_path: str | None = None) -> str:
-    """By default from this process's PATH. A task's own must never choose what we run."""
+    """The path of bwrap, by default from this process's PATH. Never pass a task's PATH."""
     if sys.platform != "linux":
         raise SandboxUnavailable("The sandbox needs Linux. Run its tasks on a worker there.")
     if found := shutil.which("bwrap", path=search_path):
@@ -45,8 +45,8 @@ def options(*, readable: Iterable[Path], writable: Iterable[Path], network: bool
 
 def system_only(*, readable: Iterable[Path] = (), writable: Iterable[Path] = ()) -> tuple[str, ...]:
     """What goes before one of the system's programs, to run it offline on these paths alone."""
-    walls = options(readable=readable, writable=writable, network=False)
-    return program(), *walls, "--die-with-parent", "--setenv", "PATH", SYSTEM_PATH, "--"
+    isolation = options(readable=readable, writable=writable, network=False)
+    return program(), *isolation, "--die-with-parent", "--setenv", "PATH", SYSTEM_PATH, "--"
 
 
 def require() -> None:
@@ -59,15 +59,15 @@ def require() -> None:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SandboxUnavailable(f"The sandbox does not start: {argv[0]} does not run.") from error
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}"
+        reason = done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}"
         raise SandboxUnavailable(
-            f"The sandbox does not start ({said}). It needs bubblewrap 0.5 or newer, git in /usr/bin, "
+            f"The sandbox does not start ({reason}). It needs bubblewrap 0.5 or newer, git in /usr/bin, "
             "and a system that lets users make namespaces."
         )
 
 
 def require_for_worker(env: Mapping[str, str]) -> None:
-    """Before starting one with these variables, whose PATH may differ from ours."""
+    """`require`, for a worker that will start with these variables, whose PATH may differ from ours."""
     program(env.get("PATH"))
     require()
 

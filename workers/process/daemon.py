@@ -1,6 +1,6 @@
 """Starting, finding and stopping the two daemons. The relay imports this: standard library only."""
 
-import fcntl
+import contextlib
 import os
 import signal
 import socket
@@ -13,7 +13,7 @@ from orchestra.home import Home, make_pipe_folder
 
 START_SECONDS = 60
 STOP_SECONDS = 15
-# A log is begun anew at this size, and one older is kept as NAME.log.1.
+# A log is rotated at this size. The previous one is kept as NAME.log.1.
 LOG_BYTES = 5 * 1024 * 1024
 _KEPT_VARIABLES = (
     *("HOME", "PATH", "LANG", "LC_ALL", "LC_CTYPE", "USER", "LOGNAME", "TZ", "PYTHONPATH"),
@@ -33,10 +33,10 @@ def python_module(module: str) -> list[str]:
     return [sys.executable, "-P", "-m", module]
 
 
-def _summon(runner: str, name: str) -> bool:
+def _ask_worker_to_start(requests: str, name: str) -> bool:
     """Ask a task's worker to start a daemon, out of reach of the task's supervisor. False if it is gone."""
     try:
-        fifo = os.open(runner, os.O_WRONLY | os.O_NONBLOCK)
+        fifo = os.open(requests, os.O_WRONLY | os.O_NONBLOCK)
     except OSError:
         return False
     os.write(fifo, name.encode())
@@ -45,11 +45,9 @@ def _summon(runner: str, name: str) -> bool:
 
 
 def _rotate(log: "os.PathLike[str]") -> None:
-    try:
+    with contextlib.suppress(FileNotFoundError):
         if os.stat(log).st_size >= LOG_BYTES:
             os.replace(log, f"{log}.1")
-    except FileNotFoundError:
-        return
 
 
 class Daemon:
@@ -61,7 +59,7 @@ class Daemon:
         self.command = python_module(module)
 
     def pid(self, home: Home) -> int | None:
-        """Not for the daemon itself to call: looking at its own lock would drop it."""
+        """The daemon must not call this itself: opening and closing its lock file would drop the lock."""
         return locks.holder_of(home.run_file(f"{self.name}.lock"))
 
     def reach(self, home: Home) -> socket.socket | None:
@@ -78,12 +76,11 @@ class Daemon:
         """A connection, starting the daemon first if need be: once, however many callers race."""
         if connection := self.reach(home):
             return connection
-        runner = os.environ.get("ORCHESTRA_RUNNER", "")
-        if runner.startswith(f"{home.path}/") and _summon(runner, self.name):
-            return self._await(home)
-        with open(home.run_file(f"{self.name}.starting"), "w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            # Twice, since one that is killed while it starts is no reason to fail whoever needed it.
+        requests = os.environ.get("ORCHESTRA_RUNNER", "")
+        if requests.startswith(f"{home.path}/") and _ask_worker_to_start(requests, self.name):
+            return self._wait_for_worker(home)
+        with locks.exclusive(home.run_file(f"{self.name}.starting")):
+            # Try twice, in case the first one is killed while it starts.
             if connection := self.reach(home) or self._start(home) or self._start(home):
                 return connection
         raise DaemonError(f"The {self.name} did not start. See {home.run_file(f'{self.name}.log')}.")
@@ -93,9 +90,9 @@ class Daemon:
         pid = self.pid(home)
         if pid is None or only not in (None, pid):
             return False
-        for ending in (signal.SIGTERM, signal.SIGKILL):
+        for number in (signal.SIGTERM, signal.SIGKILL):
             try:
-                os.kill(pid, ending)
+                os.kill(pid, number)
             except ProcessLookupError:
                 return True
             deadline = time.monotonic() + STOP_SECONDS
@@ -105,7 +102,7 @@ class Daemon:
                 time.sleep(0.01)
         raise DaemonError(f"The {self.name} (pid {pid}) does not end, even on SIGKILL.")
 
-    def _await(self, home: Home) -> socket.socket:
+    def _wait_for_worker(self, home: Home) -> socket.socket:
         deadline = time.monotonic() + START_SECONDS
         while not (connection := self.reach(home)):
             if time.monotonic() > deadline:
@@ -116,7 +113,7 @@ class Daemon:
         return connection
 
     def _start(self, home: Home) -> socket.socket | None:
-        """None if it died without a word."""
+        """None if the daemon died without reporting an error."""
         import subprocess
 
         kept = {k: v for k, v in os.environ.items() if k in _KEPT_VARIABLES or k.startswith(_KEPT_PREFIXES)}
@@ -125,7 +122,7 @@ class Daemon:
         with open(log_path, "ab") as log:
             try:
                 # Its stdout closes once it listens. Anything written there is why it cannot.
-                refusal = subprocess.run(
+                error = subprocess.run(
                     self.command,
                     cwd="/",
                     env=kept | home.environment(),
@@ -136,10 +133,10 @@ class Daemon:
                     timeout=START_SECONDS,
                 ).stdout.decode(errors="replace")
             except subprocess.TimeoutExpired:
-                refusal = f"The {self.name} did not start within {START_SECONDS}s. See {log_path}."
+                error = f"The {self.name} did not start within {START_SECONDS}s. See {log_path}."
         connection = self.reach(home)
-        if refusal.strip() and not connection:
-            raise DaemonError(refusal.strip())
+        if error.strip() and not connection:
+            raise DaemonError(error.strip())
         return connection
 
     def become(self, home: Home) -> "Post":
@@ -154,7 +151,7 @@ class Daemon:
 
 
 class Post:
-    """A running daemon's hold on its lock and its socket."""
+    """The lock, socket and log of a daemon, as its own process holds them."""
 
     def __init__(self, home: Home, daemon: Daemon) -> None:
         name = daemon.name
@@ -178,9 +175,8 @@ class Post:
             time.sleep(0.02)
 
     def listen(self) -> socket.socket:
-        """Open the socket, and let the starter go on."""
-        if os.path.exists(self._address):
-            os.unlink(self._address)
+        """Open the socket, then close stdout, which tells the starting process that the daemon is ready."""
+        self.resign()
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(self._address)
         listener.listen(socket.SOMAXCONN)
@@ -188,7 +184,7 @@ class Post:
         return listener
 
     def resign(self) -> None:
-        """Remove the socket. One that is left behind tells clients of a crash, which nobody asked for."""
+        """Remove the socket. Clients take a socket that is left behind for a crash."""
         if os.path.exists(self._address):
             os.unlink(self._address)
 
@@ -208,7 +204,7 @@ class Post:
         try:
             _rotate(self._log_path)
             log = os.open(self._log_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        except OSError:  # On a full disk the old file serves on, and the next look tries again.
+        except OSError:  # On a full disk, keep the old file. The next call tries again.
             return
         os.dup2(log, 1)
         os.dup2(log, 2)

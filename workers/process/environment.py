@@ -6,9 +6,9 @@ from orchestra import compat
 from orchestra.home import Home
 
 GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN")
-# In an attempt's folder: what leads an editable install to the attempt's checkout.
+# The subfolder of an attempt whose files point editable installs at the attempt's checkout.
 REDIRECTED = "redirected"
-# These say who a process is, so its children get their own or none.
+# These identify one pane or task, so a child never inherits them.
 _NAMES = (
     *("TOKEN", "PANE_ID", "RUNNER", "TASK_ID", "TASK_KEY", "TASK_TITLE", "TASK_PAYLOAD", "PAYLOAD_FILE"),
     *("QUEUE", "ATTEMPT", "FENCING_TOKEN", "WORKTREE", "SLOT", "PORT", "CACHE_DIR"),

@@ -1,4 +1,4 @@
-"""A slot's own place on the machine: a number that no other live slot has, a cache and a port."""
+"""What a worker slot holds on its machine: a number that no other live slot has, a cache and a port."""
 
 import contextlib
 import itertools
@@ -30,6 +30,7 @@ class SlotResources:
             os.close(self._lock)
         self._port_offset = (zlib.crc32(os.fsencode(home.path)) + self.number) % _BLOCK
         self._caches: dict[str, Path] = {}
+        # A task writes a daemon's name to this FIFO to have it started.
         self.start_requests = self.folder / "summons"
         fifo = make_pipe_folder(self.folder) / "summons"
         for stale in (self.start_requests, fifo):

@@ -84,9 +84,9 @@ def _status(text: str) -> str:
 
 
 def _recognise(text: str) -> KnownAgent | None:
-    """The lowest sign counts: what is above it may be an earlier program's, or the conversation."""
-    signs = {found.end(): agent for agent in KNOWN.values() for found in agent.screen_sign.finditer(text)}
-    return signs[max(signs)] if signs else None
+    """The lowest match counts: what is above it may be an earlier program's, or the conversation."""
+    matches = {found.end(): agent for agent in KNOWN.values() for found in agent.screen_sign.finditer(text)}
+    return matches[max(matches)] if matches else None
 
 
 def _tokens(text: str) -> int | None:

@@ -1,4 +1,4 @@
-"""Typing into panes. The only way to a Keyboard is through the gates."""
+"""Typing into panes. Creating a Keyboard checks that its caller may type there."""
 
 import threading
 import time
@@ -39,9 +39,9 @@ class Keyboard:
         self._host = launcher.host
         self._typist = typist
         self._pane = pane
-        self._pass_gates()
+        self._check_allowed()
 
-    def _pass_gates(self) -> None:
+    def _check_allowed(self) -> None:
         input_is_on = config.load(self._launcher.home).control.input
         for reason in self._launcher.database.read(refusals, self._typist, self._pane, input_is_on):
             raise Refused(reason)
@@ -57,7 +57,7 @@ class Keyboard:
 
     def press(self, keys: Sequence[str]) -> None:
         # A person may have taken the pane since the last keys.
-        self._pass_gates()
+        self._check_allowed()
         self._host.send_keys(self._pane.id, keys)
 
     def submit(self, text: str, *, may_answer: bool = False) -> int:

@@ -1,20 +1,19 @@
-"""Opening, restarting and closing panes: a row, a token, a launch recipe and a process for each."""
+"""Opening, restarting and closing panes: a row, a token, a launch spec and a process for each."""
 
 import contextlib
-import fcntl
 import json
 import os
 import secrets
 import shutil
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import psutil
 
-from orchestra import compat, limits
+from orchestra import compat, limits, locks
 from orchestra.errors import InvalidInput, NotFound
 from orchestra.home import Home, write_private
 from orchestra.org import tokens
@@ -24,6 +23,7 @@ from orchestra.store.engine import Transaction
 from orchestra.workers.agents.conversations import Conversation
 from orchestra.workers.panes.client import Launch, PaneHost
 from orchestra.workers.panes.control.pane_agents import PaneAgents, resuming
+from orchestra.workers.panes.ptys import find_program
 from orchestra.workers.process.daemon import SERVER
 from orchestra.workers.process.environment import inherited
 from orchestra.workspace import panes, renewal, tabs
@@ -33,7 +33,7 @@ from orchestra.workspace.panes import DEFAULT_COLOR, LONGEST_LABEL, Pane
 from orchestra.workspace.places import Places
 
 # A worker saves its tasks' work before it exits, and a large tree takes a while.
-RUNNER_GRACE_MS = 60_000
+WORKER_GRACE_MS = 60_000
 _TERMINAL = {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
 # These describe the opener's terminal, not the new one.
 _OUTER_TERMINAL = ("TMUX", "TMUX_PANE", "STY", "COLUMNS", "LINES", "TERM_PROGRAM")
@@ -85,12 +85,9 @@ class Launcher:
         self.agents = PaneAgents(home, self.host)
         self.site = panes.site_of(home)
 
-    @contextlib.contextmanager
-    def exclusively(self) -> Iterator[None]:
-        """Between its row and its process, a new pane looks like one that has crashed."""
-        with open(self.home.run_file("launching"), "w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            yield
+    def exclusively(self) -> contextlib.AbstractContextManager[None]:
+        """Hold this to open or check panes: one that has a row but no process yet looks as if it crashed."""
+        return locks.exclusive(self.home.run_file("launching"))
 
     def store(
         self,
@@ -110,12 +107,12 @@ class Launcher:
             _check_sizes(new)
             pane_id = f"pane-{secrets.token_hex(4)}"
             handed = self._handed_token(tx, new)
-            # With a handed token it has what that shares with its opener, and ends when that is revoked.
+            # A token in `env` narrows the pane's authority to its own, and revoking it revokes the pane's.
             token = tokens.issue(
                 tx, handed or opener.caller, f"pane:{pane_id}", opener.caller.authority.scopes
             )
             parent = Chart(tx, self.site).named_parent(opener.caller, new.meta.get("parent", ""))
-            launch = self._launch(pane_id, token.secret, opener, new)
+            launch = self._make_spec(pane_id, token.secret, opener, new)
             first_word = os.path.basename(next(iter((new.command or "").split()), "shell"))
             pane = Pane(
                 id=pane_id,
@@ -141,7 +138,7 @@ class Launcher:
                 font_size=new.font_size,
             )
             panes.add(tx, pane)
-            # A queue in scope is leave enough to start its workers.
+            # A caller whose scope includes a queue may start its workers anywhere.
             if not (new.queue or opener.caller.authority.reaches_pane(Chart(tx, self.site).place(pane))):
                 raise outside_scope("The place where the pane would open")
             opening.panes.append(pane)
@@ -158,30 +155,30 @@ class Launcher:
         launches = [launch for opening in openings for launch in opening.launches]
         try:
             for launch in launches:
-                self._remember(launch)
+                self._save_spec(launch)
             self.host.spawn(launches)
         except BaseException:
             self.close([pane for opening in openings for pane in opening.panes])
             raise
-        # It looks after the panes, also when they were opened without it.
+        # The server maintains panes, so start it even if they were opened without it.
         SERVER.connect(self.home).close()
 
     def relaunch(self, pane: Pane, conversation: Conversation | None = None) -> None:
-        """Start a pane that has exited from its recipe. Every kind of restart ends here."""
-        launch = self._recall(pane)
+        """Start a pane that has exited from its launch spec. Every kind of restart ends here."""
+        launch = self._load_spec(pane)
         self.host.spawn([resuming(launch, pane, conversation) if conversation else launch])
 
     def restart(self, pane: Pane, opener: Opener, conversation: Conversation | None = None) -> None:
         """End a pane's processes and start it again, with no more authority than the opener has."""
         with self.exclusively():
-            # What can be seen to fail is refused while the pane still runs.
+            # Check first, so that a restart which cannot succeed leaves the pane running.
             self.database.read(renewal.holder, pane)
-            launch = self._recall(pane)
-            _check_can_start(launch)
+            launch = self._load_spec(pane)
+            find_program(launch)
             self.end([pane])
             token = self.database.write(renewal.renew, pane, opener.caller)
             env = launch.env if opener.caller.is_person else within_gates(launch.env, opener.env)
-            self._remember(replace(launch, env={**env, **compat.with_old_names({"ORCHESTRA_TOKEN": token})}))
+            self._save_spec(replace(launch, env={**env, **compat.with_old_names({"ORCHESTRA_TOKEN": token})}))
             self.revive(pane, conversation)
         SERVER.connect(self.home).close()
 
@@ -205,32 +202,32 @@ class Launcher:
             self.forget_launch(pane.id)
 
     def forget_launch(self, pane_id: str) -> None:
-        self._recipe(pane_id).unlink(missing_ok=True)
+        self._spec_file(pane_id).unlink(missing_ok=True)
         self.agents.forget(pane_id)
 
     def _end(self, pane: Pane) -> None:
         if pane.queue and (process := self.host.processes([pane.id])[pane.id]).status == "running":
-            # The worker alone is told first, so that the git which saves its work is left in peace.
+            # Signal only the worker first, so that the git commands which save its work can finish.
             with contextlib.suppress(psutil.NoSuchProcess):
                 psutil.Process(process.pid).send_signal(signal.SIGTERM)
-            self.host.wait(pane.id, timeout_ms=RUNNER_GRACE_MS)
+            self.host.wait(pane.id, timeout_ms=WORKER_GRACE_MS)
         self.host.end(pane.id)
 
-    def _recipe(self, pane_id: str) -> Path:
+    def _spec_file(self, pane_id: str) -> Path:
         """The environment holds secrets, so it is a private file and never a row."""
         return self.home.folder("recipes") / f"{pane_id}.json"
 
-    def _remember(self, launch: Launch) -> None:
-        write_private(self._recipe(launch.pane_id), json.dumps(asdict(launch)))
+    def _save_spec(self, launch: Launch) -> None:
+        write_private(self._spec_file(launch.pane_id), json.dumps(asdict(launch)))
 
-    def _recall(self, pane: Pane) -> Launch:
+    def _load_spec(self, pane: Pane) -> Launch:
         try:
-            launch = Launch(**json.loads(self._recipe(pane.id).read_text()))
+            launch = Launch(**json.loads(self._spec_file(pane.id).read_text()))
         except FileNotFoundError:
-            raise NotFound(f"How {pane.id} was launched is no longer known. Open a new pane.") from None
+            raise NotFound(f"The launch spec of {pane.id} is gone. Open a new pane.") from None
         return replace(launch, argv=_with_moved_modules(launch.argv))
 
-    def _launch(self, pane_id: str, token: str, opener: Opener, new: NewPane) -> Launch:
+    def _make_spec(self, pane_id: str, token: str, opener: Opener, new: NewPane) -> Launch:
         outer = {name: value for name, value in opener.env.items() if name not in _OUTER_TERMINAL}
         identity = compat.with_old_names({"ORCHESTRA_PANE_ID": pane_id, "ORCHESTRA_TOKEN": token})
         cwd = (opener.cwd / os.path.expanduser(new.cwd or "")).resolve()
@@ -242,7 +239,7 @@ class Launcher:
         through_shell = [shell, "-c", new.command] if new.command else [shell]
         argv = [new.command or shell, *new.args] if new.args else through_shell
         launch = Launch(pane_id, _with_moved_modules(argv), str(cwd), env)
-        _check_can_start(launch)
+        find_program(launch)
         return launch
 
 
@@ -258,11 +255,3 @@ def _check_sizes(new: NewPane) -> None:
     limits.encode("A pane's command with its env", json.dumps([new.args, dict(new.env)]), limits.LAUNCH_BYTES)
     for name in ("subtitle", "color", "cwd", "shell"):
         limits.check_text(f"A pane's {name}", getattr(new, name) or "", limits.TITLE_BYTES)
-
-
-def _check_can_start(launch: Launch) -> None:
-    cwd, program = Path(launch.cwd), launch.argv[0]
-    if not cwd.is_dir():
-        raise InvalidInput(f"The directory {cwd} does not exist. Create it, or give another cwd.")
-    if not shutil.which(cwd / program if "/" in program else program, path=launch.env.get("PATH")):
-        raise InvalidInput(f"The program {program!r} was not found, or cannot be run. Check PATH.")

@@ -14,13 +14,13 @@ from orchestra.workspace import panes
 from orchestra.workspace.gates import InputGate, Typist
 from orchestra.workspace.panes import Pane
 
-# In seconds: a burst is announced once, at most once a minute, and not for ever.
+# In seconds: the wait for more mail, the gap between notices, and the age at which mail gets no notice.
 GATHER, INTERVAL, GIVE_UP = 3, 60, 1800
 QUIET_MS = 2000
 
 _ROLES = ("goals-orch", "spec")
-# The server's own switch, locks and manual mode bind it like anyone. It has no bridge to opt in.
-_US = Typist(Caller(inbox.SYSTEM), InputGate(opt_in=True), confirmed=True)
+# It obeys `control.input`, locks and manual mode like any caller, but has no MCP client to opt in.
+_SYSTEM_TYPIST = Typist(Caller(inbox.SYSTEM), InputGate(opt_in=True), confirmed=True)
 
 
 def nudge_all(launcher: Launcher) -> None:
@@ -29,10 +29,10 @@ def nudge_all(launcher: Launcher) -> None:
         for pane, mail in launcher.database.read(_due, launcher.site):
             # It is tried again on the next round.
             with contextlib.suppress(Refused, PaneExited):
-                _nudge(launcher, pane, mail)
+                _type_notice(launcher, pane, mail)
 
 
-def _wants_nudges(pane: Pane) -> bool:
+def _wants_notices(pane: Pane) -> bool:
     switch = pane.meta.get("hp.nudge", "").lower()
     return switch in ("on", "1", "true") or (
         pane.meta.get("role") in _ROLES and switch not in ("off", "0", "false")
@@ -41,16 +41,16 @@ def _wants_nudges(pane: Pane) -> bool:
 
 def _due(tx: Transaction, site: str) -> list[tuple[Pane, inbox.Unannounced]]:
     now, due = tx.now() / 1000, []
-    for pane in filter(_wants_nudges, panes.open_panes(tx, site)):
+    for pane in filter(_wants_notices, panes.open_panes(tx, site)):
         mail = inbox.unannounced(tx, pane.subject)
-        is_ripe = mail and mail.first_at + GATHER <= now < mail.last_at + GIVE_UP
-        if mail and is_ripe and inbox.last_nudge(tx, pane.subject) + INTERVAL <= now:
+        is_due = mail and mail.first_at + GATHER <= now < mail.last_at + GIVE_UP
+        if mail and is_due and inbox.last_nudge(tx, pane.subject) + INTERVAL <= now:
             due.append((pane, mail))
     return due
 
 
-def _nudge(launcher: Launcher, pane: Pane, mail: inbox.Unannounced) -> None:
-    keyboard = Keyboard(launcher, _US, pane)
+def _type_notice(launcher: Launcher, pane: Pane, mail: inbox.Unannounced) -> None:
+    keyboard = Keyboard(launcher, _SYSTEM_TYPIST, pane)
     process = launcher.host.processes([pane.id])[pane.id]
     if process.status != "running" or process.quiet_ms < QUIET_MS:
         return

@@ -1,4 +1,4 @@
-"""The interactive agent in a pane: its conversation, and how to take that up again."""
+"""The interactive agent in a pane: its conversation, and how to resume it."""
 
 import json
 import re
@@ -23,15 +23,15 @@ class PaneAgents:
         self._looked_at: dict[str, int] = {}
 
     def live(self, process: PaneProcess) -> Conversation | None:
-        """That of the agent which runs in the pane now. It is noted, for when the agent is gone."""
+        """The conversation of the agent that runs in the pane now. It is saved for when the agent is gone."""
         found = find_conversation(process.pid) if process.status == "running" and process.pid else None
-        if found and found != self._noted(process.pane_id):
-            write_private(self._note(process.pane_id), json.dumps(asdict(found), default=str))
+        if found and found != self._saved(process.pane_id):
+            write_private(self._saved_file(process.pane_id), json.dumps(asdict(found), default=str))
         return found
 
     def conversation(self, pane_id: str) -> Conversation | None:
         """The live one, or else the last that the pane had."""
-        return self.live(self._host.processes([pane_id])[pane_id]) or self._noted(pane_id)
+        return self.live(self._host.processes([pane_id])[pane_id]) or self._saved(pane_id)
 
     def note_all(self, pane_ids: list[str]) -> None:
         """Searching a process tree is slow, so only panes that have drawn an agent's screen are searched."""
@@ -45,26 +45,28 @@ class PaneAgents:
     def holder(self, panes: list[Pane], conversation_id: str) -> Pane | None:
         """The pane that has or last had a conversation. The newest, if several had."""
         self.note_all([pane.id for pane in panes])
-        had = [pane for pane in panes if (noted := self._noted(pane.id)) and noted.id == conversation_id]
-        return max(had, key=lambda pane: self._note(pane.id).stat().st_mtime, default=None)
+        had = [pane for pane in panes if (saved := self._saved(pane.id)) and saved.id == conversation_id]
+        return max(had, key=lambda pane: self._saved_file(pane.id).stat().st_mtime, default=None)
 
     def forget(self, pane_id: str) -> None:
-        self._note(pane_id).unlink(missing_ok=True)
+        self._saved_file(pane_id).unlink(missing_ok=True)
 
-    def _note(self, pane_id: str) -> Path:
+    def _saved_file(self, pane_id: str) -> Path:
         return self._home.path / "recipes" / f"{pane_id}.conversation.json"
 
-    def _noted(self, pane_id: str) -> Conversation | None:
+    def _saved(self, pane_id: str) -> Conversation | None:
         try:
-            note = json.loads(self._note(pane_id).read_text())
+            fields = json.loads(self._saved_file(pane_id).read_text())
         except FileNotFoundError:
             return None
-        account = note["account"] and Path(note["account"])
-        return Conversation(note["kind"], note["id"], Path(note["cwd"]), account, Path(note["transcript"]))
+        account = fields["account"] and Path(fields["account"])
+        return Conversation(
+            fields["kind"], fields["id"], Path(fields["cwd"]), account, Path(fields["transcript"])
+        )
 
 
 def resuming(launch: Launch, pane: Pane, conversation: Conversation) -> Launch:
-    """The launch that takes up a conversation, in its folder and under its account."""
+    """The launch spec that resumes a conversation, in its folder and under its account."""
     if not conversation.transcript.exists():  # Nothing was said yet, and its agent would refuse the id.
         return launch
     agent = KNOWN[conversation.kind]

@@ -16,7 +16,7 @@ from orchestra.workspace.gates import Typist
 from orchestra.workspace.panes import Pane
 from orchestra.workspace.prompts import Prompt
 
-MOST_TRIES = 3
+MAX_TRIES = 3
 # How long an agent may take to record a prompt, before it is taken for lost.
 CONFIRM_WITHIN_MS = 20_000
 # An agent that has just drawn its box may not be listening yet.
@@ -32,7 +32,7 @@ def deliver_all(launcher: Launcher) -> None:
             launcher.database.write(_close_command, prompt)
         elif pane:
             try:
-                # A closed gate or a dialog passes, and the prompt waits for the next round.
+                # A lock or a dialog is temporary, so the prompt waits for the next round.
                 with contextlib.suppress(Refused, PaneExited):
                     _deliver(launcher, pane, prompt)
             except Forbidden as error:
@@ -55,8 +55,8 @@ def _deliver(launcher: Launcher, pane: Pane, prompt: Prompt) -> None:
     )
     if process.quiet_ms < QUIET_MS or not (is_unsent or (is_overdue and ready_for_typing(screen))):
         return
-    if prompt.tries >= MOST_TRIES:
-        database.write(prompts.return_to_sender, prompt, f"The agent did not take it in {MOST_TRIES} tries.")
+    if prompt.tries >= MAX_TRIES:
+        database.write(prompts.return_to_sender, prompt, f"The agent did not take it in {MAX_TRIES} tries.")
         return
     # Noted first: after a crash here, the transcript says whether it must be typed again.
     database.write(

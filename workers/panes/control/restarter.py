@@ -1,6 +1,6 @@
 """A short-lived daemon that restarts the others, since whoever asks for that may be ended by it.
 
-It takes one order, `gui` or `full`, and begins once the connection that brought it has closed.
+It takes one request, `gui` or `full`, and begins once the connection that brought it has closed.
 """
 
 import logging
@@ -23,13 +23,13 @@ log = logging.getLogger("orchestra.restarter")
 
 def main() -> None:
     home = Home()
-    post = RESTARTER.become(home)
+    daemon = RESTARTER.become(home)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    with post.listen() as listener:
+    with daemon.listen() as listener:
         listener.settimeout(START_SECONDS)
         connection, _ = listener.accept()
-    with connection, connection.makefile() as order:
-        scope = order.read()
+    with connection, connection.makefile() as request:
+        scope = request.read()
     if not scope:
         return
     time.sleep(_REPLY_SECONDS)

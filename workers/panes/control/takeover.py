@@ -18,7 +18,7 @@ _REPORT = re.compile(
 
 
 class Takeover:
-    """The gates are for agents. A person passes none, and so must be proved to be one."""
+    """This skips the checks on agents' typing, so the caller must be a person."""
 
     def __init__(self, launcher: Launcher, caller: Caller, pane: Pane) -> None:
         caller.require_person("Typing into a pane by hand")

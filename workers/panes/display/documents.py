@@ -17,7 +17,7 @@ from orchestra.workspace.panes import Pane
 
 Format = Literal["markdown", "diff", "code", "text"]
 
-MOST_BYTES = 2 * 1024 * 1024
+MAX_BYTES = 2 * 1024 * 1024
 _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".md", ".markdown"), "markdown"),
     **dict.fromkeys((".diff", ".patch"), "diff"),
@@ -43,11 +43,11 @@ def read(home: Home, path: Path, roots: Sequence[Path] | None) -> str:
         if not stat.S_ISREG(real.stat().st_mode):
             raise InvalidInput(f"{path} is not a regular file. Give the path of one.")
         with open(real, "rb") as file:
-            data = file.read(MOST_BYTES + 1)
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > MOST_BYTES:
-        raise InvalidInput(f"{path} is over {MOST_BYTES >> 20} MiB. Open a pane with `less` for it.")
+    if len(data) > MAX_BYTES:
+        raise InvalidInput(f"{path} is over {MAX_BYTES >> 20} MiB. Open a pane with `less` for it.")
     try:
         text = files.decode(data, str(path))
     except InvalidInput:

@@ -85,6 +85,6 @@ def _load_chosen(path: str) -> Font:
 
 
 def _has(font: Font, character: str) -> bool:
-    """A font draws all that it lacks alike."""
+    """A font draws the same placeholder for every character that it lacks."""
     drawn, lacking = (font.getmask(one) for one in (character, _IN_NO_FONT))
     return all(drawn.size) and (drawn.size != lacking.size or bytes(drawn) != bytes(lacking))

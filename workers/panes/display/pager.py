@@ -17,8 +17,8 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 # Highlighting more than this would keep the person waiting.
-_MOST_HIGHLIGHTED = 300_000
-_STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_MAX_HIGHLIGHTED = 300_000
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _KEY = re.compile(r"\x1b[\[O][0-9;]*.|.", re.DOTALL)
 _LINES = {"j": 1, "\r": 1, "\n": 1, "\x1b[B": 1, "\x1bOB": 1, "k": -1, "\x1b[A": -1, "\x1bOA": -1}
 _PAGES = {" ": 1, "f": 1, "\x1b[6~": 1, "b": -1, "\x1b[5~": -1}
@@ -30,12 +30,12 @@ _RESIZE_SECONDS = 0.25
 def render(text: str, title: str, form: str, width: int) -> list[str]:
     """Lines whose only sequences are our own colours."""
     console = Console(width=width, force_terminal=True, color_system="256")
-    lines = console.render_lines(_renderable(_harmless(text), title, form), pad=False)
+    lines = console.render_lines(_renderable(_escape_controls(text), title, form), pad=False)
     return ["".join(map(_painted, line)) for line in lines]
 
 
 def _renderable(text: str, title: str, form: str) -> RenderableType:
-    if form == "text" or len(text) > _MOST_HIGHLIGHTED:
+    if form == "text" or len(text) > _MAX_HIGHLIGHTED:
         return Text(text)
     if form == "markdown":
         return Markdown(text, code_theme="ansi_dark", hyperlinks=False)
@@ -46,17 +46,17 @@ def _renderable(text: str, title: str, form: str) -> RenderableType:
 
 def _painted(segment: Segment) -> str:
     # Again, since Markdown can spell a control character as an entity.
-    text = _harmless(segment.text)
+    text = _escape_controls(segment.text)
     return segment.style.render(text, color_system=ColorSystem.EIGHT_BIT) if segment.style else text
 
 
-def _harmless(text: str) -> str:
-    return _STEERING.sub(lambda found: ascii(found[0])[1:-1], text)
+def _escape_controls(text: str) -> str:
+    return _CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _frame(lines: list[str], top: int, title: str, size: os.terminal_size) -> str:
     shown = lines[top : top + size.lines - 1]
-    name = _harmless(" ".join(title.split()))
+    name = _escape_controls(" ".join(title.split()))
     status = f" {name}  {top + 1}-{top + len(shown)}/{len(lines)}  ↑↓ space b g G scroll, q quits"
     rows = [*shown, *[""] * (size.lines - 1 - len(shown))]
     body = "".join(f"\x1b[{number}H\x1b[2K{row}" for number, row in enumerate(rows, 1))

@@ -26,7 +26,7 @@ Rgb = tuple[int, int, int]
 
 MARGIN = 8
 BACKGROUND, FOREGROUND = (24, 24, 27), (228, 228, 231)
-_MOST_PIXELS = 40_000_000
+_MAX_PIXELS = 40_000_000
 _LEVELS = (0, 95, 135, 175, 215, 255)
 _PALETTE: list[Rgb] = [
     *[(0, 0, 0), (205, 49, 49), (13, 188, 121), (229, 229, 16)],
@@ -51,7 +51,7 @@ def draw(read: ScreenRead, font_files: Sequence[str] = ()) -> Screenshot:
     """`read` is a screen read in colour."""
     tiles = _Tiles(Fonts(font_files))
     size = (read.cols * tiles.width + 2 * MARGIN, read.rows * tiles.height + 2 * MARGIN)
-    if size[0] * size[1] > _MOST_PIXELS:
+    if size[0] * size[1] > _MAX_PIXELS:
         raise InvalidInput(f"A screen of {read.cols} by {read.rows} is too large to draw. Use read_pane.")
     screen = new_screen(read.cols, read.rows)
     screen.feed(read.text.replace("\n", "\r\n").encode(errors="replace"))

@@ -1,7 +1,6 @@
-"""Putting a pane where the person is, once."""
+"""Showing a pane in the person's tmux or in a new window, unless it is already showing there."""
 
 import contextlib
-import fcntl
 import json
 import os
 import signal
@@ -22,7 +21,7 @@ from orchestra.workspace.panes import Pane
 
 Where = Literal["auto", "tmux", "window"]
 
-_OPENS_WITHIN = 20
+_OPEN_TIMEOUT = 20
 _LACKING = {"auto": "no tmux and no display", "tmux": "no tmux", "window": "no display"}
 
 
@@ -43,9 +42,9 @@ class Shown:
 def show(
     home: Home, pane: Pane, env: Mapping[str, str], where: Where, *, read_only: bool, focus: bool
 ) -> Shown:
-    for there in desktop_env.likely(home, env):
-        tmux = None if where == "window" else Tmux.find(there)
-        desktop = None if where == "tmux" else windows.desktop_of(there)
+    for terminal_env in desktop_env.likely(home, env):
+        tmux = None if where == "window" else Tmux.find(terminal_env)
+        desktop = None if where == "tmux" else windows.desktop_of(terminal_env)
         if place := tmux.socket if tmux else desktop:
             break
     else:
@@ -55,11 +54,11 @@ def show(
         )
     name = f"{pane.id}-{zlib.crc32(os.fsencode(place)):08x}"
     typing, watching = (home.folder("views") / f"{name}-{kind}.lock" for kind in ("typing", "watching"))
-    with open(home.run_file("showing"), "w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    with locks.exclusive(home.run_file("showing")):
         typist, watcher = locks.holder_of(typing), locks.holder_of(watching)
         earlier = typist or (watcher if read_only else None)
-        pid = earlier or _open(home, pane, there, tmux, watching if read_only else typing, read_only)
+        lock = watching if read_only else typing
+        pid = earlier or _open(home, pane, terminal_env, tmux, lock, read_only)
         if watcher and not read_only:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(watcher, signal.SIGTERM)
@@ -71,29 +70,30 @@ def show(
 
 
 def _open(
-    home: Home, pane: Pane, there: desktop_env.DesktopEnv, tmux: Tmux | None, lock: Path, read_only: bool
+    home: Home, pane: Pane, env: desktop_env.DesktopEnv, tmux: Tmux | None, lock: Path, read_only: bool
 ) -> int:
     """Returns the view's pid once it runs."""
-    ticket, log = lock.with_suffix(".json"), lock.with_suffix(".log")
+    spec_file, log = lock.with_suffix(".json"), lock.with_suffix(".log")
     needed = {name: value for name, value in os.environ.items() if name.startswith("PG")} | home.environment()
-    write_private(ticket, json.dumps(asdict(view.Ticket(pane.id, pane.label, read_only, str(lock), needed))))
-    command = [*python_module(view.__name__), str(ticket)]
+    spec = view.ViewSpec(pane.id, pane.label, read_only, str(lock), needed)
+    write_private(spec_file, json.dumps(asdict(spec)))
+    command = [*python_module(view.__name__), str(spec_file)]
     terminal: subprocess.Popen[bytes] | None = None
     try:
         if tmux:
             tmux.split(command)
         else:
-            terminal = windows.open_window(there, config.load(home).terminals.program, command, log)
-        deadline = time.monotonic() + _OPENS_WITHIN
+            terminal = windows.open_window(env, config.load(home).terminals.program, command, log)
+        deadline = time.monotonic() + _OPEN_TIMEOUT
         while not (pid := locks.holder_of(lock)):
             if time.monotonic() > deadline or (terminal and terminal.returncode):
-                said = log.read_text(errors="replace").strip()[-500:] if terminal else ""
+                output = log.read_text(errors="replace").strip()[-500:] if terminal else ""
                 raise CannotShow(
-                    f"The {'split' if tmux else 'window'} did not open{said and ': '}{said}. "
+                    f"The {'split' if tmux else 'window'} did not open{output and ': '}{output}. "
                     f"A person can run `orchestra attach {pane.id}`."
                 )
             time.sleep(0.02)
         return pid
     finally:
-        ticket.unlink()
+        spec_file.unlink()
         log.unlink(missing_ok=True)

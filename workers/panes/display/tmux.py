@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from orchestra.errors import OrchestraError
 from orchestra.workers.panes.display.desktop_env import DesktopEnv
 
-_ANSWERS_WITHIN = 20
-_FEWEST_COLUMNS, _FEWEST_ROWS = 40, 10
+_TIMEOUT = 20
+_MIN_COLUMNS, _MIN_ROWS = 40, 10
 _IS_VIEW = "@orchestra_view"
 
 
@@ -51,9 +51,9 @@ class Tmux:
         views = [(int(rows), name) for rows, name in map(str.split, filter(None, listed.splitlines()))]
         if views:
             rows, tallest = max(views)
-            return ["-v", "-t", tallest] if rows >= 2 * _FEWEST_ROWS else None
+            return ["-v", "-t", tallest] if rows >= 2 * _MIN_ROWS else None
         columns = int(self._run("display-message", "-p", *target, "#{pane_width}"))
-        return ["-h", *target] if columns >= 2 * _FEWEST_COLUMNS else None
+        return ["-h", *target] if columns >= 2 * _MIN_COLUMNS else None
 
     def pane_of(self, pid: int) -> str | None:
         lines = self._run("list-panes", "-a", "-F", "#{pane_pid} #{pane_id}").splitlines()
@@ -78,7 +78,7 @@ class Tmux:
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=_ANSWERS_WITHIN,
+                timeout=_TIMEOUT,
             )
         except subprocess.TimeoutExpired:
             raise CannotShow(f"The tmux server at {self.socket} does not answer.") from None

@@ -1,6 +1,6 @@
 """What runs in a split or a window: it becomes the person's `orchestra attach`.
 
-Its ticket is a private file, because the database's address may hold a password.
+Its arguments come in a private file, because the database's address may hold a password.
 """
 
 import json
@@ -16,7 +16,7 @@ from orchestra.workers.process.environment import inherited
 
 
 @dataclass(frozen=True)
-class Ticket:
+class ViewSpec:
     pane_id: str
     title: str
     read_only: bool
@@ -26,18 +26,18 @@ class Ticket:
 
 
 def main(path: Path) -> None:
-    ticket = Ticket(**json.loads(path.read_text()))
-    os.environ.update(ticket.env)
+    spec = ViewSpec(**json.loads(path.read_text()))
+    os.environ.update(spec.env)
     home = Home()
-    lock = locks.open_lock(Path(ticket.lock))
+    lock = locks.open_lock(Path(spec.lock))
     if not locks.try_lock(lock):
         return
     os.set_inheritable(lock, True)
-    title = "".join(filter(str.isprintable, ticket.title))
+    title = "".join(filter(str.isprintable, spec.title))
     os.write(1, f"\x1b]2;{title}\x07".encode())
     # Without a token, attach would take that of a pane among its ancestors.
     env = inherited(os.environ, home) | {"ORCHESTRA_TOKEN": home.root_token()}
-    argv = [*python_module("orchestra"), "attach", ticket.pane_id, *["--read-only"] * ticket.read_only]
+    argv = [*python_module("orchestra"), "attach", spec.pane_id, *["--read-only"] * spec.read_only]
     os.execve(argv[0], argv, env)
 
 

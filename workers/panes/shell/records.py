@@ -1,4 +1,4 @@
-"""The rows: which shell is whose, and how far each command has come."""
+"""The database rows for each caller's shell and for each command's progress."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -58,7 +58,7 @@ def get(tx: Transaction, site: str, command_id: str) -> Command | None:
 
 
 def unreported(tx: Transaction, site: str) -> list[Command]:
-    """All that run are among them."""
+    """The commands whose callers have not been told of their end. That includes all that are running."""
     return [Command(*row) for row in tx.rows(_UNREPORTED, site_name=site)]
 
 

@@ -1,6 +1,5 @@
-"""Starting a command in a pane's shell, and finding out how it does. Nothing here ever interrupts one."""
+"""Starting a command in a pane's shell, and checking its progress. Nothing here ever interrupts one."""
 
-import fcntl
 import hashlib
 import os
 import re
@@ -9,6 +8,7 @@ import shutil
 import time
 from dataclasses import dataclass
 
+from orchestra import locks
 from orchestra.errors import Conflict
 from orchestra.home import write_private
 from orchestra.org.authority import Right, outside_scope
@@ -25,7 +25,14 @@ from orchestra.workspace.gates import Typist
 from orchestra.workspace.panes import Pane
 
 STARTS_WITHIN_MS = 30_000
-_RECORDED_WITHIN = 5.0
+_OUTPUT_TIMEOUT = 5.0
+# How long a call waits for its command by default: longer if it looks like a build.
+QUICK_MS = 5_000
+BUILD_MS = 25_000
+_TOOLS = """make cmake ninja bazel cargo go gradlew? mvn dotnet tsc gcc clang npm npx pnpm yarn bun pip3? uv
+    poetry bundle pytest tox nox unittest mypy jest vitest rspec ctest docker podman apt(?:-get)? brew
+    clone fetch pull push build tests? install"""
+_BUILDS = re.compile(rf"(?:^|[\s;&|(/])(?:{'|'.join(_TOOLS.split())})(?:\.sh)?(?=$|[\s;&|)])")
 # No start-up files: they may ask questions, start tmux or alias `rm`. The caller's environment is there.
 _ARGUMENTS = {
     "bash": ["--noprofile", "--norc", "+o", "history"],
@@ -74,7 +81,7 @@ def own_shell(launcher: Launcher, opener: Opener) -> tuple[Pane, bool]:
             return old, False
         caller.require(Right.SPAWN, "Opening your shell")
         if old:
-            _settle(launcher, old)
+            _record_ended(launcher, old)
             launcher.close([old])
         launcher.start(opening := database.write(store))
     launcher.host.wait(opening.panes[0].id, idle_ms=1, since=0, timeout_ms=STARTS_WITHIN_MS)
@@ -99,8 +106,7 @@ def start(
 ) -> Command:
     """Type the command, unless one with this id has been."""
     keyboard, database, host = Keyboard(launcher, typist, pane), launcher.database, launcher.host
-    with open(launcher.home.run_file("commanding"), "w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    with locks.exclusive(launcher.home.run_file("commanding")):
         if earlier := database.read(records.get, launcher.site, command_id):
             return earlier
         pid, dialect = _idle_shell(launcher, pane)
@@ -125,7 +131,7 @@ def start(
 
 
 def _idle_shell(launcher: Launcher, pane: Pane) -> tuple[int, str]:
-    for first in _settle(launcher, pane):
+    for first in _record_ended(launcher, pane):
         raise Busy(
             f"{first.id} is still running in {pane.id}: {Script(launcher.home, first.id).summary()!r}. "
             "Wait for it with get_command_status, or use another pane."
@@ -140,7 +146,7 @@ def _idle_shell(launcher: Launcher, pane: Pane) -> tuple[int, str]:
     return process.pid, dialect
 
 
-def _settle(launcher: Launcher, pane: Pane) -> list[Command]:
+def _record_ended(launcher: Launcher, pane: Pane) -> list[Command]:
     """Record the end of a pane's commands that have ended. Returns the rest."""
     here = (one for one in launcher.database.read(records.unreported, pane.site) if one.pane_id == pane.id)
     return [now for one in here if (now := look(launcher, one).command).state == "running"]
@@ -156,10 +162,10 @@ def look(launcher: Launcher, command: Command) -> Progress:
         return _end(launcher, command, exit_code, None)
     if process.status == "exited" or process.pid != command.shell_pid:
         pane = launcher.database.read(panes.get, command.site, command.pane_id)
-        is_its_doing = (
+        ended_the_shell = (
             script.has_started() and process.pid == command.shell_pid and pane and not pane.closed_at
         )
-        if is_its_doing and process.exit_code not in (None, *shell_state.ENDED_FROM_OUTSIDE):
+        if ended_the_shell and process.exit_code not in (None, *shell_state.ENDED_FROM_OUTSIDE):
             return _end(launcher, command, process.exit_code, _SHELL_LEFT)
         return _end(launcher, command, None, _SHELL_LOST)
     if script.has_started():
@@ -174,7 +180,7 @@ def look(launcher: Launcher, command: Command) -> Progress:
 
 
 def _end(launcher: Launcher, command: Command, exit_code: int | None, note: str | None) -> Progress:
-    script, deadline = Script(launcher.home, command.id), time.monotonic() + _RECORDED_WITHIN
+    script, deadline = Script(launcher.home, command.id), time.monotonic() + _OUTPUT_TIMEOUT
     script.withdraw()
     while not script.output_file.exists() and script.has_started():
         output, is_complete = script.whole_output(launcher.host, command.pane_id, command.cursor)
@@ -184,17 +190,6 @@ def _end(launcher: Launcher, command: Command, exit_code: int | None, note: str 
         else:
             time.sleep(0.01)
     return Progress(launcher.database.write(records.end, command, exit_code, note))
-
-
-# How long a command is waited for, unless its caller says.
-
-QUICK_MS = 5_000
-BUILD_MS = 25_000
-
-_TOOLS = """make cmake ninja bazel cargo go gradlew? mvn dotnet tsc gcc clang npm npx pnpm yarn bun pip3? uv
-    poetry bundle pytest tox nox unittest mypy jest vitest rspec ctest docker podman apt(?:-get)? brew
-    clone fetch pull push build tests? install"""
-_BUILDS = re.compile(rf"(?:^|[\s;&|(/])(?:{'|'.join(_TOOLS.split())})(?:\.sh)?(?=$|[\s;&|)])")
 
 
 def wait_ms_for(command: str) -> int:

@@ -1,4 +1,4 @@
-"""The `Screen` in which libghostty draws.
+"""A `PyteScreen` that lets libghostty draw the cells, which is much faster on full redraws.
 
 A fault in native code would end every pane, so it is given only text and a short list of well-formed
 sequences, which is nearly all of any output. The rest stays with pyte: modes, margins, queries, saved

@@ -1,4 +1,7 @@
-"""What a screen seems to ask of whoever sits at it. These are hints, and never evidence that work is done."""
+"""Guessing whether a program is busy or waits for input. These are hints, never evidence that work is done.
+
+`find_prompt` reads the screen. `activity` goes by the program's own markers, or else by its silence.
+"""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +12,19 @@ from orchestra.workers.panes.terminal.rendering import plain
 from orchestra.workers.panes.terminal.screen import Row
 from orchestra.workers.panes.terminal.style import FAINT, REVERSE, Colour, Style
 
+Activity = Literal["busy", "idle", "awaiting-input", "done", "error", "exited"]
+
+IDLE_SECONDS = 10
+_MARKERS: dict[str, Activity] = {
+    "133;A": "idle",
+    "133;B": "idle",
+    "133;C": "busy",
+    "133;D": "idle",
+    "9;hp;state=busy": "busy",
+    "9;hp;state=awaiting-input": "awaiting-input",
+    "9;hp;state=done": "done",
+    "9;hp;state=error": "error",
+}
 _RULE = re.compile(r" *[─▄▀]{8,}")
 _INPUT_MARK = re.compile(r" ?[❯›>](?:\s|$)")
 _BORDERS = " \xa0│┃╭╮╰╯─"
@@ -51,8 +67,8 @@ def find_prompt(rows: Sequence[Row]) -> Prompt:
     password = bool(_PASSWORD.search(last))
     input_line = _read_box(rows[box.start : box.stop]) if box and not dialog else None
     # Agents leave their box on the screen while they work.
-    invited = not any(map(_BUSY.search, filled)) if input_line else bool(_QUESTION.search(last))
-    return Prompt(dialog or password or invited, dialog, password, input_line)
+    asks = not any(map(_BUSY.search, filled)) if input_line else bool(_QUESTION.search(last))
+    return Prompt(dialog or password or asks, dialog, password, input_line)
 
 
 def _has_menu(lines: Sequence[str]) -> bool:
@@ -79,10 +95,10 @@ def _read_box(rows: Sequence[Row]) -> InputLine:
     # A program that draws its own caret shows the first character of a suggestion reversed.
     if len(styles) > 1 and REVERSE in styles[0].attributes:
         del styles[0]
-    return InputLine(text, "suggestion" if all(map(_is_ghostly, styles)) else "typed")
+    return InputLine(text, "suggestion" if all(map(_is_dim, styles)) else "typed")
 
 
-def _is_ghostly(style: Style) -> bool:
+def _is_dim(style: Style) -> bool:
     return FAINT in style.attributes or _is_grey(style.foreground)
 
 
@@ -90,24 +106,6 @@ def _is_grey(colour: Colour) -> bool:
     if isinstance(colour, tuple):
         return max(colour) - min(colour) <= 8 and 96 <= colour[0] <= 184
     return colour is not None and (colour in (8, 102, 145) or 241 <= colour <= 249)
-
-
-# Whether a program is at work: by its own markers if it prints any, else by its silence.
-
-Activity = Literal["busy", "idle", "awaiting-input", "done", "error", "exited"]
-
-IDLE_SECONDS = 10
-
-_MARKERS: dict[str, Activity] = {
-    "133;A": "idle",
-    "133;B": "idle",
-    "133;C": "busy",
-    "133;D": "idle",
-    "9;hp;state=busy": "busy",
-    "9;hp;state=awaiting-input": "awaiting-input",
-    "9;hp;state=done": "done",
-    "9;hp;state=error": "error",
-}
 
 
 def marked_activity(osc: str) -> Activity | None:

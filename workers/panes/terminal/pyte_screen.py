@@ -1,4 +1,4 @@
-"""The `Screen` that pyte provides: which sequence does what, and the answers to queries."""
+"""The terminal emulator: which sequence does what, and the answers to queries. No input may make it raise."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -83,13 +83,14 @@ _COLOUR_ANSWERS = {"10;?": "\x1b]10;rgb:e5e5/e5e5/e5e5\x1b\\", "11;?": "\x1b]11;
 
 
 class PyteScreen:
-    piece_bytes = 512
+    piece_bytes = 512  # How much it can be fed at once without holding up other panes.
 
     def __init__(self, cols: int, rows: int, history: int) -> None:
         self._screen = FixedScreen(cols, rows, history)
         self._repeatable = ""
 
     def feed(self, data: bytes) -> bytes:
+        """Take output that is cut between sequences (see `Joiner`), and answer any queries in it."""
         screen = self._screen
         answers = []
         for token in TOKEN.finditer(data.decode(errors="replace")):
@@ -113,12 +114,14 @@ class PyteScreen:
         self._screen.resize(rows, cols)
 
     def rows(self) -> Sequence[Row]:
+        """The visible cells, valid until the next change."""
         return self._screen.grid.rows
 
     def height(self) -> int:
         return self._screen.lines
 
     def history(self) -> Sequence[Row]:
+        """The rows that scrolled off the top, oldest first."""
         return self._screen.history
 
     def caret(self) -> Caret:
@@ -133,9 +136,11 @@ class PyteScreen:
         )
 
     def scrolls_whole(self) -> bool:
+        """True if no scroll region is set, so that line feeds can push out every row."""
         return self._screen.margins == (0, self._screen.lines - 1)
 
     def repaint(self) -> bytes:
+        """Output that brings a terminal of the same size into this state."""
         screen = self._screen
         neutral = _place(SavedCursor())
         # The viewer may be in any state: it can have missed output.

@@ -1,4 +1,4 @@
-"""Rows of cells as text."""
+"""Rows of cells as plain text, as text with colour sequences, or as styled runs for the web page."""
 
 from itertools import groupby
 from operator import itemgetter
@@ -16,18 +16,12 @@ def plain(row: Row) -> str:
 
 def coloured(row: Row) -> str:
     """The row with SGR sequences. It starts and ends in the plain style, so rows can be taken apart."""
-    end = len(row)
-    while end and row[end - 1] == BLANK:
-        end -= 1
     parts = []
     pen = PLAIN
-    for style, cells in groupby(row[:end], _style):
+    for style, cells in groupby(_trimmed(row), _style):
         parts += [sgr(style) if style != pen else "", *map(_text, cells)]
         pen = style
     return "".join(parts) + (sgr(PLAIN) if pen != PLAIN else "")
-
-
-# Rows of cells as runs of one style, which is how a page draws them.
 
 
 class Run(NamedTuple):
@@ -35,20 +29,23 @@ class Run(NamedTuple):
     columns: int
     foreground: Colour
     background: Colour
-    # As SGR numbers them.
-    attributes: list[int]
+    attributes: list[int]  # As SGR numbers them.
 
 
 def runs(row: Row) -> list[Run]:
     """Without the trailing blanks. A wide character is a run of its own, since no font makes it two cells."""
-    end = len(row)
-    while end and row[end - 1] == BLANK:
-        end -= 1
     found = []
-    for style, cells in groupby(row[:end], _style):
+    for style, cells in groupby(_trimmed(row), _style):
         look = (style.foreground, style.background, sorted(style.attributes))
         found += [Run(text, columns, *look) for text, columns in _pieces(list(map(_text, cells)))]
     return found
+
+
+def _trimmed(row: Row) -> Row:
+    end = len(row)
+    while end and row[end - 1] == BLANK:
+        end -= 1
+    return row[:end]
 
 
 def _pieces(texts: list[str]) -> list[tuple[str, int]]:

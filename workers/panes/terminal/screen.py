@@ -1,13 +1,16 @@
-"""What a terminal shows, and what an engine must do to provide it."""
+"""The types that describe a screen, and the choice of engine."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 from orchestra.errors import InvalidInput
 from orchestra.workers.panes.terminal.style import PLAIN, Style
+
+if TYPE_CHECKING:
+    from orchestra.workers.panes.terminal.pyte_screen import PyteScreen
 
 
 class Cell(NamedTuple):
@@ -37,36 +40,6 @@ class Caret:
     visible: bool
 
 
-class Screen(Protocol):
-    """A terminal emulator. No bytes may make it raise."""
-
-    # How much it can be fed without keeping others waiting.
-    piece_bytes: int
-
-    def feed(self, data: bytes) -> bytes:
-        """Take output that is cut between sequences (see `Joiner`), and answer any queries in it."""
-
-    def resize(self, cols: int, rows: int) -> None: ...
-
-    def rows(self) -> Sequence[Row]:
-        """The visible cells, valid until the next change."""
-
-    def height(self) -> int: ...
-
-    def history(self) -> Sequence[Row]:
-        """The rows that scrolled off the top, oldest first, as many as it was made to keep."""
-
-    def caret(self) -> Caret: ...
-
-    def modes(self) -> Modes: ...
-
-    def scrolls_whole(self) -> bool:
-        """Whether enough line feeds would push out all that it shows: no scroll region is set."""
-
-    def repaint(self) -> bytes:
-        """Output that brings a terminal of the same size into this state."""
-
-
 def chosen_engine() -> str:
     chosen = os.environ.get("ORCHESTRA_SCREEN", "")
     if chosen not in ("", "pyte", "ghostty"):
@@ -78,7 +51,7 @@ def chosen_engine() -> str:
     return "pyte"
 
 
-def new_screen(cols: int, rows: int, history: int = 0, *, native: bool = True) -> Screen:
+def new_screen(cols: int, rows: int, history: int = 0, *, native: bool = True) -> "PyteScreen":
     """Without `native`, or with a history, it is pyte's whatever was chosen."""
     # Imported late, so that those who only want the types above do not load an engine.
     if native and not history and chosen_engine() == "ghostty":

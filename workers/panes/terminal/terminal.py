@@ -1,4 +1,4 @@
-"""A screen that is fed lazily, since most of a flood scrolls away before anybody looks."""
+"""A screen that is fed lazily, since most heavy output scrolls away before anybody looks."""
 
 import re
 import time

@@ -1,13 +1,11 @@
-"""No process outlives its lease.
+"""The supervisor makes sure that no process outlives its task's lease.
 
-Each worker slot has a supervisor: a small process in a session of its own. It starts the task's commands
-itself, so it can end them whatever becomes of the worker.
+Each worker slot has one: a small process in a session of its own. It starts the task's commands itself,
+so it can end them whatever happens to the worker.
 
-In the worker, `client` is the interface, `connection` one supervisor process, `streams` a command's output,
-and `keyboard` its input.
-In the supervisor, `loop` decides when processes end, `tree` knows which, and `spawn` starts them.
-`record` names them in a file, for whoever finds that the supervisor was killed.
-`protocol` is what the two sides say.
+In the worker: `client` (start here), `connection`, and `streams` and `keyboard` for a command's I/O.
+In the supervisor: `loop` decides when processes end, `children` which ones, and `spawn` starts them.
+Shared: `protocol` has the messages, and `record` lists the processes in case the supervisor is killed.
 """
 
 from orchestra.lazy import TYPE_CHECKING, lazy_names

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from orchestra.errors import INTERRUPTED, LEASE_LOST, SUPERVISOR_LOST, TIMEOUT
-from orchestra.workers.process.supervisor.connection import Link
+from orchestra.workers.process.supervisor.connection import Connection
 from orchestra.workers.process.supervisor.keyboard import forward_keyboard
 from orchestra.workers.process.supervisor.protocol import Disconnected, ExitStatus, Run
 from orchestra.workers.process.supervisor.streams import Sink, Streams
@@ -24,13 +24,13 @@ class Supervisor:
 
     def __init__(self, write_lock: Path | None = None) -> None:
         self._write_lock = write_lock.absolute() if write_lock else None
-        self._conversation = threading.RLock()  # Held from a request to its reply.
-        self._state = threading.RLock()  # Never held across a wait.
+        self._request_lock = threading.RLock()  # Held from a request to its reply.
+        self._state_lock = threading.RLock()  # Never held across a wait.
         self._deadline = math.inf
         self._attempt = 0
         self._in_attempt = False
         self._stopped: str | None = None
-        self._link: Link | None = Link(self._write_lock)
+        self._connection: Connection | None = Connection(self._write_lock)
 
     def __enter__(self) -> Self:
         return self
@@ -40,9 +40,9 @@ class Supervisor:
 
     @property
     def pid(self) -> int | None:
-        """That of the supervisor process, while there is one."""
-        link = self._link
-        return link.process.pid if link else None
+        """The supervisor's pid, while it is running."""
+        connection = self._connection
+        return connection.process.pid if connection else None
 
     @property
     def is_in_attempt(self) -> bool:
@@ -53,30 +53,30 @@ class Supervisor:
 
         The supervisor keeps a copy of `hold` until the attempt's processes are gone, and records them in it.
         """
-        with self._conversation:
+        with self._request_lock:
             self.finish()
-            if self._link and self._link.process.poll() is not None:
-                self._dismiss()
-            link = self._link = self._link or Link(self._write_lock)
-            with self._state:
+            if self._connection and self._connection.process.poll() is not None:
+                self._disconnect()
+            connection = self._connection = self._connection or Connection(self._write_lock)
+            with self._state_lock:
                 self._attempt += 1
                 self._deadline = time.monotonic() + lease_seconds
                 self._stopped, self._in_attempt = None, True
                 self._notify()
-            with self._dismissing_on_failure():
-                link.begin(self._attempt, hold)
+            with self._disconnect_on_failure():
+                connection.begin(self._attempt, hold)
 
     def renew(self, lease_seconds: float) -> None:
         """Move the deadline to that long from now. Never blocks, and never revives a lapsed attempt."""
-        with self._state:
-            self._note_lapse()
+        with self._state_lock:
+            self._stop_if_lapsed()
             self._deadline = time.monotonic() + lease_seconds
             self._notify()
 
     def stop(self, reason: str) -> None:
         """End the present attempt's processes, and refuse its later commands. The first reason stands."""
-        with self._state:
-            self._note_lapse()
+        with self._state_lock:
+            self._stop_if_lapsed()
             if self._in_attempt and self._stopped is None:
                 self._stopped = reason
             self._notify()
@@ -104,70 +104,70 @@ class Supervisor:
         run = Run(
             list(argv), str(Path(cwd).absolute()), dict(env), timeout, tty, keep_children, stop_by_sigint
         )
-        with self._conversation:
+        with self._request_lock:
             if self._stopped is not None:
                 return ExitStatus(stopped=self._stopped)
-            if not self._in_attempt or self._link is None:
+            if not self._in_attempt or self._connection is None:
                 raise RuntimeError("A command belongs to an attempt: call begin() first.")
             try:
                 streams = Streams(stdin, output, errors, tty)
             except OSError as error:
                 return ExitStatus(error=f"Cannot open the command's input or output: {error}")
-            ending = ExitStatus(stopped=SUPERVISOR_LOST)
+            status = ExitStatus(stopped=SUPERVISOR_LOST)
             keyboard = (
-                forward_keyboard(streams.outlets[0].descriptor)
+                forward_keyboard(streams.readers[0].descriptor)
                 if tty and not stdin
                 else contextlib.nullcontext()
             )
-            with contextlib.closing(streams), keyboard, self._dismissing_on_failure():
-                ending = self._link.run(run, streams)
-            if ending.stopped is None or ending.stopped == TIMEOUT:
-                return ending
-            with self._state:
+            with contextlib.closing(streams), keyboard, self._disconnect_on_failure():
+                status = self._connection.run(run, streams)
+            if status.stopped is None or status.stopped == TIMEOUT:
+                return status
+            with self._state_lock:
                 if self._stopped is None:
-                    self._stopped = ending.stopped
-                return ending._replace(stopped=self._stopped)
+                    self._stopped = status.stopped
+                return status._replace(stopped=self._stopped)
 
     def finish(self) -> None:
         """End the attempt. Returns once its processes are gone, and the supervisor has let go of `hold`."""
-        with self._conversation:
-            if self._in_attempt and self._link:
-                with self._dismissing_on_failure():
-                    self._link.finish()
-            with self._state:
+        with self._request_lock:
+            if self._in_attempt and self._connection:
+                with self._disconnect_on_failure():
+                    self._connection.finish()
+            with self._state_lock:
                 self._stopped, self._in_attempt = None, False
 
     def close(self) -> None:
         """End every process, the supervisor too, and wait for that."""
         self.stop(INTERRUPTED)
-        with self._conversation:
-            self._dismiss()
+        with self._request_lock:
+            self._disconnect()
 
-    def _note_lapse(self) -> None:
+    def _stop_if_lapsed(self) -> None:
         # The supervisor may have been busy at the deadline, and would then see only the late renewal.
         if self._in_attempt and self._stopped is None and time.monotonic() >= self._deadline:
             self._stopped = LEASE_LOST
 
     def _notify(self) -> None:
-        if self._link:
-            self._link.notify(self._deadline, 0 if self._stopped is None else self._attempt)
+        if self._connection:
+            self._connection.notify(self._deadline, 0 if self._stopped is None else self._attempt)
 
     @contextlib.contextmanager
-    def _dismissing_on_failure(self) -> Iterator[None]:
-        """A conversation that broke off cannot be resumed, so the next attempt gets a new supervisor."""
+    def _disconnect_on_failure(self) -> Iterator[None]:
+        """An interrupted request cannot be resumed, so the next attempt gets a new supervisor."""
         try:
             yield
         except Disconnected:
             self.stop(SUPERVISOR_LOST)
-            self._dismiss()
+            self._disconnect()
         except BaseException:
             self.stop(INTERRUPTED)
-            self._dismiss()
+            self._disconnect()
             raise
 
-    def _dismiss(self) -> None:
-        if link := self._link:
-            link.end()
-            with self._state:
-                self._link = None
-            link.close()
+    def _disconnect(self) -> None:
+        if connection := self._connection:
+            connection.end()
+            with self._state_lock:
+                self._connection = None
+            connection.close()

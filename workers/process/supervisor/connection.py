@@ -22,11 +22,11 @@ from orchestra.workers.process.supervisor.protocol import (
     Run,
     Started,
 )
-from orchestra.workers.process.supervisor.streams import Outlet, Streams
+from orchestra.workers.process.supervisor.streams import OutputReader, Streams
 from orchestra.workers.process.trees import ProcessTree, end_processes
 
 
-class Link:
+class Connection:
     def __init__(self, write_lock: Path | None) -> None:
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             near, far = socket.socketpair()
@@ -50,7 +50,7 @@ class Link:
         self._channel = Channel(near)
         self._selector.register(near, selectors.EVENT_READ)
         self._replies: deque[Message] = deque()
-        self._outlets: list[Outlet] = []
+        self._readers: list[OutputReader] = []
         self._started = ProcessTree()
 
     def notify(self, deadline: float, last_stopped: int) -> None:
@@ -62,10 +62,10 @@ class Link:
         self._channel.send(Begin(attempt), () if hold is None else (hold,))
 
     def run(self, run: Run, streams: Streams) -> ExitStatus:
-        # An outlet stays for the whole attempt: a kept child would die of writing to a closed one.
-        for outlet in streams.outlets:
-            self._outlets.append(outlet)
-            self._selector.register(outlet.descriptor, selectors.EVENT_READ, outlet)
+        # A reader stays open for the whole attempt, or a kept child would die of SIGPIPE.
+        for reader in streams.readers:
+            self._readers.append(reader)
+            self._selector.register(reader.descriptor, selectors.EVENT_READ, reader)
         try:
             self._channel.send(run, streams.descriptors)
             reply = self._reply()
@@ -74,9 +74,9 @@ class Link:
                 reply = self._reply()
         except Disconnected:
             self._end_orphans()
-            _drain(streams.outlets)
+            _drain(streams.readers)
             raise
-        _drain(streams.outlets)
+        _drain(streams.readers)
         assert isinstance(reply, ExitStatus)
         return reply
 
@@ -85,10 +85,10 @@ class Link:
         self._channel.send(Finish())
         self._reply()
         self._started = ProcessTree()
-        self._drop_outlets()
+        self._drop_readers()
 
     def end(self) -> None:
-        """Have the supervisor end its tree and leave, or do that in its place if it was killed."""
+        """Have the supervisor end its processes and exit. If it was killed, end them from here."""
         self._mute()
         # Unlike closing, this also reaches it when a fork of the worker has a copy of the socket.
         with contextlib.suppress(OSError):  # Some systems refuse if it has left already.
@@ -100,7 +100,7 @@ class Link:
             self._end_orphans()
 
     def close(self) -> None:
-        self._drop_outlets()
+        self._drop_readers()
         self._resources.close()
 
     def _reply(self) -> Message:
@@ -109,7 +109,7 @@ class Link:
             for key, _ in self._selector.select():
                 if key.data is None:
                     self._replies.extend(message for message, _ in self._channel.receive())
-                elif not key.data.pass_on() and key.data.has_ended:
+                elif not key.data.forward() and key.data.has_ended:
                     self._drop(key.data)
         return self._replies.popleft()
 
@@ -118,21 +118,21 @@ class Link:
         self._started = ProcessTree()
 
     def _mute(self) -> None:
-        """Go on reading, so that no process blocks on its last words, but call the sinks no more."""
-        for outlet in self._outlets:
-            outlet.sink = lambda _: None
+        """Discard further output. It is still read, so that no exiting process blocks on a full pipe."""
+        for reader in self._readers:
+            reader.sink = lambda _: None
 
-    def _drop_outlets(self) -> None:
-        while self._outlets:
-            self._drop(self._outlets[-1])
+    def _drop_readers(self) -> None:
+        while self._readers:
+            self._drop(self._readers[-1])
 
-    def _drop(self, outlet: Outlet) -> None:
-        self._outlets.remove(outlet)
-        self._selector.unregister(outlet.descriptor)
-        os.close(outlet.descriptor)
+    def _drop(self, reader: OutputReader) -> None:
+        self._readers.remove(reader)
+        self._selector.unregister(reader.descriptor)
+        os.close(reader.descriptor)
 
 
-def _drain(outlets: Iterable[Outlet]) -> None:
-    for outlet in outlets:
-        if not outlet.has_ended:
-            outlet.drain()
+def _drain(readers: Iterable[OutputReader]) -> None:
+    for reader in readers:
+        if not reader.has_ended:
+            reader.drain()

@@ -1,4 +1,4 @@
-"""Lending a worker's pane to a task's terminal, so that a person who attaches can type to the task."""
+"""Forwarding keys from a worker's pane to a task's terminal, so that a person can type to the task."""
 
 import contextlib
 import os
@@ -15,18 +15,18 @@ _keyboard = threading.Lock()
 
 @contextlib.contextmanager
 def forward_keyboard(terminal: int) -> Iterator[None]:
-    """In a person's own terminal nothing is lent: there, Ctrl-C must go on stopping the worker."""
+    """Does nothing outside a pane: in a person's own terminal, Ctrl-C must still stop the worker."""
     if not ("ORCHESTRA_PANE_ID" in os.environ and os.isatty(0) and _keyboard.acquire(blocking=False)):
         yield
         return
     done = threading.Event()
-    typist = threading.Thread(target=_pass_keys, args=[os.dup(terminal), done], daemon=True)
-    typist.start()
+    thread = threading.Thread(target=_pass_keys, args=[os.dup(terminal), done], daemon=True)
+    thread.start()
     try:
         yield
     finally:
         done.set()
-        typist.join()
+        thread.join()
         _keyboard.release()
 
 

@@ -24,21 +24,21 @@ from orchestra.workers.process.supervisor.protocol import (
     Run,
     Started,
 )
-from orchestra.workers.process.supervisor.record import MARK, Record
+from orchestra.workers.process.supervisor.record import MARK, ProcessRecord
 from orchestra.workers.process.supervisor.spawn import CannotStart
 
-LOOK_SECONDS = 1.0
-# How long after the command the supervisor may get a signal that was sent to both.
-VOLLEY_SECONDS = 0.25
+POLL_SECONDS = 1.0
+# A signal that is sent to both may reach the supervisor this much later than the command.
+SIGNAL_DELAY_SECONDS = 0.25
 
 _INTERRUPTS = (signal.SIGTERM, signal.SIGHUP)
 _INTERRUPTED_CODES = {code for number in _INTERRUPTS for code in (-number, 128 + number)}
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
-class Watch:
-    def __init__(self, runner: int, channel: Channel, notices: int, write_lock: str | None) -> None:
-        self._runner = runner
+class SupervisorLoop:
+    def __init__(self, worker: int, channel: Channel, notices: int, write_lock: str | None) -> None:
+        self._worker = worker
         self._channel = channel
         self._notices = notices
         self._write_lock = write_lock
@@ -46,15 +46,15 @@ class Watch:
         self._last_stopped = 0
         self._attempt: int | None = None
         self._held: list[int] = []
-        self._record: Record | None = None
+        self._record: ProcessRecord | None = None
         self._record_due = math.inf
         self._stopped: str | None = None
         self._interrupted = False
         self._run: Run | None = None
         self._run_deadline = math.inf
         self._wakeups = self._catch_signals()
-        self._hears_of_deaths = _ask_to_hear_of_deaths()
-        self._children = Children(adopts_orphans=self._hears_of_deaths)
+        self._is_subreaper = _become_subreaper()
+        self._children = Children(adopts_orphans=self._is_subreaper)
         self._selector = selectors.DefaultSelector()
         os.set_blocking(notices, False)
         for source in (channel.connection, notices, self._wakeups):
@@ -62,47 +62,45 @@ class Watch:
 
     def serve(self) -> None:
         try:
-            # A child that the worker forked keeps the socket open, so its end alone would not tell.
+            # A child that the worker forked keeps the socket open, so the parent's pid is checked too.
             with contextlib.suppress(Disconnected):
-                while os.getppid() == self._runner:
+                while os.getppid() == self._worker:
                     self._step()
         finally:
             self._end_attempt()
 
     def _step(self) -> None:
-        ready = [key.fileobj for key, _ in self._selector.select(self._patience())]
+        ready = [key.fileobj for key, _ in self._selector.select(self._select_timeout())]
         if self._wakeups in ready:
             os.read(self._wakeups, 4096)
         for request, descriptors in self._channel.receive() if self._channel.connection in ready else ():
             self._serve(request, descriptors)
         self._children.reap()
-        self._enforce()
+        self._stop_if_due()
         if time.monotonic() >= self._record_due:
             self._update_record()
         if self._run and (self._stopped or self._children.exit_code is not None):
-            self._conclude(self._run, timed_out=False)
+            self._finish_command(self._run, timed_out=False)
         elif self._run and time.monotonic() >= self._run_deadline:
-            self._conclude(self._run, timed_out=True)
+            self._finish_command(self._run, timed_out=True)
 
-    def _patience(self) -> float:
+    def _select_timeout(self) -> float:
         now = time.monotonic()
-        wake = min(
-            self._run_deadline, self._record_due, now + (3600 if self._hears_of_deaths else LOOK_SECONDS)
-        )
+        wake = min(self._run_deadline, self._record_due, now + (3600 if self._is_subreaper else POLL_SECONDS))
         if now < self._deadline or (self._attempt and not self._stopped):
             wake = min(wake, self._deadline)
         elif self._write_lock:
-            wake = min(wake, now + LOOK_SECONDS)
+            wake = min(wake, now + POLL_SECONDS)
         return wake - now
 
     def _serve(self, request: Message, descriptors: list[int]) -> None:
         match request:
             case Begin(attempt):
                 self._attempt, self._held = attempt, descriptors
-                self._record = Record(descriptors[0]) if descriptors else None
+                self._record = ProcessRecord(descriptors[0]) if descriptors else None
                 self._stopped, self._interrupted = None, False
             case Run():
-                self._enforce()
+                self._stop_if_due()
                 reply = (
                     ExitStatus(stopped=self._stopped) if self._stopped else self._start(request, descriptors)
                 )
@@ -122,7 +120,7 @@ class Watch:
     def _update_record(self) -> None:
         if self._record:
             self._record.update(self._children.running_command)
-            self._record_due = time.monotonic() + LOOK_SECONDS
+            self._record_due = time.monotonic() + POLL_SECONDS
 
     def _start(self, run: Run, descriptors: list[int]) -> Started | ExitStatus:
         if self._record:
@@ -136,29 +134,29 @@ class Watch:
         self._run_deadline = math.inf if run.timeout is None else time.monotonic() + run.timeout
         return Started(pid)
 
-    def _conclude(self, run: Run, timed_out: bool) -> None:
+    def _finish_command(self, run: Run, timed_out: bool) -> None:
         if not self._stopped and (timed_out or not run.keep_children):
             self._children.end_command()
         if not self._stopped and not timed_out:
             if self._children.exit_code in _INTERRUPTED_CODES:
                 self._await_interrupt()
-            self._enforce()
+            self._stop_if_due()
         self._run, self._run_deadline = None, math.inf
         self._channel.send(ExitStatus(self._children.exit_code, TIMEOUT if timed_out else self._stopped))
 
     def _await_interrupt(self) -> None:
-        deadline = time.monotonic() + VOLLEY_SECONDS
+        deadline = time.monotonic() + SIGNAL_DELAY_SECONDS
         while not self._interrupted and time.monotonic() < deadline:
             time.sleep(0.005)
 
-    def _enforce(self) -> None:
-        """End the attempt's processes, once and for good, if there is a reason to."""
+    def _stop_if_due(self) -> None:
+        """End the attempt's processes if the worker asked, the lease lapsed or a signal came."""
         # The time is taken first, so that every renewal sent before it counts.
         now = time.monotonic()
         stop_requested = self._read_notices()
         lapsed = now >= self._deadline
         if lapsed and self._write_lock:
-            _kill_if_frozen_in_lock(self._runner, self._write_lock)
+            _kill_if_frozen_in_lock(self._worker, self._write_lock)
         if self._attempt and not self._stopped and (stop_requested or lapsed or self._interrupted):
             self._stopped = ON_REQUEST if stop_requested else LEASE_LOST if lapsed else INTERRUPTED
             self._children.end_all()
@@ -187,7 +185,7 @@ class Watch:
         return wakeups
 
 
-def _ask_to_hear_of_deaths() -> bool:
+def _become_subreaper() -> bool:
     """Adopt orphans, and be woken when the worker ends. False where the system offers neither."""
     if sys.platform != "linux":
         return False
@@ -199,17 +197,17 @@ def _ask_to_hear_of_deaths() -> bool:
     return all(prctl(option, ctypes.c_ulong(value), 0, 0, 0) == 0 for option, value in options.items())
 
 
-def _kill_if_frozen_in_lock(runner: int, write_lock: str) -> None:
+def _kill_if_frozen_in_lock(worker: int, write_lock: str) -> None:
     """A worker that is stopped while it holds the write lock would block every writer for ever."""
-    if not os.path.exists(write_lock) or locks.holder_of(write_lock) != runner:
+    if not os.path.exists(write_lock) or locks.holder_of(write_lock) != worker:
         return
     import psutil
 
     with contextlib.suppress(psutil.NoSuchProcess):
-        process = psutil.Process(runner)
+        process = psutil.Process(worker)
         is_frozen = process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-        # It may have let go before it froze.
-        if is_frozen and locks.holder_of(write_lock) == runner == os.getppid():
+        # It may have released the lock just before it froze.
+        if is_frozen and locks.holder_of(write_lock) == worker == os.getppid():
             process.kill()
 
 

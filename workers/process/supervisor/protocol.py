@@ -1,4 +1,4 @@
-"""What a worker and its supervisor say to each other.
+"""The messages between a worker and its supervisor, and how an exit status is put into words.
 
 Requests and replies cross a socket pair. Renewals and stops come from other threads, and must not wait
 behind a large request, so they cross a pipe of their own as notices, each small enough to arrive whole.
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from orchestra.clock import format_duration
 from orchestra.errors import TIMEOUT
 
-ON_REQUEST = "on-request"  # The handle puts the caller's own reason in its place.
+ON_REQUEST = "on-request"  # `Supervisor.run` replaces it with the reason that was given to `stop`.
 
 GRACE_SECONDS = 2.0
 # For commands that belong to no task: the supervisor ends them when its worker's process ends.
@@ -23,6 +23,7 @@ NO_LEASE = 365 * 24 * 3600.0
 # The lease's deadline by `time.monotonic`, which all processes share, and the last attempt to be stopped.
 NOTICE = struct.Struct("dq")
 _LENGTH = struct.Struct("Q")
+_COMMAND_NOT_FOUND = 127
 
 
 class Begin(NamedTuple):
@@ -32,7 +33,7 @@ class Begin(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Comes with stdin, stdout and stderr. The replies are `Started`, if it did start, and `Ending`."""
+    """Comes with stdin, stdout and stderr. The replies are `Started`, if it did start, and `ExitStatus`."""
 
     argv: list[str]
     cwd: str
@@ -67,6 +68,28 @@ class Finished(NamedTuple):
 
 
 Message = Begin | Run | Finish | Started | ExitStatus | Finished
+
+
+def describe_exit(exit_code: int, sandboxed: bool = False) -> str:
+    if sandboxed and exit_code == _COMMAND_NOT_FOUND:
+        return (
+            f"exited with {exit_code}. If the program is outside the system's folders, "
+            "the sandbox hides it: name its folder in the setting sandbox.read"
+        )
+    if exit_code < 0:
+        return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+    return f"exited with {exit_code}"
+
+
+def describe(status: ExitStatus, timeout: float | None, sandboxed: bool = False) -> str | None:
+    """What went wrong with a command, to follow its name in a sentence."""
+    if status.stopped == TIMEOUT:
+        return f"did not finish in {format_duration(timeout or 0)}"
+    if status.stopped:
+        return f"was stopped ({status.stopped})"
+    if status.error or status.exit_code is None:
+        return f"could not start: {status.error}"
+    return describe_exit(status.exit_code, sandboxed) if status.exit_code else None
 
 
 class Disconnected(Exception):
@@ -111,31 +134,3 @@ class Channel:
             messages.append((message, self._descriptors[:count]))
             del self._bytes[:end], self._descriptors[:count]
         return messages
-
-
-# How a command ended, in words.
-
-
-_NOT_FOUND = 127
-
-
-def describe_exit(exit_code: int, sandboxed: bool = False) -> str:
-    if sandboxed and exit_code == _NOT_FOUND:
-        return (
-            f"exited with {exit_code}. If the program is outside the system's folders, "
-            "the sandbox hides it: name its folder in the setting sandbox.read"
-        )
-    if exit_code < 0:
-        return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
-    return f"exited with {exit_code}"
-
-
-def describe(ending: ExitStatus, timeout: float | None, sandboxed: bool = False) -> str | None:
-    """What went wrong with a command, to follow its name in a sentence."""
-    if ending.stopped == TIMEOUT:
-        return f"did not finish in {format_duration(timeout or 0)}"
-    if ending.stopped:
-        return f"was stopped ({ending.stopped})"
-    if ending.error or ending.exit_code is None:
-        return f"could not start: {ending.error}"
-    return describe_exit(ending.exit_code, sandboxed) if ending.exit_code else None

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 MARK = "ORCHESTRA_PROCESS_MARK"
 
 
-class Record:
-    """The supervisor's side."""
+class ProcessRecord:
+    """The supervisor writes the file with this."""
 
     def __init__(self, descriptor: int) -> None:
         self.mark = os.urandom(16).hex()
@@ -38,7 +38,7 @@ class Record:
 
     def _write(self, text: str) -> None:
         if text != self._written:
-            # On a full disk the supervisor must still guard. The next update tries again.
+            # On a full disk the supervisor must keep running. The next update tries again.
             with contextlib.suppress(OSError):
                 os.ftruncate(self._descriptor, os.pwrite(self._descriptor, text.encode(), 0))
                 self._written = text

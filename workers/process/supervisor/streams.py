@@ -13,7 +13,7 @@ TERMINAL_SIZE = (40, 120)
 _LARGEST_PIPE = 1 << 20
 
 
-class Outlet:
+class OutputReader:
     """Our end of a pipe or terminal, and where its bytes go."""
 
     def __init__(self, descriptor: int, sink: Sink) -> None:
@@ -22,7 +22,7 @@ class Outlet:
         self.sink = sink
         self.has_ended = False
 
-    def pass_on(self) -> int:
+    def forward(self) -> int:
         """Give the sink one read's worth, and return how many bytes that was."""
         try:
             data = os.read(self.descriptor, 65536)
@@ -41,21 +41,21 @@ class Outlet:
     def drain(self) -> None:
         """Pass on all that was written so far, without chasing a process that goes on writing."""
         left = _LARGEST_PIPE
-        while left > 0 and (count := self.pass_on()):
+        while left > 0 and (count := self.forward()):
             left -= count
 
 
 class Streams:
-    """The command's three descriptors, which `close` closes, and the outlets, which may outlive them."""
+    """The command's three descriptors, which `close` closes, and the readers, which may outlive them."""
 
     def __init__(self, stdin: Path | None, output: Sink, errors: Sink | None, tty: bool) -> None:
-        self.outlets: list[Outlet] = []
+        self.readers: list[OutputReader] = []
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
 
             def connect(ends: tuple[int, int], sink: Sink) -> int:
                 ours.callback(os.close, ends[0])
                 theirs.callback(os.close, ends[1])
-                self.outlets.append(Outlet(ends[0], sink))
+                self.readers.append(OutputReader(ends[0], sink))
                 return ends[1]
 
             source = stdout = connect(os.openpty() if tty else os.pipe(), output)

@@ -4,8 +4,8 @@ import pytest
 
 from orchestra.errors import InvalidInput
 from orchestra.workers.panes import output
-from orchestra.workers.panes.client import RawRead
 from orchestra.workers.panes.matching import Pattern, PatternWatcher
+from orchestra.workers.panes.records import RawRead
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestra.errors import DaemonError, InvalidInput
-from orchestra.workers.panes.client import Hit
+from orchestra.workers.panes.records import Hit
 
 from support import wait_until
 

@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from orchestra.workers.panes.client import Change
-from orchestra.workers.panes.pane import Subscriber
+from orchestra.workers.panes.service import Subscriber
 from orchestra.workers.panes.terminal.rendering import plain
 from orchestra.workers.panes.terminal.terminal import Terminal
 from orchestra.workers.process.daemon import PANE_HOST

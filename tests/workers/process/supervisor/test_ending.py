@@ -123,7 +123,7 @@ def test_without_a_subreaper_sessions_are_followed(monkeypatch):
     script = """if True:
         import runpy
         from orchestra.workers.process.supervisor import loop
-        loop._ask_to_hear_of_deaths = lambda: False
+        loop._become_subreaper = lambda: False
         runpy.run_module("orchestra.workers.process.supervisor", run_name="__main__")
     """
     monkeypatch.setattr(connection, "python_module", lambda _: [sys.executable, "-c", script])
