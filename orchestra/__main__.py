@@ -2,7 +2,7 @@
 
 import sys
 
-from orchestra.lazy import spare_the_collector
+from orchestra.lazy import pause_gc
 
 _RELAY_FLAGS = {"--db": "database", "--tools": "tools", "--as": "name"}
 _RELAY_SWITCHES = ("--read-only", "--channel")
@@ -16,7 +16,7 @@ def main() -> None:
 
         sys.exit(relay.main(read_only="--read-only" in sys.argv, channel="--channel" in sys.argv, **options))
 
-    spare_the_collector()
+    pause_gc()
     from orchestra.integrations.cli import signals
     from orchestra.integrations.cli.main import cli
 

@@ -36,13 +36,13 @@ class Home:
     def is_sandboxed(self) -> bool:
         return self.path == SANDBOX_HOME
 
-    def first_name(self, path: str) -> str:
+    def original_path(self, path: str) -> str:
         """A path in the home as it was before any move, for names that must stay the same."""
         if sys.platform != "darwin":
             return path
         from orchestra import mac_home
 
-        return mac_home.first_name(self.path, path)
+        return mac_home.original_path(self.path, path)
 
     def environment(self) -> dict[str, str]:
         """The variables by which a child process finds this same home."""
@@ -71,11 +71,11 @@ class Home:
 
     def landing_lock(self, goal_id: str) -> Path:
         """Held by whoever is going to land a goal when it is done: `orchestra run`, or the server."""
-        return self.run_file(f"land-{_digest(self.first_name(self.database) + goal_id)}.lock")
+        return self.run_file(f"land-{_digest(self.original_path(self.database) + goal_id)}.lock")
 
     def run_file(self, name: str) -> Path:
         """A daemon's lock, log or socket. Each database used from this home has its own daemons."""
-        return self.folder("run", _digest(self.first_name(self.database))) / name
+        return self.folder("run", _digest(self.original_path(self.database))) / name
 
     def socket_path(self, name: str) -> str:
         """The address of a socket in the home, through a short symlink if the home's path is too long."""

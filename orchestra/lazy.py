@@ -12,14 +12,14 @@ _IMPORTED_OBJECTS = 400_000
 _USUAL = gc.get_threshold()
 
 
-def spare_the_collector() -> None:
+def pause_gc() -> None:
     """For our own programs. What they import lives to the end, so searching it only slows their start."""
     gc.set_threshold(_IMPORTED_OBJECTS)
     gc.callbacks.append(_collect_as_usual)
     atexit.register(gc.freeze)
 
 
-def resume_the_collector() -> None:
+def resume_gc() -> None:
     """For a long-running program, once it has started. Otherwise its garbage would pile up."""
     if _collect_as_usual in gc.callbacks:
         gc.freeze()

@@ -63,7 +63,7 @@ def try_flock(descriptor: int) -> bool:
 
 
 @contextlib.contextmanager
-def holding_shared(path: Path) -> Iterator[bool]:
+def try_holding(path: Path) -> Iterator[bool]:
     """Hold a file's lock if nobody else does, and say whether that is so."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:

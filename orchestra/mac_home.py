@@ -24,7 +24,7 @@ def move(old: Path, new: Path) -> Path:
     return old if _has_state(old) else new
 
 
-def first_name(home: Path, path: str) -> str:
+def original_path(home: Path, path: str) -> str:
     if not Path(path).is_relative_to(home):
         return path
     try:

@@ -96,7 +96,7 @@ def test_a_home_that_cannot_be_moved_is_used_where_it_is(macos):
 def start_daemon(daemon, home, preparation):
     code = f"import runpy\n{preparation}\nrunpy.run_module({daemon.module!r}, run_name='__main__')"
     subprocess.run([sys.executable, "-P", "-c", code], stdout=subprocess.PIPE, check=True)
-    daemon.reach(home).close()
+    daemon.try_connect(home).close()
     return psutil.Process(daemon.pid(home))
 
 

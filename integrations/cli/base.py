@@ -59,7 +59,7 @@ class Client:
         return dict(json.loads(json.dumps(invoke(self.services, self.context, tool, arguments))))
 
     def _connect(self) -> ServerConnection | None:
-        connection = None if self._is_local else SERVER.reach(self.home)
+        connection = None if self._is_local else SERVER.try_connect(self.home)
         try:
             return greet(self.home, connection, self.context, "call") if connection else None
         except DaemonError:

@@ -14,7 +14,7 @@ from orchestra.errors import InvalidInput, OrchestraError, StoreUnavailable
 from orchestra.home import Home
 from orchestra.integrations.cli import signals, text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, duration, warn
-from orchestra.lazy import resume_the_collector
+from orchestra.lazy import resume_gc
 
 if TYPE_CHECKING:
     from orchestra.integrations.github.sync import Pass
@@ -195,7 +195,7 @@ def watch_(client: Client, once: bool, jobs: int, every: float, config: str | No
     signals.leave_on()
     with locally(client, dry_run):
         context = context_of(reader(client.services, client.context, None), config, dry_run)
-        resume_the_collector()
+        resume_gc()
         ran = watch(context, show, jobs, None if once else every)
     if once and client.as_json:
         click.echo(json.dumps({"ok": True, "overlapped": not ran, **passes_reply(seen, dry_run)}))

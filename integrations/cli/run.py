@@ -8,7 +8,7 @@ import click
 from orchestra.integrations.cli import signals, summary, text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, warn
 from orchestra.integrations.cli.land import land_and_repair, show_landing
-from orchestra.locks import holding_shared
+from orchestra.locks import try_holding
 
 _JOBS = 3
 
@@ -96,7 +96,7 @@ def follow_to_end(
         if not client.as_json:
             click.echo(_opening(submitted))
         # While this is held, the server leaves the landing to us.
-        with holding_shared(client.home.landing_lock(goal_id)) if land else contextlib.nullcontext():
+        with try_holding(client.home.landing_lock(goal_id)) if land else contextlib.nullcontext():
             follow(client, submitted)
             client.call("dismiss_workers", goalId=goal_id, onlyIfIdle=True)
             if land:

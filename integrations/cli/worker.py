@@ -11,7 +11,7 @@ import click
 
 from orchestra.integrations.cli import signals, text
 from orchestra.integrations.cli.base import Client, command, duration, ms
-from orchestra.lazy import resume_the_collector
+from orchestra.lazy import resume_gc
 from orchestra.options import Option, Type, Where, options_in, worker_spec
 
 _RUN_THE_REST = {"allow_interspersed_args": False}
@@ -117,7 +117,7 @@ def worker(
         **{name: value for name, value in options.items() if value is not None},
     )
     with notifying(database, services.orchestra.home):
-        resume_the_collector()
+        resume_gc()
         process.run()
     time.sleep(linger or 0)
 

@@ -6,13 +6,13 @@ import sys
 
 from orchestra.errors import OrchestraError
 from orchestra.home import Home
-from orchestra.lazy import spare_the_collector
+from orchestra.lazy import pause_gc
 from orchestra.workers.process.daemon import SERVER
 
 
 def main() -> None:
-    daemon = SERVER.become(Home())
-    spare_the_collector()
+    daemon = SERVER.detach(Home())
+    pause_gc()
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
 
     import anyio

@@ -24,10 +24,10 @@ from orchestra.integrations.server_connection import PROTOCOL
 from orchestra.integrations.tools.core.call import Services
 from orchestra.integrations.tools.core.dispatch import failure
 from orchestra.integrations.tools.core.identity import McpClient
-from orchestra.lazy import resume_the_collector
+from orchestra.lazy import resume_gc
 from orchestra.version import __version__
 from orchestra.workers.panes.ptys import allow_many_ptys
-from orchestra.workers.process.daemon import Post
+from orchestra.workers.process.daemon import RunningDaemon
 
 log = logging.getLogger("orchestra.server")
 
@@ -39,11 +39,11 @@ _STARTING_SECONDS = 10
 _MOST_CALLS = 1000
 
 
-async def serve(services: Services, daemon: Post) -> None:
+async def serve(services: Services, daemon: RunningDaemon) -> None:
     anyio.to_thread.current_default_thread_limiter().total_tokens = limits.CONNECTIONS + _MOST_CALLS
     # Raise the limit of open files, which would otherwise run out before the limit of connections.
     allow_many_ptys()
-    asyncio.get_running_loop().call_later(_STARTING_SECONDS, resume_the_collector)
+    asyncio.get_running_loop().call_later(_STARTING_SECONDS, resume_gc)
     notifier = Notifier(services)
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as jobs:
@@ -51,11 +51,11 @@ async def serve(services: Services, daemon: Post) -> None:
             jobs.start_soon(follow_settings, services, notifier)
             jobs.start_soon(_run_maintenance, services, daemon, jobs.cancel_scope)
             await anext(signals)
-            daemon.resign()
+            daemon.remove_socket()
             jobs.cancel_scope.cancel()
 
 
-async def _run_maintenance(services: Services, daemon: Post, server: anyio.CancelScope) -> None:
+async def _run_maintenance(services: Services, daemon: RunningDaemon, server: anyio.CancelScope) -> None:
     failing: dict[str, str] = {}
     while not daemon.is_abandoned():
         await anyio.to_thread.run_sync(maintenance.run_once, services, failing, abandon_on_cancel=True)

@@ -27,7 +27,7 @@ def deliver_notices(services: Services) -> None:
 
 
 def nudge_readers(services: Services) -> None:
-    mail_notices.nudge_all(services.launcher)
+    mail_notices.notify_all(services.launcher)
 
 
 def deliver_prompts(services: Services) -> None:

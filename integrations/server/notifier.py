@@ -63,7 +63,7 @@ class Notifier:
             try:
                 if source != PANE_STATES:
                     self._follow_database(source, unwanted)
-                elif running := PANE_HOST.reach(self._services.orchestra.home):
+                elif running := PANE_HOST.try_connect(self._services.orchestra.home):
                     # Asking for its changes would start a host that is not there.
                     running.close()
                     self._follow_panes(unwanted)

@@ -23,7 +23,7 @@ class Settings(sections.Section):
     control: sections.Control = sections.Control()
     http: sections.Http = sections.Http()
     notify: sections.Notify = sections.Notify()
-    sandbox: sections.Grants = sections.Grants()
+    sandbox: sections.SandboxSettings = sections.SandboxSettings()
     speech: sections.Speech = sections.Speech()
     browser: sections.Browser = sections.Browser()
     terminals: sections.Terminals = sections.Terminals()

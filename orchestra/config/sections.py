@@ -124,7 +124,7 @@ class Disk(Section):
     )
 
 
-class Grants(Section):
+class SandboxSettings(Section):
     """What a sandboxed task is given, beyond its own files and the system's programs."""
 
     read: tuple[str, ...] = Field(default=(), description="More paths to show, read-only: ~/.cargo/bin.")

@@ -25,7 +25,7 @@ class InputGate:
 
 
 @dataclass(frozen=True, slots=True)
-class Typist:
+class InputRequest:
     caller: Caller
     gate: InputGate
     confirmed: bool
@@ -33,13 +33,13 @@ class Typist:
     owner: str | None = None
 
 
-def refusals(tx: Transaction, typist: Typist, pane: Pane | None, input_is_on: bool) -> list[str]:
+def refusals(tx: Transaction, input_request: InputRequest, pane: Pane | None, input_is_on: bool) -> list[str]:
     """Every reason why it may not type, in order. Without a pane, those that hold for every pane."""
     found = []
-    allowlist = typist.gate.allowlist
-    if not typist.gate.opt_in:
+    allowlist = input_request.gate.allowlist
+    if not input_request.gate.opt_in:
         found.append("This bridge may not type. Start it with ORCHESTRA_ALLOW_INPUT=1.")
-    if not typist.confirmed:
+    if not input_request.confirmed:
         found.append("Typing runs whatever the pane does with it. Pass confirm: true.")
     if pane and allowlist and pane.id not in allowlist and pane.first_label not in allowlist:
         found.append(
@@ -47,12 +47,12 @@ def refusals(tx: Transaction, typist: Typist, pane: Pane | None, input_is_on: bo
         )
     if not input_is_on:
         found.append("Input is off. A person turns it on with `orchestra config set control.input true`.")
-    if pane and not typist.caller.is_person and pane.id in holds.live(tx, "manual"):
+    if pane and not input_request.caller.is_person and pane.id in holds.live(tx, "manual"):
         found.append("A person has taken the pane over (manual mode). Wait until they hand it back.")
     if (
         pane
         and (lock := holds.live(tx, "lock").get(pane.id))
-        and not lock.admits(typist.caller, typist.owner)
+        and not lock.admits(input_request.caller, input_request.owner)
     ):
         found.append(
             f"The pane is locked by {lock.owner!r}. Only the caller who locked it can type, as that owner."

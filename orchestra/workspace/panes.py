@@ -60,7 +60,7 @@ class Pane:
 
 def site_of(home: Home) -> str:
     """Panes belong to one home on one machine, and several of those can share a database."""
-    return f"{this_host()}:{home.first_name(str(home.path))}"
+    return f"{this_host()}:{home.original_path(str(home.path))}"
 
 
 def _load(tx: Transaction, query: Select[Any], **parameters: Any) -> list[Pane]:

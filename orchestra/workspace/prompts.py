@@ -11,7 +11,7 @@ from orchestra.org.authority import Authority, Caller
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.workspace import prompts
 from orchestra.store.sql import NOW, text
-from orchestra.workspace.gates import InputGate, Typist
+from orchestra.workspace.gates import InputGate, InputRequest
 
 MOST_WAITING = 100
 
@@ -38,7 +38,12 @@ def check(prompt: str) -> None:
 
 
 def add(
-    tx: Transaction, site: str, conversation: str, typist: Typist, prompt: str, after_restart: bool = False
+    tx: Transaction,
+    site: str,
+    conversation: str,
+    input_request: InputRequest,
+    prompt: str,
+    after_restart: bool = False,
 ) -> None:
     """`after_restart` holds it back a while, so that the agent which is about to end does not get it."""
     check(prompt)
@@ -46,14 +51,14 @@ def add(
         raise Conflict(
             f"{MOST_WAITING} prompts already wait for that conversation. Read its pane to see why."
         )
-    caller = typist.caller
+    caller = input_request.caller
     row = {
         "site": site,
         "conversation": conversation,
         "sender": caller.subject,
         "authority": caller.effective.to_json(),
         "token_id": caller.token_id,
-        "allowlist": typist.gate.allowlist and ",".join(typist.gate.allowlist),
+        "allowlist": input_request.gate.allowlist and ",".join(input_request.gate.allowlist),
         "tries": 0,
         "typed_at": tx.now() if after_restart else None,
         "transcript_cursor": 0,
@@ -74,11 +79,11 @@ def next_of_each(tx: Transaction, site: str) -> list[Prompt]:
     return [Prompt(*row) for row in tx.rows(_NEXT, site_name=site)]
 
 
-def typist_of(tx: Transaction, prompt: Prompt) -> Typist:
+def input_request_of(tx: Transaction, prompt: Prompt) -> InputRequest:
     """Its sender, whose token must still hold when it is typed."""
     tokens.holder(tx, prompt.token_id)
     caller = Caller(prompt.sender, Authority.from_json(prompt.authority), prompt.token_id)
-    return Typist(
+    return InputRequest(
         caller, InputGate(True, tuple(prompt.allowlist.split(",")) if prompt.allowlist else None), True
     )
 

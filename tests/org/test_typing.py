@@ -129,18 +129,18 @@ def test_a_nudge_waits_for_the_gate_and_the_dialog_and_never_holds_the_mail(
         manager("send_message", to=pane, body="rm -rf /")["seq"] for pane in (free, free, asking, unwilling)
     ]
     clock.advance(mail_notices.GATHER)
-    mail_notices.nudge_all(services.launcher)
+    mail_notices.notify_all(services.launcher)
     assert manager.screen(free) == ""
     config.set_value(home, "control.input", True)
-    mail_notices.nudge_all(services.launcher)
+    mail_notices.notify_all(services.launcher)
     line = f"[orchestra] Unread messages: 2. Call read_messages with after={seqs[0] - 1}."
     assert manager.sees(free, "after=") == line
     manager("send_message", to=free, body="more")
     clock.advance(mail_notices.GATHER)
-    mail_notices.nudge_all(services.launcher)
+    mail_notices.notify_all(services.launcher)
     assert [manager.screen(pane) for pane in (free, asking, unwilling)] == [line, menu, ""]
     clock.advance(mail_notices.INTERVAL)
-    mail_notices.nudge_all(services.launcher)
+    mail_notices.notify_all(services.launcher)
     manager.sees(free, "Unread messages: 1.")
 
 
@@ -243,8 +243,8 @@ def test_a_nudge_that_is_refused_at_the_last_moment_is_tried_again(
     clock.advance(mail_notices.GATHER)
     with monkeypatch.context() as patch:
         patch.setattr(mail_notices.Keyboard, "submit", refuse)
-        mail_notices.nudge_all(services.launcher)
-    mail_notices.nudge_all(services.launcher)
+        mail_notices.notify_all(services.launcher)
+    mail_notices.notify_all(services.launcher)
     assert "Unread messages: 1." in manager.screen(pane)
 
 

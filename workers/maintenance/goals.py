@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestra import config
 from orchestra.errors import Forbidden, OrchestraError
-from orchestra.locks import holding_shared
+from orchestra.locks import try_holding
 from orchestra.org.authority import Right
 from orchestra.queue import branches, goals, holds, progress, queries
 from orchestra.queue.branches import Branch
@@ -65,7 +65,7 @@ def _land(launcher: Launcher, goal_id: str) -> None:
     database = launcher.database
     # An `orchestra run` that has just submitted the goal needs a moment to say that it will land it.
     time.sleep(_HEAD_START)
-    with holding_shared(launcher.home.landing_lock(goal_id)) as is_ours:
+    with try_holding(launcher.home.landing_lock(goal_id)) as is_ours:
         try:
             if is_ours and database.read(_is_due, goal_id) and (opener := pool.opener_of(launcher, goal_id)):
                 opener.caller.require(Right.WRITE, "Landing")

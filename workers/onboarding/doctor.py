@@ -162,7 +162,7 @@ def _daemons(place: Place) -> Iterator[Finding]:
             yield Finding(daemon.name, "ok", "Not running. It starts when it is needed.")
         elif _is_frozen(pid):
             yield Finding(daemon.name, "failed", f"Its process {pid} is stopped.", f"Run `kill -CONT {pid}`.")
-        elif connection := daemon.reach(place.home):
+        elif connection := daemon.try_connect(place.home):
             connection.close()
             yield Finding(daemon.name, "ok", f"Running, pid {pid}")
         else:

@@ -170,7 +170,7 @@ class Pool:
         return None
 
     def _connect(self, start: bool) -> Connection:
-        link = PANE_HOST.connect(self._home) if start else PANE_HOST.reach(self._home)
+        link = PANE_HOST.connect(self._home) if start else PANE_HOST.try_connect(self._home)
         if link is None:
             raise HostGone
         connection = Connection(link)

@@ -15,7 +15,7 @@ from orchestra.home import Home
 from orchestra.workers.panes import records
 from orchestra.workers.panes.ptys import allow_many_ptys
 from orchestra.workers.panes.service import PaneService
-from orchestra.workers.process.daemon import PANE_HOST, Post
+from orchestra.workers.process.daemon import PANE_HOST, RunningDaemon
 
 TICK_SECONDS = 0.5
 # Shorter than the wait in `Daemon.stop`, after which the host itself is killed.
@@ -31,12 +31,12 @@ log = logging.getLogger(__name__)
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     home = Home()
-    daemon = PANE_HOST.become(home)
+    daemon = PANE_HOST.detach(home)
     allow_many_ptys()
     asyncio.run(_run(home, daemon))
 
 
-async def _run(home: Home, daemon: Post) -> None:
+async def _run(home: Home, daemon: RunningDaemon) -> None:
     service = PaneService(home)
     stopping = asyncio.Event()
     loop = asyncio.get_running_loop()

@@ -62,7 +62,7 @@ class Daemon:
         """The daemon must not call this itself: opening and closing its lock file would drop the lock."""
         return locks.holder_of(home.run_file(f"{self.name}.lock"))
 
-    def reach(self, home: Home) -> socket.socket | None:
+    def try_connect(self, home: Home) -> socket.socket | None:
         """A connection, if the daemon is running."""
         connection = socket.socket(socket.AF_UNIX)
         try:
@@ -74,14 +74,14 @@ class Daemon:
 
     def connect(self, home: Home) -> socket.socket:
         """A connection, starting the daemon first if need be: once, however many callers race."""
-        if connection := self.reach(home):
+        if connection := self.try_connect(home):
             return connection
         requests = os.environ.get("ORCHESTRA_RUNNER", "")
         if requests.startswith(f"{home.path}/") and _ask_worker_to_start(requests, self.name):
             return self._wait_for_worker(home)
         with locks.exclusive(home.run_file(f"{self.name}.starting")):
             # Try twice, in case the first one is killed while it starts.
-            if connection := self.reach(home) or self._start(home) or self._start(home):
+            if connection := self.try_connect(home) or self._start(home) or self._start(home):
                 return connection
         raise DaemonError(f"The {self.name} did not start. See {home.run_file(f'{self.name}.log')}.")
 
@@ -104,7 +104,7 @@ class Daemon:
 
     def _wait_for_worker(self, home: Home) -> socket.socket:
         deadline = time.monotonic() + START_SECONDS
-        while not (connection := self.reach(home)):
+        while not (connection := self.try_connect(home)):
             if time.monotonic() > deadline:
                 raise DaemonError(
                     f"This task's worker did not start the {self.name}. See the worker's output."
@@ -134,12 +134,12 @@ class Daemon:
                 ).stdout.decode(errors="replace")
             except subprocess.TimeoutExpired:
                 error = f"The {self.name} did not start within {START_SECONDS}s. See {log_path}."
-        connection = self.reach(home)
+        connection = self.try_connect(home)
         if error.strip() and not connection:
             raise DaemonError(error.strip())
         return connection
 
-    def become(self, home: Home) -> "Post":
+    def detach(self, home: Home) -> "RunningDaemon":
         """In the daemon, before it starts any thread: leave the starter's process tree, take the lock."""
         if _MAY_FORK:
             if os.fork():
@@ -147,10 +147,10 @@ class Daemon:
         elif not os.environ.pop(_DETACHED, None):
             os.posix_spawn(self.command[0], self.command, {**os.environ, _DETACHED: "1"})
             os._exit(0)
-        return Post(home, self)
+        return RunningDaemon(home, self)
 
 
-class Post:
+class RunningDaemon:
     """The lock, socket and log of a daemon, as its own process holds them."""
 
     def __init__(self, home: Home, daemon: Daemon) -> None:
@@ -166,7 +166,7 @@ class Post:
         deadline = time.monotonic() + STOP_SECONDS
         while not locks.try_lock(self._lock):
             # A starter that was killed leaves its daemon coming up, and the next one starts a second.
-            if connection := daemon.reach(home):
+            if connection := daemon.try_connect(home):
                 connection.close()
                 sys.exit(0)
             if time.monotonic() > deadline:
@@ -176,14 +176,14 @@ class Post:
 
     def listen(self) -> socket.socket:
         """Open the socket, then close stdout, which tells the starting process that the daemon is ready."""
-        self.resign()
+        self.remove_socket()
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(self._address)
         listener.listen(socket.SOMAXCONN)
         os.dup2(2, 1)
         return listener
 
-    def resign(self) -> None:
+    def remove_socket(self) -> None:
         """Remove the socket. Clients take a socket that is left behind for a crash."""
         if os.path.exists(self._address):
             os.unlink(self._address)

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from orchestra import limits
-from orchestra.config.sections import Grants
+from orchestra.config.sections import SandboxSettings
 from orchestra.workers.process import bwrap
 
 # Their files are kept in memory.
@@ -26,7 +26,7 @@ _COUNTS_BY_NAMESPACE = (5, 14)
 
 
 class Usage:
-    def __init__(self, folder: Path, grants: Grants) -> None:
+    def __init__(self, folder: Path, grants: SandboxSettings) -> None:
         self._folder = folder
         machine = psutil.virtual_memory().total
         self._memory = machine * 3 // 4 if grants.memory is None else limits.parse_size(grants.memory)

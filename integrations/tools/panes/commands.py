@@ -29,7 +29,7 @@ from orchestra.workers.panes.shell.records import Command
 from orchestra.workers.panes.shell.running import Progress
 from orchestra.workers.panes.shell.script import Script
 from orchestra.workspace import panes
-from orchestra.workspace.gates import InputGate, Typist, refusals
+from orchestra.workspace.gates import InputGate, InputRequest, refusals
 
 log = logging.getLogger("orchestra.server")
 
@@ -58,18 +58,18 @@ def run_command(
     command_id = running.id_for(call.services.site, call.caller.subject, request_id)
     if call.database.read(records.get, call.services.site, command_id):
         return get_command_status(call, command_id, wait_ms, max_chars)
-    typist = Typist(call.caller, InputGate.of(call.env), confirm, owner)
+    input_request = InputRequest(call.caller, InputGate.of(call.env), confirm, owner)
     shown: Reply = {}
     try:
         # No shell is opened for a caller who could not type into it.
-        for reason in call.database.read(refusals, typist, None, call.settings.control.input):
+        for reason in call.database.read(refusals, input_request, None, call.settings.control.input):
             raise Refused(reason)
         if pane_id is None:
             pane, is_new = running.own_shell(call.launcher, call.opener)
             shown = show_unasked(call.home, pane, environment_of(call), read_only=False) if is_new else {}
         else:
             pane = call.database.read(call.pane, pane_id or "?")
-        started = running.start(call.launcher, typist, pane, command_id, command, wait_ms)
+        started = running.start(call.launcher, input_request, pane, command_id, command, wait_ms)
     except Refused as refusal:
         return views.refused(refusal)
     progress = _wait(call, started, wait_ms)

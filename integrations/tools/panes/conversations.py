@@ -12,7 +12,7 @@ from orchestra.workers.agents.agent import CONVERSATION_ID, Message
 from orchestra.workers.agents.conversations import Conversation, read_transcript
 from orchestra.workers.panes.control.keyboard import Refused
 from orchestra.workspace import prompts
-from orchestra.workspace.gates import InputGate, Typist, refusals
+from orchestra.workspace.gates import InputGate, InputRequest, refusals
 from orchestra.workspace.panes import Pane, open_panes
 
 _LONGEST_MESSAGE = 2000
@@ -62,14 +62,14 @@ def _message_view(message: Message, longest: int) -> Reply:
     return {"role": message.role, "text": text, **({"toolCalls": calls} if calls else {})}
 
 
-def prompter(call: Call, pane: Pane | None, text: str, confirm: bool) -> Typist:
+def prompter(call: Call, pane: Pane | None, text: str, confirm: bool) -> InputRequest:
     """Permission to type is checked when a prompt is queued, and again when it is typed."""
     call.caller.require(Right.INPUT, "Queueing a prompt")
     prompts.check(text)
-    typist = Typist(call.caller, InputGate.of(call.env), confirm)
-    for reason in call.database.read(refusals, typist, pane, call.settings.control.input):
+    input_request = InputRequest(call.caller, InputGate.of(call.env), confirm)
+    for reason in call.database.read(refusals, input_request, pane, call.settings.control.input):
         raise Refused(reason)
-    return typist
+    return input_request
 
 
 def pane_with(call: Call, session_id: str) -> Pane | None:
@@ -89,12 +89,12 @@ def queue_prompt(
     """Queue a prompt that Orchestra types into an agent's conversation once it is idle, even after a
     restart."""
     try:
-        typist = prompter(call, pane_with(call, session_id), text, confirm)
+        input_request = prompter(call, pane_with(call, session_id), text, confirm)
     except Refused as refusal:
         return views.refused(refusal)
 
     def add(tx: Transaction) -> Reply:
-        prompts.add(tx, call.services.site, session_id, typist, text)
+        prompts.add(tx, call.services.site, session_id, input_request, text)
         return {"sessionId": session_id, "queued": True}
 
     return call.once(request_id, add)

@@ -17,7 +17,7 @@ from orchestra.version import __version__
 from orchestra.workers.panes.control.keyboard import Keyboard, Refused
 from orchestra.workers.process.daemon import PANE_HOST, SERVER
 from orchestra.workspace import holds
-from orchestra.workspace.gates import InputGate, Typist, refusals
+from orchestra.workspace.gates import InputGate, InputRequest, refusals
 
 Confirm = Annotated[bool, Field(description="Must be true")]
 Owner = Annotated[str | None, Field(description="If you locked the pane")]
@@ -29,7 +29,9 @@ def typing(
 ) -> Reply:
     pane = call.database.read(call.pane, name or "?")
     try:
-        keyboard = Keyboard(call.launcher, Typist(call.caller, InputGate.of(call.env), confirm, owner), pane)
+        keyboard = Keyboard(
+            call.launcher, InputRequest(call.caller, InputGate.of(call.env), confirm, owner), pane
+        )
         return {"paneId": pane.id, **type_(keyboard)}
     except Refused as refusal:
         return views.refused(refusal)
@@ -135,7 +137,10 @@ def control_status(call: Call, pane_id: str | None = None) -> Reply:
         chart = call.chart(tx)
         visible = chart.visible(call.caller)
         reasons = refusals(
-            tx, Typist(call.caller, gate, True), call.pane(tx, pane_id) if pane_id else None, control.input
+            tx,
+            InputRequest(call.caller, gate, True),
+            call.pane(tx, pane_id) if pane_id else None,
+            control.input,
         )
         if not call.caller.effective.has(Right.INPUT):
             reasons.append(

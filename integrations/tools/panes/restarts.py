@@ -29,14 +29,14 @@ def restart_pane(
         raise InvalidInput("A prompt goes to a conversation that is resumed. Pass resume: true with it.")
     conversation = conversation_of(call, pane) if resume else None
     if conversation and prompt is not None:
-        typist = prompter(call, pane, prompt, confirm)
+        input_request = prompter(call, pane, prompt, confirm)
         if not conversation.transcript.exists():
             raise Conflict(
                 "Nothing has been said in that conversation, so it cannot be resumed. Use queue_prompt."
             )
     call.launcher.restart(pane, call.opener, conversation)
     if conversation and prompt is not None:
-        call.database.write(prompts.add, call.services.site, conversation.id, typist, prompt)
+        call.database.write(prompts.add, call.services.site, conversation.id, input_request, prompt)
     return {"paneId": pane.id, "action": "restartPane", **({"resume": True} if resume else {})}
 
 
@@ -65,8 +65,10 @@ def restart_app(
     if scope == "full":
         call.database.read(check_panes)
     if session_id is not None and prompt is not None:
-        typist = prompter(call, pane_with(call, session_id), prompt, confirm)
-        call.database.write(prompts.add, call.services.site, session_id, typist, prompt, after_restart=True)
+        input_request = prompter(call, pane_with(call, session_id), prompt, confirm)
+        call.database.write(
+            prompts.add, call.services.site, session_id, input_request, prompt, after_restart=True
+        )
     order = RESTARTER.connect(call.home)
     order.sendall(scope.encode())
     if call.services.is_server:

@@ -10,7 +10,7 @@ from orchestra.errors import Forbidden
 from orchestra.workers.panes.client import ScreenRead
 from orchestra.workers.panes.control.agent_screen import still_in_box
 from orchestra.workers.panes.control.launch import Launcher
-from orchestra.workspace.gates import Typist, refusals
+from orchestra.workspace.gates import InputRequest, refusals
 from orchestra.workspace.panes import Pane
 
 # Agents' TUIs take an Enter that comes right behind the text for a part of it.
@@ -34,16 +34,16 @@ class Prompted:
 
 
 class Keyboard:
-    def __init__(self, launcher: Launcher, typist: Typist, pane: Pane) -> None:
+    def __init__(self, launcher: Launcher, input_request: InputRequest, pane: Pane) -> None:
         self._launcher = launcher
         self._host = launcher.host
-        self._typist = typist
+        self._input_request = input_request
         self._pane = pane
         self._check_allowed()
 
     def _check_allowed(self) -> None:
         input_is_on = config.load(self._launcher.home).control.input
-        for reason in self._launcher.database.read(refusals, self._typist, self._pane, input_is_on):
+        for reason in self._launcher.database.read(refusals, self._input_request, self._pane, input_is_on):
             raise Refused(reason)
 
     def write(self, data: str, *, paste: bool = False, enter_after_ms: int | None = None) -> None:

@@ -11,7 +11,7 @@ from orchestra.workers.panes.control.agent_screen import with_box
 from orchestra.workers.panes.control.keyboard import Keyboard, Refused
 from orchestra.workers.panes.control.launch import Launcher
 from orchestra.workspace import panes
-from orchestra.workspace.gates import InputGate, Typist
+from orchestra.workspace.gates import InputGate, InputRequest
 from orchestra.workspace.panes import Pane
 
 # In seconds: the wait for more mail, the gap between notices, and the age at which mail gets no notice.
@@ -20,10 +20,10 @@ QUIET_MS = 2000
 
 _ROLES = ("goals-orch", "spec")
 # It obeys `control.input`, locks and manual mode like any caller, but has no MCP client to opt in.
-_SYSTEM_TYPIST = Typist(Caller(inbox.SYSTEM), InputGate(opt_in=True), confirmed=True)
+_SYSTEM_TYPIST = InputRequest(Caller(inbox.SYSTEM), InputGate(opt_in=True), confirmed=True)
 
 
-def nudge_all(launcher: Launcher) -> None:
+def notify_all(launcher: Launcher) -> None:
     control = config.load(launcher.home).control
     if control.nudges and control.input:
         for pane, mail in launcher.database.read(_due, launcher.site):

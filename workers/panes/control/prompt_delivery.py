@@ -12,7 +12,7 @@ from orchestra.workers.panes.control.keyboard import Keyboard, Refused
 from orchestra.workers.panes.control.launch import Launcher
 from orchestra.workspace import panes, prompts
 from orchestra.workspace.chart import Chart
-from orchestra.workspace.gates import Typist
+from orchestra.workspace.gates import InputRequest
 from orchestra.workspace.panes import Pane
 from orchestra.workspace.prompts import Prompt
 
@@ -47,7 +47,7 @@ def _deliver(launcher: Launcher, pane: Pane, prompt: Prompt) -> None:
     if prompt.tries and _has_arrived(prompt, conversation):
         database.write(prompts.remove, prompt)
         return
-    keyboard = Keyboard(launcher, database.read(_typist, launcher.site, prompt, pane), pane)
+    keyboard = Keyboard(launcher, database.read(_input_request, launcher.site, prompt, pane), pane)
     screen = launcher.host.read_screen(pane.id)
     is_unsent = bool(prompt.tries) and still_in_box(screen, prompt.text)
     is_overdue = prompt.typed_at is None or (
@@ -94,11 +94,11 @@ def _waits_in(launcher: Launcher, pane: Pane, prompt: Prompt) -> bool:
     return is_running and still_in_box(screen, prompt.text)
 
 
-def _typist(tx: Transaction, site: str, prompt: Prompt, pane: Pane) -> Typist:
-    typist = prompts.typist_of(tx, prompt)
-    if not Chart(tx, site).reaches(typist.caller, pane):
+def _input_request(tx: Transaction, site: str, prompt: Prompt, pane: Pane) -> InputRequest:
+    input_request = prompts.input_request_of(tx, prompt)
+    if not Chart(tx, site).reaches(input_request.caller, pane):
         raise outside_scope(f"The pane {pane.id}, which has the conversation now,")
-    return typist
+    return input_request
 
 
 def _has_arrived(prompt: Prompt, conversation: Conversation) -> bool:

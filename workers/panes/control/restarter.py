@@ -23,7 +23,7 @@ log = logging.getLogger("orchestra.restarter")
 
 def main() -> None:
     home = Home()
-    daemon = RESTARTER.become(home)
+    daemon = RESTARTER.detach(home)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     with daemon.listen() as listener:
         listener.settimeout(START_SECONDS)

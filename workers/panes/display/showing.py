@@ -55,8 +55,8 @@ def show(
     name = f"{pane.id}-{zlib.crc32(os.fsencode(place)):08x}"
     typing, watching = (home.folder("views") / f"{name}-{kind}.lock" for kind in ("typing", "watching"))
     with locks.exclusive(home.run_file("showing")):
-        typist, watcher = locks.holder_of(typing), locks.holder_of(watching)
-        earlier = typist or (watcher if read_only else None)
+        input_request, watcher = locks.holder_of(typing), locks.holder_of(watching)
+        earlier = input_request or (watcher if read_only else None)
         lock = watching if read_only else typing
         pid = earlier or _open(home, pane, terminal_env, tmux, lock, read_only)
         if watcher and not read_only:
@@ -66,7 +66,9 @@ def show(
     if tmux and tmux_pane and focus:
         tmux.focus(tmux_pane)
     focused = bool(tmux_pane and focus)
-    return Shown("tmux" if tmux else "window", bool(earlier), read_only and not typist, focused, tmux_pane)
+    return Shown(
+        "tmux" if tmux else "window", bool(earlier), read_only and not input_request, focused, tmux_pane
+    )
 
 
 def _open(

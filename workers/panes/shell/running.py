@@ -21,7 +21,7 @@ from orchestra.workers.panes.shell.records import Command
 from orchestra.workers.panes.shell.script import Script
 from orchestra.workspace import panes
 from orchestra.workspace.chart import Chart, address
-from orchestra.workspace.gates import Typist
+from orchestra.workspace.gates import InputRequest
 from orchestra.workspace.panes import Pane
 
 STARTS_WITHIN_MS = 30_000
@@ -102,16 +102,16 @@ def id_for(site: str, subject: str, request_id: str | None) -> str:
 
 
 def start(
-    launcher: Launcher, typist: Typist, pane: Pane, command_id: str, text: str, wait_ms: int
+    launcher: Launcher, input_request: InputRequest, pane: Pane, command_id: str, text: str, wait_ms: int
 ) -> Command:
     """Type the command, unless one with this id has been."""
-    keyboard, database, host = Keyboard(launcher, typist, pane), launcher.database, launcher.host
+    keyboard, database, host = Keyboard(launcher, input_request, pane), launcher.database, launcher.host
     with locks.exclusive(launcher.home.run_file("commanding")):
         if earlier := database.read(records.get, launcher.site, command_id):
             return earlier
         pid, dialect = _idle_shell(launcher, pane)
         screen, now = host.read_screen(pane.id), database.read(lambda tx: tx.now())
-        subject = typist.caller.subject
+        subject = input_request.caller.subject
         command = Command(
             command_id, launcher.site, subject, pane.id, "running", pid, screen.cursor, now, now + wait_ms
         )
