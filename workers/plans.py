@@ -22,11 +22,12 @@ from orchestra.queue.goals import Goal
 from orchestra.queue.task import Creator, Task
 from orchestra.queue.worker_registry import this_host
 from orchestra.store.engine import Transaction
+from orchestra.workers.agents.billing import Billing
+from orchestra.workers.agents.registry import agent_named, default_agent
 from orchestra.workers.git import Repository
 from orchestra.workers.git.command import is_object_id
 from orchestra.workers.git.user_commits import Committer
 from orchestra.workers.integrate.messages import subject_of
-from orchestra.workers.worker.task_options import agent_named, billing_of, default_agent
 
 LONGEST_NAME = 200
 BASE_REFS = "refs/orchestra/bases/"
@@ -225,7 +226,7 @@ def check_agents(
     is_limited = is_limited or compiled.budget.usd is not None or compiled.given_budget.usd is not None
     limited = (spec for spec in specs if is_limited or spec.budget_usd is not None)
     for (name, model), spec in {(spec.agent or usual, spec.model): spec for spec in limited}.items():
-        billing_of(agents[name], settings, model, {**env, **(spec.env or {})}).require_price()
+        Billing.of(agents[name], settings, model, {**env, **(spec.env or {})}).require_price()
     counted = (spec for spec in specs if compiled.budget.tokens is not None or spec.budget_tokens is not None)
     return [
         f"The agent {name} reports no tokens, so only a budget in dollars can limit it."

@@ -17,7 +17,7 @@ from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, durat
 from orchestra.lazy import resume_gc
 
 if TYPE_CHECKING:
-    from orchestra.integrations.github.sync import Pass
+    from orchestra.integrations.github.sync import SyncResult
 
 EVERY = 300
 SHORTEST_WAIT = 30
@@ -180,9 +180,9 @@ def watch_(client: Client, once: bool, jobs: int, every: float, config: str | No
     from orchestra.integrations.tools.tasks.github import context_of, passes_reply
 
     news = News(client)
-    seen: list[Pass] = []
+    seen: list[SyncResult] = []
 
-    def show(passes: "list[Pass]") -> None:
+    def show(passes: "list[SyncResult]") -> None:
         if once:
             seen.extend(passes)
         if not (once and client.as_json):

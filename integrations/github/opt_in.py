@@ -16,8 +16,8 @@ from orchestra.home import Home, write_private
 from orchestra.integrations.github import settings
 from orchestra.integrations.github.clone import Clone
 from orchestra.plan.project import find_defaults
+from orchestra.workers.agents.registry import agent_named
 from orchestra.workers.process import bwrap
-from orchestra.workers.worker.task_options import agent_named
 
 MAX_OPEN_PRS = 10
 DAILY_BUDGET_USD = 20

@@ -14,7 +14,8 @@ from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.home import Home, checkout_around
 from orchestra.integrations.github.clone import Clone
 from orchestra.validation import describe
-from orchestra.workers.worker.task_options import agent_named, billing_of
+from orchestra.workers.agents.billing import Billing
+from orchestra.workers.agents.registry import agent_named
 
 VARIABLES = ("ORCHESTRA_GITHUB_CONFIG", "HP_GITHUB_CONFIG")
 
@@ -75,7 +76,7 @@ class Config:
         try:
             found = agent_named(agent, settings) if agent else None
             if found and is_limited:
-                billing_of(found, settings, model, os.environ).require_price()
+                Billing.of(found, settings, model, os.environ).require_price()
         except InvalidInput as error:
             raise InvalidInput(f"{self.path}: {repo}: {error}") from error
 

@@ -29,7 +29,7 @@ def record_skipped(tx: Transaction, repo: str, skipped: Sequence[JobStatus]) -> 
     tx.run(update(repos).where(repos.c.repo == repo).values(held=json.dumps(list(map(astuple, skipped)))))
 
 
-def standings(tx: Transaction, name: str, settings: Repo) -> list[JobStatus]:
+def job_statuses(tx: Transaction, name: str, settings: Repo) -> list[JobStatus]:
     """The newest job of each issue, run, pull request and goal, and then the issues that were skipped."""
     found = []
     for repo, known_as, held in tx.rows(select(repos.c.repo, repos.c.name, repos.c.held)):

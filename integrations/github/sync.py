@@ -20,7 +20,7 @@ from orchestra.queue.task import State
 
 
 @dataclass(frozen=True)
-class Pass:
+class SyncResult:
     """What one ingest or sync did in one repository."""
 
     repo: str
@@ -33,7 +33,7 @@ class Pass:
 
 def ingest(
     context: Context, only: str | None = None, sources: Sequence[str] = (), label: str | None = None
-) -> list[Pass]:
+) -> list[SyncResult]:
     """`sources` narrows it to `issues`, to `ci`, or to both."""
     if label is not None:
         check_label(label)
@@ -53,7 +53,7 @@ def ingest(
     return for_each_repo(context, only, work)
 
 
-def sync(context: Context, only: str | None = None, retry: bool = False) -> list[Pass]:
+def sync(context: Context, only: str | None = None, retry: bool = False) -> list[SyncResult]:
     """`retry` retries failing steps now, and publishes work that finished while `pr.enabled` was off."""
 
     def work(repo: RepoSync) -> None:
@@ -78,7 +78,7 @@ def sync(context: Context, only: str | None = None, retry: bool = False) -> list
 
 def for_each_repo(
     context: Context, only: str | None, work: Callable[[RepoSync], None], publishes: bool = False
-) -> list[Pass]:
+) -> list[SyncResult]:
     """Mistakes in the settings, and a missing token, are raised before any request."""
     config = context.config
     names = [config.listed(only)] if only else list(config.read().repos)
@@ -91,7 +91,7 @@ def for_each_repo(
             if publishes and settings.pr.enabled and settings.pr.review:
                 config.require_agent(name, settings.pr.judge, settings.pr.judge_model, is_limited)
     tokens = {url: find_token(context.env, url) for url in urls}
-    return [Pass(name, _run_on_repo(context, name, tokens, work)) for name in names]
+    return [SyncResult(name, _run_on_repo(context, name, tokens, work)) for name in names]
 
 
 def _run_on_repo(

@@ -14,7 +14,7 @@ from orchestra.errors import InvalidInput, OrchestraError
 from orchestra.integrations.github import status, sync
 from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.repo_sync import Context, Note
-from orchestra.integrations.github.sync import Pass
+from orchestra.integrations.github.sync import SyncResult
 from orchestra.queue import graph, queries
 from orchestra.queue.queue import Queue
 from orchestra.queue.task import State, Waiting
@@ -25,7 +25,7 @@ from orchestra.workers.worker.worker import Worker
 BUSY_SECONDS = 30.0
 POLL_SECONDS = 1.0
 
-Show = Callable[[list[Pass]], None]
+Show = Callable[[list[SyncResult]], None]
 
 
 def watch(context: Context, show: Show, count: int, every: float | None) -> bool:
@@ -47,14 +47,14 @@ def watch(context: Context, show: Show, count: int, every: float | None) -> bool
     return is_alone
 
 
-def _failures(context: Context) -> dict[str, Pass]:
+def _failures(context: Context) -> dict[str, SyncResult]:
     """What is labelled as failed now, by task."""
     found = {}
     for name, repo in context.config.read().repos.items():
-        for one in context.database.read(status.standings, name, repo):
+        for one in context.database.read(status.job_statuses, name, repo):
             if one.status == "failed":
                 detail = f"{one.detail} See `orchestra show {one.task_id[:8]}`.".lstrip()
-                found[one.task_id] = Pass(name, [Note(one.subject, "failed", detail)])
+                found[one.task_id] = SyncResult(name, [Note(one.subject, "failed", detail)])
     return found
 
 
@@ -85,7 +85,7 @@ def _showing_errors(show: Show) -> Iterator[None]:
     try:
         yield
     except OrchestraError as error:
-        show([Pass("", [Note("", "error", str(error))])])
+        show([SyncResult("", [Note("", "error", str(error))])])
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestra.config import Settings
 from orchestra.config.sections import AgentEntry
 from orchestra.errors import InvalidInput
 from orchestra.workers.agents.agent import Agent
@@ -24,18 +25,13 @@ class Billing:
 
     @classmethod
     def of(
-        cls,
-        agent: Agent,
-        entries: Mapping[str, AgentEntry],
-        model: str | None,
-        env: Mapping[str, str],
-        account: Path | None = None,
+        cls, agent: Agent, settings: Settings, model: str | None, env: Mapping[str, str], account: str = ""
     ) -> "Billing":
         """`model` is the one that a task asks for. `account` is by default the first in the settings."""
-        entry = entries.get(agent.name, AgentEntry())
+        entry = settings.agents.get(agent.name, AgentEntry())
         prices, asked = Prices(entry.prices), model or entry.model
-        account = account or next((Path(one).expanduser() for one in entry.accounts), None)
-        model = None if agent.reports_cost else agent.exact_model(asked, env, account)
+        folder = Path(account) if account else next((Path(one).expanduser() for one in entry.accounts), None)
+        model = None if agent.reports_cost else agent.exact_model(asked, env, folder)
         is_unpriced = agent.events is None or bool(model and not prices.knows(model))
         key = hashlib.sha256(ascii([agent.name, entry.command, model or asked]).encode()).hexdigest()
         return cls(agent.name, prices, entry.usd_per_run, f"unpriced:{key}", is_unpriced, model)

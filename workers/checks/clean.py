@@ -100,4 +100,4 @@ def _remove(folder: RunFolder) -> None:
     except (GitError, OSError) as error:
         log.warning("Cannot remove %s: %s", folder.path, error)
     finally:
-        folder.let_go()
+        folder.unlock()

@@ -62,7 +62,7 @@ class RunFolder:
                 return True
         except FileNotFoundError:  # Its worker has just removed it.
             pass
-        self.let_go()
+        self.unlock()
         return False
 
     def end_processes(self) -> None:
@@ -83,7 +83,7 @@ class RunFolder:
             checkout.remove()
         delete(self.path)
 
-    def let_go(self) -> None:
+    def unlock(self) -> None:
         if self._lock is not None:
             os.close(self._lock)
             self._lock = None

@@ -21,7 +21,7 @@ from orchestra.options import Spec
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.project import find_defaults
 from orchestra.workers.agents.health import examine
-from orchestra.workers.agents.registry import KNOWN
+from orchestra.workers.agents.registry import KNOWN, agent_named, default_agent
 from orchestra.workers.checks.clean import clean_checkout, set_up
 from orchestra.workers.checks.runner import StepFailed
 from orchestra.workers.git import Repository
@@ -30,7 +30,6 @@ from orchestra.workers.maintenance import alerts
 from orchestra.workers.process import bwrap
 from orchestra.workers.process.daemon import PANE_HOST, SERVER
 from orchestra.workers.process.logs import AttemptLog
-from orchestra.workers.worker.task_options import agent_named, default_agent
 
 OLDEST_GIT = (2, 34)
 _TAIL_CHARACTERS = 3000

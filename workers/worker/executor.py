@@ -59,7 +59,7 @@ class Executor:
         self._supervisor.close()
         self._resources.close()
         if self._untidy:
-            self._untidy[0].folder.let_go()
+            self._untidy[0].folder.unlock()
 
     def renewed(self, seconds_left: float) -> None:
         self._supervisor.renew(seconds_left)
@@ -97,7 +97,7 @@ class Executor:
             except SandboxUnavailable:
                 if folder.checkout is None:
                     folder.remove()
-                folder.let_go()
+                folder.unlock()
                 raise
             if result.error:
                 # The rest quotes what the log has already.
@@ -133,7 +133,7 @@ class Executor:
                 folder.remove()
         except (GitError, OSError) as error:
             log.warning("Cannot remove %s: %s. `orchestra gc` will try again.", folder.path, error)
-        folder.let_go()
+        folder.unlock()
         self._untidy = None
 
     def _share_saved_work(self, folder: RunFolder, ref: str | None) -> None:

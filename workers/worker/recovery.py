@@ -80,7 +80,7 @@ def clear_if_dead(database: Database, folder: RunFolder) -> Cleared | None:
         folder.mark_kept(str(error))
         return Cleared(folder.id8, folder.number, None, str(folder.path), str(error))
     finally:
-        folder.let_go()
+        folder.unlock()
 
 
 def end_earlier_attempts(root: Path, task: Task) -> None:

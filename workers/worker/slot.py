@@ -94,7 +94,7 @@ class Slot:
                 self._executor.renewed(seconds_left)
 
     def _runs_command(self, task: Task) -> bool:
-        return bool(task.spec and (task.spec.run or task.spec.prompt)) or not self._context.functions
+        return _has_own_work(task) or not self._context.functions
 
     def _open_executor(self) -> "Executor":
         if self._executor is None:
@@ -120,22 +120,22 @@ class Slot:
                 claimed.time_limit = claimed.claimed_at + context.functions.timeout
                 context.heartbeat.expect(claimed.time_limit)
             return context.functions.run(claimed)
-        if task.is_pipeline_function:
-            not_ours = AttemptResult(Outcome.RELEASED, "Its worker was not its pipeline's program.")
-            self._persist(lambda tx: record_result(tx, claimed, not_ours, None))
-            raise InvalidInput(f"Task {task.name} is a function of a pipeline. Run its Python program again.")
-        if not (claimed.grant or context.has_command or (task.spec and (task.spec.run or task.spec.prompt))):
-            no_command = AttemptResult(Outcome.RELEASED, "Its worker had no command.")
-            self._persist(lambda tx: record_result(tx, claimed, no_command, None))
-            raise InvalidInput(
-                f"Task {task.name} names nothing to run. Give the worker a command after `--`, or --agent."
-            )
-        log.info("%s started %s (attempt %d of %d)", self._name, task.name, task.attempts, task.max_attempts)
         try:
+            if task.is_pipeline_function:
+                raise InvalidInput(
+                    f"Task {task.name} is a pipeline's function. Run its Python program again."
+                )
+            if not (claimed.grant or context.has_command or _has_own_work(task)):
+                fix = "Give the worker a command after `--`, or --agent."
+                raise InvalidInput(f"Task {task.name} names nothing to run. {fix}")
+            log.info(
+                "%s started %s (attempt %d of %d)", self._name, task.name, task.attempts, task.max_attempts
+            )
             return self._open_executor().run(claimed)
-        except SandboxUnavailable as error:
-            no_sandbox = AttemptResult(Outcome.RELEASED, str(error))
-            self._persist(lambda tx: record_result(tx, claimed, no_sandbox, None))
+        except (InvalidInput, SandboxUnavailable) as error:
+            # The fault is this worker's. It gives the task back, and stops.
+            released = AttemptResult(Outcome.RELEASED, str(error))
+            self._persist(lambda tx: record_result(tx, claimed, released, None))
             raise
 
     def _finish(self, claimed: ClaimedTask, result: AttemptResult) -> ClaimedTask | None:
@@ -241,6 +241,10 @@ def persist(step: Callable[[], T], name: str, is_stopping: Callable[[], bool] = 
             log.warning("%s will try again: %s", name, error)
             time.sleep(pause)
             pause = min(pause * 2, 2)
+
+
+def _has_own_work(task: Task) -> bool:
+    return bool(task.spec and (task.spec.run or task.spec.prompt))
 
 
 def _report(claimed: ClaimedTask, result: AttemptResult, state: State | None) -> str:

@@ -81,7 +81,10 @@ class Worker:
         if self._handler and self._command_options.defaults.is_sandboxed:
             raise InvalidInput("A function runs in the worker's own process, so it cannot have a sandbox.")
         self._task_options = TaskOptions(queue.home, self._command_options, self._caller.token_id)
-        self._task_options.require_price(queue.database, queue.name)
+        if agent := options.get("agent"):
+            from orchestra.workers.worker.accounts import check_agent
+
+            check_agent(queue, self._command_options, agent, self._caller.token_id)
         self._stopping = threading.Event()
         self._slots: list[Slot] = []
 

@@ -15,8 +15,8 @@ from orchestra.queue import budgets, control, queries
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.task import Creator, NewTask, State
 from orchestra.store.engine import Transaction
+from orchestra.workers.agents.registry import agent_named
 from orchestra.workers.plans import keep_base
-from orchestra.workers.worker.task_options import agent_named
 
 PRIORITY = 50
 LONGEST_TITLE = 80

@@ -22,7 +22,7 @@ from orchestra.workers.integrate.goal_branch import refresh
 from orchestra.workers.process.logs import AttemptLog
 
 
-def open_pull(context: Context, name: str, repo_name: str | None = None) -> list[sync.Pass]:
+def open_pull(context: Context, name: str, repo_name: str | None = None) -> list[sync.SyncResult]:
     problem = refresh(context.database, context.database.read(names.require_goal, name, str(context.cwd)))
     goal, tasks = context.database.read(_finished, name, str(context.cwd))
     config = context.config

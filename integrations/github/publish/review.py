@@ -25,6 +25,7 @@ from orchestra.queue.reservations import Holder
 from orchestra.store.engine import Transaction
 from orchestra.workers.agents.agent import Agent
 from orchestra.workers.agents.billing import Billing
+from orchestra.workers.agents.registry import agent_named, default_agent
 from orchestra.workers.agents.report import AgentErrorKind, Report
 from orchestra.workers.agents.request import Request
 from orchestra.workers.agents.stream import StreamReader
@@ -32,7 +33,6 @@ from orchestra.workers.git.command import printable
 from orchestra.workers.process import environment
 from orchestra.workers.process.supervisor import Supervisor
 from orchestra.workers.process.supervisor.protocol import GRACE_SECONDS, NO_LEASE
-from orchestra.workers.worker.task_options import agent_named, default_agent
 from orchestra.workers.worker.work.meter import Meter
 
 SECONDS = 240
@@ -120,7 +120,7 @@ def _ask(repo: RepoSync, job: Job, prompt: str) -> Verdict:
 
     def ask(account: Path | None) -> Verdict:
         repo.confirm(SECONDS)
-        billing = Billing.of(agent, settings.agents, model, env, account)
+        billing = Billing.of(agent, settings, model, env, str(account or ""))
         meter = _meter(repo, job, billing, agent.reader(model, billing.prices))
         if refusal := meter.begin(has_share=False):
             if refusal.kind == AgentErrorKind.NO_PRICE:

@@ -15,7 +15,7 @@ from orchestra.org.authority import Right
 
 if TYPE_CHECKING:
     from orchestra.integrations.github.repo_sync import Context
-    from orchestra.integrations.github.sync import Pass
+    from orchestra.integrations.github.sync import SyncResult
 
 Repo = Annotated[str | None, Field(description="owner/name; by default all that opted in")]
 ConfigFile = Annotated[str | None, Field(description="A github.json, in place of the settings")]
@@ -37,7 +37,7 @@ def _require_root(call: Call) -> None:
         raise Forbidden(f"{call.tool} is for the root caller, not for a pane, a task or a minted token.")
 
 
-def passes_reply(passes: Sequence["Pass"], dry_run: bool, max_chars: float = math.inf) -> Reply:
+def passes_reply(passes: Sequence["SyncResult"], dry_run: bool, max_chars: float = math.inf) -> Reply:
     """If the notes do not all fit, skips are left out first and errors last."""
     notes = [
         [{name: value for name, value in vars(note).items() if value} for note in one.notes] for one in passes
@@ -120,7 +120,7 @@ def github_status(call: Call, repo: Repo = None, config: ConfigFile = None) -> R
                 "status": one.status,
                 "detail": one.detail,
             }
-            for one in call.database.read(status.standings, name, listed[name])
+            for one in call.database.read(status.job_statuses, name, listed[name])
         ]
         paused_ms = round(call.database.read(quota.seconds_paused, listed[name].api_url) * 1000)
         repos.append(

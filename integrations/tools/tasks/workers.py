@@ -14,11 +14,11 @@ from orchestra.options import OPTIONS, Spec
 from orchestra.org.authority import Right
 from orchestra.queue import queries
 from orchestra.store.engine import Transaction
+from orchestra.workers.agents.registry import CLAUDE_ACCOUNT, agent_named
 from orchestra.workers.panes.control.launch import NewPane, Opening
 from orchestra.workers.process import bwrap
 from orchestra.workers.worker.options import worktree_defaults
 from orchestra.workers.worker.pool import worker_pane
-from orchestra.workers.worker.task_options import CLAUDE_ACCOUNT, agent_named
 
 _MOST_LOOKED_AT = 1000
 

@@ -77,7 +77,7 @@ def set_up(attempt: AttemptState, runner: CheckRunner) -> None:
     except StepFailed as failed:
         result = attempt.result_of(failed, Outcome.SETUP_FAILED)
         if not attempt.is_agents or failed.ending.stopped not in (None, TIMEOUT):
-            raise Ended(result) from None
+            raise Ended(result.outcome, result.error) from None
         if not (attempt.conflicts or attempt.repair):
             raise Ended(Outcome.SETUP_FAILED, f"Its setup did not pass. {result.error}") from None
         attempt.output.say("The setup failed, perhaps on a conflict. The agent starts all the same.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestra.home import Home
 from orchestra.options import Spec
@@ -31,8 +31,8 @@ T = TypeVar("T")
 class Ended(Exception):
     """A step raises this to skip the steps after it."""
 
-    def __init__(self, outcome: Outcome | AttemptResult, error: str | None = None) -> None:
-        self.result = outcome if isinstance(outcome, AttemptResult) else AttemptResult(outcome, error)
+    def __init__(self, outcome: Outcome, error: str | None = None, **more: Any) -> None:
+        self.result = AttemptResult(outcome, error, **more)
 
 
 @dataclass

@@ -64,7 +64,7 @@ def _why_it_counts_as_passed(attempt: AttemptState, runner: CheckRunner, failed:
     """If the failed check does not, this ends the attempt."""
     spec, result = attempt.spec, attempt.result_of(failed, Outcome.CHECK_FAILED)
     if not (failed.may_be_accepted and (attempt.is_agents or spec.accept_red)):
-        raise Ended(result)
+        raise Ended(result.outcome, result.error)
     if (checkout := runner.checkout) and checkout.start:
         attempt.supervisor.finish()  # A service of the setup's may hold a port that the next one needs.
         checker = _checker(attempt, checkout.repository, [failed.line])

@@ -6,38 +6,29 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from orchestra import config, limits
-from orchestra.errors import StoreUnavailable
+from orchestra.errors import Stopped, StoreUnavailable
 from orchestra.home import write_private
-from orchestra.options import Spec
 from orchestra.queue import budgets, goals, queries
 from orchestra.queue.admission import Grant
 from orchestra.queue.budgets import Usage
-from orchestra.queue.claimed import AttemptResult, ClaimedTask, result_on_stop
 from orchestra.queue.reservations import Holder
 from orchestra.queue.task import Outcome
-from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 from orchestra.workers.agents.agent import Agent, KnownAgent
+from orchestra.workers.agents.billing import Billing
+from orchestra.workers.agents.registry import agent_named
 from orchestra.workers.agents.report import AgentErrorKind, Report
 from orchestra.workers.agents.request import McpServer, Request
 from orchestra.workers.checks.runner import CheckRunner
-from orchestra.workers.git import Checkout
 from orchestra.workers.git.secrets import masked
 from orchestra.workers.process.daemon import python_module
-from orchestra.workers.process.supervisor import Supervisor
 from orchestra.workers.process.supervisor.protocol import ExitStatus
 from orchestra.workers.sandbox.login import Login, copy_credentials
-from orchestra.workers.worker.output import Output
 from orchestra.workers.worker.steps.state import AttemptState, Ended
-from orchestra.workers.worker.task_options import agent_named, billing_of
 from orchestra.workers.worker.work.brief import Brief
 from orchestra.workers.worker.work.meter import Meter
-
-if TYPE_CHECKING:
-    from orchestra.workers.sandbox.sandbox import Sandbox
 
 log = logging.getLogger("orchestra.worker")
 
@@ -47,101 +38,87 @@ _SERVER_VARIABLES = tuple(f"ORCHESTRA_{name}" for name in ("HOME", "DB", "CONFIG
 
 
 def run_agent(attempt: AttemptState, runner: CheckRunner) -> str:
-    claimed, spec, database = attempt.claimed, attempt.spec, attempt.database
-    assert claimed.grant
-    goal = database.read(goals.get, claimed.task.goal_id) if claimed.task.goal_id else None
+    task, spec, database = attempt.task, attempt.spec, attempt.database
+    assert attempt.claimed.grant
+    goal = database.read(goals.get, task.goal_id) if task.goal_id else None
     brief = Brief(
         spec,
-        claimed.task.title,
+        task.title,
         goal.notes if goal else None,
-        database.read(queries.parents, claimed.task),
+        database.read(queries.parents, task),
         Path(runner.variables["ORCHESTRA_FEEDBACK_FILE"]).read_text("utf-8", "replace"),
         attempt.conflicts,
         is_resumed=bool(runner.checkout and runner.checkout.is_resumed),
         repair=attempt.repair.reason if attempt.repair else None,
         meanwhile=attempt.meanwhile,
     )
-    settings = config.load(attempt.home)
-    run = AgentRun(
-        claimed, claimed.grant, spec, settings, database, attempt.supervisor, attempt.output, runner.sandbox
-    )
-    ending, report = run.run(
-        str(brief), attempt.folder.path, runner.cwd, runner.environment(), runner.checkout
-    )
+    ending, report = _AgentRun(attempt, runner, attempt.claimed.grant).run(str(brief))
     attempt.notes["exit_code"] = ending.exit_code
     attempt.notes["model"] = report.model
     attempt.notes["conversation_id"] = report.conversation_id
     attempt.notes["denied"] = masked("\n".join(report.denied), spec.env) or None
     if ending.stopped:
-        raise Ended(result_on_stop(ending.stopped, spec.timeout))
+        raise Stopped(ending.stopped)
     if ending.error:
         fix = "Install it, or name another with `agent`. `orchestra doctor` shows which there are."
-        raise Ended(
-            AttemptResult(Outcome.SETUP_FAILED, f"The agent did not start. {ending.error} {fix}", final=True)
-        )
+        raise Ended(Outcome.SETUP_FAILED, f"The agent did not start. {ending.error} {fix}", final=True)
     if report.error and report.error.kind == AgentErrorKind.NO_PRICE:
-        raise Ended(AttemptResult(Outcome.SETUP_FAILED, report.error.message, final=True))
+        raise Ended(Outcome.SETUP_FAILED, report.error.message, final=True)
     attempt.end_if_asking()
     if error := report.error:
-        raise Ended(AttemptResult(Outcome(error.kind), error.message, resets_at=error.resets_at))
+        raise Ended(Outcome(error.kind), error.message, resets_at=error.resets_at)
     return limits.storable(report.final_message)
 
 
 @dataclass
-class AgentRun:
-    claimed: ClaimedTask
+class _AgentRun:
+    attempt: AttemptState
+    runner: CheckRunner
     grant: Grant
-    spec: Spec
-    settings: config.Settings
-    database: Database
-    supervisor: Supervisor
-    output: Output
-    sandbox: "Sandbox | None"
 
-    def run(
-        self, prompt: str, folder: Path, cwd: Path, env: Mapping[str, str], checkout: Checkout | None
-    ) -> tuple[ExitStatus, Report]:
-        account = self.grant.account
-        agent, entry = agent_named(account.agent, self.settings), self.settings.agents.get(account.agent)
-        model = self.spec.model or (entry.model if entry else None)
-        (scratch := folder / "agent").mkdir()
+    def run(self, prompt: str) -> tuple[ExitStatus, Report]:
+        attempt, account, checkout = self.attempt, self.grant.account, self.runner.checkout
+        spec, settings = attempt.spec, config.load(attempt.home)
+        agent, entry = agent_named(account.agent, settings), settings.agents.get(account.agent)
+        model = spec.model or (entry.model if entry else None)
+        (scratch := attempt.folder.path / "agent").mkdir()
         (scratch / "prompt").write_bytes(prompt.encode(errors="replace"))
         own = Path(account.folder) if account.folder else None
-        login = copy_credentials(agent, own, scratch) if self.sandbox else None
+        login = copy_credentials(agent, own, scratch) if attempt.sandbox else None
         if login and Path(agent.program).name not in login.programs:
             return ExitStatus(error=f"{agent.program} is not on the worker's PATH."), Report()
         # The check's own report is in a folder that the agent may not write to.
         (reports := scratch / "reports").mkdir()
-        env = {**env, "ORCHESTRA_JUNIT_FILE": str(reports / "junit.xml")}
-        billing = billing_of(agent, self.settings, model, env, account.folder)
+        env = {**self.runner.environment(), "ORCHESTRA_JUNIT_FILE": str(reports / "junit.xml")}
+        billing = Billing.of(agent, settings, model, env, account.folder)
         if isinstance(agent, KnownAgent):
             billing.prices.load()
-        reader, holder = agent.reader(model, billing.prices), Holder.of(self.claimed.task)
-        meter = Meter(self.database, billing, reader, self.grant.payers, holder, self._charge)
+        reader, holder = agent.reader(model, billing.prices), Holder.of(attempt.task)
+        meter = Meter(attempt.database, billing, reader, self.grant.payers, holder, self._charge)
         # Others may have spent the rest during the setup.
-        if refusal := self.claimed.with_retries(lambda: meter.begin(has_share=True)):
+        if refusal := attempt.claimed.with_retries(lambda: meter.begin(has_share=True)):
             return ExitStatus(), Report(error=refusal)
         request = Request(
             scratch=scratch,
-            cwd=cwd,
+            cwd=self.runner.cwd,
             env=env,
             model=model,
-            permissions=self.spec.permissions or "edit",
-            allow=self.spec.allow or (),
-            check=self.spec.check,
+            permissions=spec.permissions or "edit",
+            allow=spec.allow or (),
+            check=spec.check,
             git_folders=[checkout.git_dir] if checkout else (),
             other_folders=[
                 Path(env["ORCHESTRA_CACHE_DIR"]),
                 reports,
-                *([checkout.path] if checkout and self.spec.cwd else []),
+                *([checkout.path] if checkout and spec.cwd else []),
             ],
             account=login.account if login else own,
-            sandboxed=self.sandbox is not None,
+            sandboxed=attempt.sandbox is not None,
             mcp=McpServer([*python_module("orchestra"), "mcp"], _SERVER_VARIABLES),
         )
-        self.output.say(f"agent: {account}")
+        attempt.output.say(f"agent: {account}")
         try:
-            ending, report = self._run_and_resume(agent, request, meter, checkout, login)
+            ending, report = self._run_and_resume(agent, request, meter, login)
         finally:
             self._close(meter)
         error = report.error
@@ -152,42 +129,36 @@ class AgentRun:
         return ending, replace(report, error=error)
 
     def _run_and_resume(
-        self, agent: Agent, request: Request, meter: Meter, checkout: Checkout | None, login: Login | None
+        self, agent: Agent, request: Request, meter: Meter, login: Login | None
     ) -> tuple[ExitStatus, Report]:
         """An agent that stops itself at the limit it was started with is resumed if the budget has grown."""
         began = time.monotonic()
         while True:
             request = replace(request, dollars=meter.left.usd if math.isfinite(meter.left.usd) else None)
-            timeout = self.spec.timeout and self.spec.timeout - (time.monotonic() - began)
+            timeout = self.attempt.spec.timeout and self.attempt.spec.timeout - (time.monotonic() - began)
             spent_before = meter.usage.usd
-            ending = self._start(agent, request, meter, timeout, checkout, login)
+            ending = self._start(agent, request, meter, timeout, login)
             report = meter.report(ending)
             is_at_limit = report.error and report.error.kind == AgentErrorKind.BUDGET
             can_resume = agent.resumes and report.conversation_id and not (ending.stopped or meter.halted_by)
             if not (is_at_limit and can_resume and meter.usage.usd != spent_before and meter.has_room()):
                 return ending, report
-            self.output.say("Its budget has grown, so it is resumed.")
+            self.attempt.output.say("Its budget has grown, so it is resumed.")
             request = replace(request, conversation=report.conversation_id)
             write_private(request.scratch / "prompt", _RESUME_PROMPT)
 
     def _start(
-        self,
-        agent: Agent,
-        request: Request,
-        meter: Meter,
-        timeout: float | None,
-        checkout: Checkout | None,
-        login: Login | None,
+        self, agent: Agent, request: Request, meter: Meter, timeout: float | None, login: Login | None
     ) -> ExitStatus:
         invocation, cwd = agent.invocation(request), request.cwd
         invocation.write_files()
         argv = invocation.argv
         env: Mapping[str, str] = {**invocation.environment(request.env), "PWD": str(cwd)}
         transcripts = agent.transcripts_in(env)
-        if self.sandbox:
-            argv, cwd, env = self.sandbox.enter(argv, cwd, env, checkout, login=login)
-        with meter.watching(transcripts, lambda: self.supervisor.stop(_HALTED)):
-            ending = self.supervisor.run(
+        if self.attempt.sandbox:
+            argv, cwd, env = self.attempt.sandbox.enter(argv, cwd, env, self.runner.checkout, login=login)
+        with meter.watching(transcripts, lambda: self.attempt.supervisor.stop(_HALTED)):
+            ending = self.attempt.supervisor.run(
                 argv,
                 cwd=cwd,
                 env=env,
@@ -203,16 +174,16 @@ class AgentRun:
 
     def _show(self, lines: Iterable[str]) -> None:
         if text := "".join(f"{line}\n" for line in lines):
-            self.output.write(text.encode(errors="replace"))
+            self.attempt.output.write(text.encode(errors="replace"))
 
     def _charge(self, tx: Transaction, _before: Usage | None, now: Usage) -> None:
-        budgets.charge(tx, self.claimed.task.seq, self.claimed.task.claims, self.grant.payers, *now)
+        budgets.charge(tx, self.attempt.task.seq, self.attempt.task.claims, self.grant.payers, *now)
 
     def _close(self, meter: Meter) -> None:
         try:
             meter.end()
         except StoreUnavailable as error:
-            log.warning("What %s has spent is recorded when it ends: %s", self.claimed.task.name, error)
-            self.claimed.usage = meter.unrecorded
+            log.warning("What %s has spent is recorded when it ends: %s", self.attempt.task.name, error)
+            self.attempt.claimed.usage = meter.unrecorded
         if meter.reader.tally.is_estimate and meter.usage.usd is not None:
-            self.output.say(f"estimated cost: ${meter.usage.usd:.4f}")
+            self.attempt.output.say(f"estimated cost: ${meter.usage.usd:.4f}")
