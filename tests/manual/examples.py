@@ -6,7 +6,7 @@ from datetime import datetime
 
 from cronsim import CronSim
 
-from .pages import FENCE, PAGES, prose
+from .pages import FENCE, PAGES, name_of, prose
 
 # What a reader replaces. The names in braces are `Shell.values`, which a test fills in.
 PLACEHOLDERS = {
@@ -35,11 +35,12 @@ PLACEHOLDERS = {
 # The blocks that the suite cannot run, by their page and first command.
 NOT_RUN = {
     ("README", "make demo"): "installs packages, and runs this suite; tests/cli runs the demo",
+    ("tutorial", "python3 -m venv"): "installs packages",
     ("contributing", "make test"): "runs this suite, and real agent CLIs",
-    ("performance", "make bench"): "installs packages, and takes minutes",
-    ("guarantees", "orchestra selftest"): "30 s of faults, then 1,000; tests/selftest causes 15",
-    ("github", "npm install"): "needs npm's registry",
-    ("github", "GITHUB_LIVE_REPO="): "writes to github.com",
+    ("design/performance", "make bench"): "installs packages, and takes minutes",
+    ("design/testing", "orchestra selftest"): "30 s of faults, then 1,000; tests/selftest causes 15",
+    ("design/testing", "npm install"): "needs npm's registry",
+    ("design/testing", "GITHUB_LIVE_REPO="): "writes to github.com",
 }
 
 _PLACEHOLDER = re.compile("|".join(rf"(?<![\w$]){re.escape(text)}(?!\w)" for text in PLACEHOLDERS))
@@ -98,7 +99,7 @@ def shell_blocks():
             if language not in _NOT_SHELL and code not in seen:
                 assert language in _READERS, f"{page} has a block of {language}, which no test reads"
                 seen.add(code)
-                found.setdefault(page.stem, []).append(_READERS[language](code))
+                found.setdefault(name_of(page), []).append(_READERS[language](code))
     return found
 
 

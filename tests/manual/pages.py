@@ -6,9 +6,20 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+INDEX = DOCS / "README.md"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+
+def name_of(page):
+    """Such as `README`, `tutorial` or `reference/plans`."""
+    return (
+        "index" if page == INDEX else page.relative_to(ROOT).with_suffix("").as_posix().removeprefix("docs/")
+    )
+
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
 def blocks(page, *languages):
@@ -20,5 +31,5 @@ def prose(page):
 
 
 def page_named(name):
-    [page] = [page for page in PAGES if page.stem == name]
+    [page] = [page for page in PAGES if name_of(page) == name]
     return page

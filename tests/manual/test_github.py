@@ -81,7 +81,7 @@ def test_readme(shell, server, pane_host, hub, clone, orchestra, person):
     assert (nightly["cron"], nightly["plan"]) == ("0 3 * * *", str(clone / "tasks.md"))
 
 
-@pastes("github")
+@pastes("how-to/use-github")
 def test_github(shell, hub, orchestra):
     script = f"on-prompt 'You review' say '{APPROVE}'; on-prompt 'How to work' write fix.txt mended"
     issue = hub.open_issue(body=f"[[agent: {script}]]")

@@ -34,7 +34,7 @@ def port():
         yield holder.getsockname()[1]
 
 
-@pastes("mcp")
+@pastes("how-to/connect-a-manager")
 def test_mcp(shell, server, home):
     shell.values["url"] = re.search(r"http://\S+", shell.paste(through="--http"))[0]
     shell.values["token"] = json.loads(shell.paste())["token"]
@@ -57,7 +57,7 @@ def test_mcp(shell, server, home):
     wait_until(lambda: not listening("tcp"))
 
 
-@pastes("ui")
+@pastes("reference/ui")
 def test_ui(shell, server, pane_host, person, port):
     link = re.search(r"http://\S+", shell.paste())[0]
     [[opened]] = wait_until(lambda: shell.calls("browser"))

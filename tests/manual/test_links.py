@@ -2,7 +2,7 @@
 
 import re
 
-from .pages import PAGES, each_page, prose
+from .pages import DOCS, INDEX, PAGES, each_page, prose
 
 
 @each_page
@@ -19,5 +19,7 @@ def test_the_links_on_a_page_resolve(page):
     assert [link for link in links if not resolves(link)] == []
 
 
-def test_the_readme_links_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+def test_the_readme_leads_to_every_page():
+    assert "(docs/README.md" in PAGES[0].read_text()
+    links = [f"({page.relative_to(DOCS).as_posix()})" for page in PAGES[1:] if page != INDEX]
+    assert [link for link in links if link not in INDEX.read_text()] == []

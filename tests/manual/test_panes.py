@@ -13,7 +13,7 @@ from support import wait_until
 __all__ = ["program", "tmux"]
 
 
-@pastes("panes")
+@pastes("reference/panes")
 def test_panes(shell, server, pane_host, person):
     pane_id = shell.paste(through="pane open").strip()
     person.sees(pane_id, "ready on port 3000")
@@ -28,10 +28,10 @@ def test_panes(shell, server, pane_host, person):
     assert person("list_panes")["panes"] == []
 
 
-@pastes("workspaces")
+@pastes("reference/workspaces")
 def test_workspaces(shell, server, pane_host, person, tmp_path):
     (tmp_path / "web").mkdir()
-    (tmp_path / "dev.json").write_text(blocks(page_named("workspaces"), "json")[0])
+    (tmp_path / "dev.json").write_text(blocks(page_named("reference/workspaces"), "json")[0])
     shell.paste()
     windows = person("get_workspace")["windows"]
     tabs = [[(tab["layout"], len(tab["panes"])) for tab in window["tabs"]] for window in windows]
@@ -41,7 +41,7 @@ def test_workspaces(shell, server, pane_host, person, tmp_path):
     assert shell.calls("pytest") == [["-x"]]
 
 
-@pastes("visible-terminals")
+@pastes("reference/visible-terminals")
 def test_visible_terminals(tmux, shell, server, pane_host, person, orchestra, repo):
     (repo / "docs").mkdir()
     (repo / "docs/plan.md").write_text("First the endpoint.\n")
@@ -62,7 +62,7 @@ def test_visible_terminals(tmux, shell, server, pane_host, person, orchestra, re
     assert len(tmux.panes()) == 4
 
 
-@pastes("speech-and-browser")
+@pastes("reference/speech-and-browser")
 def test_speech_and_browser(shell, home):
     shell.paste()
     assert list(config.load(home).speech.command) == ["espeak-ng", "-v", "en-gb", "{text}"]

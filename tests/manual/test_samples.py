@@ -10,7 +10,7 @@ from orchestra import config
 from orchestra.plan.formats.source import Source
 from orchestra.workers.plans import compile_plan
 
-from .pages import PAGES, blocks
+from .pages import PAGES, blocks, name_of
 
 
 def programs():
@@ -19,7 +19,7 @@ def programs():
     for page in PAGES:
         for number, code in enumerate(blocks(page, "python")):
             if code.startswith(("from ", "import ")):
-                found.setdefault("".join(code.split()), pytest.param(code, id=f"{page.stem}-{number}"))
+                found.setdefault("".join(code.split()), pytest.param(code, id=f"{name_of(page)}-{number}"))
     return found.values()
 
 
@@ -34,7 +34,7 @@ def test_a_python_example_runs(code, tmp_path, monkeypatch, capsys):
 
 def samples(language):
     return [
-        pytest.param(code, id=f"{page.stem}-{number}")
+        pytest.param(code, id=f"{name_of(page)}-{number}")
         for page in PAGES
         for number, code in enumerate(blocks(page, language))
         if not code.startswith("# Codex")

@@ -18,9 +18,9 @@ def submit_export(person, repo):
     return person("submit_plan", plan={"name": "export", "task": tasks}, cwd=str(repo))
 
 
-@pastes("markdown-plans")
+@pastes("how-to/land-a-nights-work")
 def test_markdown_plans(shell, server, pane_host, orchestra, repo):
-    (repo / "tasks.md").write_text(blocks(page_named("markdown-plans"), "markdown")[0])
+    (repo / "tasks.md").write_text(blocks(page_named("how-to/land-a-nights-work"), "markdown")[0])
     shell.cd(repo)
     shown = shell.paste(through="--dry-run")
     assert "document-the-export-in-" in shown and orchestra.queues() == {}
@@ -43,7 +43,7 @@ def test_landing(shell, person, orchestra, repo):
     assert git(repo, "show", "main:docs.txt") == "docs" and (repo / "docs.txt").exists()
 
 
-@pastes("budgets")
+@pastes("how-to/limit-spending")
 def test_budgets(shell, person, orchestra, repo):
     submit_export(person, repo)
     orchestra.set_budget("day", usd=7)
@@ -55,7 +55,7 @@ def test_budgets(shell, person, orchestra, repo):
     assert orchestra.budget("day").limit_usd is None
 
 
-@pastes("workers")
+@pastes("reference/workers")
 def test_workers(shell, orchestra, repo):
     shell.cd(repo)
     shell.paste()
@@ -63,7 +63,7 @@ def test_workers(shell, orchestra, repo):
     assert shell.calls("make") == [["docs"], ["test"]]
 
 
-@pastes("checkouts")
+@pastes("how-to/recover-work")
 def test_checkouts(shell, orchestra, repo):
     shell.cd(repo)
     queue = orchestra.queue("failing")
@@ -75,7 +75,7 @@ def test_checkouts(shell, orchestra, repo):
     assert (repo / "draft.txt").read_text() == "half done\n"
 
 
-@pastes("schedules")
+@pastes("how-to/schedule-work")
 def test_schedules(shell, server, person, orchestra, repo, home):
     (repo / "tasks.md").write_text("- Update the dependencies\n")
     shell.cd(repo)
@@ -92,7 +92,7 @@ def test_schedules(shell, server, person, orchestra, repo, home):
     assert len(orchestra.queue("often").tasks()) == by_the_server + 1
 
 
-@pastes("setup")
+@pastes("how-to/set-up-a-repository")
 def test_setup(shell, orchestra, home, tmp_path):
     project = make_repo(tmp_path / "project", {"Makefile": "test:\n\ttrue\n"})
     shell.cd(project)
@@ -107,7 +107,7 @@ def test_setup(shell, orchestra, home, tmp_path):
     assert (flags, url) == (["-s", "-d"], "https://127.0.0.1/me") and message.endswith("It broke.")
 
 
-@pastes("several-machines")
+@pastes("how-to/use-several-machines")
 def test_several_machines(cluster, migrated_postgres, shell, orchestra, tmp_path):
     author = make_repo(tmp_path / "author", {"build.sh": "#!/bin/sh\necho built > out.txt\n"})
     (author / "build.sh").chmod(0o755)
@@ -137,7 +137,7 @@ def test_several_machines(cluster, migrated_postgres, shell, orchestra, tmp_path
         assert [(one.id, one.state) for one in snapshot.queue("old").tasks()] == [(moved.id, "queued")]
 
 
-@pastes("cli")
+@pastes("reference/cli")
 def test_cli(shell):
     shell.paste()
     function = re.search(r"-F (\S+)", shell.run("complete -p orchestra"))[1]
