@@ -1,1 +1,1 @@
-"""Orchestra against its peers. docs/performance.md gives the method."""
+"""Orchestra against its peers. docs/design/performance.md gives the method."""

@@ -1,4 +1,4 @@
-"""The tool reference: `python -m orchestra.integrations.mcp.reference > docs/tools.md`."""
+"""The tool reference: `python -m orchestra.integrations.mcp.reference > docs/reference/tools.md`."""
 
 import json
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from orchestra.integrations.tools.core.dispatch import all_tools
 
 _INTRODUCTION = """# Tools
 
-This page is generated: `python -m orchestra.integrations.mcp.reference > docs/tools.md`.
+This page is generated: `python -m orchestra.integrations.mcp.reference > docs/reference/tools.md`.
 
 Call a tool over [MCP](mcp.md), or with `orchestra call TOOL JSON`. Times are in milliseconds. An argument in
 **bold** is required, and an unknown one is refused. Each tool needs one right of the caller's token.

@@ -56,7 +56,7 @@ class Shell:
         termios.tcsetattr(theirs, termios.TCSANOW, modes)
         env = {name: os.environ[name] for name in _KEPT}
         env |= {"PS1": "<exit $?>", "TERM": "dumb", "NO_COLOR": "1", "LC_CTYPE": "C.UTF-8"}
-        env |= {"BROWSER": "browser", "GIT_ALLOW_PROTOCOL": "file"}
+        env |= {"BROWSER": "browser", "GIT_ALLOW_PROTOCOL": "file", "GIT_PAGER": "cat"}
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
         argv = ["bash", "--norc", "--noediting", "-i"]
         self._bash = subprocess.Popen(argv, env=env, start_new_session=True, **streams)

@@ -19,7 +19,7 @@ def submit_export(person, repo):
 
 
 @pastes("how-to/land-a-nights-work")
-def test_markdown_plans(shell, server, pane_host, orchestra, repo):
+def test_a_nights_work(shell, server, pane_host, person, orchestra, repo):
     (repo / "tasks.md").write_text(blocks(page_named("how-to/land-a-nights-work"), "markdown")[0])
     shell.cd(repo)
     shown = shell.paste(through="--dry-run")
@@ -30,11 +30,7 @@ def test_markdown_plans(shell, server, pane_host, orchestra, repo):
     assert "api.txt" in git(repo, "ls-tree", document.commit)
     assert orchestra.budget("goal:tasks").limit_usd == 10
 
-
-@pastes("landing")
-def test_landing(shell, person, orchestra, repo):
     Worker(orchestra.queue(submit_export(person, repo)["queue"]), cwd=repo).run()
-    shell.cd(repo)
     assert "release" in shell.paste(through="--dry-run")
     assert not git(repo, "branch", "--list", "release") and not list(repo.glob("*.txt"))
     shell.paste(through="--skip")
@@ -93,13 +89,17 @@ def test_schedules(shell, server, person, orchestra, repo, home):
 
 
 @pastes("how-to/set-up-a-repository")
-def test_setup(shell, orchestra, home, tmp_path):
+def test_setup(shell, tmp_path):
     project = make_repo(tmp_path / "project", {"Makefile": "test:\n\ttrue\n"})
     shell.cd(project)
     assert "Ready." in shell.paste()
     assert 'check = "make test"' in (project / "orchestra.toml").read_text()
     assert shell.calls("make") == [["test"]]
 
+
+@pastes("how-to/get-notified")
+def test_notifications(shell, orchestra, home):
+    shell.paste()
     with alerts.notifying(orchestra.database, home):
         orchestra.queue("build").enqueue("")
         orchestra.queue("build").claim("worker")[0].nack("It broke.", requeue=False)

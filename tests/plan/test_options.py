@@ -44,7 +44,7 @@ EVERY_FLAG = Spec(
 
 def test_the_workers_keywords_and_the_manual_name_every_option():
     assert WorkerOptions.__optional_keys__ & OPTIONS.keys() - {"cwd"} == options_in(Where.WORKER).keys()
-    manual = (Path(__file__).parents[2] / "docs/plans.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/plans.md").read_text()
     listed = set(re.findall(r"\w+", " ".join(re.findall(r"(?m)^\| (`[^|]*)\|", manual))))
     assert options_in(Where.PLAN).keys() <= listed
 

@@ -1,4 +1,4 @@
-"""From an issue to a draft, on servers that we did not write. Both are opt-in: see docs/github.md."""
+"""From an issue to a draft, on servers that we did not write. Both are opt-in: see docs/design/testing.md."""
 
 import json
 import os

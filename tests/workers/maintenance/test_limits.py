@@ -1,4 +1,4 @@
-"""The limits that no other area's tests cover. docs/limits.md lists them all."""
+"""The limits that no other area's tests cover. docs/reference/limits.md lists them all."""
 
 import io
 import json
