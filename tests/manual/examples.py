@@ -34,11 +34,11 @@ PLACEHOLDERS = {
 
 # The blocks that the suite cannot run, by their page and first command.
 NOT_RUN = {
-    ("README", "make demo"): "installs packages, and runs this suite; tests/cli runs the demo",
+    ("README", "make demo"): "installs packages, and runs this suite; the CLI tests run the demo",
     ("tutorial", "python3 -m venv"): "installs packages",
     ("contributing", "make test"): "runs this suite, and real agent CLIs",
     ("design/performance", "make bench"): "installs packages, and takes minutes",
-    ("design/testing", "orchestra selftest"): "30 s of faults, then 1,000; tests/selftest causes 15",
+    ("design/testing", "orchestra selftest"): "30 s of faults, then 1,000; its own tests cause 15",
     ("design/testing", "npm install"): "needs npm's registry",
     ("design/testing", "GITHUB_LIVE_REPO="): "writes to github.com",
 }
