@@ -39,7 +39,6 @@ NOT_RUN = {
     ("contributing", "make test"): "runs this suite, and real agent CLIs",
     ("design/performance", "make bench"): "installs packages, and takes minutes",
     ("design/testing", "orchestra selftest"): "30 s of faults, then 1,000; its own tests cause 15",
-    ("design/testing", "npm install"): "needs npm's registry",
     ("design/testing", "GITHUB_LIVE_REPO="): "writes to github.com",
 }
 

@@ -17,5 +17,5 @@ def test_an_ack_elsewhere_cannot_come_between_the_parts_of_can_go_on(orchestra):
 
 def test_gc_clears_the_scratch_tree_of_a_killed_landing(bench, home):
     folder = RunFolder.create(home.folder("scratch"), "0123abcd", 1)
-    folder.let_go()
+    folder.unlock()
     assert bench.call("collect_garbage")["ok"] and not folder.path.exists()
