@@ -1,6 +1,7 @@
 """What a task runs, and where. Each option is declared once, as a field of `Spec`.
 
 Plans, `orchestra.toml`, `Worker`, the CLI's flags and subtasks' inheritance all derive from `OPTIONS`.
+For type checkers, `WorkerOptions` and a pipeline's `Defaults` repeat the names. Tests keep them alike.
 """
 
 # ruff: noqa: RUF009 (`_option` makes a dataclass field, and not a shared default)

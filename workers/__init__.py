@@ -1,7 +1,7 @@
 """Everything that runs a process. Each part imports only those below it in this list.
 
-pipeline, maintenance, onboarding   Python pipelines; retention, schedules and alerts; `init` and `doctor`
-plans, landing                      compiling a plan against its repository; `land()` for Python programs
+pipeline, maintenance, onboarding   Python pipelines; retention and schedules; `init` and `doctor`
+plans, landing, notify              compiling a plan; `land()` for Python programs; running `notify.command`
 worker                              claims tasks and runs attempts; start at `worker/attempt.py`
 integrate                           a goal's branch: the merge queue, replay and landing
 checks                              runs copy, setup and check, and compares failures

@@ -58,9 +58,9 @@ def _describe(task: Reply, explained: Reply) -> str:
             "log": "log",
         }
         rows = [
-            [text.dim(label), text.plain(attempt[name], 500)]
+            [text.dim("" if number else label), text.plain(line, 500)]
             for name, label in labels.items()
-            if name in attempt
+            for number, line in enumerate(list(filter(str.strip, attempt.get(name, "").splitlines()))[:6])
         ]
         if attempt.get("ranAgent"):
             cost = money.cost(attempt.get("costUsd"), 1, 0, attempt.get("isEstimate", False))

@@ -100,7 +100,7 @@ def worker(
     Example: orchestra worker -q build -n 4 --worktree -- sh -c 'make "$ORCHESTRA_TASK_PAYLOAD"'
     """
     from orchestra.org import tokens
-    from orchestra.workers.maintenance.alerts import notifying
+    from orchestra.workers.notify import notifying
     from orchestra.workers.worker.worker import STOP_SIGNALS, Worker, when_database_answers
 
     _show_log()

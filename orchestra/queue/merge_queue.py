@@ -165,7 +165,8 @@ def set_stage(tx: Transaction, task: Task, lease: Lease, stage: Stage) -> None:
 def step_aside(tx: Transaction, task: Task, lease: Lease) -> None:
     """Take its candidate out of the chain, if it has one, so that those behind need not wait."""
     if tx.row(_STEP_ASIDE, seq=lease.seq, token=lease.token):
-        _announce(tx, task, Stage.QUEUED)
+        # No event: "queued to merge" would read as if its check had passed.
+        tx.notify(branches.topic(task.goal_id or ""))
 
 
 def leave(tx: Transaction, task: Task, lease: Lease) -> None:

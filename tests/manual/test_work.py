@@ -4,8 +4,7 @@ import re
 import time
 
 from orchestra import Orchestra
-from orchestra.workers import Worker
-from orchestra.workers.maintenance import alerts
+from orchestra.workers import Worker, notify
 from orchestra.workers.process.daemon import SERVER
 
 from .pages import blocks, page_named
@@ -100,7 +99,7 @@ def test_setup(shell, tmp_path):
 @pastes("how-to/get-notified")
 def test_notifications(shell, orchestra, home):
     shell.paste()
-    with alerts.notifying(orchestra.database, home):
+    with notify.notifying(orchestra.database, home):
         orchestra.queue("build").enqueue("")
         orchestra.queue("build").claim("worker")[0].nack("It broke.", requeue=False)
     [[*flags, message, url]] = shell.calls("curl")

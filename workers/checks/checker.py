@@ -14,7 +14,7 @@ from orchestra.queue import check_cache
 from orchestra.queue.task import Task
 from orchestra.store.database import Database
 from orchestra.workers.checks.clean import OnStop, clean_checkout, set_up
-from orchestra.workers.checks.runner import CheckRunner, StepFailed
+from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
 from orchestra.workers.checks.task_env import write_inputs
 from orchestra.workers.git import Repository
 from orchestra.workers.process.supervisor.streams import Sink
@@ -32,7 +32,7 @@ def is_shared(spec: Spec) -> bool:
     return not (spec.own_check or names_its_task(spec.check))
 
 
-def failure_in(runner: CheckRunner, lines: Sequence[str], is_set_up: bool = True) -> StepFailed | None:
+def failure_in(runner: CheckoutRunner, lines: Sequence[str], is_set_up: bool = True) -> StepFailed | None:
     try:
         if not is_set_up:
             runner.copy()

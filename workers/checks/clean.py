@@ -10,7 +10,7 @@ from orchestra import compat
 from orchestra.errors import GitError
 from orchestra.home import Home
 from orchestra.options import Spec
-from orchestra.workers.checks.runner import DEFAULT_TIMEOUT, CheckRunner
+from orchestra.workers.checks.runner import DEFAULT_TIMEOUT, CheckoutRunner
 from orchestra.workers.git import Checkout, Repository
 from orchestra.workers.git.run_folder import RunFolder
 from orchestra.workers.process.environment import inherited
@@ -36,7 +36,7 @@ def clean_checkout(
     output: Sink,
     inputs: Callable[[RunFolder], Mapping[str, str]] = lambda _: {},
     on_stop: OnStop = lambda _: None,
-) -> Iterator[CheckRunner]:
+) -> Iterator[CheckoutRunner]:
     """It has a slot, a port and a cache of its own, and nothing that it starts outlives it.
 
     `inputs` writes a task's files into its folder, and returns the task's variables.
@@ -66,7 +66,7 @@ def clean_checkout(
         }
         variables = compat.with_old_names(variables)
         spec = replace(spec, timeout=spec.timeout or DEFAULT_TIMEOUT)
-        yield CheckRunner(
+        yield CheckoutRunner(
             spec,
             supervisor,
             checkout.path,
@@ -79,7 +79,7 @@ def clean_checkout(
         )
 
 
-def set_up(runner: CheckRunner) -> None:
+def set_up(runner: CheckoutRunner) -> None:
     """After the copy, and for a check that follows at once."""
     runner.setup()
     if runner.checkout and (runner.spec.copy or runner.spec.setup):

@@ -60,7 +60,7 @@ class StepFailed(OrchestraError):
 
 
 @dataclass
-class CheckRunner:
+class CheckoutRunner:
     """Runs commands in one checkout, or for a task that has none in a plain folder."""
 
     spec: Spec

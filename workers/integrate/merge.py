@@ -18,7 +18,7 @@ from orchestra.queue.task import Outcome, attempt_ref
 from orchestra.store.engine import Transaction
 from orchestra.workers.checks.checker import Checker, failure_in, first_failing, is_shared
 from orchestra.workers.checks.failures import Failure
-from orchestra.workers.checks.runner import CheckRunner, StepFailed
+from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
 from orchestra.workers.git import branch_name, merging
 from orchestra.workers.git.command import printable
 from orchestra.workers.git.config import with_identity
@@ -48,7 +48,7 @@ class Merger:
         """Before a repair starts: until no candidate that changes a reserved path is in the queue."""
         self._wait(lambda queue: all(paths.isdisjoint(entry.paths) for entry in queue.chain) or None)
 
-    def merge(self, work: Finished, runner: CheckRunner | None) -> AttemptResult:
+    def merge(self, work: Finished, runner: CheckoutRunner | None) -> AttemptResult:
         """`runner` is that of the checkout in which the work was done, if the check may use it."""
         while True:
             queue = self._wait(lambda queue: queue)
@@ -61,28 +61,25 @@ class Merger:
             # Its files may have changed in a check, and its processes have ended.
             runner = runner if runner and runner.supervisor.is_in_attempt else None
 
-    def _try(self, work: Finished, queue: MergeQueue, runner: CheckRunner | None) -> AttemptResult | None:
-        """None if what it built on turned out not to count."""
+    def _try(self, work: Finished, queue: MergeQueue, runner: CheckoutRunner | None) -> AttemptResult | None:
+        """Rebase, join, check and wait, once. None means try again, because the work ahead has changed."""
         repository, task, spec = self.branch.repository, self.claimed.task, self.checker.spec
         git, is_empty = repository.git, work.commit == work.start
-        parent = work.start if is_empty and runner else queue.branch.tip if is_empty else queue.end
+        parent = queue.end
+        if is_empty:  # It has nothing to add, so it is checked on accepted work alone.
+            parent = work.start if runner else queue.branch.tip
         self.branch.fetch(parent)
         may_keep_both = bool(spec.prompt and self.checker.lines)
         merged = merging.apply_change(git, work.start, work.commit, parent, may_keep_both)
         is_empty = is_empty or merged.tree == git.tree_id(parent)
-        if (merged.conflicts or is_empty) and not self._is_accepted(parent):
+        if (merged.conflicts or is_empty) and not self._leave_and_await_acceptance(parent):
             if runner and is_empty:
                 runner.supervisor.finish()
             return None
         if merged.conflicts:
             paths = list(map(printable, merged.conflicts))
             return self._repair(Repair(conflict_reason(paths), merged.conflicts))
-        candidate = parent if is_empty else work.commit
-        if not is_empty and parent != work.start:
-            candidate = with_identity(git).commit_tree(merged.tree, [parent], git.message(work.commit))
-        repository.keep(attempt_ref(task.id8, task.claims, "head"), candidate)
-        if self.branch.remote:
-            push(repository, self.branch.remote, candidate, attempt_ref(task.id8, task.claims, candidate))
+        candidate = self._make_candidate(work, parent, None if is_empty else merged.tree)
         joining = (task, self.claimed.lease, parent, candidate, work.paths, spec.is_sandboxed)
         if not (is_empty or self._write(merge_queue.join, *joining)):
             return None
@@ -92,14 +89,18 @@ class Merger:
         )
         try:
             with self._stopped_if_outdated(None if is_empty else candidate, checker) as watched:
-                failed = self._check(watched, candidate, runner if candidate == work.commit else None, runner)
+                failed = self._check(watched, candidate, runner, is_in_place=candidate == work.commit)
         except Stopped as stopped:
             if stopped.reason != _OUTDATED:
                 raise
             return None
         if failed:
-            return self._blame(checker, failed, work, parent) if self._is_accepted(parent) else None
-        if not (is_empty or self._has_turn(parent, candidate)):
+            return (
+                self._blame(checker, failed, work, parent)
+                if self._leave_and_await_acceptance(parent)
+                else None
+            )
+        if not (is_empty or self._wait_for_turn(parent, candidate)):
             return None
         identity = self.branch.goal.repository or ""
         own = (None, None) if is_empty else (candidate, branch_name(task.queue, task.id8))
@@ -112,18 +113,30 @@ class Merger:
             result.notes.update({"passed_check": spec.check, "check_note": self._note})
         return result
 
+    def _make_candidate(self, work: Finished, parent: str, tree: str | None) -> str:
+        """The work as a commit on the parent, kept under a ref. With no tree, that is the parent itself."""
+        repository, task, git = self.branch.repository, self.claimed.task, self.branch.repository.git
+        candidate = work.commit if tree else parent
+        if tree and parent != work.start:
+            candidate = with_identity(git).commit_tree(tree, [parent], git.message(work.commit))
+        repository.keep(attempt_ref(task.id8, task.claims, "head"), candidate)
+        if self.branch.remote:
+            push(repository, self.branch.remote, candidate, attempt_ref(task.id8, task.claims, candidate))
+        return candidate
+
     def _check(
-        self, checker: Checker, commit: str, in_place: CheckRunner | None, own: CheckRunner | None
+        self, checker: Checker, commit: str, runner: CheckoutRunner | None, is_in_place: bool
     ) -> StepFailed | None:
-        self._note = None
-        if in_place:
-            checker.on_stop(in_place.supervisor.stop)
-        try:
-            failed = failure_in(in_place, checker.lines) if in_place else None
-        finally:
-            if own:  # A service of its setup may hold a port that the next setup needs.
-                own.supervisor.finish()
-        if not in_place:
+        """In the task's own checkout if that holds this very commit, and otherwise in a clean one."""
+        self._note, failed = None, None
+        if runner:
+            try:
+                if is_in_place:
+                    checker.on_stop(runner.supervisor.stop)
+                    failed = failure_in(runner, checker.lines)
+            finally:  # A service of its setup may hold a port that the next setup needs.
+                runner.supervisor.finish()
+        if not (runner and is_in_place):
             failed = checker.failure(commit)
         elif failed is None and checker.lines:
             checker.note_pass(commit)
@@ -209,7 +222,7 @@ class Merger:
             seqs = [one.task_seq for one in branches.placed(tx, self._goal_id) if one.commit == culprit]
             culprits = [queries.with_history(tx, one) for one in queries.by_seqs(tx, seqs)]
             # A dependency may have added the failing test on purpose, for this task to make it pass.
-            # Not one that passed this very check: it has turned red on a newer base.
+            # A dependency that once passed this check did not break it on purpose. A newer base did that.
             has_passed = all(one.history[-1].passed_check == checker.spec.check for one in culprits)
             is_on_purpose = not has_passed and task.seq in graph.below(tx, seqs)
             if is_on_purpose or not all(map(finished.may_reopen, culprits)):
@@ -228,7 +241,7 @@ class Merger:
         )
         return failed
 
-    def _is_accepted(self, commit: str) -> bool:
+    def _leave_and_await_acceptance(self, commit: str) -> bool:
         """Leave the chain, and wait until the commit is on the branch, or will never be."""
 
         def look(tx: Transaction) -> bool | None:
@@ -240,7 +253,7 @@ class Merger:
         self._write(merge_queue.step_aside, self.claimed.task, self.claimed.lease)
         return self._until(look)
 
-    def _has_turn(self, parent: str, candidate: str) -> bool:
+    def _wait_for_turn(self, parent: str, candidate: str) -> bool:
         def look(queue: MergeQueue) -> bool | None:
             return False if not queue.has(candidate) else queue.branch.tip == parent or None
 

@@ -3,5 +3,4 @@
 retention    one pass over all that ages; `refs` and `files` are its steps, and `orchestra.retention` the rows
 goals        rechecks work once a red base is fixed, and lands the goals that nobody watches
 schedules    enqueues what is due
-alerts       runs `notify.command`
 """

@@ -20,13 +20,13 @@ from orchestra.home import Home
 from orchestra.options import Spec
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.project import find_defaults
+from orchestra.workers import notify
 from orchestra.workers.agents.health import examine
 from orchestra.workers.agents.registry import KNOWN, agent_named, default_agent
 from orchestra.workers.checks.clean import clean_checkout, set_up
 from orchestra.workers.checks.runner import StepFailed
 from orchestra.workers.git import Repository
 from orchestra.workers.git.command import Git
-from orchestra.workers.maintenance import alerts
 from orchestra.workers.process import bwrap
 from orchestra.workers.process.daemon import PANE_HOST, SERVER
 from orchestra.workers.process.logs import AttemptLog
@@ -149,7 +149,7 @@ def _database(place: Place) -> Iterator[Finding]:
     with Orchestra.open(place.home.database) as orchestra:
         orchestra.database.write(events.latest)
         yield Finding("database", "ok", orchestra.database.engine.label)
-        if failing := orchestra.database.read(alerts.failures, place.home):
+        if failing := orchestra.database.read(notify.failures, place.home):
             fix = "Fix notify.command in the settings. This clears when the next alert gets through."
             yield Finding("alerts", "failed", f"notify.command {failing.error}", fix)
 

@@ -105,7 +105,7 @@ class Slot:
 
     def _recover_dead_attempts(self) -> None:
         if self._executor and not self._context.stopping.is_set():
-            self._persist_step(self._executor.recover_dead_attempts)
+            self._with_retries(self._executor.recover_dead_attempts)
 
     def _work_on(self, claimed: ClaimedTask) -> AttemptResult:
         context, task = self._context, claimed.task
@@ -135,7 +135,7 @@ class Slot:
         except (InvalidInput, SandboxUnavailable) as error:
             # The fault is this worker's. It gives the task back, and stops.
             released = AttemptResult(Outcome.RELEASED, str(error))
-            self._persist(lambda tx: record_result(tx, claimed, released, None))
+            self._write_with_retries(lambda tx: record_result(tx, claimed, released, None))
             raise
 
     def _finish(self, claimed: ClaimedTask, result: AttemptResult) -> ClaimedTask | None:
@@ -144,11 +144,11 @@ class Slot:
         def record_and_claim(tx: Transaction) -> tuple[State | None, ClaimedTask | None]:
             return record_result(tx, claimed, result, self._context.retry_delay_ms), self._claim(tx)
 
-        self._persist_step(self._context.disk.look)
-        state, following = self._persist(record_and_claim)
+        self._with_retries(self._context.disk.look)
+        state, following = self._write_with_retries(record_and_claim)
         self._hold(following)
         if executor := self._executor:
-            self._persist_step(lambda: executor.tidy(accepted=state == State.DONE))
+            self._with_retries(lambda: executor.tidy(accepted=state == State.DONE))
         if log.isEnabledFor(logging.INFO):
             log.info("%s %s", self._name, _report(claimed, result, state))
         return following
@@ -193,8 +193,8 @@ class Slot:
         self._idle_since = time.monotonic()
         with self._database.watch(graph.topic(context.queue.name)) as self._watch:
             while not (context.stopping.is_set() or context.drained):
-                self._persist_step(context.disk.look)
-                claimed, pause = self._persist(self._claim_or_plan_wait)
+                self._with_retries(context.disk.look)
+                claimed, pause = self._write_with_retries(self._claim_or_plan_wait)
                 if claimed:
                     self._hold(claimed)
                     return claimed
@@ -222,14 +222,16 @@ class Slot:
         tx.notify(graph.topic(context.queue.name))
         return None, None
 
-    def _persist(self, work: Callable[[Transaction], T]) -> T:
-        return self._persist_step(lambda: self._database.write(work))
+    def _write_with_retries(self, work: Callable[[Transaction], T]) -> T:
+        return self._with_retries(lambda: self._database.write(work))
 
-    def _persist_step(self, step: Callable[[], T]) -> T:
-        return persist(step, self._name, self._context.stopping.is_set)
+    def _with_retries(self, step: Callable[[], T]) -> T:
+        return retry_while_unavailable(step, self._name, self._context.stopping.is_set)
 
 
-def persist(step: Callable[[], T], name: str, is_stopping: Callable[[], bool] = lambda: False) -> T:
+def retry_while_unavailable(
+    step: Callable[[], T], name: str, is_stopping: Callable[[], bool] = lambda: False
+) -> T:
     """Wait for a database that is locked, full or restarting."""
     began, pause = time.monotonic(), 0.1
     while True:

@@ -21,7 +21,7 @@ from orchestra.queue.queue import Queue
 from orchestra.workers.worker.disk import DiskWatch
 from orchestra.workers.worker.heartbeat import REGISTRY_TTL_MS, Heartbeat
 from orchestra.workers.worker.options import WorkerOptions, check_options, command_options
-from orchestra.workers.worker.slot import Slot, WorkerContext, persist
+from orchestra.workers.worker.slot import Slot, WorkerContext, retry_while_unavailable
 from orchestra.workers.worker.task_options import TaskOptions
 from orchestra.workers.worker.work.function import Functions, Handler
 
@@ -50,7 +50,7 @@ def when_database_answers(first_use: Callable[[], T]) -> T:
                 raise StoreError(str(error)) from None
             raise
 
-    return persist(step, "The worker")
+    return retry_while_unavailable(step, "The worker")
 
 
 class Worker:
@@ -108,13 +108,18 @@ class Worker:
         lease, retry_delay = options.get("lease"), options.get("retry_delay")
         with ExitStack() as stack:
             stack.enter_context(self._stopped_by_signals())
-            persist(
+            retry_while_unavailable(
                 lambda: database.write(worker_registry.join, entry, REGISTRY_TTL_MS),
                 name,
                 self._stopping.is_set,
             )
             # The work is over by then, so it waits no longer than a worker that was stopped.
-            stack.callback(persist, lambda: database.write(worker_registry.leave, entry), name, lambda: True)
+            stack.callback(
+                retry_while_unavailable,
+                lambda: database.write(worker_registry.leave, entry),
+                name,
+                lambda: True,
+            )
             heartbeat = stack.enter_context(
                 closing(Heartbeat(database, entry.id, lease or 30, self._check_token))
             )

@@ -17,7 +17,7 @@ from orchestra.integrations.tools.core.definition import Reply, tool
 from orchestra.org.authority import Right
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.github import jobs
-from orchestra.workers.maintenance import alerts
+from orchestra.workers import notify
 
 if TYPE_CHECKING:
     from orchestra.workers.maintenance.retention import Removed
@@ -90,11 +90,11 @@ def notify_people(services: Services) -> None:
 
     def send() -> None:
         try:
-            alerts.send_due(database, home)
+            notify.send_due(database, home)
         except (OrchestraError, OSError) as error:
             log.warning("Cannot notify: %s", error)
         finally:
             _sending.release()
 
-    if alerts.is_due(database, home) and _sending.acquire(blocking=False):
+    if notify.is_due(database, home) and _sending.acquire(blocking=False):
         threading.Thread(target=send, name="notify", daemon=True).start()

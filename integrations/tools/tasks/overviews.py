@@ -19,7 +19,7 @@ from orchestra.queue import (
     worker_registry,
 )
 from orchestra.store.engine import Transaction
-from orchestra.workers.maintenance import alerts
+from orchestra.workers import notify
 
 _MOST_SHOWN = 20
 
@@ -44,7 +44,7 @@ def get_status(call: Call) -> Reply:
             if pane_id := views.pane_running(workers, task["queue"], task.get("claimedBy")):
                 task["paneId"] = pane_id
         shortages, unlanded = low_disks.reasons(tx), branches.with_unlanded_work(tx)
-        failing = alerts.failures(tx, call.home)
+        failing = notify.failures(tx, call.home)
         return {
             "now": tx.now(),
             "needsYou": [views.need_view(task, why) for task, why in needs if task.id in readable],

@@ -9,7 +9,7 @@ from orchestra.integrations.tools.admin import maintenance
 from orchestra.options import Spec
 from orchestra.org import alerts
 from orchestra.queue import approvals, budgets, holds, questions
-from orchestra.workers.maintenance import alerts as notify
+from orchestra.workers import notify
 
 from support import cli, cli_json, is_running, wait_until
 

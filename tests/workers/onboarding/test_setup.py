@@ -7,7 +7,7 @@ import pytest
 
 from orchestra import config
 from orchestra.plan.build import read_defaults
-from orchestra.workers.maintenance import alerts
+from orchestra.workers import notify
 from orchestra.workers.onboarding.doctor import Place, diagnose
 from orchestra.workers.onboarding.init import propose
 from orchestra.workers.process.daemon import PANE_HOST
@@ -132,7 +132,7 @@ def test_doctor_fails_while_alerts_do_not_get_through(orchestra, home, repo, tmp
     def alert():
         orchestra.queue("q").enqueue(max_attempts=1)
         cli("worker", "--queue=q", "--", "false", cwd=tmp_path)
-        alerts.send_due(orchestra.database, home)
+        notify.send_due(orchestra.database, home)
 
     config.set_value(home, "notify.command", "false")
     alert()

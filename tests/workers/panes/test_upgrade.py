@@ -1,6 +1,5 @@
 """Panes and daemons that the last release left behind."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -34,11 +33,11 @@ def document(released, home):
         "assert services.launcher.host.wait(pane, text='upgrade', timeout_ms=60_000).matched\n"
         "print(pane)"
     )
-    # An upgrade replaces the release's files, so a restarted pane must not find them on its path.
+    # An upgrade replaces the release's files, so the stored interpreter then has the current code.
     spec = home.path / "recipes" / f"{pane_id}.json"
-    launch = json.loads(spec.read_text())
-    del launch["env"]["PYTHONPATH"]
-    spec.write_text(json.dumps(launch))
+    old = released.python("import sys; print(sys.executable)")
+    assert old in spec.read_text()
+    spec.write_text(spec.read_text().replace(old, sys.executable))
     return pane_id
 
 

@@ -11,7 +11,7 @@ from orchestra.queue import finished, queries
 from orchestra.queue.finished import Finished
 from orchestra.queue.task import Outcome, attempt_ref
 from orchestra.workers.checks import recorded
-from orchestra.workers.checks.runner import CheckRunner, StepFailed
+from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
 from orchestra.workers.checks.task_env import read_result
 from orchestra.workers.git import Checkout, merging
 from orchestra.workers.git.config import with_identity
@@ -27,7 +27,7 @@ from orchestra.workers.worker.steps.state import AttemptState, Ended, Work
 _QUOTED_MESSAGE = 12_000
 
 
-def check_out(attempt: AttemptState) -> CheckRunner:
+def check_out(attempt: AttemptState) -> CheckoutRunner:
     """Make the checkout and its sandbox, and copy files into it. Returns what runs commands there."""
     spec, folder, checkout = attempt.spec, attempt.folder, None
     if spec.is_sandboxed:
@@ -36,7 +36,7 @@ def check_out(attempt: AttemptState) -> CheckRunner:
     if attempt.repository:
         folder.checkout = checkout = Checkout(attempt.repository, folder.path, spec.is_sandboxed)
         checkout.create(attempt.resume or attempt.start)
-    attempt.runner = runner = CheckRunner(
+    attempt.runner = runner = CheckoutRunner(
         spec,
         attempt.supervisor,
         checkout.path if checkout else _folder_of_user(attempt),
@@ -70,7 +70,7 @@ def _folder_of_user(attempt: AttemptState) -> Path:
     return (checkout_around(root) or root) if spec.project else root
 
 
-def set_up(attempt: AttemptState, runner: CheckRunner) -> None:
+def set_up(attempt: AttemptState, runner: CheckoutRunner) -> None:
     try:
         runner.setup()
         attempt.is_set_up = True
@@ -85,7 +85,7 @@ def set_up(attempt: AttemptState, runner: CheckRunner) -> None:
         runner.checkout.begin_work()
 
 
-def do_work(attempt: AttemptState, runner: CheckRunner, work: Work) -> None:
+def do_work(attempt: AttemptState, runner: CheckoutRunner, work: Work) -> None:
     attempt.failing_as = Outcome.FAILED
     said = work(attempt, runner)
     attempt.result = masked(read_result(str(runner.result_file), said or "ok"), attempt.spec.env)

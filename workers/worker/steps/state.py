@@ -13,7 +13,7 @@ from orchestra.queue.finished import Finished, Repair
 from orchestra.queue.history import Notes
 from orchestra.queue.task import Outcome, Task
 from orchestra.store.database import Database
-from orchestra.workers.checks.runner import DEFAULT_TIMEOUT, CheckRunner, StepFailed
+from orchestra.workers.checks.runner import DEFAULT_TIMEOUT, CheckoutRunner, StepFailed
 from orchestra.workers.git import Repository, Resume
 from orchestra.workers.git.run_folder import RunFolder
 from orchestra.workers.integrate.goal_branch import GoalBranch
@@ -77,7 +77,7 @@ class AttemptState:
 
     # From `check_out`, `set_up`, `do_work` and `commit` on.
     sandbox: "Sandbox | None" = None
-    runner: CheckRunner | None = None
+    runner: CheckoutRunner | None = None
     is_set_up: bool = False
     result: str = ""
     head: str = ""
@@ -109,4 +109,4 @@ class AttemptState:
 
 
 # A command or an agent. It returns its last message, or raises Ended.
-Work = Callable[[AttemptState, CheckRunner], str]
+Work = Callable[[AttemptState, CheckoutRunner], str]

@@ -11,7 +11,7 @@ from orchestra.queue.task import Outcome, attempt_ref
 from orchestra.store.database import Database
 from orchestra.workers.checks.checker import Checker, failure_in, is_shared
 from orchestra.workers.checks.failures import Failure
-from orchestra.workers.checks.runner import CheckRunner, StepFailed
+from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
 from orchestra.workers.git import Repository, branch_name
 from orchestra.workers.integrate.goal_branch import GoalBranch, push
 from orchestra.workers.integrate.merge import Merger
@@ -21,7 +21,7 @@ _MOST_TESTS_NAMED = 50
 
 
 def merge(attempt: AttemptState, goal_branch: GoalBranch) -> AttemptResult:
-    """Take the finished work through the merge queue of the goal's branch."""
+    """Take the work through its goal's merge queue. The tip moves later, in `record_result`."""
     task, work, repository = attempt.task, attempt.finished, goal_branch.repository
     assert work
     attempt.failing_as = Outcome.SETUP_FAILED
@@ -60,8 +60,8 @@ def check(attempt: AttemptState) -> AttemptResult:
     return AttemptResult(Outcome.DONE, result=attempt.result, code=Code(attempt.identity, head, *own))
 
 
-def _why_it_counts_as_passed(attempt: AttemptState, runner: CheckRunner, failed: StepFailed) -> str:
-    """If the failed check does not, this ends the attempt."""
+def _why_it_counts_as_passed(attempt: AttemptState, runner: CheckoutRunner, failed: StepFailed) -> str:
+    """The note for a failure that is excused. Any other failure raises Ended."""
     spec, result = attempt.spec, attempt.result_of(failed, Outcome.CHECK_FAILED)
     if not (failed.may_be_accepted and (attempt.is_agents or spec.accept_red)):
         raise Ended(result.outcome, result.error)

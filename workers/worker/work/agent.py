@@ -21,7 +21,7 @@ from orchestra.workers.agents.billing import Billing
 from orchestra.workers.agents.registry import agent_named
 from orchestra.workers.agents.report import AgentErrorKind, Report
 from orchestra.workers.agents.request import McpServer, Request
-from orchestra.workers.checks.runner import CheckRunner
+from orchestra.workers.checks.runner import CheckoutRunner
 from orchestra.workers.git.secrets import masked
 from orchestra.workers.process.daemon import python_module
 from orchestra.workers.process.supervisor.protocol import ExitStatus
@@ -37,7 +37,7 @@ _RESUME_PROMPT = "You were stopped at a spending limit, which has been raised. G
 _SERVER_VARIABLES = tuple(f"ORCHESTRA_{name}" for name in ("HOME", "DB", "CONFIG", "TOKEN", "RUNNER"))
 
 
-def run_agent(attempt: AttemptState, runner: CheckRunner) -> str:
+def run_agent(attempt: AttemptState, runner: CheckoutRunner) -> str:
     task, spec, database = attempt.task, attempt.spec, attempt.database
     assert attempt.claimed.grant
     goal = database.read(goals.get, task.goal_id) if task.goal_id else None
@@ -73,7 +73,7 @@ def run_agent(attempt: AttemptState, runner: CheckRunner) -> str:
 @dataclass
 class _AgentRun:
     attempt: AttemptState
-    runner: CheckRunner
+    runner: CheckoutRunner
     grant: Grant
 
     def run(self, prompt: str) -> tuple[ExitStatus, Report]:

@@ -1,16 +1,16 @@
 """Running a task's command, or the worker's."""
 
+import os
+
 from orchestra.errors import Stopped
 from orchestra.queue.task import Outcome
-from orchestra.workers.checks.runner import CheckRunner
+from orchestra.workers.checks.runner import CheckoutRunner
 from orchestra.workers.process.environment import shell
 from orchestra.workers.process.supervisor.protocol import describe_exit
 from orchestra.workers.worker.steps.state import AttemptState, Ended
 
-PUT_BACK = 75
 
-
-def run_command(attempt: AttemptState, runner: CheckRunner) -> str:
+def run_command(attempt: AttemptState, runner: CheckoutRunner) -> str:
     spec = attempt.spec
     argv = shell(spec.run) if spec.run else attempt.options.argv
     ending = runner.run(argv or [], attempt.output.write_command, timeout=spec.timeout, tty=bool(spec.tty))
@@ -20,8 +20,8 @@ def run_command(attempt: AttemptState, runner: CheckRunner) -> str:
     if ending.error or ending.exit_code is None:
         raise Ended(Outcome.FAILED, f"The command could not start: {ending.error}")
     attempt.notes["exit_code"] = ending.exit_code
-    if ending.exit_code == PUT_BACK:
+    if ending.exit_code == os.EX_TEMPFAIL:
         raise Ended(Outcome.DEFERRED)
     if ending.exit_code:
         raise Ended(Outcome.FAILED, f"The command {describe_exit(ending.exit_code, spec.is_sandboxed)}.")
-    return ""
+    return ""  # Only an agent has a last message.
