@@ -79,7 +79,8 @@ class Executor:
                 output = stack.enter_context(closing(Output(self._home, task, self._name, self._options)))
                 folder = RunFolder.create(self._root, task.id8, task.claims)
             except OSError as error:
-                return AttemptResult(Outcome.SETUP_FAILED, f"Cannot make {error.filename}: {error.strerror}.")
+                place = error.filename or self._root
+                return AttemptResult(Outcome.SETUP_FAILED, f"Cannot make {place}: {error.strerror}.")
             attempt = AttemptState(
                 claimed=claimed,
                 options=self._options,
