@@ -9,6 +9,7 @@ import fcntl
 import os
 import struct
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -62,11 +63,27 @@ def try_flock(descriptor: int) -> bool:
     return True
 
 
+def wait_for_flock(descriptor: int, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not try_flock(descriptor):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+@contextlib.contextmanager
+def opened(path: Path, create: bool = False) -> Iterator[int]:
+    """A descriptor to flock: of a folder, or with `create` of a lock file. Closing it drops the lock."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o600)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 @contextlib.contextmanager
 def try_holding(path: Path) -> Iterator[bool]:
     """Hold a file's lock if nobody else does, and say whether that is so."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
+    with opened(path, create=True) as descriptor:
         yield try_flock(descriptor)
-    finally:
-        os.close(descriptor)

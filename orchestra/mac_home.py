@@ -34,8 +34,7 @@ def original_path(home: Path, path: str) -> str:
 
 
 def _move_in_turn(old: Path, new: Path) -> None:
-    turn = os.open(old.parent, os.O_RDONLY)
-    try:
+    with locks.opened(old.parent) as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
         if not old.is_symlink() and _has_state(old) and not _is_in_use(old):
             (old / _MOVED_FROM).write_bytes(os.fsencode(old.resolve()))
@@ -44,8 +43,6 @@ def _move_in_turn(old: Path, new: Path) -> None:
         # Also after a crash that came between the two steps.
         if not old.exists():
             old.symlink_to(new)
-    finally:
-        os.close(turn)
 
 
 def _has_state(folder: Path) -> bool:
@@ -56,10 +53,7 @@ def _has_state(folder: Path) -> bool:
 def _is_in_use(home: Path) -> bool:
     """By a daemon or a worker."""
     for slot in home.glob("slots/*"):
-        lock = os.open(slot, os.O_RDONLY)
-        try:
+        with locks.opened(slot) as lock:
             if not locks.try_flock(lock):
                 return True
-        finally:
-            os.close(lock)
     return any(map(locks.holder_of, home.glob("run/*/*.lock")))

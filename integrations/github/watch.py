@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from orchestra import locks
@@ -88,14 +88,9 @@ def _showing_errors(show: Show) -> Iterator[None]:
         show([SyncResult("", [Note("", "error", str(error))])])
 
 
-@contextmanager
-def _watch_lock(context: Context) -> Iterator[bool]:
+def _watch_lock(context: Context) -> AbstractContextManager[bool]:
     name = f"github-{zlib.crc32(os.fsencode(context.config.path.resolve())):08x}.lock"
-    descriptor = locks.open_lock(context.config.home.run_file(name))
-    try:
-        yield locks.try_flock(descriptor)
-    finally:
-        os.close(descriptor)
+    return locks.try_holding(context.config.home.run_file(name))
 
 
 def _is_waiting_for_budget(tx: Transaction, queue: str) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestra.errors import GitError, InvalidInput, did_you_mean
+from orchestra.locks import opened
 from orchestra.workers.git import branches, copying, diffs, durability, lfs, remotes
 from orchestra.workers.git.command import Git, file_errors, is_object_id, printable
 
@@ -128,14 +129,10 @@ class Repository:
 
     def _deepen(self, remote: str, boundary: Sequence[str], depth: int) -> None:
         # Git fails rather than waits when two fetches change the list of shallow commits.
-        with file_errors("lock the repository"):
-            lock = os.open(self.common_dir / "objects", os.O_RDONLY)
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if self._shallow_commits().issuperset(boundary):
-                    remotes.deepen(self.git, remote, boundary, depth)
-            finally:
-                os.close(lock)
+        with file_errors("lock the repository"), opened(self.common_dir / "objects") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if self._shallow_commits().issuperset(boundary):
+                remotes.deepen(self.git, remote, boundary, depth)
 
     def has(self, commit: str) -> bool:
         return self.git.commit_id(commit) is not None

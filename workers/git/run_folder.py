@@ -1,13 +1,12 @@
 """The folder of an attempt or a clean check: its files, its checkout, and the locks that say who uses it."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from orchestra.locks import try_flock
+from orchestra.locks import opened, try_flock, wait_for_flock
 from orchestra.workers.git import Checkout
 from orchestra.workers.git.untrusted_files import delete
 from orchestra.workers.process.supervisor.record import end_recorded
@@ -45,12 +44,9 @@ class RunFolder:
     @contextmanager
     def lock_processes(self) -> Iterator[int]:
         """A locked descriptor to hand to a supervisor, whose copy then keeps the lock."""
-        processes = self._open_processes_lock()
-        try:
+        with opened(self.path / "processes", create=True) as processes:
             try_flock(processes)
             yield processes
-        finally:
-            os.close(processes)
 
     def adopt(self) -> bool:
         """Take over from a worker that has died, once the attempt's processes have ended."""
@@ -95,17 +91,6 @@ class RunFolder:
         except OSError:
             return
 
-    def _open_processes_lock(self) -> int:
-        return os.open(self.path / "processes", os.O_RDWR | os.O_CREAT, 0o600)
-
     def _supervisor_has_left(self) -> bool:
-        processes = self._open_processes_lock()
-        try:
-            deadline = time.monotonic() + PROCESSES_END_WITHIN
-            while not try_flock(processes):
-                if time.monotonic() > deadline:
-                    return False
-                time.sleep(0.02)
-            return True
-        finally:
-            os.close(processes)
+        with opened(self.path / "processes", create=True) as processes:
+            return wait_for_flock(processes, PROCESSES_END_WITHIN)

@@ -2,14 +2,13 @@
 
 import contextlib
 import logging
-import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestra.errors import GitError, OrchestraError, listing
-from orchestra.locks import try_flock
+from orchestra.locks import opened, wait_for_flock
 from orchestra.org import confinement
 from orchestra.queue import branches, finished, goals, queries
 from orchestra.queue.branches import Branch, Placed
@@ -178,14 +177,10 @@ class GoalBranch:
 @contextlib.contextmanager
 def _turn_to_replay(repository: Repository) -> Iterator[None]:
     """Only so that the workers of a clone do not all make the same replay. One that froze is passed."""
-    lock, deadline = os.open(repository.common_dir, os.O_RDONLY), time.monotonic() + _TURN_SECONDS
-    try:
+    with opened(repository.common_dir) as lock:
         with contextlib.suppress(OSError):  # Some file systems lock no folder.
-            while not try_flock(lock) and time.monotonic() < deadline:
-                time.sleep(0.05)
+            wait_for_flock(lock, _TURN_SECONDS)
         yield
-    finally:
-        os.close(lock)
 
 
 def with_commits(tx: Transaction, goal_id: str) -> tuple[list[Task], list[Placed]]:

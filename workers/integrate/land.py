@@ -15,7 +15,7 @@ from pathlib import Path
 from orchestra import events
 from orchestra.errors import Conflict, GitError, InvalidInput, NotFound, listing
 from orchestra.home import Home
-from orchestra.locks import try_flock
+from orchestra.locks import opened, try_flock
 from orchestra.org import confinement
 from orchestra.queue import branches, finished, goals, progress, queries
 from orchestra.queue.finished import Repair
@@ -425,14 +425,11 @@ def _target(repository: Repository, goal: Goal | None, request: Request) -> Bran
 @contextlib.contextmanager
 def _turn(home: Home, repository: Repository) -> Iterator[None]:
     """One landing at a time in a repository, or each would move the branch from under the other."""
-    lock = os.open(home.folder("landings") / f"{_digest(repository)}.lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
+    with opened(home.folder("landings") / f"{_digest(repository)}.lock", create=True) as lock:
         if not try_flock(lock):
             log.info("waiting for another landing in %s", repository.root)
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(lock)
 
 
 def _digest(repository: Repository) -> str:

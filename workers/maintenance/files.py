@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from orchestra.home import Home
-from orchestra.locks import try_flock
+from orchestra.locks import opened, try_flock
 from orchestra.store.database import Database
 from orchestra.store.schema.queue import IS_CURRENT, IS_LIVE, state_is, tasks
 from orchestra.workers.checks import recorded
@@ -75,12 +75,9 @@ def _is_untouched(folder: Path, age: float) -> bool:
 
 def _set_aside(slot: Path, caches: list[Path]) -> None:
     """In one step each, so that no build meets half a cache."""
-    lock = os.open(slot, os.O_RDONLY)
-    try:
+    with opened(slot) as lock:
         for cache in caches if try_flock(lock) else ():
             cache.rename(slot / f"old-{os.urandom(6).hex()}")
-    finally:
-        os.close(lock)
 
 
 def drop_dead_ends(home: Home) -> Iterator[Path]:

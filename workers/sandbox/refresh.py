@@ -7,7 +7,6 @@ A task can forge its copy. So only tokens come back, and only into the login tha
 import base64
 import fcntl
 import json
-import os
 import re
 from collections.abc import Callable
 from functools import reduce
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestra.home import write_private
+from orchestra.locks import opened
 from orchestra.workers.git import untrusted_files
 
 # Each agent's file, and the fields in it that a refresh changes.
@@ -47,8 +47,7 @@ class TokenSync:
         """Pass on a refresh. If both sides have changed, the user's own login wins."""
         if not self._agreed or not self._own.exists():
             return
-        lock = os.open(self._own.parent, os.O_RDONLY)
-        try:
+        with opened(self._own.parent) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Among the sandboxes that share this login.
             copied = self._tokens(_parse(self._read_copy))
             # A provider may leave out what has not changed.
@@ -63,8 +62,6 @@ class TokenSync:
                     reduce(_child, sections, login)[key] = inside[name]
                 write_private(self._own, json.dumps(login, indent=2))
                 self._agreed = inside
-        finally:
-            os.close(lock)
 
     def _read_copy(self) -> bytes:
         return untrusted_files.read(self._folder, self._name, _FILE_BYTES) or b""
