@@ -44,6 +44,11 @@ class Repository:
         root, _, common_dir = found.partition("\n/")
         return cls(Path(root), Path("/", common_dir))
 
+    @classmethod
+    def find_if_there(cls, directory: str | os.PathLike[str]) -> "Repository | None":
+        """`find`, for a stored path, which may be gone or another machine's."""
+        return cls.find(directory) if os.path.isdir(directory) else None
+
     @property
     def git(self) -> Git:
         return Git(self.root)

@@ -192,10 +192,10 @@ def with_commits(tx: Transaction, goal_id: str) -> tuple[list[Task], list[Placed
 def refresh(database: Database, goal_id: str) -> str | None:
     """Replay a branch from which tasks were taken off, if its repository is here. Returns any problem."""
     goal, branch = database.read(lambda tx: (goals.get(tx, goal_id), branches.get(tx, goal_id)))
-    if not (goal and branch and branch.integrates and branch.is_stale and Path(goal.directory).is_dir()):
+    if not (goal and branch and branch.integrates and branch.is_stale):
         return None
     try:
-        if repository := Repository.find(goal.directory):
+        if repository := Repository.find_if_there(goal.directory):
             GoalBranch(database, repository, goal).follow()
     except OrchestraError as error:
         return f"The goal's branch is replayed when it is next needed. It cannot be now: {error}"

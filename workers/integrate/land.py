@@ -404,7 +404,7 @@ def _repository(goal: Goal | None, choice: Choice, request: Request) -> Reposito
         raise InvalidInput(f"The goal {name} made no commits in a git repository, so nothing lands.")
     checkouts = dict.fromkeys(task.history[-1].checkout or "" for task in tasks)
     for place in filter(None, [*([goal.directory] if goal else checkouts), str(request.cwd)]):
-        repository = Repository.find(place) if Path(place).is_dir() else None
+        repository = Repository.find_if_there(place)
         if repository and any(map(repository.has, [identity, *(task.commit or "" for task in tasks[:1])])):
             return repository
     raise NotFound(f"The repository of the goal {name} is not here. Land from a clone of it.")

@@ -112,7 +112,7 @@ def finish_branches(database: Database, home: Home, done: Iterable[Task]) -> Non
     for task in done:
         if (task.id8, task.claims) in untidy:
             checkout = database.read(queries.with_history, task).history[-1].checkout
-            if checkout and Path(checkout).is_dir() and (repository := Repository.find(checkout)):
+            if checkout and (repository := Repository.find_if_there(checkout)):
                 point_branch(repository, task)
 
 
@@ -127,7 +127,7 @@ def repair_branches(database: Database) -> list[Repair]:
     repairs = []
     for checkout, tasks in database.read(queries.with_branches).items():
         try:
-            repository = Repository.find(checkout) if Path(checkout).is_dir() else None
+            repository = Repository.find_if_there(checkout)
         except OrchestraError as error:
             repairs.append(Repair(checkout, str(error)))
             continue

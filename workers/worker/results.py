@@ -87,7 +87,7 @@ def combined_change(done: Sequence[Task], cwd: Path, branch: Branch | None = Non
 
 def _repository_with(commit: str, attempt: Attempt, cwd: Path) -> Repository:
     for place in (Path(attempt.checkout or cwd), cwd):
-        repository = Repository.find(place) if place.is_dir() else None
+        repository = Repository.find_if_there(place)
         if repository and repository.has(commit):
             return repository
     raise NotFound(

@@ -77,7 +77,7 @@ class TaskOptions:
         from orchestra.workers.git import Repository
 
         if (directory, base) not in self._repositories:
-            is_in_one = directory.is_dir() and Repository.find(directory)
+            is_in_one = Repository.find_if_there(directory)
             found = worktree_defaults(directory, base, self._options.remote) if is_in_one else Spec()
             self._repositories[directory, base] = found
         return self._repositories[directory, base]

@@ -25,7 +25,7 @@ def find_repository(spec: Spec, worker_cwd: Path, remote: str | None) -> Reposit
     pinned = spec.base if spec.base and is_object_id(spec.base) else None
     clones = []
     for place in dict.fromkeys(reversed(places) if remote else places):
-        if repository := Repository.find(place) if place.is_dir() else None:
+        if repository := Repository.find_if_there(place):
             if spec.repository is None or any(map(repository.has, filter(None, (spec.repository, pinned)))):
                 return repository
             clones.append(repository)
@@ -142,8 +142,8 @@ def _ran_in(
 def _clone_of(ancestor: Task, database: Database) -> Repository | None:
     """The clone that it ran in, if that is on this machine."""
     for attempt in database.read(queries.with_history, ancestor).history[-1:]:
-        if attempt.host == this_host() and attempt.checkout and Path(attempt.checkout).is_dir():
-            clone = Repository.find(attempt.checkout)
+        if attempt.host == this_host() and attempt.checkout:
+            clone = Repository.find_if_there(attempt.checkout)
             return clone if clone and clone.has(ancestor.repository or "") else None
     return None
 
