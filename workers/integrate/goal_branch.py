@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestra.errors import GitError, OrchestraError, listing
+from orchestra.errors import GitError, OrchestraError
 from orchestra.locks import opened, wait_for_flock
 from orchestra.org import confinement
 from orchestra.queue import branches, finished, goals, queries
 from orchestra.queue.branches import Branch, Placed
-from orchestra.queue.finished import Repair
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import State, Task
 from orchestra.store.database import Database
@@ -54,10 +53,6 @@ def local_base(repository: Repository, goal: Goal) -> str | None:
     is_full = name.startswith(("refs/heads/", "refs/remotes/"))
     refs = [name] if is_full else [f"refs/heads/{name}", f"refs/remotes/{name}"] if name else []
     return next(filter(None, map(repository.ref, refs)), None)
-
-
-def conflict_reason(paths: list[str]) -> str:
-    return f"Its work conflicts with the goal's branch in {listing(paths, 50)}."
 
 
 @dataclass(frozen=True)
@@ -156,11 +151,7 @@ class GoalBranch:
         kept = [change for change in changes if change.task.id in landed] + done.empty + done.applied
         commits = [Placed(task.seq, change.parent, change.commit) for change in kept for task in change.tasks]
         sandboxed = any(confinement.of(task).sandbox for change in done.applied for task in change.tasks)
-        repairs = {
-            task.seq: Repair(conflict_reason(paths), paths)
-            for change, paths in done.conflicts
-            for task in change.tasks
-        }
+        repairs = {task.seq: repair for task, repair in done.repairs}
 
         def store(tx: Transaction) -> bool:
             branches.lock(tx, self.goal.id)

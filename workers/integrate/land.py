@@ -33,7 +33,7 @@ from orchestra.workers.git.landing import Branch, Refused, undo_half_landing
 from orchestra.workers.git.user_commits import Committer
 from orchestra.workers.integrate import messages, replay
 from orchestra.workers.integrate.choice import Choice, choose, reach
-from orchestra.workers.integrate.goal_branch import GoalBranch, conflict_reason, with_commits
+from orchestra.workers.integrate.goal_branch import GoalBranch, with_commits
 from orchestra.workers.integrate.replay import Change, Replayed
 from orchestra.workers.process.logs import AttemptLog
 
@@ -243,11 +243,7 @@ class _Landing:
 
     def _conflicts(self, done: Replayed) -> Refused:
         result = self._result
-        result.culprits = [
-            (task, Repair(conflict_reason(paths), paths))
-            for change, paths in done.conflicts
-            for task in change.tasks
-        ]
+        result.culprits = done.repairs
         found = listing([f"{change.task.name} (in {listing(paths)})" for change, paths in done.conflicts], 50)
         return Refused(
             "merge-conflict",

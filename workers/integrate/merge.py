@@ -22,7 +22,8 @@ from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
 from orchestra.workers.git import branch_name, merging
 from orchestra.workers.git.command import printable
 from orchestra.workers.git.config import with_identity
-from orchestra.workers.integrate.goal_branch import GoalBranch, conflict_reason, push
+from orchestra.workers.integrate.goal_branch import GoalBranch, push
+from orchestra.workers.integrate.replay import conflict_reason
 
 T = TypeVar("T")
 # The reason for ending a check whose candidate has fallen out of the queue.

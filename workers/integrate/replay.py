@@ -6,6 +6,7 @@ from functools import partial
 
 from orchestra.errors import NotFound, listing
 from orchestra.queue.branches import Placed
+from orchestra.queue.finished import Repair
 from orchestra.queue.task import Task
 from orchestra.workers.git import merging
 from orchestra.workers.git.command import Git, lines, printable
@@ -51,6 +52,19 @@ class Replayed:
     empty: list[Change] = field(default_factory=list)
     # Each with its paths. Their descendants were not tried.
     conflicts: list[tuple[Change, list[str]]] = field(default_factory=list)
+
+    @property
+    def repairs(self) -> list[tuple[Task, Repair]]:
+        """The tasks that conflict, each with what its agent is told."""
+        return [
+            (task, Repair(conflict_reason(paths), paths))
+            for change, paths in self.conflicts
+            for task in change.tasks
+        ]
+
+
+def conflict_reason(paths: list[str]) -> str:
+    return f"Its work conflicts with the goal's branch in {listing(paths, 50)}."
 
 
 def changes_of(git: Git, tasks: Sequence[Task], placed: Sequence[Placed]) -> list[Change]:

@@ -21,7 +21,7 @@ from orchestra.store.schema.branches import branches
 from orchestra.store.schema.queue import IS_CURRENT, IS_LIVE, attempts, goals, tasks
 from orchestra.store.sql import among, text
 from orchestra.workers.git import Repository
-from orchestra.workers.git.command import Git
+from orchestra.workers.git.command import Git, lines
 from orchestra.workers.git.durability import OUR_REFS
 from orchestra.workers.integrate import replay
 from orchestra.workers.integrate.goal_branch import TIP_REFS, local_base
@@ -81,8 +81,7 @@ def drop(
         if old:
             # The row first, so that no history names a ref which is gone.
             database.write(_unsave, [ref.name for ref in old])
-            git.run("update-ref", "--no-deref", "--stdin", stdin="".join(map(_deletion, old)))
-            yield from (ref.name for ref in old)
+            yield from _delete(git, old)
     yield from _drop_bases(database, git, age, spared, unlanded)
 
 
@@ -127,8 +126,7 @@ def _drop_bases(database: Database, git: Git, age: float, spared: set[str], unla
     lacking = _not_on_a_branch(git, unknown) if unknown and not unlanded else set()
     old += [ref for ref in unknown if ref.commit not in lacking]
     if old:
-        git.run("update-ref", "--no-deref", "--stdin", stdin="".join(map(_deletion, old)))
-        yield from (ref.name for ref in old)
+        yield from _delete(git, old)
 
 
 def _aged_bases(
@@ -151,8 +149,8 @@ def _aged_bases(
 def _listed(git: Git) -> list[tuple[str, str, int]]:
     """Each ref's name, commit and date."""
     listed = git.run("for-each-ref", "--format=%(refname) %(objectname) %(committerdate:unix)", OUR_REFS)
-    lines = (line.split(" ") for line in listed.split("\n")[:-1])
-    return [(name, commit, int(date or 0)) for name, commit, date in lines]
+    rows = (line.split(" ") for line in listed.split("\n")[:-1])
+    return [(name, commit, int(date or 0)) for name, commit, date in rows]
 
 
 def _aged(tx: Transaction, refs: list[_Ref], age: float, spared: set[str], unlanded: bool) -> list[_Ref]:
@@ -180,7 +178,7 @@ def _not_on_a_branch(git: Git, refs: list[_Ref]) -> set[str]:
         for line in heads
         if not line.removeprefix("refs/heads/").startswith(_OUR_BRANCHES)
     ]
-    revisions = "".join(f"{one}\n" for one in (*(ref.commit for ref in refs), *theirs))
+    revisions = lines([*(ref.commit for ref in refs), *theirs])
     return set(
         git.with_variables(GIT_NO_REPLACE_OBJECTS="1").run("rev-list", "--stdin", stdin=revisions).split()
     )
@@ -191,5 +189,7 @@ def _unsave(tx: Transaction, names: list[str]) -> None:
     tx.run(_UNSAVE, seqs=seqs, refs=names)
 
 
-def _deletion(ref: _Ref) -> str:
-    return f"delete {ref.name} {ref.commit}\n"
+def _delete(git: Git, refs: list[_Ref]) -> list[str]:
+    orders = lines(f"delete {ref.name} {ref.commit}" for ref in refs)
+    git.run("update-ref", "--no-deref", "--stdin", stdin=orders)
+    return [ref.name for ref in refs]

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Concatenate, ParamSpec
 
-import psutil
-
 from orchestra import retention
 from orchestra.config.sections import Keep
 from orchestra.errors import OrchestraError
@@ -20,7 +18,7 @@ from orchestra.workers.maintenance import files, refs
 from orchestra.workers.maintenance.files import is_older
 from orchestra.workers.panes.control.launch import Launcher
 from orchestra.workers.panes.folder import PaneFolder
-from orchestra.workers.process.trees import recall
+from orchestra.workers.process.trees import is_alive, recall
 from orchestra.workers.worker import pool
 from orchestra.workspace import panes
 
@@ -143,7 +141,7 @@ def _close_if_long_gone(launcher: Launcher, pane_id: str, age: float) -> bool:
         folder = PaneFolder(launcher.home, pane_id)
         run = folder.find_run()
         # Closing would end what it left running, as under nohup.
-        if run and any(map(_is_alive, recall(run.processes))):
+        if run and any(map(is_alive, recall(run.processes))):
             return False
         exited = folder.path / "run.json"
         if process.exit_code is None:
@@ -155,13 +153,6 @@ def _close_if_long_gone(launcher: Launcher, pane_id: str, age: float) -> bool:
             return False
         launcher.close([pane])
         return True
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def erase(launcher: Launcher, closed: list[str]) -> Iterator[str]:

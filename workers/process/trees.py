@@ -32,7 +32,7 @@ def end_processes(
     denied: list[psutil.Process] = []
     # Once found, a process is remembered: `find` may lose sight of it when its parent ends.
     living: list[psutil.Process] = []
-    while living := [p for p in dict.fromkeys([*living, *find()]) if _is_alive(p) and p not in denied]:
+    while living := [p for p in dict.fromkeys([*living, *find()]) if is_alive(p) and p not in denied]:
         deadline = min(deadline, time.monotonic() + grace)  # From the first signal, however slow the scan.
         in_grace = time.monotonic() < deadline
         for process in living:
@@ -155,7 +155,7 @@ def _session_id(pid: int) -> int | None:
     return None
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         # A process whose main thread has ended shows as a zombie while its other threads run on.
         return process.is_running() and (
@@ -168,7 +168,7 @@ def _is_alive(process: psutil.Process) -> bool:
 def _wait(processes: list[psutil.Process], deadline: float) -> None:
     pause = 0.001
     for process in processes:
-        while _is_alive(process):
+        while is_alive(process):
             if time.monotonic() >= deadline:
                 return
             time.sleep(pause)
