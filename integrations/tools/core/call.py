@@ -118,6 +118,9 @@ class Call:
             )
         return task
 
+    def task_with_history(self, tx: Transaction, name: str | None) -> Task:
+        return queries.with_history(tx, self.task(tx, name))
+
     def addressee(self, tx: Transaction, name: str | None) -> Task:
         """Like `task`, for a task that the caller only sends something to, and need not be able to read."""
         name = name or self.caller.task_id

@@ -8,7 +8,6 @@ from orchestra.integrations.tools.core.definition import Reply, RequestId, tool
 from orchestra.integrations.tools.panes.lifecycle import Label, open_panes
 from orchestra.integrations.tools.panes.showing import environment_of, is_watch_only, show_unasked
 from orchestra.org.authority import Right
-from orchestra.queue import queries
 from orchestra.store.engine import Transaction
 from orchestra.workers.panes.display import documents
 from orchestra.workers.worker import results
@@ -45,7 +44,7 @@ def open_document(
 
 
 def _diff(call: Call, name: str | None) -> tuple[str, str]:
-    task = call.database.read(lambda tx: queries.with_history(tx, call.task(tx, name)))
+    task = call.database.read(call.task_with_history, name)
     change = results.change_of(task, None, call.cwd)
     if not (diff := change and change.diff()):
         raise NotFound(f"Task {task.name} has changed nothing, so there is no diff to show.")

@@ -72,7 +72,7 @@ def submit_plan(
     directory = call.path("cwd", cwd).resolve()
     notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
     source = _source(call, plan, path, directory)
-    own = call.database.read(_own_task, call) if call.caller.task_id else None
+    own = call.database.read(call.task_with_history, None) if call.caller.task_id else None
     parent = None if "name" in source.table else own
     if call.caller.authority.is_sandboxed:
         directory = sandboxed.checkout_of(call, parent)
@@ -136,10 +136,6 @@ def submit_plan(
             pane.id for pane in pool.start(call.launcher, _goal(call, reply["goalId"]), call.opener)
         ]
     return reply
-
-
-def _own_task(tx: Transaction, call: Call) -> Task:
-    return queries.with_history(tx, call.task(tx, None))
 
 
 def _tasks_around(tx: Transaction, goal_id: str | None, parent: Task | None) -> list[Task]:

@@ -151,7 +151,7 @@ def get_task(call: Call, task_id: str | None = None, max_chars: MaxChars = REPLY
     """Get a task with its attempts and receipt, by id, id prefix, key or goal/key. The task is null if none
     matches."""
     try:
-        task = call.database.read(lambda tx: queries.with_history(tx, call.task(tx, task_id)))
+        task = call.database.read(call.task_with_history, task_id)
     except NotFound:
         return {"task": None}
     reports = call.database.read(statuses.progress_of_running) if task.state == State.CLAIMED else {}
@@ -198,7 +198,7 @@ def admitted(
     """Apply the rules for subtasks, if the caller is a task. `defaults` are the repository's options."""
     if not call.caller.task_id:
         return batch
-    parent = queries.with_history(tx, call.task(tx, None))
+    parent = call.task_with_history(tx, None)
     granted = subtasks.inherited_options(parent).over(defaults or Spec())
     return subtasks.admit(tx, parent, batch, call.settings.limits.subtask_depth, granted)
 

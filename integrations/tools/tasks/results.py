@@ -30,7 +30,7 @@ def read_task_log(
 ) -> Reply:
     """Read the end of an attempt's output (by default the last attempt), or what follows the byte cursor
     `since`."""
-    task = call.database.read(lambda tx: queries.with_history(tx, call.task(tx, task_id)))
+    task = call.database.read(call.task_with_history, task_id)
     chosen = results.pick_attempt(task, attempt)
 
     def read(limit: int) -> Reply:
@@ -65,7 +65,7 @@ def read_task_diff(
     if goal_id:
         about, changes = _goal_changes(call, goal_id)
     else:
-        task = call.database.read(lambda tx: queries.with_history(tx, call.task(tx, task_id)))
+        task = call.database.read(call.task_with_history, task_id)
         about = {"taskId": task.id, **views.view(task, ("commit", "branch"))}
         changes = [change] if (change := results.change_of(task, attempt, call.cwd)) else []
     diff = "".join(change.diff(paths or ()) for change in changes)
