@@ -11,6 +11,7 @@ from orchestra.options import Spec
 from orchestra.workers.checks.environment import redirect
 from orchestra.workers.checks.failures import Failure
 from orchestra.workers.git import Checkout, untrusted_files
+from orchestra.workers.git.secrets import masked
 from orchestra.workers.process.environment import GITHUB_TOKENS, REDIRECTED, shell
 from orchestra.workers.process.supervisor import ExitStatus, Supervisor
 from orchestra.workers.process.supervisor.protocol import describe
@@ -154,7 +155,7 @@ class CheckoutRunner:
         if how := describe(ending, timeout, self.spec.is_sandboxed):
             if self.sandbox and self.sandbox.excess:
                 keep(f"[orchestra] {self.sandbox.excess}\n".encode())
-            output = kept.decode(errors="replace")
+            output = masked(kept.decode(errors="replace"), self.spec.env)
             failure = Failure.of(
                 # One that did not end by itself has no exit code to compare.
                 -1 if ending.stopped or ending.exit_code is None else ending.exit_code,

@@ -93,6 +93,5 @@ def _decide_outcome(attempt: AttemptState, ending: AttemptResult, stopping: thre
             repair = replace(attempt.repair, reason=error or attempt.repair.reason)
         else:  # The command runs again, and must still pass the check that it broke.
             repair = attempt.repair
-    repair = repair and replace(repair, reason=masked(repair.reason, attempt.spec.env))
     notes = attempt.notes | ending.notes
     return replace(ending, outcome=outcome, error=error, repair=repair, on_branch=on_branch, notes=notes)

@@ -121,11 +121,7 @@ class Executor:
             self._database.write(history.note, task.seq, task.claims, **result.notes)
         if result.code and accepted and attempt.repository:
             done = replace(task, commit=result.code.commit, branch=result.code.branch)
-            problems = (
-                recovery.point_branch(attempt.repository, done),
-                attempt.branch and attempt.branch.show(),
-            )
-            for problem in filter(None, problems):
+            if problem := recovery.show_branches(self._database, attempt.repository, done):
                 log.warning("%s", problem)
         try:
             if kept := result.notes.get("kept_tree"):

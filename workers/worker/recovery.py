@@ -6,13 +6,14 @@ from pathlib import Path
 
 from orchestra.errors import GitError, OrchestraError
 from orchestra.home import Home
-from orchestra.queue import expiry, history, leases, queries
+from orchestra.queue import branches, expiry, goals, history, leases, queries
 from orchestra.queue.history import Notes
 from orchestra.queue.task import State, Task, attempt_ref
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 from orchestra.workers.git import Repository
 from orchestra.workers.git.run_folder import RunFolder
+from orchestra.workers.integrate.goal_branch import GoalBranch
 from orchestra.workers.integrate.messages import UNFINISHED
 
 
@@ -71,9 +72,9 @@ def clear_if_dead(database: Database, folder: RunFolder) -> Cleared | None:
             database.write(_close_attempt, task, folder.number, notes)
         if kept := notes.get("kept_tree"):
             return Cleared(folder.id8, folder.number, notes.get("saved_ref"), kept, folder.why_kept())
-        problem = (
-            point_branch(folder.checkout.repository, task) if task and accepted and folder.checkout else None
-        )
+        problem = None
+        if task and accepted and folder.checkout:
+            problem = show_branches(database, folder.checkout.repository, task)
         folder.remove()
         return Cleared(folder.id8, folder.number, notes.get("saved_ref"), None, problem)
     except (GitError, OSError) as error:
@@ -94,6 +95,13 @@ def _close_attempt(tx: Transaction, task: Task, number: int, notes: Notes) -> No
     history.note(tx, task.seq, number, **notes)
     if lease := leases.of_attempt(tx, task.seq, number):
         expiry.abandon(tx, lease)
+
+
+def show_branches(database: Database, repository: Repository, task: Task) -> str | None:
+    """After an ack, point the task's git branch and its goal's at their commits. Returns any problem."""
+    problem, goal_id = point_branch(repository, task), task.goal_id or ""
+    goal, branch = database.read(lambda tx: (goals.get(tx, goal_id), branches.get(tx, goal_id)))
+    return (GoalBranch(database, repository, goal).show() if goal and branch else None) or problem
 
 
 def point_branch(repository: Repository, task: Task) -> str | None:

@@ -508,3 +508,9 @@ def test_a_task_can_be_dropped_while_a_dependent_outside_its_goal_runs(goal):
     (claim,) = other.claim("w")
     assert [task.key for task in goal.orchestra.drop(goal["a"])] == ["a"]
     claim.ack()
+
+
+def test_a_secret_that_a_check_prints_at_landing_is_masked(goal):
+    check, env = "echo refused $API_KEY; test ! -e bad || test ! -e a", {"API_KEY": "sekret-12345"}
+    goal.submit({"a": "touch a"}, check=check, env=env).run().commit("bad")
+    assert "refused ***" in goal.land()["output"]

@@ -483,3 +483,12 @@ def test_finished_work_outlasts_many_dead_workers(clock, goal):
         assert goal.queue.claim("doomed")
         clock.advance(31)
     assert (goal.run()["a"].state, goal.runs("a")) == ("done", 1)
+
+
+def test_the_goals_git_branch_follows_an_ack_whose_worker_was_killed(goal, repo, tmp_path):
+    goal.submit({"a": "touch a"})
+    prelude = "import os, orchestra.workers.worker.recovery as r\n"
+    prelude += "r.point_branch = lambda *_: os.kill(os.getpid(), 9)\n"
+    WorkerProcess(tmp_path / "log", f"--queue={goal.queue.name}", cwd=repo, prelude=prelude).ends(-9)
+    assert goal["a"].state == "done" and not git(repo, "branch", "--list", "goal/*")
+    assert goal.run().subjects() == ["a"]
