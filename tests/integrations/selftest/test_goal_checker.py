@@ -135,7 +135,7 @@ def test_every_kind_of_damage_is_found(scratch, owner):
 
 @pytest.mark.parametrize("compares", [True, False])
 def test_it_catches_an_ack_that_does_not_compare_the_tip(scratch, owner, monkeypatch, compares):
-    has_turn, accept = Merger._has_turn, merge_queue.accept
+    has_turn, accept = Merger._wait_for_turn, merge_queue.accept
 
     def replayed_just_after_its_turn(merger, *commits):
         answer = has_turn(merger, *commits)
@@ -147,7 +147,7 @@ def test_it_catches_an_ack_that_does_not_compare_the_tip(scratch, owner, monkeyp
     def accept_on_any_tip(tx, task, lease, _parent, *rest):
         return accept(tx, task, lease, branches.require(tx, task.goal_id).tip, *rest)
 
-    monkeypatch.setattr(Merger, "_has_turn", replayed_just_after_its_turn)
+    monkeypatch.setattr(Merger, "_wait_for_turn", replayed_just_after_its_turn)
     if not compares:
         monkeypatch.setattr(merge_queue, "accept", accept_on_any_tip)
     owner.submit({"g-0-log": []})
