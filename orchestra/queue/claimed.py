@@ -31,6 +31,7 @@ from orchestra.queue.admission import Grant
 from orchestra.queue.budgets import Usage
 from orchestra.queue.retry_limits import RETRY_LIMITS
 from orchestra.queue.task import Outcome, State, Task
+from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 
 T = TypeVar("T")
@@ -44,9 +45,14 @@ _LEASE_RAN_OUT = "The lease ran out: its worker froze or lost the database."
 
 class ClaimedTask:
     def __init__(
-        self, task: Task, lease_seconds: float, claimed_at: float, grant: Grant | None = None
+        self,
+        database: Database,
+        task: Task,
+        lease_seconds: float,
+        claimed_at: float,
+        grant: Grant | None = None,
     ) -> None:
-        self.task = task
+        self._database, self.task = database, task
         # Only an agent's task has these. `usage` is set only while it has not been charged.
         self.grant = grant
         self.usage: Usage | None = None
@@ -74,6 +80,12 @@ class ClaimedTask:
             self._on_stop = end_work
             if end_work and self.stopped:
                 end_work(self.stopped)
+
+    def read(self, look: Callable[..., T], *arguments: object) -> T:
+        return self.with_retries(lambda: self._database.read(look, *arguments))
+
+    def write(self, change: Callable[..., T], *arguments: object) -> T:
+        return self.with_retries(lambda: self._database.write(change, *arguments))
 
     def with_retries(self, ask: Callable[[], T]) -> T:
         """Once the work is done, a database that is away for less than the lease must not undo it."""

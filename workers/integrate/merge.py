@@ -42,7 +42,7 @@ class Merger:
 
     def try_base_first(self, branch: Branch) -> None:
         """So that a red base is reported at the start, and not after the first agent has finished."""
-        if self._is_shared and self._write(branches.take_first_base_check, self._goal_id):
+        if self._is_shared and self.claimed.write(branches.take_first_base_check, self._goal_id):
             self._base_failure(branch)
 
     def wait_for_paths(self, paths: frozenset[str]) -> None:
@@ -82,7 +82,7 @@ class Merger:
             return self._repair(Repair(conflict_reason(paths), merged.conflicts))
         candidate = self._make_candidate(work, parent, None if is_empty else merged.tree)
         joining = (task, self.claimed.lease, parent, candidate, work.paths, spec.is_sandboxed)
-        if not (is_empty or self._write(merge_queue.join, *joining)):
+        if not (is_empty or self.claimed.write(merge_queue.join, *joining)):
             return None
 
         checker = replace(
@@ -153,7 +153,7 @@ class Merger:
         return failed
 
     def _is_red_that_is_accepted(self, checker: Checker, failed: StepFailed) -> bool:
-        branch = self._read(branches.require, self._goal_id)
+        branch = self.claimed.read(branches.require, self._goal_id)
         if not ((branch.accept_red or checker.spec.accept_red) and failed.may_be_accepted):
             return False
         if failed.line != checker.spec.check:  # The one that it broke, and was sent back for.
@@ -172,7 +172,7 @@ class Merger:
         before = None
         if self._is_shared and (failed.step == "setup" or failed.line == checker.spec.check):
             shared = replace(checker, lines=checker.lines[:1])
-            branch = self._read(branches.require, self._goal_id)
+            branch = self.claimed.read(branches.require, self._goal_id)
             is_on_base = parent == branch.base
             before = self._base_failure(branch) if is_on_base else shared.failure(parent)
             if failed.is_same_as(before):
@@ -191,7 +191,7 @@ class Merger:
                     return None
         if parent != work.start:
             # Work that was on the branch has passed there, perhaps on sandboxed work that is gone by now.
-            made_in = self._read(queries.with_history, self.claimed.task).history[work.attempt - 1]
+            made_in = self.claimed.read(queries.with_history, self.claimed.task).history[work.attempt - 1]
             alone = None if made_in.outcome == Outcome.DONE else checker.failure(work.commit)
             if alone is None or alone.is_same_as(before):
                 return self._repair(Repair(failed.report(" together with what is on the goal's branch now")))
@@ -231,13 +231,13 @@ class Merger:
             finished.reopen(tx, self._goal_id, dict.fromkeys(seqs, repair))
             return True
 
-        return self._write(send_back)
+        return self.claimed.write(send_back)
 
     def _base_failure(self, branch: Branch, checker: Checker | None = None) -> StepFailed | None:
         checker = checker or self.checker
         failed = replace(checker, lines=checker.lines[:1]).failure(branch.base)
         summary = f"{failed}{failed.named_tests}" if failed else ""
-        self._write(
+        self.claimed.write(
             branches.note_base, self._goal_id, branch.base, failed and failed.failure.to_json(), summary
         )
         return failed
@@ -251,7 +251,7 @@ class Merger:
                 return not queue.branch.is_stale
             return None if queue.has(commit) else False
 
-        self._write(merge_queue.step_aside, self.claimed.task, self.claimed.lease)
+        self.claimed.write(merge_queue.step_aside, self.claimed.task, self.claimed.lease)
         return self._until(look)
 
     def _wait_for_turn(self, parent: str, candidate: str) -> bool:
@@ -260,7 +260,7 @@ class Merger:
 
         if (turn := look(self._wait(lambda queue: queue))) is not None:
             return turn
-        self._write(merge_queue.set_stage, self.claimed.task, self.claimed.lease, Stage.QUEUED)
+        self.claimed.write(merge_queue.set_stage, self.claimed.task, self.claimed.lease, Stage.QUEUED)
         return self._wait(look)
 
     @contextlib.contextmanager
@@ -299,7 +299,7 @@ class Merger:
         """The first answer that is not None."""
         with self.branch.database.watch(branches.topic(self._goal_id)) as watch:
             while not self.claimed.stopped:
-                if (found := self._read(look)) is not None:
+                if (found := self.claimed.read(look)) is not None:
                     return found
                 # A lease that runs out sends no notification.
                 watch.wait(0.5)
@@ -318,9 +318,3 @@ class Merger:
     @property
     def _goal_id(self) -> str:
         return self.branch.goal.id
-
-    def _read(self, look: Callable[..., T], *args: object) -> T:
-        return self.claimed.with_retries(lambda: self.branch.database.read(look, *args))
-
-    def _write(self, work: Callable[..., T], *args: object) -> T:
-        return self.claimed.with_retries(lambda: self.branch.database.write(work, *args))

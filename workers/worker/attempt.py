@@ -75,8 +75,8 @@ def _ending_of(attempt: AttemptState, error: Exception) -> AttemptResult:
 
 def _decide_outcome(attempt: AttemptState, ending: AttemptResult, stopping: threading.Event) -> AttemptResult:
     outcome, error, repair, on_branch = ending.outcome, ending.error, ending.repair, ending.on_branch
-    if error and attempt.sandbox and attempt.sandbox.excess:
-        error = f"{attempt.sandbox.excess} {error}"
+    if error and attempt.runner and (sandbox := attempt.runner.sandbox) and sandbox.excess:
+        error = f"{sandbox.excess} {error}"
     error = error and masked(error, attempt.spec.env)
     if outcome == Outcome.RELEASED and not stopping.wait(_SIGNAL_SKEW):
         # Only the supervisor was signalled. Giving the attempt back each time would never end.

@@ -99,7 +99,9 @@ def _close_attempt(tx: Transaction, task: Task, number: int, notes: Notes) -> No
 
 def show_branches(database: Database, repository: Repository, task: Task) -> str | None:
     """After an ack, point the task's git branch and its goal's at their commits. Returns any problem."""
-    problem, goal_id = point_branch(repository, task), task.goal_id or ""
+    problem, goal_id = point_branch(repository, task), task.goal_id
+    if not goal_id:
+        return problem
     goal, branch = database.read(lambda tx: (goals.get(tx, goal_id), branches.get(tx, goal_id)))
     return (GoalBranch(database, repository, goal).show() if goal and branch else None) or problem
 

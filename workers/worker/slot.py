@@ -11,7 +11,7 @@ from orchestra.clock import format_duration
 from orchestra.errors import INTERRUPTED, InvalidInput, SandboxUnavailable, StoreUnavailable
 from orchestra.org import confinement
 from orchestra.queue import admission, claiming, graph, history, leases, worker_registry
-from orchestra.queue.claimed import SHORTEST_LEASE, AttemptResult, ClaimedTask, record_result
+from orchestra.queue.claimed import SHORTEST_LEASE, AttemptResult, ClaimedTask, record_result, result_on_stop
 from orchestra.queue.queue import Queue
 from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.engine import Transaction, Watch
@@ -110,7 +110,7 @@ class Slot:
     def _work_on(self, claimed: ClaimedTask) -> AttemptResult:
         context, task = self._context, claimed.task
         if context.stopping.is_set():
-            return AttemptResult(Outcome.RELEASED, "Its worker was stopped.")
+            return result_on_stop(INTERRUPTED)
         if context.functions and not self._runs_command(task):
             if confinement.of(task).sandbox:
                 return AttemptResult(
@@ -177,7 +177,7 @@ class Slot:
         if self._runs_command(task):
             path = str(log_path(context.queue.home, task))
             history.note(tx, task.seq, task.claims, host=context.entry.host, log=path)
-        claimed = ClaimedTask(task, context.lease or task.lease, began, grant)
+        claimed = ClaimedTask(self._database, task, context.lease or task.lease, began, grant)
         if not context.lease and task.lease < SHORTEST_LEASE:
             leases.renew(tx, [claimed.lease], round(claimed.lease_seconds * 1000))
         return claimed

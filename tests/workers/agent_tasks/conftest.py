@@ -53,7 +53,7 @@ class Bench:
         """As a worker would for an agent, with no process."""
         offer = admission.Offer([Account(this_host(), "stand-in", one) for one in accounts], **offered)
         claimed = self.orchestra.database.write(admission.claim, queue, "w", None, lambda _: offer)
-        return claimed and ClaimedTask(claimed[0], 30, 0, claimed[1])
+        return claimed and ClaimedTask(self.orchestra.database, claimed[0], 30, 0, claimed[1])
 
     def left_for(self, job):
         return self.orchestra.database.write(reservations.funds, job.grant.payers).left

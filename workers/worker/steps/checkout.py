@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestra.errors import TIMEOUT
 from orchestra.home import checkout_around
@@ -24,14 +25,16 @@ from orchestra.workers.integrate.goal_branch import GoalBranch, share
 from orchestra.workers.worker.steps import earlier_work
 from orchestra.workers.worker.steps.state import AttemptState, Ended, Work
 
+if TYPE_CHECKING:
+    from orchestra.workers.sandbox.sandbox import Sandbox
+
 _QUOTED_MESSAGE = 12_000
 
 
 def check_out(attempt: AttemptState) -> CheckoutRunner:
     """Make the checkout and its sandbox, and copy files into it. Returns what runs commands there."""
     spec, folder, checkout = attempt.spec, attempt.folder, None
-    if spec.is_sandboxed:
-        _open_sandbox(attempt)
+    sandbox = _open_sandbox(attempt) if spec.is_sandboxed else None
     recorded.record(attempt.database, attempt.home, attempt.task, spec)
     if attempt.repository:
         folder.checkout = checkout = Checkout(attempt.repository, folder.path, spec.is_sandboxed)
@@ -41,7 +44,7 @@ def check_out(attempt: AttemptState) -> CheckoutRunner:
         attempt.supervisor,
         checkout.path if checkout else _folder_of_user(attempt),
         checkout,
-        attempt.sandbox,
+        sandbox,
         attempt.output.write,
         attempt.inherited,
         attempt.variables,
@@ -51,15 +54,14 @@ def check_out(attempt: AttemptState) -> CheckoutRunner:
     return runner
 
 
-def _open_sandbox(attempt: AttemptState) -> None:
+def _open_sandbox(attempt: AttemptState) -> "Sandbox":
     from orchestra.workers.sandbox.sandbox import Sandbox
 
-    attempt.sandbox = sandbox = Sandbox(
-        attempt.home, attempt.folder.path, network=attempt.spec.network is not False
-    )
+    sandbox = Sandbox(attempt.home, attempt.folder.path, network=attempt.spec.network is not False)
     attempt.cleanup.enter_context(closing(sandbox))
     attempt.database.write(confinement.confine, attempt.task, attempt.spec)
     sandbox.open_proxy(attempt.token)
+    return sandbox
 
 
 def _folder_of_user(attempt: AttemptState) -> Path:
@@ -119,7 +121,7 @@ def _require_change(attempt: AttemptState, checkout: Checkout) -> None:
     if not attempt.is_agents:
         if is_unchanged:
             raise Ended(Outcome.NO_CHANGE, "The command succeeded, but changed nothing.")
-    elif (is_unchanged or _is_as_sent_back(attempt, checkout)) and not attempt.read(
+    elif (is_unchanged or _is_as_sent_back(attempt, checkout)) and not attempt.claimed.read(
         queries.has_subtasks, attempt.task
     ):
         said = attempt.result[:_QUOTED_MESSAGE]
@@ -148,4 +150,4 @@ def _record_finished(attempt: AttemptState, goal_branch: GoalBranch) -> None:
     share(repository, attempt.options.remote, head, attempt_ref(task.id8, task.claims, "work"))
     work = Finished(task.claims, 0, start, head, tuple(one.path for one in changes(git, start, head)), result)
     attempt.finished = replace(work, repairs=before.repairs, also_check=before.also_check) if before else work
-    attempt.write(finished.record, attempt.claimed.lease, attempt.finished)
+    attempt.claimed.write(finished.record, attempt.claimed.lease, attempt.finished)

@@ -105,7 +105,7 @@ def _start_on_branch(attempt: AttemptState, goal_branch: GoalBranch) -> None:
     attempt.claimed.on_stop(attempt.supervisor.stop)
     branch = goal_branch.follow()
     # The replay may have sent one of its dependencies back for repair, and so taken its lease.
-    attempt.write(leases.require, attempt.claimed.lease)
+    attempt.claimed.write(leases.require, attempt.claimed.lease)
     if branch.sandboxed:
         _confine(attempt)
     attempt.start = branch.tip

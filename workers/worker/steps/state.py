@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from orchestra.home import Home
 from orchestra.options import Spec
@@ -21,11 +21,6 @@ from orchestra.workers.process.slot_resources import SlotResources
 from orchestra.workers.process.supervisor import Supervisor
 from orchestra.workers.worker.options import CommandOptions
 from orchestra.workers.worker.output import Output
-
-if TYPE_CHECKING:
-    from orchestra.workers.sandbox.sandbox import Sandbox
-
-T = TypeVar("T")
 
 
 class Ended(Exception):
@@ -76,7 +71,6 @@ class AttemptState:
     meanwhile: str = ""
 
     # From `check_out`, `set_up`, `do_work` and `commit` on.
-    sandbox: "Sandbox | None" = None
     runner: CheckoutRunner | None = None
     is_set_up: bool = False
     result: str = ""
@@ -90,15 +84,8 @@ class AttemptState:
     def is_agents(self) -> bool:
         return self.spec.prompt is not None
 
-    def read(self, look: Callable[..., T], *arguments: object) -> T:
-        """Waits for a database that is away, so that finished work is not undone."""
-        return self.claimed.with_retries(lambda: self.database.read(look, *arguments))
-
-    def write(self, change: Callable[..., T], *arguments: object) -> T:
-        return self.claimed.with_retries(lambda: self.database.write(change, *arguments))
-
     def end_if_asking(self) -> None:
-        if asked := self.read(questions.unheard, self.task):
+        if asked := self.claimed.read(questions.unheard, self.task):
             raise Ended(Outcome.QUESTION, f"It asked: {asked.question}")
 
     def result_of(self, failed: StepFailed, outcome: Outcome) -> AttemptResult:

@@ -82,7 +82,7 @@ def _why_it_counts_as_passed(attempt: AttemptState, runner: CheckoutRunner, fail
 def _fails_on(attempt: AttemptState, checker: Checker, commit: str, failed: StepFailed) -> bool:
     """A start never changes, so the check is tried once on each, however many tasks begin there."""
     digest = f"start:{checker.digest(commit)}"
-    if (known := attempt.read(check_cache.recall, digest)) is None:
+    if (known := attempt.claimed.read(check_cache.recall, digest)) is None:
         try:
             found = checker.failure(commit)
         except (OrchestraError, OSError) as error:
@@ -91,7 +91,7 @@ def _fails_on(attempt: AttemptState, checker: Checker, commit: str, failed: Step
         if found and not found.may_be_accepted:
             return False
         known = found.failure.to_json() if found else ""
-        attempt.write(check_cache.remember, digest, known)
+        attempt.claimed.write(check_cache.remember, digest, known)
     return bool(known) and failed.failure.adds_nothing_to(Failure.from_json(known))
 
 

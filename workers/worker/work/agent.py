@@ -84,7 +84,7 @@ class _AgentRun:
         (scratch := attempt.folder.path / "agent").mkdir()
         (scratch / "prompt").write_bytes(prompt.encode(errors="replace"))
         own = Path(account.folder) if account.folder else None
-        login = copy_credentials(agent, own, scratch) if attempt.sandbox else None
+        login = copy_credentials(agent, own, scratch) if self.runner.sandbox else None
         if login and Path(agent.program).name not in login.programs:
             return ExitStatus(error=f"{agent.program} is not on the worker's PATH."), Report()
         # The check's own report is in a folder that the agent may not write to.
@@ -113,7 +113,7 @@ class _AgentRun:
                 *([checkout.path] if checkout and spec.cwd else []),
             ],
             account=login.account if login else own,
-            sandboxed=attempt.sandbox is not None,
+            sandboxed=self.runner.sandbox is not None,
             mcp=McpServer([*python_module("orchestra"), "mcp"], _SERVER_VARIABLES),
         )
         attempt.output.say(f"agent: {account}")
@@ -155,8 +155,8 @@ class _AgentRun:
         argv = invocation.argv
         env: Mapping[str, str] = {**invocation.environment(request.env), "PWD": str(cwd)}
         transcripts = agent.transcripts_in(env)
-        if self.attempt.sandbox:
-            argv, cwd, env = self.attempt.sandbox.enter(argv, cwd, env, self.runner.checkout, login=login)
+        if self.runner.sandbox:
+            argv, cwd, env = self.runner.sandbox.enter(argv, cwd, env, self.runner.checkout, login=login)
         with meter.watching(transcripts, lambda: self.attempt.supervisor.stop(_HALTED)):
             ending = self.attempt.supervisor.run(
                 argv,
