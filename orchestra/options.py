@@ -141,6 +141,20 @@ class Spec:
         inherited=True,
         flag="--copy GLOB",
     )
+    keep: tuple[str, ...] | None = _option(
+        Type.GLOBS,
+        "Ignored folders that stay in a checkout from task to task.",
+        Where.ANYWHERE,
+        inherited=True,
+        flag="--keep FOLDER",
+    )
+    setup_inputs: tuple[str, ...] | None = _option(
+        Type.GLOBS,
+        "Run setup again only when one of these files changes.",
+        Where.ANYWHERE,
+        inherited=True,
+        flag="--setup-input GLOB",
+    )
     env: Mapping[str, str] | None = _option(
         Type.VARIABLES, "Environment variables.", Where.ANYWHERE, precedence=_merge, inherited=True
     )

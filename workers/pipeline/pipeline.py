@@ -33,6 +33,8 @@ class Defaults(TypedDict, total=False):
     cwd: str
     setup: str
     copy: Sequence[str]
+    keep: Sequence[str]
+    setup_inputs: Sequence[str]
     check: str
     env: Mapping[str, str]
     agent: str

@@ -44,6 +44,8 @@ class WorkerOptions(TypedDict, total=False):
     setup: str | None
     check: str | None
     copy: Sequence[str] | None
+    keep: Sequence[str] | None
+    setup_inputs: Sequence[str] | None
     allow_files: Sequence[str] | None
     on_retry: OnRetry | None
     tty: bool
