@@ -8,9 +8,9 @@ from orchestra import limits
 from orchestra.errors import Conflict, InvalidInput
 from orchestra.options import Spec
 from orchestra.plan import submit
-from orchestra.queue import budget_scopes, queries
+from orchestra.queue import budget_scopes, control, queries
 from orchestra.queue.enqueue import enqueue
-from orchestra.queue.task import Creator, NewTask, Task
+from orchestra.queue.task import Creator, NewTask, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IS_CURRENT, tasks
 from orchestra.store.sql import among
@@ -48,6 +48,10 @@ def redo(tx: Transaction, task: Task, feedback: str) -> list[Task]:
         )
         creator = Creator(old.creator, old.authority, payers=tuple(budget_scopes.inherited(tx, old.id)))
         (successors[old.id],) = enqueue(tx, old.queue, [new], creator)
+    # What was dropped stays so. It is replaced all the same, or a dropped approval would hold nothing back.
+    for old in outdated if task.waiting != Waiting.DROPPED else ():
+        if old.waiting == Waiting.DROPPED:
+            control.drop(tx, successors.pop(old.id))
     return list(successors.values())
 
 

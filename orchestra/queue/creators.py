@@ -32,6 +32,13 @@ class Tally(NamedTuple):
     size: int
 
 
+def is_own(tx: Transaction, task: Task, subject: str) -> bool:
+    """Whether the subject created the task, or a task that it is a subtask of."""
+    if task.creator == subject:
+        return True
+    return any(is_own(tx, parent, subject) for parent in queries.by_ids(tx, [task.parent_id or ""]))
+
+
 def tasks_of(tx: Transaction, subject: str) -> list[Task]:
     return queries.load(tx, _CREATED_BY, subject=subject)
 

@@ -14,8 +14,8 @@ SETS = ("queue", "org", "panes", "workspace", "github", "speech", "browser")
 _NAMES = {
     "manager": """
         submit_plan spawn_workers wait_tasks get_overview get_task list_tasks explain_task read_task_log
-        read_task_diff answer_question retry_task cancel_task drop_task pause_queue land_goal read_messages
-        ack_messages send_message""",
+        read_task_diff answer_question retry_task redo_task cancel_task drop_task pause_queue land_goal
+        read_messages ack_messages send_message""",
     WORKER: "get_task set_status ask_question read_messages send_to_parent submit_plan",
     "hyperpanes": """
         list_layouts validate_workspace build_workspace launch_workspace control_status list_panes read_pane

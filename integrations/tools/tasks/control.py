@@ -1,4 +1,4 @@
-"""Controlling tasks: waiting, explaining, cancelling, retrying, pausing and purging."""
+"""Controlling tasks: wait, explain, cancel, retry, redo, drop, pause and purge."""
 
 from collections.abc import Callable, Iterable
 from typing import Annotated, Literal
@@ -19,7 +19,8 @@ from orchestra.integrations.tools.core.definition import (
 )
 from orchestra.org import statuses
 from orchestra.org.authority import Right
-from orchestra.queue import control, goals, merge_queue, names, progress, queries
+from orchestra.plan.redo import redo
+from orchestra.queue import control, creators, goals, graph, merge_queue, names, progress, queries
 from orchestra.queue.explain import explain
 from orchestra.queue.task import State, Task
 from orchestra.store.engine import Transaction
@@ -147,27 +148,59 @@ def retry_task(
     }
 
 
+@tool("queue", Right.SPAWN)
+def redo_task(call: Call, task_id: str, feedback: str) -> Reply:
+    """Send your finished task back with feedback. It and its descendants run again."""
+    call.caller.require(Right.WRITE, "Sending a task back")
+
+    def send_back(tx: Transaction) -> list[Task]:
+        return redo(tx, _own_task(call, tx, task_id), feedback)
+
+    task, *descendants = call.database.write(send_back)
+    goal_ids = dict.fromkeys(one.goal_id for one in (task, *descendants))
+    return {
+        "task": views.task_view(task, 1000),
+        "descendants": len(descendants),
+        **resume_workers(call, goal_ids, or_as_caller=not call.caller.task_id),
+    }
+
+
 @tool("queue", Right.WRITE, destructive=True)
 def drop_task(call: Call, task_id: str) -> Reply:
-    """Take a task and its descendants out of their goal, so that they do not land. Their work is kept."""
-    if call.caller.task_id:
-        raise Forbidden("A task cannot drop tasks. Tell a person or your manager.")
-
-    def drop(tx: Transaction) -> list[Task]:
-        task = call.task(tx, task_id)
-        if task.goal_id:
-            call.goal(tx, task.goal_id)
-        return control.drop(tx, task)
-
-    tasks = call.database.write(drop)
+    """Take your task and its descendants out of their goal, so that they do not land. Their work is kept."""
+    tasks = call.database.write(lambda tx: control.drop(tx, _own_task(call, tx, task_id)))
     from orchestra.workers.integrate.goal_branch import refresh
 
     problem = refresh(call.database, tasks[0].goal_id or "")
     return {
         "tasks": views.task_list(tasks, REPLY_CHARACTERS, brief_if_need_be=True),
         **({"warning": problem} if problem else {}),
-        **resume_workers(call, [tasks[0].goal_id], or_as_caller=True),
+        **resume_workers(call, [tasks[0].goal_id], or_as_caller=not call.caller.task_id),
     }
+
+
+def _own_task(call: Call, tx: Transaction, name: str) -> Task:
+    """A task that the caller may replace or drop, with all that comes after it. A person may take any.
+
+    An approval among its descendants may be anyone's: it then asks again, or goes on holding the work back.
+    """
+    task = call.task(tx, name or "?")
+    if call.caller.is_person:
+        return task
+    if task.spec and task.spec.approval:
+        raise Forbidden(
+            f"The task {task.name} is an approval, which only a person decides. "
+            f"Call {call.tool} on the work that it is about."
+        )
+    for one in queries.by_seqs(tx, [task.seq, *graph.below(tx, [task.seq])]):
+        call.queue(one.queue)
+        if not ((one.spec and one.spec.approval) or creators.is_own(tx, one, call.caller.subject)):
+            which = one.name if one.id == task.id else f"{one.name}, which comes after {task.name}"
+            raise Forbidden(
+                f"{call.tool} is for tasks that you created, and someone else created {which}. "
+                "Ask them with send_message, or add a task of your own with submit_plan."
+            )
+    return task
 
 
 @tool("queue", Right.WRITE)

@@ -1,4 +1,4 @@
-"""Where work meets people and managers: questions, approvals, and sending a task back."""
+"""Where work meets people and managers: questions and approvals."""
 
 from typing import Annotated, Literal
 
@@ -11,7 +11,6 @@ from orchestra.integrations.tools.core.definition import WAIT_MS, Milliseconds, 
 from orchestra.integrations.tools.tasks.control import resume_workers
 from orchestra.org import inbox
 from orchestra.org.authority import ROOT, Right
-from orchestra.plan.redo import redo
 from orchestra.queue import approvals, graph, questions
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
@@ -80,19 +79,6 @@ def reject_task(call: Call, task_id: str, reason: str | None = None) -> Reply:
     call.caller.require_person("Rejecting")
     task = call.database.write(lambda tx: approvals.reject(tx, call.task(tx, task_id), reason))
     return {"state": task.state, "task": views.task_view(task, 1000)}
-
-
-@tool(None, Right.SPAWN)
-def redo_task(call: Call, task_id: str, feedback: str) -> Reply:
-    """Replace a finished task and its descendants with new ones. The first is told the feedback."""
-    call.caller.require_person("Sending a task back")
-    task, *descendants = call.database.write(lambda tx: redo(tx, call.task(tx, task_id), feedback))
-    goal_ids = dict.fromkeys(one.goal_id for one in (task, *descendants))
-    return {
-        "task": views.task_view(task, 1000),
-        "descendants": len(descendants),
-        **resume_workers(call, goal_ids, or_as_caller=True),
-    }
 
 
 def _moved(call: Call, task: Task) -> Reply:
