@@ -23,6 +23,10 @@ class Notes(TypedDict, total=False):
     account: str | None
     model: str | None
     conversation_id: str | None
+    conversation_totals: str | None
+    reviewer: str | None
+    review_verdict: str | None
+    review_summary: str | None
     passed_check: str
     check_note: str | None
     options: str

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from orchestra.queue.task import Attempt, Outcome, State, Task
 
 FLAKY, ACCEPTED_RED = "flaky", "accepted-red"
+APPROVED, REJECTED = "approved", "rejected"
 _TEST_PATH = re.compile(
     r"(^|/)(tests?|specs?|__tests__|testdata)/|(^|/)(test_[^/]*|conftest\.py)$|[._](test|spec)\.\w+$|Tests?\.\w+$"
 )
@@ -44,6 +45,12 @@ class Receipt:
     repairs: int = 0
     # Those of its runs whose cost was worked out from prices.
     estimated_runs: int = 0
+    # Its latest review: the agent, "approved" or "rejected", and what it said. None if it had none.
+    reviewer: str | None = None
+    review_verdict: str | None = None
+    review_summary: str | None = None
+    # If several agents worked on it, a line for each run: "claude (attempt 1, usage-limit)".
+    worked_by: tuple[str, ...] = ()
 
 
 def is_test(path: str) -> bool:
@@ -56,6 +63,8 @@ def receipt_of(task: Task) -> Receipt:
     runs = [attempt for attempt in task.history if attempt.ran_agent]
     costs = [run.cost_usd for run in runs if run.cost_usd is not None]
     tokens = [run.tokens for run in runs if run.tokens is not None]
+    reviewed = next((one for one in reversed(task.history) if one.review_verdict), accepted)
+    worked_by = [f"{run.agent} (attempt {run.number}, {run.outcome or 'running'})" for run in runs]
     return Receipt(
         task_id=task.id,
         key=task.key,
@@ -80,6 +89,10 @@ def receipt_of(task: Task) -> Receipt:
         kept_tree=accepted.kept_tree,
         flaky=accepted.check_note == FLAKY,
         accepted_red=accepted.check_note == ACCEPTED_RED,
+        reviewer=reviewed.reviewer,
+        review_verdict=reviewed.review_verdict,
+        review_summary=reviewed.review_summary,
+        worked_by=tuple(worked_by) if len({run.agent for run in runs}) > 1 else (),
         repairs=sum(
             one.outcome in (Outcome.NEEDS_REPAIR, Outcome.DONE) for one in task.history[:-1] if one.error
         ),

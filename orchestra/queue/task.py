@@ -67,6 +67,12 @@ class Outcome(_Word):
     # Its work does not fit its goal's branch any more, or has to wait for its turn there.
     NEEDS_REPAIR = "needs-repair"
     WAITED = "waited"
+    # Its result does not fit its schema.
+    BAD_RESULT = "bad-result"
+    # Its reviewer sent the change back, gave no verdict, or could not start yet.
+    REJECTED = "rejected"
+    NO_VERDICT = "no-verdict"
+    NO_REVIEWER = "no-reviewer"
     # Only an agent's attempts end in these ways.
     AGENT_FAILED = "agent-failed"
     USAGE_LIMIT = "usage-limit"
@@ -123,6 +129,12 @@ class Attempt:
     options: Spec | None = field(default=None, hash=False)
     # Its cost was worked out from prices, and not reported by its agent.
     is_estimate: bool | None = None
+    # The agent that reviewed its change, "approved" or "rejected", and what it said.
+    reviewer: str | None = None
+    review_verdict: str | None = None
+    review_summary: str | None = None
+    # As JSON: what an ACP agent last reported for its whole conversation, earlier attempts included.
+    conversation_totals: str | None = None
 
 
 @dataclass(frozen=True)
