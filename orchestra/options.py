@@ -42,6 +42,11 @@ class Type(Enum):
     GLOBS = auto()
     COMMANDS = auto()
     COMMITS = auto()
+    # A name, or several in order of preference.
+    AGENTS = auto()
+    # An agent's name, or whether to use the task's own.
+    REVIEWER = auto()
+    SCHEMA = auto()
 
     @property
     def is_list(self) -> bool:
@@ -247,6 +252,7 @@ class Spec:
     redo_from: tuple[str, ...] | None = _internal(
         Type.COMMITS, "From a redo: the start and the last commit of the work that was sent back."
     )
+    redo_of: str | None = _internal(Type.NAME, "From a redo: the task that was sent back.")
     directory: str | None = _internal(Type.PATH, "The checkout or plain folder where it was submitted.")
     repository: str | None = _internal(Type.NAME, "The repository's identity.")
     # A plan's own `base` key is pinned to a commit first.
