@@ -8,12 +8,14 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Iterator
 
 from orchestra import limits
 from orchestra.errors import DaemonError, OrchestraError
 from orchestra.home import Home
 from orchestra.integrations import caller_context
-from orchestra.integrations.mcp.session_state import LISTEN, SessionState
+from orchestra.integrations.mcp import early_replies
+from orchestra.integrations.mcp.session_state import LISTEN, SessionState, is_replayed, replayed
 from orchestra.integrations.server_connection import ServerConnection, greet
 from orchestra.integrations.tools.core import sets
 from orchestra.lazy import TYPE_CHECKING
@@ -29,6 +31,9 @@ _LOST = (
 # After its input ends, as in `echo ... | orchestra mcp`.
 _LAST_REPLIES_SECONDS = 5
 _SKIPPED_AT_ONCE = 1024 * 1024
+# A server that is ready greets its client sooner than this.
+_READY_SECONDS = 0.03
+_MOST_HELD_LINES = 100
 _RESUME_SECONDS = 0.5
 _LONGEST_RESUME_SECONDS = 30
 
@@ -44,9 +49,52 @@ class Relay:
         self._changed = threading.Condition()
         self._connecting = threading.Lock()
         self._writing = threading.Lock()
+        # The client's lines that wait for the first connection. None once they have been sent.
+        self._held: list[bytes] | None = []
+        self._holding = threading.Lock()
 
     def run(self) -> None:
-        self._connected()
+        lines = self._client_lines()
+        opening = threading.Thread(target=self._open, daemon=True)
+        opening.start()
+        opening.join(_READY_SECONDS)
+        if opening.is_alive() and early_replies.are_known(self._home, self._options):
+            self._answer_early(lines)
+        opening.join()
+        for line in lines:
+            self._forward(line)
+        with self._changed:
+            self._changed.wait_for(lambda: len(self._pending) == len(self._listens()), _LAST_REPLIES_SECONDS)
+
+    def _open(self) -> None:
+        try:
+            self._connected()
+        except Exception as error:
+            # The main thread may be waiting for input, where no exception can reach it.
+            os._exit(_report(error))
+        with self._holding:
+            for line in self._held or ():
+                self._forward(line)
+            self._held = None
+
+    def _answer_early(self, lines: Iterator[bytes]) -> None:
+        """Until the server is ready. It then gets all these lines, in their order."""
+        replies = early_replies.EarlyReplies(self._options)
+        for line in lines:
+            with self._holding:
+                if self._held is None:
+                    self._forward(line)
+                    return
+                message = _parse(line)
+                is_request = "method" in message and _id_of(message) is not None
+                if is_request and (result := replies.result_for(message)):
+                    self._write(_line({"jsonrpc": "2.0", "id": message["id"], "result": result}))
+                    line = _line(replayed(message, f"early-{len(self._held)}"))
+                self._held.append(line)
+                if len(self._held) >= _MOST_HELD_LINES:
+                    return
+
+    def _client_lines(self) -> Iterator[bytes]:
         while line := sys.stdin.buffer.readline(limits.FRAME_BYTES + 1):
             if len(line) > limits.FRAME_BYTES:
                 # Its id could be anywhere in it, so the error has none, as for a line that is not JSON.
@@ -54,9 +102,7 @@ class Relay:
                 while line and not line.endswith(b"\n"):
                     line = sys.stdin.buffer.readline(_SKIPPED_AT_ONCE)
             elif line.strip():
-                self._forward(line.rstrip(b"\r\n") + b"\n")
-        with self._changed:
-            self._changed.wait_for(lambda: len(self._pending) == len(self._listens()), _LAST_REPLIES_SECONDS)
+                yield line.rstrip(b"\r\n") + b"\n"
 
     def _listens(self) -> "list[dict[str, Any]]":
         return [request for request in self._pending.values() if request["method"] == LISTEN]
@@ -99,7 +145,7 @@ class Relay:
                 self._server = server
             threading.Thread(target=self._pass_back, args=[server], daemon=True).start()
             for message in replay:
-                server.send(json.dumps(message).encode() + b"\n")
+                server.send(_line(message))
             return server
 
     def _greet(self) -> ServerConnection:
@@ -149,12 +195,13 @@ class Relay:
                     self._connected()
                     return
                 except OrchestraError as error:
-                    print(f"orchestra mcp: {error}", file=sys.stderr)
+                    _report(error)
                     pause = min(2 * pause, _LONGEST_RESUME_SECONDS)
 
     def _fail(self, request_id: str | int | None, message: str) -> None:
-        reply = {"jsonrpc": "2.0", "id": request_id, "error": {"code": _SERVER_ERROR, "message": message}}
-        self._write(json.dumps(reply).encode() + b"\n")
+        if not is_replayed(request_id):
+            error = {"code": _SERVER_ERROR, "message": message}
+            self._write(_line({"jsonrpc": "2.0", "id": request_id, "error": error}))
 
     def _write(self, line: bytes) -> None:
         with self._writing:
@@ -163,6 +210,16 @@ class Relay:
                     line = line[os.write(1, line) :]
             except ConnectionError:
                 os._exit(0)
+
+
+def _report(error: Exception) -> int:
+    """Print an error, and return its exit code."""
+    print(f"orchestra mcp: {error}", file=sys.stderr, flush=True)
+    return error.exit_code if isinstance(error, OrchestraError) else 1
+
+
+def _line(message: "dict[str, Any]") -> bytes:
+    return json.dumps(message).encode() + b"\n"
 
 
 def _parse(line: bytes) -> "dict[str, Any]":
@@ -199,8 +256,7 @@ def main(
         caller_context.recover_identity()
         Relay(Home(database=database), options).run()
     except OrchestraError as error:
-        print(f"orchestra mcp: {error}", file=sys.stderr)
-        return error.exit_code
+        return _report(error)
     except KeyboardInterrupt:
         return 130
     return 0

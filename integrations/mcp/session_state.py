@@ -30,6 +30,8 @@ class SessionState:
     def note_sent(self, message: "Message") -> None:
         if message.get("method") == LISTEN:
             self._acknowledged.discard(repr(message.get("id")))
+        elif message.get("method") == "initialize" and is_replayed(message.get("id")):
+            self.note_granted(message)  # The relay has granted it, and this server may end before it does.
 
     def note_granted(self, request: "Message") -> None:
         method = request["method"]
@@ -52,13 +54,22 @@ class SessionState:
             if stream in self._acknowledged:
                 return False
             self._acknowledged.add(stream)
-        return not str(message.get("id")).startswith(_REPLAY)
+        return not is_replayed(message.get("id"))
 
     def replay(self, listens: "list[Message]") -> "list[Message]":
         """What a new server must be told in order to go on with the session."""
         answered = [*self._handshake, *map(_resumed, self._subscriptions.values())]
-        again = [one | {"id": f"{_REPLAY}{n}"} if "id" in one else one for n, one in enumerate(answered)]
+        again = [replayed(one, n) if "id" in one else one for n, one in enumerate(answered)]
         return [*again, *map(_resumed, listens)]
+
+
+def replayed(request: "Message", label: object) -> "Message":
+    """A request whose client has its answer already, so that the server's reply is held back."""
+    return request | {"id": f"{_REPLAY}{label}"}
+
+
+def is_replayed(request_id: object) -> bool:
+    return str(request_id).startswith(_REPLAY)
 
 
 def _resumed(request: "Message") -> "Message":
