@@ -50,13 +50,18 @@ def merge(git: Git, commits: Sequence[str], keep_conflicts: bool = False) -> str
     for commit in others:
         if not git.line("merge-base", head, commit, ok=(0, 1)):
             raise GitError(f"The commits {head[:12]} and {commit[:12]} have no history in common.")
-        merged, message = _merge(git, head, commit), f"Merge dependency {commit[:12]}"
-        if merged.conflicts:
-            if not keep_conflicts:
-                raise _conflict(commit, list(map(printable, merged.conflicts)))
-            message += f", with conflicts\n\n{_TRAILER}{json.dumps(merged.conflicts)}"
-        head = with_identity(git).commit_tree(merged.tree, [head, commit], message)
+        merged = merge_trees(git, head, commit)
+        if merged.conflicts and not keep_conflicts:
+            raise _conflict(commit, list(map(printable, merged.conflicts)))
+        head = commit_merge(git, merged, [head, commit], f"Merge dependency {commit[:12]}")
     return head
+
+
+def commit_merge(git: Git, merged: Merged, parents: Sequence[str], subject: str) -> str:
+    """If it has conflicts, its message names their paths for `conflicts_kept`."""
+    if merged.conflicts:
+        subject += f", with conflicts\n\n{_TRAILER}{json.dumps(merged.conflicts)}"
+    return with_identity(git).commit_tree(merged.tree, parents, subject)
 
 
 def apply_change(git: Git, old: str | None, new: str, onto: str, keep_additions: bool = False) -> Merged:
@@ -67,10 +72,10 @@ def apply_change(git: Git, old: str | None, new: str, onto: str, keep_additions:
     git = git.with_settings(*(f"{name}={value}" for name, value in FALLBACK_IDENTITY.items()))
     old = old or git.commit_tree(git.store(b"", "-t", "tree"), [], "Nothing")
     ours, theirs = (git.commit_tree(f"{side}^{{tree}}", [old], "Side") for side in (onto, new))
-    return _merge(git, ours, theirs, keep_additions)
+    return merge_trees(git, ours, theirs, keep_additions)
 
 
-def _merge(git: Git, ours: str, theirs: str, keep_additions: bool = False) -> Merged:
+def merge_trees(git: Git, ours: str, theirs: str, keep_additions: bool = False) -> Merged:
     tree, is_clean, records = (_merge_tree if _has_merge_tree() else _merge_recursive)(git, ours, theirs)
     stages: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
     for summary, _, path in (record.partition("\t") for record in records):

@@ -83,8 +83,11 @@ def _start_on_base(attempt: AttemptState, repository: Repository) -> None:
     heads = [commit, *(ancestor.head or "" for ancestor in ancestors)]
     attempt.resume = resume = _work_to_continue(attempt, repository)
     attempt.start = resume.start if resume else merging.merge(git, heads, attempt.is_agents)
-    if attempt.is_agents and ancestors:
-        attempt.conflicts = merging.conflicts_kept(git, attempt.start, heads)
+    if attempt.is_agents:
+        # The base itself may be a merge with conflicts, as when a pull request is brought up to date.
+        attempt.conflicts = merging.conflicts_kept(
+            git, attempt.start, heads if ancestors else [f"{commit}^@"]
+        )
 
 
 def _start_on_branch(attempt: AttemptState, goal_branch: GoalBranch) -> None:
