@@ -147,6 +147,9 @@ attempts = Table(
     text_column("check_note", nullable=True),
     # Its cost was worked out from prices, and not reported by its agent.
     number_column("is_estimate", nullable=True),
+    *(text_column(name, nullable=True) for name in ("reviewer", "review_verdict", "review_summary")),
+    # As JSON: what an ACP agent last reported for its whole conversation.
+    text_column("conversation_totals", nullable=True),
     sqlite_with_rowid=False,
 )
 
