@@ -18,7 +18,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from orchestra import limits
+from orchestra import limits, result_schema
 from orchestra.clock import parse_duration
 from orchestra.options import Option, Spec, Type, Where, options_in
 from orchestra.queue.budgets import MOST_DOLLARS, MOST_TOKENS, Limit
@@ -33,6 +33,16 @@ def _as_text(value: Any) -> Any:
     if isinstance(value, float):
         raise ValueError("a number with a point may lose digits: 3.10 reads as 3.1. Put it in quotes.")
     return str(value).lower() if isinstance(value, bool | int) else value
+
+
+def _one_or_several(names: tuple[str, ...]) -> str | tuple[str, ...]:
+    return names[0] if len(names) == 1 else names
+
+
+def _reviewer(value: Any) -> bool | str:
+    if not isinstance(value, bool | str):
+        raise ValueError("give an agent's name, or true for the task's own agent.")
+    return value if isinstance(value, bool) else limits.check_name("It", value)
 
 
 def _inside(path: str) -> str:
@@ -70,6 +80,11 @@ _ANNOTATIONS: dict[Type, Any] = {
     Type.VARIABLES: Environment,
     Type.GLOBS: Annotated[tuple[InsidePath, ...], BeforeValidator(_as_list)],
     Type.COMMANDS: Annotated[tuple[Text, ...], BeforeValidator(_as_list)],
+    Type.AGENTS: Annotated[
+        tuple[Name, ...], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_one_or_several)
+    ],
+    Type.REVIEWER: Annotated[Any, AfterValidator(_reviewer)],
+    Type.SCHEMA: Annotated[Any, AfterValidator(result_schema.checked)],
 }
 # BaseModel has a method named `copy`.
 _ATTRIBUTES = {"copy": "copies"}

@@ -2,7 +2,8 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from orchestra.clock import format_duration
 from orchestra.errors import listing
@@ -12,11 +13,23 @@ from orchestra.store.engine import Transaction
 
 
 @dataclass(frozen=True, slots=True)
+class Remedy:
+    """A fix as data, for a front that offers it as a button."""
+
+    action: Literal["answer", "approve", "retry", "resume", "budget", "accept-red", "start-workers"]
+    # A task's id, a queue, a goal's id or a budget's scope.
+    target: str
+    # The question, or what is to be approved.
+    asks: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Explanation:
     reason: str
     # A command that would move it on, where one is needed.
     fix: str | None = None
     blocked_by: Sequence[Task] = ()
+    remedy: Remedy | None = None
 
     def __str__(self) -> str:
         return f"{self.reason} Try: {self.fix}" if self.fix else self.reason
@@ -47,10 +60,11 @@ def explain(tx: Transaction, task: Task) -> Explanation:
         along = f" along with {listing([one.name for one in roots])}" if roots else ""
         return Explanation(f"It was dropped{along}. Running its plan with {flags} brings it back.")
     if task.state.has_failed:
-        return Explanation(f"It {_ending(task)}", f"orchestra retry {task.id8}")
+        return Explanation(f"It {_ending(task)}", f"orchestra retry {task.id8}", (), Remedy("retry", task.id))
     now = tx.now() / 1000
     if task.waiting in (None, Waiting.QUESTION) and (asked := questions.open_of(tx, task.seq)):
-        return Explanation(f"It asks: {asked.question}", f"orchestra answer {task.id8} TEXT")
+        remedy = Remedy("answer", task.id, asked.question)
+        return Explanation(f"It asks: {asked.question}", f"orchestra answer {task.id8} TEXT", (), remedy)
     if task.visibility_deadline is not None:
         if task.visibility_deadline > now:
             attempt = f"attempt {task.attempts} of {task.max_attempts}"
@@ -63,24 +77,29 @@ def explain(tx: Transaction, task: Task) -> Explanation:
         case Waiting.DEPENDENCY_FAILED:
             failed = queries.failed_ancestors(tx, task)
             causes = " ".join(f"Its dependency {_called(one)} {_ending(one)}" for one in failed[:5])
-            return Explanation(causes, f"orchestra retry {failed[0].id8}", failed)
+            return Explanation(
+                causes, f"orchestra retry {failed[0].id8}", failed, Remedy("retry", failed[0].id)
+            )
         case Waiting.DEPENDENCIES:
             pending = [parent for parent in queries.parents(tx, task) if parent.state != State.DONE]
             shown = ", ".join(f"{_called(one)}, which is {one.state}" for one in pending[:5])
             reason = f"It waits for its dependencies: {shown}{', and more' if pending[5:] else ''}."
             if held := next((one for one in pending if one.waiting in _HELD), None):
                 why = explain(tx, held)
-                return Explanation(f"{reason} {_called(held)} cannot start. {why.reason}", why.fix, pending)
+                reason = f"{reason} {_called(held)} cannot start. {why.reason}"
+                return replace(why, reason=reason, blocked_by=pending)
             unserved = next((one for one in pending if one.state == State.QUEUED and not one.waiting), None)
             served = _and_who_serves(tx, unserved, reason) if unserved else Explanation(reason)
-            return Explanation(served.reason, served.fix, pending)
+            return replace(served, blocked_by=pending)
         case Waiting.PAUSED:
             is_queue = task.queue in queries.paused(tx, "queue")
             kind, name = ("queue", task.queue) if is_queue else ("goal", task.goal_id or "")
-            return Explanation(f"Its {kind} {name} is paused.", f"orchestra resume {shlex.quote(name)}")
+            fix = f"orchestra resume {shlex.quote(name)}"
+            return Explanation(f"Its {kind} {name} is paused.", fix, (), Remedy("resume", name))
         case Waiting.APPROVAL:
-            asks = task.spec and task.spec.approval
-            return Explanation(f"It waits for approval: {asks}", f"orchestra approve {task.id8}")
+            asks = task.spec.approval if task.spec else None
+            remedy = Remedy("approve", task.id, asks)
+            return Explanation(f"It waits for approval: {asks}", f"orchestra approve {task.id8}", (), remedy)
         case Waiting.BUDGET:
             return over_budget(budgets.get(tx, queries.held_by(tx, task)))
         case Waiting.COOLDOWN:
@@ -92,6 +111,7 @@ def explain(tx: Transaction, task: Task) -> Explanation:
             return Explanation(
                 f"{said} Its work is finished. Fix the base branch, and it is checked again.",
                 f"orchestra retry {shlex.quote(task.goal_id or '')} --accept-red",
+                remedy=Remedy("accept-red", task.goal_id or ""),
             )
         case Waiting.REPAIR:
             reason = "Its work is finished, and waits for another task's repair of the same files."
@@ -120,10 +140,12 @@ def over_budget(budget: budgets.Budget) -> Explanation:
         used, flag = f"{budget.tokens:,} of {budget.limit_tokens or 0:,} tokens", "--tokens COUNT"
     anew = " It starts anew at midnight UTC." if budgets.is_daily(budget.scope) else ""
     fix = f"orchestra budget {target}{name and shlex.quote(name)} {flag}"
+    remedy = Remedy("budget", budget.scope)
     if budget.is_spent or budget.limit_usd is None:
-        return Explanation(f"{whose} is spent: {used}.{anew}", fix)
+        return Explanation(f"{whose} is spent: {used}.{anew}", fix, (), remedy)
     left = f"${budget.usd_left:,.2f} of ${budget.limit_usd:,.2f} left"
-    return Explanation(f"{whose} has {left}, which is less than the agent's usd_per_run.{anew}", fix)
+    reason = f"{whose} has {left}, which is less than the agent's usd_per_run.{anew}"
+    return Explanation(reason, fix, (), remedy)
 
 
 def _and_who_serves(tx: Transaction, task: Task, reason: str) -> Explanation:
@@ -135,7 +157,8 @@ def _and_who_serves(tx: Transaction, task: Task, reason: str) -> Explanation:
         return Explanation(f"{reason} Only its pipeline's Python program can run it. Run that program again.")
     command = "" if task.spec else " -- COMMAND"
     fix = f"orchestra worker --queue {shlex.quote(task.queue)}{command}"
-    return Explanation(f"{reason} No worker serves the queue {task.queue}.", fix)
+    remedy = Remedy("start-workers", task.goal_id) if task.goal_id and task.spec else None
+    return Explanation(f"{reason} No worker serves the queue {task.queue}.", fix, (), remedy)
 
 
 def _called(task: Task) -> str:
