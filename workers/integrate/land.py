@@ -86,6 +86,9 @@ class Landing:
     output: str | None = None
     # The tasks that the refusal is about, each with what its agent would be told.
     culprits: list[tuple[Task, Repair]] = field(default_factory=list)
+    # For a front with buttons: the refusal without the commands that it suggests, and those as words.
+    problem: str | None = None
+    fixes: list[str] = field(default_factory=list)
     # Workers have to finish first. The same request then goes on.
     is_repairing: bool = False
 
@@ -219,6 +222,7 @@ class _Landing:
                 raise
             held = dict.fromkeys(needy, "needs work that an approval holds back")
             result.choice, result.culprits, result.output = result.choice.without(held), [], None
+            result.problem, result.fixes = None, []
             return None
         return done
 
@@ -245,9 +249,10 @@ class _Landing:
         result = self._result
         result.culprits = done.repairs
         found = listing([f"{change.task.name} (in {listing(paths)})" for change, paths in done.conflicts], 50)
+        result.problem = f"These tasks conflict with {result.branch}, or with tasks before them: {found}."
         return Refused(
             "merge-conflict",
-            f"These tasks conflict with {result.branch}, or with tasks before them: {found}. {self._fix()}",
+            f"{result.problem} {self._fix()}",
             sorted({path for _, paths in done.conflicts for path in paths}),
         )
 
@@ -284,9 +289,11 @@ class _Landing:
         result.output = failed.tail(_OUTPUT_CHARACTERS)
         said = f"{failed}{failed.named_tests}"
         if is_as_base:
+            result.problem = f"{said} It fails in the same way on {result.branch} without the goal's commits."
+            result.fixes = ["accept-red"] if failed.may_be_accepted else []
             raise Refused(
                 f"{failed.step}-failed",
-                f"{said} It fails in the same way on {result.branch} without the goal's commits. "
+                f"{result.problem} "
                 f"Fix {result.branch}{', or land with --accept-red' if failed.may_be_accepted else ''}.",
             )
 
@@ -303,10 +310,8 @@ class _Landing:
         reason = failed.report(f" on {result.branch} with this task's commit")
         repair = Repair(reason, also_check=spec.check if is_trusted else None)
         result.culprits = [(task, repair) for task in culprit.tasks]
-        raise Refused(
-            f"{failed.step}-failed",
-            f"{said} It begins to fail with the commit of the task {culprit.task.name}. {self._fix()}",
-        )
+        result.problem = f"{said} It begins to fail with the commit of the task {culprit.task.name}."
+        raise Refused(f"{failed.step}-failed", f"{result.problem} {self._fix()}")
 
     def _place_of(self, task: Task, applied: Sequence[Change]) -> int:
         """How many of the commits it takes to have a task and its ancestors."""
@@ -318,11 +323,15 @@ class _Landing:
         names = ",".join(dict.fromkeys(task.name for task, _ in self._result.culprits))
         skip = f"--skip {names} lands the rest"
         repair = f"`orchestra land {self._request.goal_id} --repair`"
+        self._result.fixes = ["skip"]
         if spent := next((task for task, _ in self._result.culprits if not finished.may_reopen(task)), None):
+            self._result.fixes = ["redo", "skip"]
             return (
                 f"The task {spent.name} has been sent back too often. "
                 f"`orchestra redo {spent.id8} -m FEEDBACK` tells it more, and {skip}."
             )
+        if self._is_on_base:
+            self._result.fixes = ["repair", "skip"]
         if self._is_on_base and not (self._request.only or self._request.skip):
             return f"{repair} has that repaired, and {skip}."
         if self._is_on_base:
