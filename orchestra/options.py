@@ -248,6 +248,7 @@ class Spec:
         precedence=_true_wins,
         inherited=True,
     )
+    context: str | None = _internal(Type.PROSE, "What its agent should know. It may change without a rerun.")
     feedback: str | None = _internal(Type.PROSE, "From a redo: what a person said.")
     redo_from: tuple[str, ...] | None = _internal(
         Type.COMMITS, "From a redo: the start and the last commit of the work that was sent back."

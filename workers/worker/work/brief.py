@@ -35,6 +35,7 @@ class Brief:
         has_escapes = any("@" in body for body in quoted.values())
         sections = {
             f"Task: {self.title}" if self.title else "Task": self.spec.prompt,
+            "Context": self.spec.context,
             "Notes on the goal": self.goal_notes,
             **{title: escape_mentions(body) for title, body in quoted.items()},
             "How to work": "\n".join(f"- {rule}" for rule in self._rules(has_escapes)),
