@@ -18,7 +18,7 @@ def drain() -> Iterator[Row]:
     require_modules("persistqueue")
     [one], [worker], [keeping], [clearing] = medians(
         partial(_orchestra, TASKS, "normal"),
-        _worker,
+        partial(_worker, TASKS, "normal"),
         partial(_persist_queue, TASKS, "normal"),
         partial(_persist_queue, TASKS, "normal", clears=True),
     )
@@ -26,10 +26,15 @@ def drain() -> Iterator[Row]:
         work = f"SQLite, drain {TASKS:,}, {work}"
         yield compared(work, "/s", rate, "persist-queue", keeping, at_least=target)
         yield compared(work, "/s", rate, "persist-queue, deleting its history", clearing, at_least=target)
-    [one], [peer] = medians(
-        partial(_orchestra, SYNCED_TASKS, "full"), partial(_persist_queue, SYNCED_TASKS, "full")
-    )
-    yield compared(f"SQLite, drain {SYNCED_TASKS:,}, every commit synced", "/s", one, "persist-queue", peer)
+    yield from _synced()
+
+
+def _synced() -> Iterator[Row]:
+    trials = (_orchestra, _worker, _persist_queue)
+    [one], [worker], [peer] = medians(*(partial(trial, SYNCED_TASKS, "full") for trial in trials))
+    work = f"SQLite, drain {SYNCED_TASKS:,}, every commit synced"
+    yield compared(f"{work}, a claim and an ack each", "/s", one, "persist-queue", peer, at_least=1.25)
+    yield compared(f"{work}, through `Worker`", "/s", worker, "persist-queue", peer, at_least=1.25)
 
 
 def batches() -> Iterator[Row]:
@@ -42,12 +47,12 @@ def _orchestra(count: int, durability: Durability, batch: int = 1) -> float:
     return ours.drain(ours.filled(count, durability), batch)
 
 
-def _worker() -> float:
-    queue = ours.filled(TASKS, "normal")
+def _worker(count: int, durability: Durability) -> float:
+    queue = ours.filled(count, durability)
     with timed() as watch:
         Worker(queue, lambda task: None).run()
-    assert queue.counts().done == TASKS
-    return TASKS / watch.seconds
+    assert queue.counts().done == count
+    return count / watch.seconds
 
 
 def _persist_queue(count: int, durability: Durability, clears: bool = False) -> float:

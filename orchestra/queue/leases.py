@@ -115,11 +115,18 @@ def _complete(
     if result is not None:
         result = limits.storable(result) if isinstance(result, str) else result
         limits.encode("The result", result, limits.RESULT_BYTES)
-    values = {
-        f"code_{name}": getattr(code, name, None) for name in ("repository", "head", "commit", "branch")
-    }
-    values |= {"ending": Outcome.DONE.value, "reason": None, "answer": result, "leaf_only": leaf_only}
-    return tx.change(_ACK, **values, **fence(leases))
+    return tx.change(
+        _ACK,
+        ending=Outcome.DONE.value,
+        reason=None,
+        answer=result,
+        leaf_only=leaf_only,
+        code_repository=code and code.repository,
+        code_head=code and code.head,
+        code_commit=code and code.commit,
+        code_branch=code and code.branch,
+        **fence(leases),
+    )
 
 
 def ack_many(
@@ -127,8 +134,7 @@ def ack_many(
 ) -> list[Lease]:
     """Complete the tasks whose leases hold, and return the stale leases. Repeating an ack changes nothing."""
     rows = _complete(tx, leases, result, code, leaf_only=0)
-    for _, queue, _, _ in rows:
-        tx.notify(graph.topic(queue))
+    _notify_queues(tx, rows)
     if parents := [seq for seq, _, _, has_dependents in rows if has_dependents]:
         graph.unblock_dependents(tx, parents)
     if len(rows) == len(leases):
@@ -279,9 +285,13 @@ def end(
     if reason is not None:
         reason = limits.storable(str(reason))[: limits.ERROR_CHARACTERS]
     rows = tx.change(how, ending=outcome.value, reason=reason, **fence(leases), **values)
-    for queue in {row[1] for row in rows}:
-        tx.notify(graph.topic(queue))
+    _notify_queues(tx, rows)
     return rows
+
+
+def _notify_queues(tx: Transaction, ended: list[Row]) -> None:
+    for queue in {row[1] for row in ended}:
+        tx.notify(graph.topic(queue))
 
 
 def _end_one(

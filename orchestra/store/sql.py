@@ -50,9 +50,11 @@ def text(parameter: str) -> ColumnElement[str]:
 class Transition:
     """One guarded UPDATE of tasks, and the history that must be written with it.
 
-    Each of `records` is given the changed rows and returns a statement. PostgreSQL runs it all as one.
-    `returning` names the columns that the caller gets, and begins with `seq`.
+    Each of `records` is given the changed rows, as `RECORDED`, and returns a statement. PostgreSQL runs it
+    all as one. `returning` names the columns that the caller gets, and begins with `seq`.
     """
+
+    RECORDED = ("seq", "id", "queue", "goal", "state", "claims", "claimed_by")
 
     def __init__(
         self, update: Update, returning: tuple[str, ...], *records: Callable[[FromClause], Insert | Update]

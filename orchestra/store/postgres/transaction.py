@@ -130,7 +130,8 @@ class PostgresTransaction(Transaction):
 
 @cache
 def _as_one_statement(transition: Transition) -> Compiled:
-    changed = transition.update.returning(tasks).cte("changed")
+    needed = tuple(dict.fromkeys((*transition.returning, *transition.RECORDED)))
+    changed = transition.update.returning(*tasks.c[needed]).cte("changed")
     query = select(*(changed.c[name] for name in transition.returning))
     for number, record in enumerate(transition.records):
         query = query.add_cte(record(changed).cte(f"record_{number}"))

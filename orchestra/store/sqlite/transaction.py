@@ -29,10 +29,24 @@ def _among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
     return f"{column} IN {_LIST.format(values)}"
 
 
+def _bind_lists(parameters: dict[str, Any]) -> tuple[str, ...]:
+    """Replace each list by JSON, or by its one number. Returns the names of the latter."""
+    single: tuple[str, ...] = ()
+    for name, value in parameters.items():
+        if type(value) is list:
+            if len(value) == 1 and type(value[0]) is int:
+                parameters[name], single = value[0], (*single, name)
+            else:
+                parameters[name] = json.dumps(value)
+    return single
+
+
 @lru_cache(maxsize=512)
-def _with_one_value(sql: str, parameter: str) -> str:
+def _with_single_values(sql: str, names: tuple[str, ...]) -> str:
     """A list costs a temporary table, and most lists hold one task."""
-    return sql.replace(_LIST.format(f":{parameter}"), f"(:{parameter})")
+    for name in names:
+        sql = sql.replace(_LIST.format(f":{name}"), f"(:{name})")
+    return sql
 
 
 @compiles(NextFencingToken, "sqlite")
@@ -55,23 +69,22 @@ class SqliteTransaction(Transaction):
     dialect = pysqlite.dialect(paramstyle="named")
 
     def _execute(self, compiled: Compiled, parameters: dict[str, Any]) -> Any:
-        sql, bound = compiled.sql, {**compiled.constants, **parameters, "now": self._now}
-        for name, value in parameters.items():
-            if type(value) is list:
-                if len(value) == 1 and type(value[0]) is int:
-                    sql, bound[name] = _with_one_value(sql, name), value[0]
-                else:
-                    bound[name] = json.dumps(value)
-        return self._connection.execute(sql, bound)
+        bound = {**compiled.constants, **parameters, "now": self._now}
+        single = _bind_lists(bound)
+        return self._connection.execute(_with_single_values(compiled.sql, single), bound)
 
     def change(self, transition: Transition, /, **parameters: Any) -> list[Row]:
-        update, *records = _statements(transition)
-        self._connection.row_number = 0
-        rows: list[Row] = self._execute(update, parameters).fetchall()
+        connection, parameters["now"] = self._connection, self._now
+        single = _bind_lists(parameters)
+        update = _statements(transition, single)[0]
+        connection.row_number = 0
+        rows: list[Row] = connection.execute(update.sql, update.constants | parameters).fetchall()
         if rows:
-            parameters["changed"] = [row[0] for row in rows]
-            for record in records:
-                self._execute(record, parameters)
+            changed = {"changed": [row[0] for row in rows]}
+            _, *records = _statements(transition, single + _bind_lists(changed))
+            parameters |= changed
+            for sql, constants in records:
+                connection.execute(sql, constants | parameters)
         return rows
 
     def lock(self, name: str, *, shared: bool = False) -> None:
@@ -98,7 +111,8 @@ class SqliteTransaction(Transaction):
 
 
 @cache
-def _statements(transition: Transition) -> list[Compiled]:
+def _statements(transition: Transition, single: tuple[str, ...]) -> list[Compiled]:
     update = transition.update.returning(*(tasks.c[name] for name in transition.returning))
-    changed = select(tasks).where(among(tasks.c.seq, "changed")).subquery("changed")
-    return [SqliteTransaction.compile(one) for one in (update, *(r(changed) for r in transition.records))]
+    changed = select(*tasks.c[transition.RECORDED]).where(among(tasks.c.seq, "changed")).subquery("changed")
+    compiled = map(SqliteTransaction.compile, (update, *(record(changed) for record in transition.records)))
+    return [Compiled(_with_single_values(sql, single), constants) for sql, constants in compiled]
