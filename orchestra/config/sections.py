@@ -114,6 +114,7 @@ class Keep(Section):
     exited_panes: Age = Field(default=7 * _DAY, description="Panes stay open this long after their exit.")
     closed_panes: Age = Field(default=7 * _DAY, description="The output of panes, from their closing.")
     workers: Age = Field(default=_DAY, description="Lost workers, from their last heartbeat.")
+    checkouts: Age = Field(default=3 * _DAY, description="Idle checkouts, from their last use.")
     caches: Age = Field(default=14 * _DAY, description="Slots' caches, from their last change.")
 
 
