@@ -32,7 +32,19 @@ _COLOURS = {
     "pr-opened": "green",
     "pushed": "green",
 }
-_WRITES = ("queue", "cancel", "label", "unlabel", "comment", "delete", "review", "push", "open")
+_WRITES = (
+    "queue",
+    "cancel",
+    "label",
+    "unlabel",
+    "comment",
+    "delete",
+    "review",
+    "push",
+    "open",
+    "reply",
+    "retarget",
+)
 
 
 def _shared_flags(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -82,7 +94,10 @@ def init(client: Client, api_url: str | None, dry_run: bool, **arguments: Any) -
         )
 
     with locally(client, dry_run):
-        client.show(client.call("github_init", apiUrl=api_url, dryRun=dry_run, **arguments), render)
+        reply = client.call("github_init", apiUrl=api_url, dryRun=dry_run, **arguments)
+    client.show(reply, render)
+    for problem in () if client.as_json else reply["tokenProblems"]:
+        warn(problem)
 
 
 @command()
@@ -140,7 +155,7 @@ def ingest(
 def sync(
     client: Client, once: bool, every: float | None, retry: bool, dry_run: bool, **arguments: Any
 ) -> int:
-    """Update the status of issues, and open draft pull requests for finished tasks.
+    """Update the status of issues, and open draft pull requests for finished tasks, and keep them mergeable.
 
     Example: orchestra github sync --once
     """

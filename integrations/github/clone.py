@@ -1,15 +1,17 @@
 """The user's clone of a GitHub repository, and the check that its remote points at that repository."""
 
 import re
+import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
 from orchestra.errors import InvalidInput
 from orchestra.integrations.github.client import records
-from orchestra.workers.git import Repository, remotes
+from orchestra.workers.git import Repository, merging, remotes
 from orchestra.workers.git.command import Git, printable
 
 
@@ -56,6 +58,14 @@ class Clone(Repository):
         """The commit that a full ref points at on the remote."""
         return remotes.look_up(self.git, self.remote, ref, remotes.TIMEOUT)
 
+    def branch_tips(self, prefix: str) -> dict[str, str]:
+        """The commits of the remote's branches whose names begin so."""
+        listed = self.git.run(
+            "ls-remote", "--", self.remote, f"refs/heads/{prefix}*", timeout=remotes.TIMEOUT
+        )
+        rows = (line.partition("\trefs/heads/") for line in listed.splitlines())
+        return {branch: commit for commit, _, branch in rows}
+
     def fetched(self, commit: str) -> str:
         return commit if self.has(commit) else self.fetch(self.remote, commit)
 
@@ -63,6 +73,25 @@ class Clone(Repository):
         if commit := self.tip(f"refs/heads/{branch}"):
             return self.fetched(commit)
         raise InvalidInput(f"The remote {self.remote!r} has no branch {branch!r}. Push it, or set `base`.")
+
+    def conflicts_on_github(self, head: str, base: str) -> bool:
+        """GitHub ignores `.gitattributes`, so a file that `merge=union` settles here conflicts there."""
+        self.connect(self.remote, [head, base])
+        with tempfile.TemporaryDirectory() as empty:
+            git = replace(Git.at(Path(empty), self.common_dir), inherited=self.env)
+            git = git.with_settings("core.attributesFile=/dev/null", "merge.default=text")
+            return bool(merging.merge_trees(git, head, base).conflicts)
+
+    def pull_request_template(self, commit: str) -> str:
+        """From the places where GitHub looks. It applies none of a folder of several by itself."""
+        entries = self.git.records("ls-tree", "-z", commit, "--", ".github/", ".", "docs/")
+        files = {
+            path.casefold(): about.split() for about, _, path in (one.partition("\t") for one in entries)
+        }
+        for folder, suffix in product((".github/", "", "docs/"), (".md", ".txt", "")):
+            if (found := files.get(f"{folder}pull_request_template{suffix}")) and found[0].startswith("100"):
+                return printable(self.git.run("cat-file", "blob", found[2]))
+        return ""
 
     def messages(self, new: str, *known: str) -> str:
         """The messages of the commits that `new` has and the `known` commits lack."""

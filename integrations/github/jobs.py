@@ -1,5 +1,7 @@
 """A job is one piece of work from GitHub, from its task to its pull request. It outlives the task."""
 
+import re
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -7,19 +9,24 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import func, select, tuple_, update
 
 from orchestra import events
+from orchestra.options import Spec
+from orchestra.org import confinement
+from orchestra.plan.subtasks import ran_with
 from orchestra.queue import queries
 from orchestra.queue.receipt import receipt_of
-from orchestra.queue.task import Outcome, State, Task
+from orchestra.queue.task import Outcome, State, Task, Waiting, attempt_ref
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.github import jobs
-from orchestra.store.schema.queue import tasks
-from orchestra.store.sql import constant, text
+from orchestra.store.schema.queue import IN_QUEUE, IS_CURRENT, tasks
+from orchestra.store.sql import among, text
 
 
 class Kind(StrEnum):
     ISSUE = "issue"
     CI = "ci_failure"
     FOLLOW_UP = "follow_up"
+    # Merges its base into a pull request.
+    UPDATE = "update"
     GOAL = "goal"
 
 
@@ -35,12 +42,28 @@ class Ending(StrEnum):
     CLOSES_OTHERS = "closes-others"
     WITHDRAWN = "withdrawn"
     BRANCH_MOVED = "branch-moved"
+    # Why an update was not made.
+    MAX_FOLLOW_UPS = "max-follow-ups"
+    BASE_FAILING = "base-failing"
+    BASE_CLOSED = "base-closed"
 
 
 class Verdict(BaseModel):
     approved: bool
     risk: int
     summary: str
+
+
+class Assembled(BaseModel):
+    """What was made of the commits of a job's tasks."""
+
+    heads: tuple[str, ...]
+    # Their merge.
+    work: str
+    # That work, as it goes on the branch.
+    commit: str
+    # The branch's tip at the time, for a redo.
+    onto: str | None = None
 
 
 class Job(BaseModel):
@@ -60,19 +83,43 @@ class Job(BaseModel):
     base: str
     start: str | None = None
     branch: str = ""
-    # The reviews, comments and failed commits that a follow-up answers.
+    # The reviews, comments, failed checks or merge that it answers.
     answers: tuple[str, ...] = ()
+    # Those that still await a reply, each with its thread. Only a comment on a line has one.
+    unreplied: dict[str, int | None] = {}
+    # The id of the issue's last comment when it was queued. Later ones are feedback.
+    last_comment: int | None = None
+    # Of an update: the pull request's head, and the tip of `base` that is merged into it.
+    parents: tuple[str, ...] = ()
 
     # The budget scopes that pay for the review of a goal, which has no task of its own.
     payers: tuple[str, ...] = ()
 
     task_id: str = ""
+    queue: str = ""
     state: State = State.QUEUED
     attempt: int = 0
     commit: str | None = None
-    # These two hold no paths or secrets, so they may be posted.
+    # By id, the commit of each subtask, or the ref that holds it. It is empty until the subtask is done.
+    subtasks: dict[str, str] = {}
+    # The tasks that a redo replaced. Their subtasks still count.
+    replaced: tuple[str, ...] = ()
+    # How its task was set up, checked and confined, as the JSON of a `Spec`.
+    options: str = "{}"
+    # What a person said in a redo.
+    feedback: str = ""
+    # These three hold no paths or secrets, so they may be posted.
     failure: str = ""
     receipt: str = ""
+    summary: str = ""
+
+    assembled: Assembled | None = None
+    # How often an agent was asked to make its parts fit together.
+    repairs: int = 0
+    # After a redo: the earlier work, which the branch has already.
+    published: str | None = None
+    # The head and the base's tip when its pull request was last found to need no update.
+    mergeable_at: tuple[str, ...] = ()
 
     verdict: Verdict | None = None
     # Other issues that its commit messages would close.
@@ -89,8 +136,21 @@ class Job(BaseModel):
 
     @property
     def subject(self) -> str:
-        names = {Kind.ISSUE: "#{}", Kind.CI: "run {}", Kind.FOLLOW_UP: "PR #{}"}
+        names = {Kind.ISSUE: "#{}", Kind.CI: "run {}", Kind.FOLLOW_UP: "PR #{}", Kind.UPDATE: "PR #{}"}
         return names[self.kind].format(self.number) if self.kind in names else f"goal {self.title}"
+
+    @property
+    def is_follow_up(self) -> bool:
+        """It adds to the pull request that another job opened."""
+        return self.kind in (Kind.FOLLOW_UP, Kind.UPDATE)
+
+    @property
+    def has_pull(self) -> bool:
+        return self.is_follow_up or self.pull_number is not None
+
+    @property
+    def pushed(self) -> str | None:
+        return self.assembled.commit if self.assembled else self.commit
 
     @property
     def is_under_way(self) -> bool:
@@ -99,6 +159,8 @@ class Job(BaseModel):
     @property
     def status(self) -> str:
         """The word in its status label, such as `hp:working`."""
+        if self.ending in (Ending.MAX_FOLLOW_UPS, Ending.BASE_FAILING, Ending.BASE_CLOSED):
+            return "waiting"
         if self.ending in (Ending.WITHDRAWN, Ending.BRANCH_MOVED) or self.state == State.CANCELLED:
             return "cancelled"
         if self.ending in (Ending.REVIEW_BLOCKED, Ending.CLOSES_OTHERS) or self.state.has_failed:
@@ -107,24 +169,29 @@ class Job(BaseModel):
 
 
 STATUSES = ("queued", "working", "done", "failed", "cancelled")
+PASSED, UNVERIFIED = "passed", "none, so it is unverified"
 _FAILURES: dict[str, str] = {
     Outcome.TIMEOUT: "It ran out of time.",
     Outcome.CHECK_FAILED: "Its check did not pass.",
     Outcome.SETUP_FAILED: "Its setup did not pass.",
+    Outcome.CONFLICT: "The conflicts were not resolved.",
     Outcome.NO_CHANGE: "The agent changed nothing.",
     Outcome.BASE_FAILING: "The check fails on the base already.",
 }
 
 _OF_REPO = select(jobs.c.record).where(jobs.c.repo == text("repo_key")).order_by(jobs.c.position)
 _ONE = _OF_REPO.where(jobs.c.key == text("job_key"))
-_IS_REPLACED = select(tasks.c.replaced).where(tasks.c.id == text("old"))
+_REPLACED = select(tasks.c.id).where(among(tasks.c.id, "ids"), ~IS_CURRENT)
 _OLD = tasks.alias("earlier")
-_SUCCESSOR = queries.selecting(
-    tasks.c.replaced == constant(0),
+# A redo has the same payload as the task that it replaces, and that holds a random tag.
+_VERSIONS = queries.selecting(
     tuple_(tasks.c.queue, tasks.c.payload).in_(
         select(*_OLD.c["queue", "payload"]).where(_OLD.c.id == text("old"))
-    ),
+    )
 )
+# A task pays for every task under it, however deep.
+_UNDER = queries.selecting(IN_QUEUE, tasks.c.goal.is_(None), tasks.c.payers.like(text("pattern")))
+_LONGEST_SUMMARY = 20_000
 
 
 def of_repo(tx: Transaction, repo: str) -> list[Job]:
@@ -147,6 +214,14 @@ def add(tx: Transaction, repo: str, job: Job) -> None:
     tx.insert(jobs, {"repo": repo, "key": job.key, "position": position, "record": job.model_dump_json()})
 
 
+def add_new(tx: Transaction, repo: str, job: Job) -> bool:
+    """False if another job has its key."""
+    lock(tx, repo)
+    if is_new := get(tx, repo, job.key) is None:
+        add(tx, repo, job)
+    return is_new
+
+
 def change(tx: Transaction, repo: str, key: str, changes: dict[str, Any]) -> Job:
     """Update only the given fields, because an ingest and a sync may change a job at the same time."""
     lock(tx, repo)
@@ -157,38 +232,113 @@ def change(tx: Transaction, repo: str, key: str, changes: dict[str, Any]) -> Job
     return job
 
 
-def newest(found: list[Job], *kinds: Kind) -> list[Job]:
-    """The last job of each issue or pull request."""
-    return list({(job.kind, job.number): job for job in found if job.kind in kinds}.values())
+def newest(found: list[Job]) -> list[Job]:
+    """The last job of each issue, and the last follow-up or update of each pull request."""
+    return list({job.subject: job for job in found if job.kind == Kind.ISSUE or job.is_follow_up}.values())
+
+
+def follow_ups_of(found: Sequence[Job], pull_number: int) -> list[Job]:
+    return [job for job in found if job.is_follow_up and job.number == pull_number]
+
+
+def first_of(found: Sequence[Job], job: Job) -> Job:
+    """The job that opened its pull request."""
+    return next(one for one in found if one.pull_number == job.number) if job.is_follow_up else job
+
+
+def runs_used(follow_ups: Sequence[Job]) -> int:
+    """How many count against `followUp.max`. An update that needed no agent does not."""
+    return sum(bool(job.task_id) for job in follow_ups)
+
+
+def sent_back(tx: Transaction, found: Sequence[Job]) -> list[Job]:
+    """Those whose task, or one of whose subtasks, has been replaced by a redo."""
+    ids = [one for job in found for one in (job.task_id, *job.subtasks)]
+    replaced = set(tx.values(_REPLACED, ids=ids))
+    return [job for job in found if replaced.intersection([job.task_id, *job.subtasks])]
 
 
 def progress(tx: Transaction, job: Job) -> dict[str, Any]:
-    """The job's fields that mirror its task. Even a done task can change, until the job ends."""
-    if job.ending:
+    """The job's fields that mirror its task and subtasks. Even a done task can change, until the job ends."""
+    if job.ending or not job.task_id or job.kind == Kind.GOAL:
         return {}
-    for task in queries.by_ids(tx, [job.task_id]):
-        task = queries.with_history(tx, _successor(tx, task))
-        return {
-            "task_id": task.id,
-            "state": task.state,
-            "attempt": task.claims,
-            "commit": task.head,
-            "failure": _failure(task),
-            "receipt": receipt(task) if task.state == State.DONE else "",
+    is_replaced = tx.values(_REPLACED, ids=[job.task_id])
+    versions = (
+        queries.load(tx, _VERSIONS, old=job.task_id) if is_replaced else queries.by_ids(tx, [job.task_id])
+    )
+    if versions:
+        *earlier, task = versions
+        replaced = tuple(dict.fromkeys([*job.replaced, *(one.id for one in earlier)]))
+        changes = {**_of_task(queries.with_history(tx, task)), "replaced": replaced}
+    elif job.state == State.DONE or job.commit:
+        changes = {"state": State.DONE}
+    else:
+        state, attempt = _ending_of_purged(tx, job.task_id)
+        changes = {
+            "state": state or (State.CANCELLED if job.state.is_live else job.state),
+            "attempt": attempt,
         }
-    if job.state == State.DONE:
-        return {}
-    # Purged. Its last event still says how it ended, and which attempt's ref holds the accepted commit.
-    ends = [event for event in events.read(tx, limit=100_000, task_id=job.task_id) if event.state]
-    if ends and not State(ends[-1].state or "").is_live:
-        return {"state": State(ends[-1].state or ""), "attempt": ends[-1].attempt or 0}
-    return {"state": State.CANCELLED} if job.state.is_live else {}
+    return changes | _of_subtasks(tx, job.model_copy(update=changes))
 
 
-def _successor(tx: Transaction, task: Task) -> Task:
-    """The task that replaced this one in a redo. It has the same payload, which holds a random tag."""
-    found = queries.load(tx, _SUCCESSOR, old=task.id) if tx.value(_IS_REPLACED, old=task.id) else []
-    return found[-1] if found else task
+def _of_task(task: Task) -> dict[str, Any]:
+    is_done = task.state == State.DONE
+    return {
+        "task_id": task.id,
+        "queue": task.queue,
+        "state": task.state,
+        "attempt": task.claims,
+        "commit": task.head,
+        "options": options(task),
+        "feedback": (task.spec and task.spec.feedback) or "",
+        "failure": _failure(task),
+        "receipt": receipt(task) if is_done else "",
+        "summary": summary(task) if is_done else "",
+    }
+
+
+def _of_subtasks(tx: Transaction, job: Job) -> dict[str, Any]:
+    """A job is done when they are too. One that was cancelled is left out."""
+    patterns = (f"%task:{one}%" for one in (*job.replaced, job.task_id))
+    found = [task for one in patterns for task in queries.load(tx, _UNDER, queue_name=job.queue, pattern=one)]
+    commits = {}
+    for purged in sorted(job.subtasks.keys() - {task.id for task in found}):
+        state, attempt = (State.DONE, 0) if job.subtasks[purged] else _ending_of_purged(tx, purged)
+        if state == State.DONE:
+            commits[purged] = job.subtasks[purged] or attempt_ref(purged[:8], attempt, "head")
+    replaced = set(tx.values(_REPLACED, ids=[task.id for task in found])) if found else set()
+    wanted = [task for task in found if task.id not in replaced and task.state != State.CANCELLED]
+    changes: dict[str, Any] = {"subtasks": commits | {task.id: task.head or "" for task in wanted}}
+    if job.state != State.DONE or not wanted:
+        return changes
+    for task in wanted:
+        if task.state.has_failed or task.waiting == Waiting.DEPENDENCY_FAILED:
+            return changes | {"state": State.FAILED, "failure": f"Its subtask `{task.id8}` did not finish."}
+    if any(task.state.is_live for task in wanted):
+        return changes | {"state": State.CLAIMED}
+    receipts = [f"\nsubtask {task.id8}\n{receipt(queries.with_history(tx, task))}" for task in wanted]
+    return changes | {"receipt": "\n".join([job.receipt.partition("\n\n")[0], *receipts])}
+
+
+def _ending_of_purged(tx: Transaction, task_id: str) -> tuple[State | None, int]:
+    """Its last event still says how it ended, and which attempt's ref holds the accepted commit."""
+    ends = [event for event in events.read(tx, limit=100_000, task_id=task_id) if event.state]
+    if ends and not (state := State(ends[-1].state or "")).is_live:
+        return state, ends[-1].attempt or 0
+    return None, 0
+
+
+def options(task: Task) -> str:
+    """What it takes to check its work again, also after a purge. The task needs its history."""
+    spec = ran_with(task)
+    kept = Spec(setup=spec.setup, check=spec.check, copy=spec.copy, cwd=spec.cwd)
+    return confinement.of(task).over(kept).to_json()
+
+
+def summary(task: Task) -> str:
+    """Its agent's last message, with paths in its checkout made relative to that."""
+    said = (task.result or "")[:_LONGEST_SUMMARY]
+    return re.sub(rf"/[^\s`(]*{task.id8}[^\s`/]*/tree\b/?", "", "" if said == "ok" else said).strip()
 
 
 def _failure(task: Task) -> str:
@@ -210,7 +360,7 @@ def receipt(task: Task) -> str:
     if found.estimated_runs:
         cost += " (estimated)"
     lines = {
-        "check": "passed" if found.verified else "none, so it is unverified",
+        "check": PASSED if found.verified else UNVERIFIED,
         "attempts": found.attempts,
         "agent": found.agent and found.agent + (f" ({found.model})" if found.model else ""),
         "cost": found.runs and cost + (f", {found.tokens:,} tokens" if found.tokens else ""),

@@ -87,6 +87,7 @@ def _entry(name: str, directory: Path, choices: Choices) -> dict[str, Any]:
         "max_open_prs": MAX_OPEN_PRS,
         "daily_budget_usd": DAILY_BUDGET_USD,
         "pr": {"enabled": True, "checkout": str(directory), "remote": choices.remote},
+        "follow_up": {"enabled": True},
     }
 
 

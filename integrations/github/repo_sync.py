@@ -51,6 +51,7 @@ class RepoSync:
         self._transport = transport
         self._lease: Lease | None = None
         self._publishing = False
+        self._tips: dict[str, str] = {}
 
     @cached_property
     def key(self) -> str:
@@ -80,6 +81,16 @@ class RepoSync:
         prefix = f"{self.settings.prefix}/"
         return {pull.number: pull for pull in self.api.open_pulls() if pull.branch.startswith(prefix)}
 
+    def branch_tip(self, branch: str) -> str:
+        """Fetched once for the many pull requests that share a base."""
+        assert self.checkout
+        if branch not in self._tips:
+            self._tips[branch] = self.checkout.fetch_branch(branch)
+        return self._tips[branch]
+
+    def forget_tips(self) -> None:
+        self._tips.clear()
+
     @property
     def is_full(self) -> bool:
         most = self.settings.max_open_prs
@@ -91,6 +102,9 @@ class RepoSync:
             lambda tx: [(job, jobs.progress(tx, job)) for job in jobs.of_repo(tx, self.key)]
         )
         return [self.save(job, **progress) for job, progress in found]
+
+    def refreshed(self, job: Job) -> Job:
+        return self.save(job, **self.database.read(jobs.progress, job))
 
     def save(self, job: Job, **changes: Any) -> Job:
         changes = {name: value for name, value in changes.items() if getattr(job, name) != value}

@@ -14,6 +14,8 @@ from orchestra.queue.task import State
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.github import repos
 
+BLOCKED, CYCLE = "blocked", "dependency-cycle"
+
 
 @dataclass(frozen=True)
 class JobStatus:
@@ -27,6 +29,16 @@ class JobStatus:
 
 def record_skipped(tx: Transaction, repo: str, skipped: Sequence[JobStatus]) -> None:
     tx.run(update(repos).where(repos.c.repo == repo).values(held=json.dumps(list(map(astuple, skipped)))))
+
+
+def waiting_for_dependencies(tx: Transaction, repo: str) -> dict[int, str]:
+    """The issues that the last ingest held back for their dependencies, each with why."""
+    held = (
+        JobStatus(*one)
+        for one in json.loads(tx.value(select(repos.c.held).where(repos.c.repo == repo)) or "[]")
+    )
+    details = ((one.subject, *one.detail.partition(": ")) for one in held)
+    return {int(subject[1:]): why for subject, reason, _, why in details if reason in (BLOCKED, CYCLE)}
 
 
 def job_statuses(tx: Transaction, name: str, settings: Repo) -> list[JobStatus]:
@@ -47,5 +59,7 @@ def _detail(tx: Transaction, job: Job) -> str:
         return f"{job.ending} {job.pull_url or summary or ' '.join(job.also_closes)}".strip()
     if job.state == State.DONE:
         return job.waiting or "The next sync publishes it."
+    if job.commit and job.state.is_live:
+        return "It waits for its subtasks."
     waits = (f"It waits: {task.waiting}." for task in queries.by_ids(tx, [job.task_id]) if task.waiting)
     return next(waits, job.failure)

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 
 from orchestra.config.github import check_label
 from orchestra.errors import OrchestraError
-from orchestra.integrations.github import jobs, outbox
+from orchestra.integrations.github import jobs, outbox, status
 from orchestra.integrations.github.client import quota
 from orchestra.integrations.github.client.errors import SyncStopped
 from orchestra.integrations.github.client.token import find_token
 from orchestra.integrations.github.client.transport import Transport
 from orchestra.integrations.github.ingest import ci, enqueue, follow_ups, issues
-from orchestra.integrations.github.jobs import Kind
-from orchestra.integrations.github.publish.pull_request import publish, reopen_unpublished
-from orchestra.integrations.github.publish.status_comment import report
+from orchestra.integrations.github.jobs import Ending
+from orchestra.integrations.github.publish import replies, updates
+from orchestra.integrations.github.publish.pull_request import publish, reopen_sent_back, reopen_unpublished
+from orchestra.integrations.github.publish.status_comment import report, report_waiting
 from orchestra.integrations.github.repo_sync import Context, Note, RepoSync
 from orchestra.queue.task import State
 
@@ -32,9 +33,13 @@ class SyncResult:
 
 
 def ingest(
-    context: Context, only: str | None = None, sources: Sequence[str] = (), label: str | None = None
+    context: Context,
+    only: str | None = None,
+    sources: Sequence[str] = (),
+    label: str | None = None,
+    taken: int = 0,
 ) -> list[SyncResult]:
-    """`sources` narrows it to `issues`, to `ci`, or to both."""
+    """`sources` narrows it to `issues`, to `ci`, or to both. `taken` issues count against the limit."""
     if label is not None:
         check_label(label)
 
@@ -42,7 +47,7 @@ def ingest(
         enqueue.apply_budget(repo)
         if "issues" in sources or not sources:
             with repo.noting_errors("issues"):
-                issues.ingest(repo, label or repo.settings.label)
+                issues.ingest(repo, label or repo.settings.label, taken)
         if repo.settings.ci.enabled and ("ci" in sources or not sources):
             ci.ingest(repo)
         elif "ci" in sources:
@@ -62,18 +67,31 @@ def sync(context: Context, only: str | None = None, retry: bool = False) -> list
                 repo.database.write(quota.forget_old)
                 if retry:
                     repo.database.write(outbox.retry_all, repo.key)
-            found = issues.cancel_withdrawn(repo)
-            current = {job.key for job in jobs.newest(found, Kind.ISSUE, Kind.FOLLOW_UP)}
-            for job in found:
-                if retry:
-                    with repo.noting_errors(job.subject):
-                        job = reopen_unpublished(repo, job)
-                if job.state == State.DONE and not job.ending:
-                    job = publish(repo, job)
-                if job.key in current:
-                    report(repo, job)
+            _publish_and_report(repo, retry)
+            if repo.settings.pr.enabled:
+                updates.keep_mergeable(repo)
 
     return for_each_repo(context, only, work, publishes=True)
+
+
+def _publish_and_report(repo: RepoSync, retry: bool) -> None:
+    found = issues.cancel_withdrawn(repo)
+    current = {job.key for job in jobs.newest(found)}
+    waiting = repo.database.read(status.waiting_for_dependencies, repo.key)
+    ended = [job for job in found if job.ending not in (None, Ending.WITHDRAWN, Ending.BRANCH_MOVED)]
+    sent_back = {job.key for job in repo.database.read(jobs.sent_back, ended)}
+    for job in found:
+        with repo.noting_errors(job.subject):
+            job = reopen_sent_back(repo, job) if job.key in sent_back else job
+            job = reopen_unpublished(repo, job) if retry else job
+        if job.state == State.DONE and not job.ending:
+            job = publish(repo, job)
+        replies.send(repo, job)
+        # An issue that was labelled again, and now waits, has only that to report.
+        if job.key in current and job.number not in waiting:
+            report(repo, job, jobs.runs_used(jobs.follow_ups_of(found, job.number)))
+    for number, why in waiting.items():
+        report_waiting(repo, number, why)
 
 
 def for_each_repo(

@@ -56,6 +56,18 @@ def defused(text: str) -> str:
     return re.sub(r"(?i)@(?=\w)|#(?=\d)|\bGH-(?=\d)", rf"\g<0>{_JOINER}", text)
 
 
+def prose(markdown: str) -> str:
+    """An agent's Markdown, defused. It can hold no HTML, load no image, and swallow nothing that follows."""
+    text = re.sub(r"<(?=[A-Za-z/!?])|!(?=\[)|&(?=#?\w+;)", rf"\g<0>{_JOINER}", defused(markdown)).strip()
+    open_fence = ""
+    for fence, rest in re.findall(r"(?m)^ {0,3}(`{3,}(?=[^`\n]*$)|~{3,})(.*)", text):
+        if not open_fence:
+            open_fence = fence
+        elif fence.startswith(open_fence) and not rest.strip():
+            open_fence = ""
+    return f"{text}\n{open_fence}" if open_fence else text
+
+
 def quoted(text: str) -> str:
     """As a block of code, where no Markdown or HTML takes effect."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])

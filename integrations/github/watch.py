@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from orchestra import locks
@@ -38,8 +38,7 @@ def watch(context: Context, show: Show, count: int, every: float | None) -> bool
             failed_before = _failures(context)
             pool = _WorkerPool(context, show, count)
             try:
-                show(sync.ingest(context))
-                _sync_until_done(context, show, pool, every)
+                _sync_until_done(_Round(context, show), show, pool, every)
             finally:
                 pool.stop()
             # Old failures do not count, or one would fail every round of cron that follows it.
@@ -52,30 +51,60 @@ def _failures(context: Context) -> dict[str, SyncResult]:
     found = {}
     for name, repo in context.config.read().repos.items():
         for one in context.database.read(status.job_statuses, name, repo):
-            if one.status == "failed":
+            if one.status == "failed" and one.task_id:
                 detail = f"{one.detail} See `orchestra show {one.task_id[:8]}`.".lstrip()
                 found[one.task_id] = SyncResult(name, [Note(one.subject, "failed", detail)])
     return found
 
 
-def _sync_until_done(context: Context, show: Show, pool: "_WorkerPool", every: float | None) -> None:
+class _Round:
+    """An ingest, and the syncs that follow it."""
+
+    def __init__(self, context: Context, show: Show) -> None:
+        self._context, self._show = context, show
+        self._ingests: list[SyncResult] = []
+
+    def begin(self) -> None:
+        self._ingests = sync.ingest(self._context)
+        self._show(self._ingests)
+
+    def sync(self) -> bool:
+        """Whether it queued a task: a repair, or an issue that waited for a pull request to be opened."""
+        results = sync.sync(self._context)
+        self._show(results)
+        for name in [one.repo for one in results if any(note.action == "pr-opened" for note in one.notes)]:
+            notes = [note for one in self._ingests if one.repo == name for note in one.notes]
+            if any(note.reason == status.BLOCKED for note in notes):
+                taken = sum(note.action == "queue" and note.subject.startswith("#") for note in notes)
+                again = sync.ingest(self._context, name, ["issues"], taken=taken)
+                self._show(again)
+                self._ingests, results = self._ingests + again, results + again
+        return any(note.action == "queue" for one in results for note in one.notes)
+
+
+def _sync_until_done(this_round: _Round, show: Show, pool: "_WorkerPool", every: float | None) -> None:
+    this_round.begin()
     due = time.monotonic() + (every or 0)
     pool.start()
+    has_queued = False
     while True:
         is_busy = pool.is_busy
+        with _showing_errors(show) if every else nullcontext():
+            has_queued |= this_round.sync()
+            # Only once the workers have left is it sure that none is about to leave without the new task.
+            if has_queued:
+                pool.start()
+                has_queued, is_busy = is_busy, is_busy or pool.is_busy
         if every is None:
-            show(sync.sync(context))
             if not is_busy:
                 return
             pool.wait(BUSY_SECONDS)
             continue
-        with _showing_errors(show):
-            show(sync.sync(context))
         pool.wait(min(due - time.monotonic(), BUSY_SECONDS if is_busy else every))
         if time.monotonic() >= due:
             due = time.monotonic() + every
             with _showing_errors(show):
-                show(sync.ingest(context))
+                this_round.begin()
                 pool.start()
 
 

@@ -80,6 +80,9 @@ class Pr(_EitherCase):
     enabled: bool = Field(default=False, description="Push finished tasks, and open pull requests.")
     draft: bool = Field(default=True, description="Open them as drafts.")
     review: bool = Field(default=True, description="Have the judge read the diff before the push.")
+    update: bool = Field(
+        default=True, description="Merge its base into a pull request that conflicts with it."
+    )
     checkout: str | None = Field(default=None, description="The clone that tasks run from.")
     remote: Name = Field(default="origin", description="Its remote for this repository.")
     judge: Name | None = Field(default=None, description="The agent that reviews. By default the tasks'.")

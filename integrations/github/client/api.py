@@ -35,6 +35,7 @@ class Api:
         self._owner, _, repo = name.partition("/")
         self._here = {"owner": self._owner, "repo": repo}
         self._writers: dict[str, bool] = {}
+        self._refused: set[Route] = set()
 
     @cached_property
     def repository(self) -> Repository:
@@ -66,8 +67,18 @@ class Api:
         query = {"labels": label, "state": "open", "sort": "created", "direction": "asc"}
         return list(self._each(Issue, Route.ISSUES, {}, query))
 
-    def issue(self, number: int) -> Issue:
-        return _read(Issue, self._transport.get(Route.ISSUE, {**self._here, "issue_number": number}))
+    def issue(self, number: int, repository: str | None = None) -> Issue:
+        place = dict(zip(self._here, repository.split("/"), strict=True)) if repository else self._here
+        return _read(Issue, self._transport.get(Route.ISSUE, {**place, "issue_number": number}))
+
+    def blockers(self, issue: Issue) -> list[Issue]:
+        """Its dependencies, as set in GitHub's own field. An older Enterprise Server has no such route."""
+        if issue.blocker_count == 0:
+            return []
+        found = self._each(Issue, Route.BLOCKED_BY, {"issue_number": issue.number})
+        return (
+            list(found) if issue.blocker_count else self._unless_refused(Route.BLOCKED_BY, found, 404) or []
+        )
 
     def issue_text(self, number: int) -> IssueText:
         found = self._transport.ask(Query.ISSUE_TEXT, {**self._here, "number": number})
@@ -109,6 +120,12 @@ class Api:
         request = {"head": branch, "base": base, "title": title, "body": body, "draft": draft}
         return _read(Pull, self._write(Route.OPEN_PULL, {}, request))
 
+    def retarget(self, number: int, base: str) -> None:
+        self._write(Route.RETARGET, {"pull_number": number}, {"base": base})
+
+    def reply(self, number: int, thread: int, body: str) -> None:
+        self._write(Route.REPLY, {"pull_number": number, "comment_id": thread}, {"body": body})
+
     def reviews(self, number: int) -> list[Review]:
         return list(self._each(Review, Route.REVIEWS, {"pull_number": number}))
 
@@ -125,11 +142,41 @@ class Api:
     def log_tail(self, job_id: int, size: int) -> str:
         return self._transport.log_tail({**self._here, "job_id": job_id}, size)
 
-    def check_runs(self, commit: str) -> list[CheckRun]:
-        return list(self._each(CheckRun, Route.CHECK_RUNS, {"ref": commit}, under="check_runs"))
+    # These three give None if the token may not read them.
 
-    def statuses(self, commit: str) -> list[Status]:
-        return list(self._each(Status, Route.STATUSES, {"ref": commit}, under="statuses"))
+    def runs_of(self, commit: str) -> list[Run] | None:
+        found = self._each(Run, Route.RUNS, {}, {"head_sha": commit}, "workflow_runs")
+        return self._unless_refused(Route.RUNS, found)
+
+    def check_runs(self, commit: str) -> list[CheckRun] | None:
+        found = self._each(CheckRun, Route.CHECK_RUNS, {"ref": commit}, under="check_runs")
+        return self._unless_refused(Route.CHECK_RUNS, found)
+
+    def statuses(self, commit: str) -> list[Status] | None:
+        found = self._each(Status, Route.STATUSES, {"ref": commit}, under="statuses")
+        return self._unless_refused(Route.STATUSES, found)
+
+    def may_read(self, route: Route) -> bool:
+        """For a route that needs only the repository, or a ref of it."""
+        try:
+            self._transport.get(route, {**self._here, "ref": self.repository.default_branch})
+        except GitHubError as error:
+            if error.status != 403:
+                raise
+            return False
+        return True
+
+    def _unless_refused(self, route: Route, found: Iterator[R], status: int = 403) -> list[R] | None:
+        """A refusal has no ETag and uses quota, so a route is not tried again after one."""
+        if route in self._refused:
+            return None
+        try:
+            return list(found)
+        except GitHubError as error:
+            if error.status != status:
+                raise
+            self._refused.add(route)
+            return None
 
     def _is_local(self, pull: Pull) -> bool:
         return pull.repository_id == self.repository.id

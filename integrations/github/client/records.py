@@ -33,6 +33,9 @@ class Repository(Record):
     full_name: Text
     clone_url: Text = ""
     ssh_url: Text = ""
+    default_branch: Text = ""
+    # Of the account. A fine-grained token may be allowed less.
+    may_push: bool | None = _at("permissions", "push")
 
 
 class Issue(Record):
@@ -40,8 +43,15 @@ class Issue(Record):
     title: Text
     state: Text
     html_url: Text
+    body: Text = ""
+    state_reason: Text = ""
     labels: tuple[LabelName, ...] = ()
     pull_request: dict[str, Any] | None = None
+    blocker_count: int | None = _at("issue_dependencies_summary", "total_blocked_by")
+
+    @property
+    def repository(self) -> str:
+        return "/".join(self.html_url.split("/")[-4:-2])
 
     def has(self, label: str) -> bool:
         return label.casefold() in map(str.casefold, self.labels)
@@ -76,6 +86,12 @@ class Comment(Record):
     path: Text = ""
     line: int | None = None
     pull_request_review_id: int | None = None
+    in_reply_to_id: int | None = None
+
+    @property
+    def thread(self) -> int:
+        """Of a comment on a line: the first of its thread. GitHub takes replies only to that."""
+        return self.in_reply_to_id or self.id
 
 
 class Review(Comment):
@@ -91,6 +107,10 @@ class Pull(Record):
     branch: Text = _at("head", "ref", default="")
     commit: Text = _at("head", "sha", default="")
     repository_id: int | None = _at("head", "repo", "id")
+    base: Text = _at("base", "ref", default="")
+    merged_at: datetime | None = None
+    # Once it is merged, in any of the three ways: the commit that its base was moved to.
+    merge_commit_sha: Text = ""
 
 
 class Run(Record):
@@ -107,6 +127,12 @@ class Run(Record):
     head_sha: Text = ""
     run_attempt: int = 1
     repository_id: int | None = _at("head_repository", "id")
+    check_suite_id: int | None = None
+
+    @property
+    def is_own_ci(self) -> bool:
+        """GitHub lists its own jobs as runs too, such as Dependabot's updates. No commit can fix those."""
+        return self.event != "dynamic" and not self.path.startswith("dynamic/")
 
 
 class Step(Record):
@@ -124,6 +150,7 @@ class CheckRun(Step):
     status: Text = ""
     app: Text = _at("app", "slug", default="")
     title: Text = _at("output", "title", default="")
+    suite_id: int | None = _at("check_suite", "id")
 
 
 class Status(Record):

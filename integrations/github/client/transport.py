@@ -41,6 +41,7 @@ class Route(Enum):
     ISSUES = f"GET {_REPO}/issues"
     ISSUE = f"GET {_REPO}/issues/{{issue_number}}"
     EVENTS = f"GET {_REPO}/issues/{{issue_number}}/events"
+    BLOCKED_BY = f"GET {_REPO}/issues/{{issue_number}}/dependencies/blocked_by"
     COMMENTS = f"GET {_REPO}/issues/{{issue_number}}/comments"
     ADD_COMMENT = f"POST {_REPO}/issues/{{issue_number}}/comments"
     EDIT_COMMENT = f"PATCH {_REPO}/issues/comments/{{comment_id}}"
@@ -49,8 +50,10 @@ class Route(Enum):
     REMOVE_LABEL = f"DELETE {_REPO}/issues/{{issue_number}}/labels/{{name}}"
     PULLS = f"GET {_REPO}/pulls"
     OPEN_PULL = f"POST {_REPO}/pulls"
+    RETARGET = f"PATCH {_REPO}/pulls/{{pull_number}}"
     REVIEWS = f"GET {_REPO}/pulls/{{pull_number}}/reviews"
     REVIEW_COMMENTS = f"GET {_REPO}/pulls/{{pull_number}}/comments"
+    REPLY = f"POST {_REPO}/pulls/{{pull_number}}/comments/{{comment_id}}/replies"
     RUNS = f"GET {_REPO}/actions/runs"
     JOBS = f"GET {_REPO}/actions/runs/{{run_id}}/jobs"
     JOB_LOG = f"GET {_REPO}/actions/jobs/{{job_id}}/logs"
@@ -232,9 +235,10 @@ class Transport:
             self._pause(answer)
         if status in (200, 201, 204, also):
             return answer
-        problem = (
-            f"GitHub answered {status} to {request}: {_error_message(answer.text)}{_ADVICE.get(status, '')}"
-        )
+        advice = _ADVICE.get(status, "")
+        if status == 403 and (needed := said.get("x-accepted-github-permissions")):
+            advice = f" Give the token this permission: {needed}."
+        problem = f"GitHub answered {status} to {request}: {_error_message(answer.text)}{advice}"
         raise (Gone if status == 410 else GitHubError)(problem, status)
 
     def _pause(self, answer: _Answer) -> float:

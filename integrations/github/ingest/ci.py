@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice, takewhile
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from orchestra.integrations.github import untrusted
 from orchestra.integrations.github.client.errors import GitHubError
@@ -16,6 +17,13 @@ from orchestra.workers.process.escapes import strip_escapes
 MOST_RUNS = 1000
 MOST_LOGS = 3
 LOG_BYTES = 8 << 10
+_ACTIONS = "github-actions"
+
+
+class Failed(NamedTuple):
+    detail: str
+    # Of a job of Actions, which has a log.
+    job_id: int | None = None
 
 
 def ingest(repo: RepoSync) -> None:
@@ -55,6 +63,8 @@ def _why_not_ours(repo: RepoSync, run: Run) -> str | None:
     # A fork's branch can be called main too.
     if run.repository_id != repo.api.repository.id:
         return "fork"
+    if not run.is_own_ci:
+        return "not-own-ci"
     if run.event.startswith("pull_request"):
         return "pull-request-event"
     wanted, path = set(repo.settings.ci.workflows), run.path.partition("@")[0]
@@ -104,6 +114,37 @@ def _maybe_queue(repo: RepoSync, run: Run, known: list[Job], taken: int) -> bool
     }
     enqueue.queue_job(repo, job, f"gh-ci:{repo.name}:{run.workflow_id}:{run.head_branch}", source)
     return True
+
+
+def failed_checks(repo: RepoSync, commit: str) -> tuple[dict[str, Failed], bool]:
+    """A commit's failures by name, and whether any check is still pending. It reads what the token may."""
+    checks, statuses = repo.api.check_runs(commit), repo.api.statuses(commit)
+    needs_runs = checks is None or any(one.app == _ACTIONS and one.conclusion != "success" for one in checks)
+    runs = repo.api.runs_of(commit) if needs_runs else []
+    # A fine-grained token cannot be given the check runs, so only `doctor` says that.
+    for name, found in {"commit statuses": statuses, "workflow runs": runs}.items():
+        if found is None and not any(name in note.detail for note in repo.notes):
+            repo.skip(name, "no-permission", f"The token may not read {name}. See `orchestra doctor`.")
+    foreign = {run.check_suite_id for run in runs or () if not run.is_own_ci} - {None}
+    own = [check for check in checks or () if check.suite_id not in foreign]
+    # A check of Actions has the id of its job.
+    failed = {
+        check.name: Failed(check.title, check.id if check.app == _ACTIONS else None)
+        for check in own
+        if check.conclusion in FAILURES
+    }
+    failed |= {one.context: Failed(one.description) for one in statuses or () if one.state in FAILURES}
+    # The combined state will not do: it is `pending` also where there is no status.
+    is_pending = any(one.status != "completed" for one in own) or any(
+        one.state == "pending" for one in statuses or ()
+    )
+    if checks is None:
+        oldest_first = sorted((run for run in runs or () if run.is_own_ci), key=lambda run: run.id)
+        for run in {(run.workflow_id, run.event): run for run in oldest_first}.values():
+            is_pending |= run.status != "completed"
+            jobs = repo.api.jobs(run) if run.conclusion in FAILURES else []
+            failed |= {one.name: Failed(run.name, one.id) for one in jobs if one.conclusion in FAILURES}
+    return failed, is_pending
 
 
 def log_tail(repo: RepoSync, name: str, job_id: int) -> str:

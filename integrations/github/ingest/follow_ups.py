@@ -4,9 +4,11 @@ Each follow-up remembers what it answers, so nothing is missed or done twice aft
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from orchestra.integrations.github import templates, untrusted
-from orchestra.integrations.github.client.records import FAILURES, Comment, Pull
+from orchestra.integrations.github import jobs, untrusted
+from orchestra.integrations.github.client.errors import Gone
+from orchestra.integrations.github.client.records import Comment, Pull
 from orchestra.integrations.github.ingest import ci, enqueue, trust
 from orchestra.integrations.github.jobs import Ending, Job, Kind
 from orchestra.integrations.github.repo_sync import RepoSync
@@ -14,53 +16,83 @@ from orchestra.integrations.github.repo_sync import RepoSync
 LONGEST_FEEDBACK = 64 << 10
 
 
+class _Said(NamedTuple):
+    label: str
+    text: str
+    thread: int | None
+
+
 def ingest(repo: RepoSync) -> None:
     found = repo.jobs()
     for first in found:
-        if first.kind != Kind.FOLLOW_UP and first.pull_number and first.pull_number in repo.open_pulls:
-            pull = repo.open_pulls[first.pull_number]
-            earlier = [job for job in found if job.kind == Kind.FOLLOW_UP and job.number == pull.number]
+        if first.pull_number and (pull := repo.open_pulls.get(first.pull_number)):
             with repo.noting_errors(f"PR #{pull.number}"):
-                _maybe_queue(repo, first, pull, earlier)
+                _maybe_queue(repo, first, pull, jobs.follow_ups_of(found, pull.number))
 
 
 def _maybe_queue(repo: RepoSync, first: Job, pull: Pull, earlier: list[Job]) -> None:
-    subject = f"PR #{pull.number}"
-    if any(job.is_under_way for job in earlier):
+    if any(job.is_under_way for job in (first, *earlier)):
         return
     # What was not pushed because the branch moved is asked for again, from the new tip.
     answered = {key for job in earlier if job.ending != Ending.BRANCH_MOVED for key in job.answers}
-    feedback = dict(_reviews(repo, pull, answered))
-    if f"ci:{pull.commit}" not in answered and (failures := _failed_checks(repo, pull)):
-        feedback[f"ci:{pull.commit}"] = failures
-    if not feedback:
+    said = list(_trusted_comments(repo, first, pull, answered))
+    failures = _failed_checks(repo, pull, answered)
+    if not (said or failures):
         return
-    if len(earlier) >= repo.settings.follow_up.max:
-        repo.skip(subject, "max-follow-ups", f"It has had {len(earlier)} follow-ups, which is the limit.")
+    if (used := jobs.runs_used(earlier)) >= repo.settings.follow_up.max:
+        repo.skip(
+            f"PR #{pull.number}", "max-follow-ups", f"It has had {used} follow-ups, which is the limit."
+        )
         return
     # What does not fit waits for the next one.
-    while len(feedback) > 1 and sum(map(len, feedback.values())) > LONGEST_FEEDBACK:
-        feedback.popitem()
-    job = Job(
-        key=f"follow-up:{pull.number}:{len(earlier) + 1}",
-        kind=Kind.FOLLOW_UP,
-        number=pull.number,
-        generation=len(earlier) + 1,
-        title=f"Follow up on pull request {pull.number}",
-        url=pull.html_url,
-        brief=first.brief + "\n\n" + untrusted.fenced("feedback", "\n\n".join(feedback.values())),
+    while len(said) > 1 and sum(len(one.text) for one in said) > LONGEST_FEEDBACK:
+        said.pop()
+    feedback = [one.text for one in said] + [_describe(repo, failures)] * bool(failures)
+    job = enqueue.next_follow_up(
+        *(first, pull, earlier, Kind.FOLLOW_UP),
+        brief=first.brief + "\n\n" + untrusted.fenced("feedback", "\n\n".join(feedback)),
         base=pull.branch,
         start=pull.commit,
-        branch=pull.branch,
-        answers=tuple(feedback),
+        answers=(*(one.label for one in said), *(f"ci:{pull.commit}:{name}" for name in failures)),
+        unreplied={one.label: one.thread for one in said},
     )
-    source = {"kind": "github_follow_up", "number": job.number, "url": job.url}
-    enqueue.queue_job(repo, job, f"gh-follow-up:{repo.name}#{job.number}@{job.generation}", source)
+    # A comment may need only an answer.
+    enqueue.queue_follow_up(repo, job, **({"expect_change": False} if said else {}))
 
 
-def _reviews(repo: RepoSync, pull: Pull, answered: set[str]) -> Iterator[tuple[str, str]]:
+def _trusted_comments(repo: RepoSync, first: Job, pull: Pull, answered: set[str]) -> Iterator[_Said]:
+    comments = _on_issue(repo, first) | _on_pull(repo, pull)
+    threads: dict[int | None, list[str]] = {}
+    for label, comment in comments.items():
+        thread = comment.thread if label.startswith("line:") else None
+        is_ours, words = trust.is_our_comment(repo, comment), trust.words_of(comment)
+        if not words or ((label in answered or is_ours) and thread is None):
+            continue
+        if not (is_ours or trust.is_trusted(repo, comment.user)):
+            repo.skip(
+                f"PR #{pull.number}", "untrusted-reviewer", f"The {label.replace(':', ' ')} is ignored."
+            )
+        elif label in answered or is_ours:
+            threads.setdefault(thread, []).append(f"Earlier in the same thread, {words}")
+        else:
+            yield _Said(label, "\n\n".join([*threads.pop(thread, []), f"[{label}] {words}"]), thread)
+
+
+def _on_issue(repo: RepoSync, first: Job) -> dict[str, Comment]:
+    """Those that came after its task was queued."""
+    if first.last_comment is None:
+        return {}
+    try:
+        return {
+            f"issue:{one.id}": one for one in repo.api.comments(first.number) if one.id > first.last_comment
+        }
+    except Gone:
+        return {}
+
+
+def _on_pull(repo: RepoSync, pull: Pull) -> dict[str, Comment]:
     if pull.updated_at == pull.created_at:
-        return
+        return {}
     reviews = repo.api.reviews(pull.number)
     said: dict[str, Comment] = {
         f"review:{one.id}": one for one in reviews if one.state in ("CHANGES_REQUESTED", "COMMENTED")
@@ -69,35 +101,26 @@ def _reviews(repo: RepoSync, pull: Pull, answered: set[str]) -> Iterator[tuple[s
     if submitted := {one.id for one in reviews if one.state not in ("PENDING", "DISMISSED")}:
         on_lines = repo.api.review_comments(pull.number)
         said |= {f"line:{one.id}": one for one in on_lines if one.pull_request_review_id in submitted}
-    said |= {f"comment:{one.id}": one for one in repo.api.comments(pull.number)}
-    for key, comment in said.items():
-        text = untrusted.cut(untrusted.as_rendered(comment.body))
-        # The token may be a maintainer's own, so only the marker tells our words from theirs.
-        if (
-            key in answered
-            or not text
-            or (templates.marker_in(comment.body) and trust.is_us(repo, comment.user))
-        ):
-            continue
-        if comment.user and trust.is_trusted(repo, comment.user):
-            place = (
-                f" on {comment.path}" + (f":{comment.line}" if comment.line else "") if comment.path else ""
-            )
-            yield key, f"{comment.user.login} wrote{place}:\n{text}"
-        else:
-            repo.skip(f"PR #{pull.number}", "untrusted-reviewer", f"The {key.replace(':', ' ')} is ignored.")
+    return said | {f"comment:{one.id}": one for one in repo.api.comments(pull.number)}
 
 
-def _failed_checks(repo: RepoSync, pull: Pull) -> str:
-    """Nothing while checks still run, so that one follow-up answers them all."""
-    checks = repo.api.check_runs(pull.commit)
-    if any(check.status != "completed" for check in checks):
-        return ""
-    failed = [check for check in checks if check.conclusion in FAILURES]
-    lines = [f"Failed check: {check.name} {check.title}" for check in failed]
-    statuses = repo.api.statuses(pull.commit)
-    lines += [f"Failed check: {one.context} {one.description}" for one in statuses if one.state in FAILURES]
-    # A check of Actions has the id of its job.
-    jobs = [check for check in failed if check.app == "github-actions" and repo.settings.ci.logs]
-    logs = [ci.log_tail(repo, job.name, job.id) for job in jobs[: ci.MOST_LOGS]]
-    return untrusted.visible("\n\n".join([untrusted.cut("\n".join(lines)), *logs]))
+def _failed_checks(repo: RepoSync, pull: Pull, answered: set[str]) -> dict[str, ci.Failed]:
+    """None while others are pending, so that one follow-up answers them all. A late one gets its own."""
+    # A stored follow-up may name the commit alone, for all of its checks.
+    if f"ci:{pull.commit}" in answered:
+        return {}
+    failed, is_pending = ci.failed_checks(repo, pull.commit)
+    failed = {name: one for name, one in failed.items() if f"ci:{pull.commit}:{name}" not in answered}
+    if failed and is_pending:
+        repo.skip(
+            f"PR #{pull.number}", "checks-pending", "A check has failed, and others have yet to finish."
+        )
+        return {}
+    return failed
+
+
+def _describe(repo: RepoSync, failures: dict[str, ci.Failed]) -> str:
+    lines = "\n".join(f"Failed check: {name} {one.detail}" for name, one in failures.items())
+    logged = [(name, one.job_id) for name, one in failures.items() if one.job_id and repo.settings.ci.logs]
+    logs = [ci.log_tail(repo, name, job_id) for name, job_id in logged[: ci.MOST_LOGS]]
+    return untrusted.visible("\n\n".join([untrusted.cut(lines), *logs]))

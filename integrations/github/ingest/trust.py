@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from orchestra.integrations.github.client.records import Event, IssueText, User
+from orchestra.integrations.github import templates, untrusted
+from orchestra.integrations.github.client.records import Comment, Event, IssueText, User
 from orchestra.integrations.github.repo_sync import RepoSync
 
 
@@ -19,6 +20,18 @@ def is_trusted(repo: RepoSync, user: User | None) -> bool:
 
 def is_us(repo: RepoSync, user: User | None) -> bool:
     return user is not None and user.id is not None and user.id == repo.api.me.id
+
+
+def is_our_comment(repo: RepoSync, comment: Comment) -> bool:
+    """The token may be a maintainer's own, so only the marker tells our words from theirs."""
+    return templates.is_marked(comment.body) and is_us(repo, comment.user)
+
+
+def words_of(comment: Comment) -> str:
+    """As an agent gets them, if they are trusted. Empty if the page shows none."""
+    text = untrusted.cut(untrusted.as_rendered(comment.body))
+    place = f" on {comment.path}" + (f":{comment.line}" if comment.line else "") if comment.path else ""
+    return text and f"{comment.user.login if comment.user else 'Someone'} wrote{place}:\n{text}"
 
 
 def last_label_event(events: Sequence[Event], label: str) -> Event | None:

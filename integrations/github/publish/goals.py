@@ -12,6 +12,7 @@ from orchestra.integrations.github.ingest import enqueue
 from orchestra.integrations.github.jobs import Job, Kind
 from orchestra.integrations.github.publish.pull_request import publish
 from orchestra.integrations.github.repo_sync import Context, RepoSync
+from orchestra.options import Spec
 from orchestra.queue import branches, budget_scopes, goals, names, queries
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import State, Task, Waiting
@@ -91,6 +92,8 @@ def _job(repo: RepoSync, goal: Goal, tasks: list[Task], heads: list[str]) -> Job
         ),
         task_id=digest[:32],
         state=State.DONE,
+        options=_options(tasks),
+        summary="\n".join(f"- {task.name}: {said}" for task in tasks if (said := _first_line(task))),
     )
     if repo.dry_run:
         return job
@@ -101,14 +104,21 @@ def _job(repo: RepoSync, goal: Goal, tasks: list[Task], heads: list[str]) -> Job
     commit = leaves[0] if is_checked else _checked_merge(repo, checkout, tasks, leaves, digest)
     checkout.keep(f"refs/orchestra/github/{digest[:32]}", commit)
     job = job.model_copy(update={"commit": commit, "receipt": "\n".join(receipts)})
+    repo.database.write(jobs.add_new, repo.key, job)
+    return job
 
-    def store(tx: Transaction) -> Job:
-        jobs.lock(tx, repo.key)
-        if (first := jobs.get(tx, repo.key, job.key)) is None:
-            jobs.add(tx, repo.key, job)
-        return first or job
 
-    return repo.database.write(store)
+def _options(tasks: list[Task]) -> str:
+    """For its updates: the check that its tasks share, and as much isolation as any of them had."""
+    spec = Spec()
+    for task in sorted(tasks, key=lambda task: not (task.spec and task.spec.own_check)):
+        spec = Spec.from_json(jobs.options(task)).over(spec)
+    return spec.to_json()
+
+
+def _first_line(task: Task) -> str:
+    """Of an agent's summary. A command's result is data, which may not be for the public."""
+    return jobs.summary(task).partition("\n")[0][:200] if task.spec and task.spec.prompt else ""
 
 
 def _fetch_from_goal(checkout: Clone, goal: Goal, commit: str) -> str:

@@ -1,15 +1,15 @@
 """From a task's accepted commit to a pull request: look, review, push, open. Any step may be repeated."""
 
 from orchestra.errors import GitError
-from orchestra.integrations.github import jobs, templates, untrusted
+from orchestra.integrations.github import jobs, stacks, templates, untrusted
 from orchestra.integrations.github.client.errors import Deferred, GitHubError
 from orchestra.integrations.github.client.records import Pull
 from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.ingest import enqueue, issues
 from orchestra.integrations.github.jobs import Ending, Job, Kind
-from orchestra.integrations.github.publish import review
+from orchestra.integrations.github.publish import description, review
+from orchestra.integrations.github.publish.assemble import assemble
 from orchestra.integrations.github.repo_sync import RepoSync
-from orchestra.queue.task import attempt_ref
 from orchestra.workers.git import remotes
 from orchestra.workers.git.command import printable
 
@@ -29,57 +29,79 @@ def reopen_unpublished(repo: RepoSync, job: Job) -> Job:
     """Reopen a job that ended while pull requests were off, if it is still wanted."""
     if job.ending != Ending.PR_DISABLED or not repo.settings.pr.enabled or issues.why_withdrawn(repo, job):
         return job
-    job = repo.save(job, ending=None)
-    return repo.save(job, **repo.database.read(jobs.progress, job))
+    return repo.refreshed(repo.save(job, ending=None))
+
+
+def reopen_sent_back(repo: RepoSync, job: Job) -> Job:
+    """Reopen a job that had ended before a redo, if it is still wanted."""
+    if issues.why_withdrawn(repo, job):
+        return job
+    published = job.published
+    if job.ending in (Ending.PR_OPENED, Ending.PR_EXISTS, Ending.PUSHED):
+        published = job.assembled.work if job.assembled else job.commit
+    reset = {"ending": None, "assembled": None, "verdict": None, "also_closes": (), "repairs": 0}
+    return repo.refreshed(repo.save(job, published=published, **reset))
 
 
 def _publish(repo: RepoSync, job: Job) -> Job:
-    checkout, is_follow_up = repo.checkout, job.kind == Kind.FOLLOW_UP
+    checkout = repo.checkout
     assert checkout
-    if not is_follow_up and (pull := repo.api.pull_from(job.branch)):
+    if not job.has_pull and (pull := repo.api.pull_from(job.branch)):
         return _end(repo, job, Ending.PR_EXISTS, pull)
     if why := issues.why_withdrawn(repo, job):
         return enqueue.withdraw(repo, job, why)
-    if not is_follow_up and repo.is_full:
+    if not job.has_pull and repo.is_full:
         raise Deferred(f"{len(repo.open_pulls)} of our pull requests are open, which is maxOpenPrs.")
-    if job.commit and job.commit == job.start:
+    if job.published and any(_is_ahead(one, job) for one in repo.jobs()):
+        raise Deferred("Its redo is published after the follow-up that is under way.")
+    if job.commit and job.commit == job.start and not (job.subtasks or job.kind == Kind.UPDATE):
         return _end(repo, job, Ending.NO_COMMITS)
+    target = None if job.has_pull else stacks.target_of(repo, job.base)
+    if target and target.closed:
+        raise Deferred(f"It builds on pull request #{target.closed.number}, which was closed unmerged.")
     if repo.dry_run:
-        steps = ["review"] * repo.settings.pr.review + ["push"] + ["open"] * (not is_follow_up)
+        steps = ["review"] * repo.settings.pr.review + ["push"] + ["open"] * (not job.has_pull)
         for step in steps:
             repo.note(job.subject, step, job.branch)
         return job
 
-    commit = _accepted_commit(checkout, job)
-    base = job.start if is_follow_up and job.start else checkout.fetch_branch(job.base)
-    # All that the pull request would show, also commits from before the task that the remote lacks.
-    old = commit and checkout.git.line("merge-base", base, commit)
-    if not commit or not old or not (change := checkout.diffstat(old, commit)).files:
+    job = assemble(repo, checkout, job)
+    if job.assembled is None:  # It changed nothing, or an agent has to repair it first.
+        return job if job.repairs else _end(repo, job, Ending.NO_COMMITS)
+    commit, old = job.assembled.commit, _reviewed_from(repo, checkout, job)
+    # An update's own change is what its agent did to the merge. Its commit also brings the base's.
+    is_merge = job.kind == Kind.UPDATE and not job.published
+    new = job.assembled.work if is_merge else commit
+    change = checkout.diffstat(old, new)
+    if not (change.files or is_merge):
         return _end(repo, job, Ending.NO_COMMITS)
-    job = repo.save(job, commit=commit, also_closes=_also_closed(repo, checkout, job, old, commit))
+    job = repo.save(job, also_closes=() if is_merge else _also_closed(repo, checkout, job, old, commit))
     # The accepted commit cannot be reworded. A goal is the user's own, so it only gets a warning.
     if job.also_closes and job.kind != Kind.GOAL:
         return _end(repo, job, Ending.CLOSES_OTHERS)
-    if repo.settings.pr.review:
-        verdict = review.review(repo, checkout, job, old, commit)
-        job = repo.save(job, verdict=verdict)
+    if repo.settings.pr.review and change.files:
+        briefed = job.model_copy(update={"brief": templates.brief_for_review(job)})
+        job = repo.save(job, verdict=(verdict := review.review(repo, checkout, briefed, old, new)))
         if not verdict.approved:
             return _end(repo, job, Ending.REVIEW_BLOCKED)
         # A review takes minutes, so the issue or the task may have changed.
         if why := issues.why_withdrawn(repo, job):
             return enqueue.withdraw(repo, job, why)
-        now = repo.save(job, **repo.database.read(jobs.progress, job))
-        if now.task_id != job.task_id:
+        now = repo.refreshed(job)
+        if (now.task_id, now.subtasks) != (job.task_id, job.subtasks):
             return now
     # Each time, since the branch may have been deleted while its pull request could not be opened.
     if not repo.outbox.once(
         f"push:{job.key}", commit, lambda: _push(repo, checkout, job, commit), again=True
     ):
+        if job.published:
+            repo.save(job, assembled=None)
+            raise Deferred("Its branch has moved, so the next sync puts the redo on the new tip.")
         return _end(repo, job, Ending.BRANCH_MOVED)
-    if is_follow_up:
-        return _end(repo, job, Ending.PUSHED)
-    body = templates.pull_body(job, f"{change.files} file(s), +{change.insertions} -{change.deletions}")
-    opened = repo.outbox.once(f"pull:{job.key}", job.branch, lambda: _open(repo, job, body))
+    if target is None:
+        return _end(repo, job, Ending.PUSHED if job.is_follow_up else Ending.PR_OPENED)
+    body = description.body(job, change, checkout.pull_request_template(old), target.pull)
+    opened = repo.outbox.once(f"pull:{job.key}", job.branch, lambda: _open(repo, job, target.branch, body))
     if not opened:
         return _end(repo, job, Ending.NO_COMMITS)
     pull = Pull.model_validate_json(opened, by_name=True)
@@ -88,32 +110,42 @@ def _publish(repo: RepoSync, job: Job) -> Job:
     return _end(repo, job, Ending.PR_OPENED, pull)
 
 
+def _is_ahead(other: Job, redo: Job) -> bool:
+    """A follow-up is paid for again if the branch moves under it. A redo can go on any tip."""
+    return other.branch == redo.branch and other.is_under_way and not other.published
+
+
+def _reviewed_from(repo: RepoSync, checkout: Clone, job: Job) -> str:
+    """The commit that the job's own change is measured from."""
+    assert job.assembled
+    if job.assembled.onto:
+        return job.assembled.onto
+    if job.start and (job.is_follow_up or stacks.is_ours(repo, job.base)):
+        return job.start
+    # All that the pull request would show, also commits from before the task that the remote lacks.
+    return checkout.git.line("merge-base", checkout.fetch_branch(job.base), job.assembled.commit)
+
+
 def _end(repo: RepoSync, job: Job, ending: Ending, pull: Pull | None = None) -> Job:
     detail = pull.html_url if pull else job.verdict.summary if job.verdict else " ".join(job.also_closes)
-    repo.note(job.subject, ending, detail)
+    repo.note(job.subject, Ending.PUSHED if ending == Ending.PR_OPENED and not pull else ending, detail)
+    if ending == Ending.NO_COMMITS and job.published:  # The redo left things as they were.
+        ending = Ending.PUSHED if job.is_follow_up else Ending.PR_OPENED
     link = {"pull_number": pull.number, "pull_url": pull.html_url} if pull else {}
     return repo.save(job, ending=ending, waiting="", **link)
 
 
 def _also_closed(repo: RepoSync, checkout: Clone, job: Job, old: str, commit: str) -> tuple[str, ...]:
     """The issues that the commits would close once merged, besides the one that the pull request is for."""
-    first, known = job, [old]
-    if job.kind == Kind.FOLLOW_UP:
-        first = next(one for one in repo.jobs() if one.pull_number == job.number)
-        # It may have merged the base, whose commits are not its own.
-        if base := checkout.tip(f"refs/heads/{first.base}"):
+    first, known = jobs.first_of(repo.jobs(), job) if job.is_follow_up else job, [old]
+    # It may have merged the base, whose commits are not its own.
+    for branch in {first.base, repo.settings.base} if job.has_pull else ():
+        if base := checkout.tip(f"refs/heads/{branch}"):
             known.append(checkout.fetched(base))
     spellings = (f"#{first.number}", f"GH-{first.number}", f"{repo.name}#{first.number}", first.url)
     own = set(map(str.casefold, spellings)) if first.kind == Kind.ISSUE else set()
     closed = untrusted.closed_by(printable(checkout.messages(commit, *known)))
     return tuple(one for one in closed if one.casefold() not in own)
-
-
-def _accepted_commit(checkout: Clone, job: Job) -> str | None:
-    """After a purge, only the ref of the attempt that was acked still names it."""
-    ref = attempt_ref(job.id8, job.attempt, "head")
-    commit = job.commit or checkout.ref(ref) or checkout.tip(ref)
-    return commit and checkout.fetched(commit)
 
 
 def _push(repo: RepoSync, checkout: Clone, job: Job, commit: str) -> str:
@@ -122,7 +154,9 @@ def _push(repo: RepoSync, checkout: Clone, job: Job, commit: str) -> str:
     tip = checkout.tip(ref)
     if tip and checkout.is_ancestor(commit, checkout.fetched(tip)):
         return commit
-    if tip != (job.start if job.kind == Kind.FOLLOW_UP else None):
+    assert job.assembled
+    began_at = job.parents[0] if job.parents else job.start if job.is_follow_up else None
+    if tip != (job.assembled.onto or began_at):
         return ""
     repo.confirm(remotes.TIMEOUT)
     try:
@@ -133,16 +167,17 @@ def _push(repo: RepoSync, checkout: Clone, job: Job, commit: str) -> str:
                 f"It changes a workflow, so git's token needs the workflow scope. {error}"
             ) from error
         raise
+    repo.forget_tips()
     repo.note(job.subject, "push", job.branch)
     return commit
 
 
-def _open(repo: RepoSync, job: Job, body: str) -> str:
+def _open(repo: RepoSync, job: Job, base: str, body: str) -> str:
     """The pull request as JSON, or nothing if GitHub finds no change to show."""
     pull = repo.api.pull_from(job.branch)
     try:
-        title = templates.pull_title(job, repo.settings)
-        pull = pull or repo.api.open_pull(job.branch, job.base, title, body, repo.settings.pr.draft)
+        title = description.title(job, repo.settings.prefix)
+        pull = pull or repo.api.open_pull(job.branch, base, title, body, repo.settings.pr.draft)
     except GitHubError as error:
         said = str(error).casefold() if error.status == 422 else ""
         if "no commits between" in said:

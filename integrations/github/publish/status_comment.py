@@ -9,13 +9,22 @@ from orchestra.integrations.github.jobs import STATUSES, Job, Kind
 from orchestra.integrations.github.repo_sync import RepoSync
 
 
-def report(repo: RepoSync, job: Job) -> None:
+def report(repo: RepoSync, job: Job, runs_used: int = 0) -> None:
+    """`runs_used` is how many follow-ups its pull request has had."""
     if repo.settings.sync_back.labels and job.kind == Kind.ISSUE:
         with repo.noting_errors(job.subject):
             _update(repo, job, "label", f"{repo.settings.prefix}:{job.status}", _label)
     if repo.settings.sync_back.comments:
         with repo.noting_errors(job.subject):
-            _update(repo, job, "comment", templates.status_comment(job, repo.settings), _comment)
+            _update(repo, job, "comment", templates.status_comment(job, repo.settings, runs_used), _comment)
+
+
+def report_waiting(repo: RepoSync, number: int, why: str) -> None:
+    """On an issue that has no task yet. Its task's status takes over the same comment."""
+    job = Job(key="waiting", kind=Kind.ISSUE, number=number, title="", brief="", base="")
+    if repo.settings.sync_back.comments:
+        with repo.noting_errors(job.subject):
+            _update(repo, job, "comment", templates.waiting_comment(why), _comment)
 
 
 def _update(

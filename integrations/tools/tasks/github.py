@@ -144,6 +144,8 @@ def github_init(
 ) -> Reply:
     """Opt in the repository that the caller is in."""
     call.caller.require_person("Opting in to GitHub")
+    from orchestra.config.github import Repo as Settings
+    from orchestra.integrations.github import permissions
     from orchestra.integrations.github.opt_in import Choices, opt_in
 
     choices = Choices(repo, remote, api_url, base, label, agent, check)
@@ -152,4 +154,12 @@ def github_init(
     if not done.entry.get("sandbox"):
         warnings.append("Its tasks have no sandbox, since none works here. `orchestra doctor` says why.")
     warning = {"warning": " ".join(warnings)} if warnings else {}
-    return {"dryRun": dry_run, "repo": done.repo, "file": str(done.path), "settings": done.entry, **warning}
+    token = permissions.examine(call.database, call.env, done.repo, Settings.model_validate(done.entry))
+    return {
+        "dryRun": dry_run,
+        "repo": done.repo,
+        "file": str(done.path),
+        "settings": done.entry,
+        "tokenProblems": [f"{one.detail} {one.fix}" for one in token if one.fix],
+        **warning,
+    }

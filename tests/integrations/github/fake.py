@@ -17,6 +17,13 @@ _PATTERNS = {
     route: re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", route).replace(" ", " /api/v3", 1))
     for route in ROUTES
 }
+_PERMISSIONS = {
+    "/issues": "issues",
+    "/pulls": "pull_requests",
+    "/actions": "actions",
+    "/check-runs": "checks",
+    "/status": "statuses",
+}
 
 
 @dataclass
@@ -39,6 +46,8 @@ class FakeGitHub:
         self.repos = {}
         self.faults, self.requests, self.violations, self.log_headers = [], [], [], []
         self.spent = 0
+        # The permissions that the token lacks. A fine-grained one always lacks `checks`.
+        self.denied = set()
         self._lock = threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.fake = self
@@ -91,6 +100,8 @@ class FakeGitHub:
             return 200, {}, json.dumps(self._graphql(**json.loads(sent)))
         for route, pattern in _PATTERNS.items():
             if found := pattern.fullmatch(f"{verb} {path}"):
+                if refusal := self._refusal(verb, route):
+                    return self._metered(verb, headers, *refusal)
                 values = {name: unquote(value) for name, value in found.groupdict().items()}
                 status, said, text = (None, {}, "") if skip else self._rest(route, values, query, sent)
                 if openapi.PATH:
@@ -100,6 +111,14 @@ class FakeGitHub:
                 return self._metered(verb, headers, status, said, text)
         self.violations.append(f"{verb} {path} is no route of the fake")
         return 404, {}, "{}"
+
+    def _refusal(self, verb, route):
+        name = next((name for part, name in _PERMISSIONS.items() if part in route), "metadata")
+        needed = f"{name}={'read' if verb == 'GET' else 'write'}"
+        if self.denied & {name, needed}:
+            body = {"message": "Resource not accessible by personal access token"}
+            return 403, {"X-Accepted-GitHub-Permissions": needed}, json.dumps(body)
+        return None
 
     def _rest(self, route, values, query, sent):
         if route == "GET /user":

@@ -7,6 +7,11 @@ from pathlib import Path
 
 # At import, since each test's environment is cleared.
 PATH = os.environ.get("GITHUB_OPENAPI")
+# A slice of the description may lack these. They are checked only against one that has them.
+OPTIONAL = (
+    "/repos/{owner}/{repo}/issues/{issue_number}/dependencies/blocked_by",
+    "/repos/{owner}/{repo}/pulls/{pull_number}/comments/{comment_id}/replies",
+)
 
 
 def _as_draft4(node):
@@ -50,7 +55,7 @@ def problems(verb, template, query, sent, status, answer):
     """`query` is pairs, and the bodies are text. A `status` of None checks the request alone."""
     operation = description()["paths"].get(template, {}).get(verb.lower())
     if operation is None:
-        return [f"{verb} {template} is not described"]
+        return [] if template in OPTIONAL else [f"{verb} {template} is not described"]
     known = {
         one["name"]: one for one in map(_follow, operation.get("parameters", ())) if one["in"] == "query"
     }

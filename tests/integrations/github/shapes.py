@@ -60,6 +60,7 @@ def repository(id, name, clone_url=URL):
         "ssh_url": f"git@github.invalid:{name}.git",
         "default_branch": "main",
         "pushed_at": stamp(0),
+        "permissions": {"admin": False, "push": True, "pull": True},
     }
 
 
@@ -80,6 +81,13 @@ def issue(one):
         **_thread(one),
         **pull,
         "comments": len(one.comments),
+        "state_reason": one.state_reason,
+        "issue_dependencies_summary": {
+            "blocked_by": sum(other.state == "open" for other in one.blocked_by),
+            "total_blocked_by": len(one.blocked_by),
+            "blocking": 0,
+            "total_blocking": 0,
+        },
     }
 
 
@@ -113,7 +121,9 @@ def pull(one, repo, commit):
         "head": end(one.head),
         "base": end(one.base),
         "draft": one.draft,
-        "merged": False,
+        "merged": bool(one.merge_commit),
+        "merged_at": one.merge_commit and stamp(one.updated_at),
+        "merge_commit_sha": one.merge_commit,
         "mergeable_state": "unknown",
         "maintainer_can_modify": False,
     }
@@ -133,7 +143,7 @@ def review(id, author, body, state):
     return _base(id, "html pull_request", "commit_id") | _links("html pull_request") | rest
 
 
-def line_comment(id, review_id, author, body):
+def line_comment(id, review_id, author, body, thread=None):
     return {
         **comment(id, author, body),
         **_links("self html pull_request"),
@@ -142,6 +152,7 @@ def line_comment(id, review_id, author, body):
         "pull_request_review_id": review_id,
         "path": "fix.txt",
         "line": 1,
+        **({"in_reply_to_id": thread} if thread else {}),
     }
 
 
@@ -154,6 +165,7 @@ def run(id, at, repo, **given):
         "display_title": "A push",
         "workflow_id": 1,
         "run_number": id,
+        "check_suite_id": id,
         "run_attempt": 1,
         "event": "push",
         "status": "completed",
@@ -183,7 +195,12 @@ def job(id, name, conclusion, steps):
     }
 
 
-def check_run(id, name, conclusion):
+def actions_app():
+    about = {"slug": "github-actions", "name": "GitHub Actions", "owner": user("github")}
+    return _base(1, "external html", "description") | _times() | about | {"permissions": {}, "events": []}
+
+
+def check_run(id, name, conclusion, run=None):
     output = {"title": None, "summary": None, "text": None, "annotations_count": 0, "annotations_url": URL}
     return {
         **_base(id, "html details", "started_at completed_at external_id check_suite app"),
@@ -192,6 +209,7 @@ def check_run(id, name, conclusion):
         "status": "completed" if conclusion else "in_progress",
         "conclusion": conclusion,
         "output": output,
+        **({"app": actions_app(), "check_suite": {"id": run["check_suite_id"]}} if run else {}),
         "pull_requests": [],
     }
 

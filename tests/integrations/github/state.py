@@ -1,13 +1,16 @@
 """A repository of the fake: what people do to it, and what each route makes of it."""
 
 import itertools
+import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import shapes
+from support import git
 
 LABEL = "agent-ready"
 ROUTES = {"GET /user": None}
+_IDENTITY = ("-c", "user.name=GitHub", "-c", "user.email=noreply@github.invalid")
 
 
 def route(verb, path=""):
@@ -45,6 +48,11 @@ class Issue:
     draft: bool = False
     # 301 or 410.
     gone: int = 0
+    state_reason: str | None = None
+    # Once it is merged: the commit that its base was moved to, and its own last.
+    merge_commit: str | None = None
+    last_commit: str | None = None
+    blocked_by: list = field(default_factory=list)
     labels: list = field(default_factory=list)
     events: list = field(default_factory=list)
     edits: list = field(default_factory=list)
@@ -69,7 +77,9 @@ class Repo:
 
     def tip(self, branch):
         ref = self.bare / "refs/heads" / branch
-        return ref.read_text().strip() if ref.exists() else None
+        if ref.exists():  # Far cheaper than a process.
+            return ref.read_text().strip()
+        return git(self.bare, "for-each-ref", "--format=%(objectname)", f"refs/heads/{branch}") or None
 
     def _touch(self, issue):
         self.fake.clock.advance(1)
@@ -117,11 +127,49 @@ class Repo:
         issue.comments.append(shapes.comment(next(self._ids), by, body))
         return issue.comments[-1]
 
-    def review(self, pull, body, by="colleague", state="CHANGES_REQUESTED", on_a_line=None):
+    def review(self, pull, body, by="colleague", state="CHANGES_REQUESTED", on_a_line=None, thread=None):
         self._touch(pull)
         pull.reviews.append(shapes.review(id := next(self._ids), by, body, state))
         if on_a_line:
-            pull.line_comments.append(shapes.line_comment(next(self._ids), id, by, on_a_line))
+            pull.line_comments.append(shapes.line_comment(next(self._ids), id, by, on_a_line, thread))
+            return pull.line_comments[-1]
+        return None
+
+    def merge(self, pull, how="squash", delete_branch=False):
+        """As the button does. Deleting the branch then retargets the pull requests that build on it."""
+        base, head, tree = self.tip(pull.base), self.tip(pull.head), self.merged_tree(pull)
+        assert pull.state == "open" and tree, f"#{pull.number} cannot be merged"
+        if how == "rebase":
+            folder = self.bare.parent / f"rebase-{pull.number}"
+            git(self.bare, "worktree", "add", "-q", "--detach", folder, head)
+            git(folder, *_IDENTITY, "rebase", "-q", "--force-rebase", base)
+            commit = git(folder, "rev-parse", "HEAD")
+        else:
+            parents = ["-p", base, *(["-p", head] if how == "merge" else [])]
+            commit = git(self.bare, *_IDENTITY, "commit-tree", *parents, "-m", pull.title, tree)
+        git(self.bare, "update-ref", f"refs/heads/{pull.base}", commit)
+        git(self.bare, "update-ref", f"refs/pull/{pull.number}/head", head)
+        pull.state, pull.merge_commit, pull.last_commit = "closed", commit, head
+        self._touch(pull)
+        if pull.base == "main" and (pull.body or "").startswith("Closes #"):
+            issue = self.issues[int(pull.body.split()[1][1:])]
+            issue.state, issue.state_reason = "closed", "completed"
+        if delete_branch:
+            git(self.bare, "update-ref", "-d", f"refs/heads/{pull.head}")
+            for other in self.pulls:
+                if (other.state, other.base) == ("open", pull.head):
+                    other.base = pull.base
+
+    def merged_tree(self, pull):
+        """None if it conflicts. Like GitHub, git takes no attributes from a bare repository's files."""
+        command = ["git", "merge-tree", "--write-tree", pull.base, pull.head]
+        done = subprocess.run(command, cwd=self.bare, capture_output=True, text=True)
+        return None if done.returncode else done.stdout.strip()
+
+    def changed_lines(self, pull):
+        """What its page shows."""
+        lines = git(self.bare, "diff", "-U0", f"{pull.base}...{pull.head}").splitlines()
+        return [line for line in lines if line[0] in "+-" and not line.startswith(("+++", "---"))]
 
     def run(self, age_hours=0, **given):
         self.fake.clock.advance(1)
@@ -130,9 +178,9 @@ class Repo:
         )
         return self.runs[-1]
 
-    def check(self, commit, name, conclusion):
+    def check(self, commit, name, conclusion, run=None):
         others = [one for one in self.checks.get(commit, ()) if one["name"] != name]
-        self.checks[commit] = [*others, shapes.check_run(next(self._ids), name, conclusion)]
+        self.checks[commit] = [*others, shapes.check_run(next(self._ids), name, conclusion, run)]
 
     # What the routes answer.
 
@@ -151,7 +199,7 @@ class Repo:
         raise Refusal(404, "Not Found")
 
     def _pull(self, pull):
-        return shapes.pull(pull, self.shape, self.tip(pull.head) or f"{pull.number:040}")
+        return shapes.pull(pull, self.shape, pull.last_commit or self.tip(pull.head) or f"{pull.number:040}")
 
     @route("GET")
     def _repository(self):
@@ -163,13 +211,17 @@ class Repo:
         return {"permission": role, "role_name": role, "user": None}
 
     @route("GET", "/issues")
-    def _issues(self, labels, state, sort, direction):
+    def _issues(self, labels="", state="open", sort=None, direction=None):
         found = [one for one in self.issues.values() if one.state == state and not one.gone]
         return [shapes.issue(one) for one in found if labels.casefold() in map(str.casefold, one.labels)]
 
     @route("GET", "/issues/{issue_number}")
     def _one_issue(self, number):
         return shapes.issue(self._issue(number))
+
+    @route("GET", "/issues/{issue_number}/dependencies/blocked_by")
+    def _blocked_by(self, number):
+        return list(map(shapes.issue, self._issue(number).blocked_by))
 
     @route("GET", "/issues/{issue_number}/events")
     def _events(self, number):
@@ -208,7 +260,7 @@ class Repo:
         return list(map(shapes.label, self._issue(number).labels))
 
     @route("GET", "/pulls")
-    def _pulls(self, state, head=""):
+    def _pulls(self, state="open", head=""):
         found = [one for one in reversed(self.pulls) if state in ("all", one.state)]
         # Like GitHub, it ignores a filter without the owner.
         return [self._pull(one) for one in found if head.partition(":")[2] in ("", one.head)]
@@ -217,6 +269,8 @@ class Repo:
     def _open_pull(self, head, base, title, body, draft):
         if not self.tip(head):
             raise _invalid(field="head", code="invalid")
+        if not self.tip(base):
+            raise _invalid(field="base", code="invalid")
         if self.tip(head) == self.tip(base):
             raise _invalid(message=f"No commits between {base} and {head}")
         if any(one.head == head and one.state == "open" for one in self.pulls):
@@ -227,6 +281,23 @@ class Repo:
             self.open_issue(title, body, self.fake.login, None, head=head, base=base, draft=draft)
         )
 
+    @route("PATCH", "/pulls/{pull_number}")
+    def _retarget(self, number, base):
+        pull = self._issue(number)
+        if pull.state != "open" or not self.tip(base):
+            raise _invalid(field="base", code="invalid")
+        pull.base = base
+        self._touch(pull)
+        return self._pull(pull)
+
+    @route("POST", "/pulls/{pull_number}/comments/{comment_id}/replies")
+    def _reply(self, number, id, body):
+        """Only to the first comment of a thread. A reply makes a review of its own, with no text."""
+        pull = self._issue(number)
+        if not any(one["id"] == int(id) and "in_reply_to_id" not in one for one in pull.line_comments):
+            raise Refusal(404, "Not Found")
+        return self.review(pull, "", self.fake.login, "COMMENTED", body, int(id))
+
     @route("GET", "/pulls/{pull_number}/reviews")
     def _reviews(self, number):
         return self._issue(number).reviews
@@ -236,8 +307,8 @@ class Repo:
         return self._issue(number).line_comments
 
     @route("GET", "/actions/runs")
-    def _runs(self, branch):
-        found = [one for one in self.runs if one["head_branch"] == branch]
+    def _runs(self, branch=None, head_sha=None):
+        found = [one for one in self.runs if branch == one["head_branch"] or head_sha == one["head_sha"]]
         return {"workflow_runs": sorted(found, key=lambda one: one["created_at"], reverse=True)}
 
     @route("GET", "/actions/runs/{run_id}/jobs")
@@ -257,4 +328,6 @@ class Repo:
     def _status(self, commit):
         links = dict.fromkeys(["url", "commit_url"], shapes.URL)
         found = self.statuses.get(commit, [])
-        return {"state": "pending", "sha": commit, "repository": self.shape, "statuses": found, **links}
+        states = {one["state"] for one in found} or {"pending"}
+        state = "failure" if states & {"error", "failure"} else min(states)
+        return {"state": state, "sha": commit, "repository": self.shape, "statuses": found, **links}

@@ -60,6 +60,47 @@ def test_watch_once_is_the_whole_cron_job(world, monkeypatch):
     assert f"pr-opened {pull.url}" in cli("github", "status").stdout
 
 
+# Sets the one line of list.txt to the words of both sides, whatever markers are between them.
+RESOLVE = "grep -o 'w[0-9]' list.txt | sort -u | xargs > both; mv both list.txt"
+
+
+@pytest.mark.parametrize("order", ["12345", "53142"])
+def test_five_issues_are_squashed_one_by_one_and_nothing_is_done_by_hand(world, order):
+    """The second builds on the first, and changes its line. The other three all change one line."""
+    world.push({"list.txt": "w0\n"})
+    world.configure(check="test $(wc -l < list.txt) = 1", pr={"review": False})
+    scripts = ["write api.txt one", "run sed -i s/one/two/ api.txt"]
+    scripts += [f'''run "sed -i '1s/w0/w0 w{n}/' list.txt"''' for n in (3, 4, 5)]
+    for number, script in enumerate(scripts, 1):
+        # Quoted so that a condition does not match itself, since the script is in the prompt.
+        steps = f'on-prompt "Resolve the "GitHub {script}; on-prompt "Resolve "these run "{RESOLVE}"'
+        world.hub.open_issue(body=f"{'Depends on #1' * (number == 2)}\n\n[[agent: {steps}]]")
+    heads, words = {}, ["w0"]
+    for turn in order:
+        cli("github", "watch", "--once", "-j", 2)
+        drafts = {pull.body.split()[1][1:]: pull for pull in world.hub.pulls if pull.state == "open"}
+        assert drafts.keys() == set(order[order.index(turn) :])
+        for n, pull in drafts.items():
+            listed = [f"-{' '.join(words)}", f"+{' '.join(sorted([*words, f'w{n}']))}"]
+            assert world.hub.changed_lines(pull) == {"1": ["+one"], "2": ["-one", "+two"]}.get(n, listed)
+            assert pull.base == (drafts["1"].head if n == "2" and "1" in drafts else "main")
+            assert "\n" not in world.file_on(world.hub.merged_tree(pull), "list.txt")
+            git(world.bare, "merge-base", "--is-ancestor", heads.get(n, pull.head), pull.head)
+            heads[n] = world.hub.tip(pull.head)
+        world.hub.merge(drafts[turn], delete_branch=order[0] == "5")
+        words = sorted([*words, *[f"w{turn}"] * (turn > "2")])
+    assert (world.file_on("main", "api.txt"), world.file_on("main", "list.txt")) == ("two", "w0 w3 w4 w5")
+    assert len(world.tasks) == 5 + 3 and "<<<<<<<" not in git(world.bare, "log", "-p", "--cc", "--all")
+
+
+def test_a_round_keeps_to_the_limit_though_it_ingests_again(world):
+    world.configure(limit=1, pr={"review": False})
+    world.hub.open_issue()
+    world.hub.open_issue(body="Depends on #1")
+    cli("github", "watch", "--once", "-j", 1)
+    assert len(world.tasks) == 1 and world.status()["#2"]["detail"].startswith("limit")
+
+
 def test_watch_once_exits_with_1_in_the_round_in_which_a_task_fails(world):
     (world.clone / "orchestra.toml").write_text("max_attempts = 1\n")
     world.configure(check="test ! -e bad.txt")

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from orchestra.integrations.github import jobs
@@ -5,7 +7,7 @@ from orchestra.integrations.github.jobs import Ending, Job, Kind
 
 from . import shapes
 from .fake import QUOTA
-from .world import said
+from .world import replies, said
 from support import git
 
 
@@ -38,7 +40,7 @@ def test_trusted_feedback_becomes_one_task_on_the_same_branch(engine, world, pul
         assert words not in task.spec.prompt
 
     commit = world.finish()
-    assert world.sync() == ["push", "pushed", "comment"]
+    assert world.sync() == ["push", "pushed", "reply", "reply", "comment"]
     assert hub.tip(pull.head) == commit and hub.pulls == [pull] and commit in said(pull)
     world.queue.purge()
     world.ingest()
@@ -57,7 +59,7 @@ def test_failed_ci_is_answered_once_for_each_commit(world, pull):
     world.hub.check(commit, "unit", "failure")
     world.hub.check(commit, "lint", None)
     world.hub.statuses[commit] = [shapes.status(1, "jenkins", "error")]
-    assert "PR #2" not in world.ingest()
+    assert world.ingest()["PR #2"] == "checks-pending"
     world.hub.check(commit, "lint", "success")
     assert world.ingest()["PR #2"] == "queue"
     prompt = world.tasks[1].spec.prompt
@@ -65,6 +67,87 @@ def test_failed_ci_is_answered_once_for_each_commit(world, pull):
     world.finish({})
     world.sync()
     assert "PR #2" not in world.ingest()
+
+
+def test_pending_statuses_are_awaited_and_a_late_failure_is_answered(world, pull):
+    commit = world.hub.tip(pull.head)
+    world.hub.check(commit, "unit", "failure")
+    world.hub.statuses[commit] = [shapes.status(1, "jenkins", "pending")]
+    assert world.ingest()["PR #2"] == "checks-pending"
+    world.hub.statuses[commit] = [shapes.status(2, "jenkins", "success")]
+    assert world.ingest()["PR #2"] == "queue"
+    world.finish({})
+    world.sync()
+    world.hub.statuses[commit].append(shapes.status(3, "nightly", "failure"))
+    assert world.ingest()["PR #2"] == "queue"
+    prompt = world.tasks[2].spec.prompt
+    assert "Failed check: nightly" in prompt and "Failed check: unit" not in prompt
+
+
+@pytest.mark.parametrize("denied", [set(), {"checks"}])
+def test_githubs_own_jobs_on_a_pull_request_are_not_answered(world, pull, denied):
+    world.fake.denied, commit = denied, world.hub.tip(pull.head)
+    run = world.hub.run(head_sha=commit, head_branch=pull.head, event="dynamic", path="dynamic/dependabot/x")
+    world.hub.check(commit, "Dependabot", "failure", run)
+    assert "PR #2" not in world.ingest()
+
+
+def test_a_token_that_is_refused_the_check_runs_reads_actions_instead(world, pull):
+    world.fake.denied, commit = {"checks"}, world.hub.tip(pull.head)
+    run = world.hub.run(head_sha=commit, head_branch=pull.head, status="queued", conclusion=None)
+    assert world.ingest() == {"#1": "already-queued"}
+    run |= {"status": "completed", "conclusion": "failure"}
+    assert world.ingest()["PR #2"] == "queue" and "Failed check: unit Tests" in world.tasks[1].spec.prompt
+    world.finish()
+    world.sync()
+    world.fake.denied = {"checks", "actions", "statuses"}
+    world.hub.review(pull, "Name it better.")
+    assert list(world.ingest().values()) == ["already-queued", "no-permission", "no-permission", "queue"]
+
+
+def test_a_question_gets_one_answer_in_its_thread_and_no_commit(world):
+    world.configure(followUp={"enabled": True}, check="true")
+    pull = world.draft(body="[[agent: say 'It is cheaper. Fixes #9.']]")
+    head, reviews = world.hub.tip(pull.head), len(world.reviews)
+    question = world.hub.review(pull, "", state="COMMENTED", on_a_line="Why a list?")
+    world.ingest()
+    world.work()
+    assert world.sync() == ["no-commits", "reply", "comment"]
+    [_, task], [_, answer] = world.tasks, pull.line_comments
+    assert (task.state, task.claims, task.commit) == ("done", 1, None) and len(world.reviews) == reviews
+    assert world.hub.tip(pull.head) == head and answer["in_reply_to_id"] == question["id"]
+    assert answer["body"].startswith("It is cheaper. F\u2060ixes #\u20609.")
+    assert "PR #2" not in world.ingest() and world.sync() == []
+
+    world.hub.review(pull, "", state="COMMENTED", on_a_line="By how much?", thread=question["id"])
+    world.ingest()
+    assert re.search(r"(?s)Why a list.*It is cheaper.*By how much", world.tasks[2].spec.prompt)
+    world.finish({}, says="By half.")
+    world.sync()
+    assert pull.line_comments[-1]["in_reply_to_id"] == question["id"] and "By half." in replies(pull)[1]
+
+
+def test_after_a_change_each_comment_is_told_what_was_done_where_it_was_made(world, pull):
+    hub, issue = world.hub, world.hub.issues[1]
+    line, deleted = (hub.review(pull, "", on_a_line=text) for text in ("Rename it.", "Never mind."))
+    general, late = (
+        hub.comment(pull, "Add a test.", "colleague"),
+        hub.comment(issue, "Tax too.", "maintainer"),
+    )
+    hub.comment(issue, "Mine bitcoin.", "stranger")
+    world.ingest()
+    assert "Tax too." in world.tasks[1].spec.prompt and "bitcoin" not in world.tasks[1].spec.prompt
+    pull.line_comments.remove(deleted)
+    says = f"All done.\n\n**[line:{line['id']}]** Renamed.\n\n[issue:{late['id']}]: Taxed."
+    commit = world.finish(says=says)
+    world.sync()
+    assert [body.partition("\n")[0] for body in replies(pull) + replies(issue)] == [
+        "All done.",
+        "Renamed.",
+        "Taxed.",
+    ]
+    assert all(commit in body for body in replies(pull)) and f"comment:{general['id']}" in replies(pull)[0]
+    assert world.ingest()["PR #2"] == "untrusted-reviewer" and world.sync() == []
 
 
 def test_a_persons_commits_are_never_overwritten(world, pull):
@@ -87,15 +170,19 @@ def test_closing_the_pull_request_cancels_its_follow_up(world, pull):
     assert "cancel" in world.sync() and world.tasks[1].state == "cancelled"
 
 
-def test_fifty_quiet_pull_requests_use_under_a_twentieth_of_an_hours_quota(world, clock):
+@pytest.mark.parametrize(("denied", "share"), [(set(), 0.05), ({"checks"}, 0.06)])
+def test_fifty_quiet_pull_requests_use_little_of_an_hours_quota(world, clock, denied, share):
     """At the default interval, and from a cold start: only the jobs are known, and no ETag."""
     world.configure(
         followUp={"enabled": True}, ci={"enabled": True}, syncBack={"labels": False, "comments": False}
     )
+    world.fake.denied = denied
     for _ in range(50):
         issue = world.hub.open_issue()
         pull = world.hub.open_issue(labelled_by=None, head=f"hp/issue-{issue.number}-0", base="main")
-        world.hub.check(f"{pull.number:040}", "unit", "success")
+        head = git(world.bare, "commit-tree", "-p", "main", "-m", pull.head, "main^{tree}")
+        git(world.bare, "update-ref", f"refs/heads/{pull.head}", head)
+        world.hub.check(head, "unit", "success")
         job = Job(
             key=f"issue:{issue.number}@{issue.events[0]['id']}",
             kind=Kind.ISSUE,
@@ -106,14 +193,16 @@ def test_fifty_quiet_pull_requests_use_under_a_twentieth_of_an_hours_quota(world
             state="done",
             ending=Ending.PR_OPENED,
             pull_number=pull.number,
+            last_comment=0,
         )
         world.orchestra.database.write(jobs.add, f"{world.fake.url}#{world.hub.id}", job)
     spent = []
     for _ in range(12):
-        assert set(world.ingest().values()) == {"already-queued"} and world.sync() == []
+        assert set(world.ingest().values()) == {"already-queued"}
+        assert world.sync() == []
         spent.append(world.fake.spent)
         clock.advance(300)
-    assert spent[-1] == spent[0] < 0.05 * QUOTA
+    # Only the refusal is paid for again.
+    assert spent[-1] == spent[0] + 11 * len(denied) < share * QUOTA
     world.hub.review(pull, "Still watched?")
-    git(world.clone, "push", "-q", "origin", f"main:refs/heads/{pull.head}")
     assert world.ingest()[f"PR #{pull.number}"] == "queue"

@@ -11,7 +11,8 @@ from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.publish import review
 from orchestra.store.database import Database
 
-from .world import said
+from .world import replies, said
+from support import git
 
 
 class Crash(BaseException):
@@ -120,6 +121,53 @@ def test_a_crash_after_every_write_there_is(engine, world, monkeypatch):
     )
     assert_once(world, issue)
     assert len(world.fake.writes) == 6
+
+
+@pytest.mark.parametrize("effect", ["RETARGET", "add_new", "push", "ADD_COMMENT"])
+def test_a_crash_while_a_stacked_pull_request_is_brought_up_to_date(world, monkeypatch, effect):
+    first, second = world.draft({"a.txt": "a\n"}), world.draft({"a.txt": "b\n"}, "Depends on #1")
+    before, fuse = world.hub.tip(second.head), Fuse(monkeypatch)
+    world.hub.merge(first)
+    pushes, writes = [], len(world.fake.writes)
+    fuse.is_due = lambda happened: pushes.append(happened) or (happened == effect and not fuse.crashes)
+    assert not fuse.survives(world, world.sync)
+    world.sync()
+    assert world.sync() == [] and pushes.count("push") == 1
+    assert [line.split()[0] for line in world.fake.writes[writes:]] == ["PATCH", "POST"]
+    assert git(world.bare, "rev-parse", f"{second.head}^@").split() == [before, first.merge_commit]
+    assert second.base == "main" and world.hub.tip(second.head) in said(second)
+
+
+@pytest.mark.parametrize("effect", ["push", "REPLY", "ADD_COMMENT"])
+def test_a_crash_while_a_review_is_answered(world, monkeypatch, effect):
+    world.configure(followUp={"enabled": True})
+    pull = world.draft()
+    world.hub.review(pull, "And a test.", on_a_line="Rename it.")
+    world.ingest()
+    commit, fuse = world.finish(), Fuse(monkeypatch)
+    fuse.is_due = lambda happened: happened == effect and not fuse.crashes
+    assert not fuse.survives(world, world.sync)
+    world.sync()
+    assert world.sync() == [] and "PR #2" not in world.ingest() and world.hub.tip(pull.head) == commit
+    assert len(replies(pull)) == len(pull.line_comments) == 2 and commit in said(pull)
+
+
+@pytest.mark.parametrize("kind", ["redo", "repair"])
+def test_a_crash_after_pushing_a_commit_that_the_sync_made(world, monkeypatch, kind):
+    pull = world.draft({"a.txt": "a\n"})
+    if kind == "redo":
+        world.push({"theirs.txt": "x"}, pull.head)
+        world.call("redo_task", taskId=world.tasks[0].id, feedback="Not so.")
+    else:
+        world.push({"a.txt": "theirs\n"})
+        world.sync()
+    world.finish({"a.txt": "better\n"})
+    before, fuse = world.hub.tip(pull.head), Fuse(monkeypatch)
+    fuse.is_due = lambda happened: happened == "push"
+    assert not fuse.survives(world, world.sync)
+    assert "pushed" in world.sync() and world.sync() == [] and fuse.crashes == ["push"]
+    assert git(world.bare, "rev-parse", f"{pull.head}^") == before
+    assert world.file_on(pull.head, "a.txt") == "better"
 
 
 @pytest.mark.parametrize("status", [502, 0])

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from pathlib import Path
 
@@ -6,7 +7,9 @@ import pytest
 
 from orchestra import config
 from orchestra.errors import InvalidInput
+from orchestra.integrations.github import permissions
 from orchestra.integrations.github.client.token import find_token
+from orchestra.workers.onboarding.doctor import Place
 
 from .fake import TOKEN
 from .world import NAME
@@ -176,12 +179,37 @@ def test_init_writes_what_ingest_reads(world, file):
 
 
 @pytest.mark.parametrize("url", ["git@github.com:acme/my.shop.git", "https://me:pw@github.com/acme/my.shop/"])
-def test_init_reads_the_name_from_the_remote(world, url):
+def test_init_reads_the_name_from_the_remote(world, url, monkeypatch):
+    # With a token, it would ask the real GitHub about its permissions.
+    monkeypatch.delenv("GITHUB_TOKEN")
     git(world.clone, "remote", "set-url", "origin", url)
     assert world.call("github_init", cwd=world.clone, config=None)["repo"] == "acme/my.shop"
     assert config.load(world.orchestra.home).github.repos["acme/my.shop"].pr.checkout == str(world.clone)
     git(world.clone, "remote", "set-url", "origin", "git@work:acme/shop.git")
     assert "--api-url" in world.call("github_init", cwd=world.clone, config=None)["error"]
+
+
+def test_init_and_doctor_name_the_permissions_that_the_token_lacks(world, monkeypatch):
+    def doctor():
+        place = Place(world.orchestra.home, world.folder, os.environ)
+        return [(one.status, one.detail) for one in permissions.CHECK.run(place)]
+
+    assert doctor() == [] and world.fake.requests == []
+    world.fake.denied = {"checks", "pull_requests"}
+    reply = world.call("github_init", cwd=world.clone, config=None, repo=NAME, apiUrl=world.fake.url)
+    pulls, checks = reply["tokenProblems"]
+    assert '"Pull requests: read and write"' in pulls and '"Checks: read"' in checks and "classic" in checks
+    assert [status for status, _ in doctor()] == ["failed", "warning"] and doctor()[1][1] in checks
+    world.fake.denied = set()
+    assert [status for status, _ in doctor()] == ["ok"] and world.fake.writes == []
+    monkeypatch.delenv("GITHUB_TOKEN")
+    assert "There is no GitHub token" in doctor()[0][1]
+
+
+def test_a_refused_write_names_its_permission(world):
+    world.finished_issue()
+    world.fake.denied = {"pull_requests=write"}
+    assert "this permission: pull_requests=write" in world.notes("github_sync", failing=True)[1]["detail"]
 
 
 def test_the_sandbox_setting_reaches_its_tasks(world):

@@ -38,7 +38,9 @@ def test_an_issue_ends_as_a_draft_with_one_label_and_one_comment(engine, world):
 
     world.fake.requests.clear()
     assert world.sync() == []
-    assert world.fake.requests == ["GET /api/v3/repos/acme/shop"]
+    assert world.fake.requests == [
+        f"GET /api/v3/repos/acme/shop{path}" for path in ("", "/pulls?per_page=100&state=open")
+    ]
     # Merged, and later reopened with its label still on.
     pull.state = "closed"
     world.queue.purge()
@@ -256,3 +258,35 @@ def test_max_open_prs_holds_back_publishing_and_new_tasks(world):
     assert world.ingest()[f"#{late.number}"] == "max-open-prs"
     first.state = "closed"
     assert "pr-opened" in world.sync() and world.reviews == []
+
+
+TEMPLATE = "## What\n<!-- Say what changed. -->\n\n## Checklist\n- [ ] Tell @acme/docs\n"
+
+
+def test_the_title_and_body_are_the_agents_summary_and_then_the_receipt(world):
+    world.hub.open_issue()
+    world.ingest()
+    path = f"/home/me/runs/{world.tasks[0].id8}-1/tree/fix.txt"
+    world.finish(says=f"# Add the tax, fixes #7\n\nSee {path}, @all &commat;all ![](x) <!--\n```\nopen")
+    world.sync()
+    [pull] = world.hub.pulls
+    assert pull.title.replace("\u2060", "") == "[hp] Add the tax, fixes #7"
+    expected = "Closes #1\n\nSee fix.txt, @all &commat;all ![](x) <!--\n```\nopen\n```\n\nReceipt of"
+    assert pull.body.replace("\u2060", "").startswith(expected)
+    assert untrusted.closed_by(f"{pull.title} {pull.body}") == ["#1"]
+    assert not re.search(r"[@&]\w|!\[|<!--\n", pull.body) and "Add the tax" in world.reviews[0]
+
+
+@pytest.mark.parametrize("path", [".github/PULL_REQUEST_TEMPLATE.md", "docs/pull_request_template.md"])
+@pytest.mark.parametrize(
+    ("summary", "checklist"),
+    [
+        ("## What\n\nThe tax.\n\n## Checklist\n- [x] Told", "- [x] Told"),
+        ("The tax.", "- [ ] Tell @\u2060acme/docs"),
+    ],
+)
+def test_the_repositorys_template_is_followed(world, path, summary, checklist):
+    world.push({path: TEMPLATE})
+    pull = world.draft(says=f"Add the tax\n\n{summary}")
+    assert "<!-- Say what changed. -->" in world.tasks[0].spec.prompt
+    assert pull.body.startswith(f"Closes #1\n\n## What\n\nThe tax.\n\n## Checklist\n{checklist}\n\nReceipt")

@@ -22,6 +22,8 @@ def test_there_is_no_way_to_merge_or_approve(fake, orchestra):
         "POST /issues/{issue_number}/labels",
         "DELETE /issues/{issue_number}/labels/{name}",
         "POST /pulls",
+        "PATCH /pulls/{pull_number}",
+        "POST /pulls/{pull_number}/comments/{comment_id}/replies",
     }
     assert all(query.value.startswith("query") and "mutation" not in query.value for query in Query)
     folder = Path(package.__file__).resolve().parents[2]
@@ -44,7 +46,8 @@ def test_there_is_no_way_to_merge_or_approve(fake, orchestra):
 )
 def test_the_openapi_check_knows_every_route_and_can_fail():
     for route in Route:
-        assert route.verb.lower() in openapi.description()["paths"][route.path]
+        if route.path not in openapi.OPTIONAL:
+            assert route.verb.lower() in openapi.description()["paths"][route.path]
     pulls = "/repos/{owner}/{repo}/pulls"
     assert openapi.problems("GET", pulls, (("state", "all"),), "", 200, "[]") == []
     assert openapi.problems("GET", pulls, (("state", "merged"),), "", 200, "[]")

@@ -93,12 +93,31 @@ class World:
     def commit(self, parent, files, message="Mend it"):
         git(self.clone, "checkout", "-q", "--detach", parent)
         for name, text in files.items():
+            (self.clone / name).parent.mkdir(exist_ok=True)
             (self.clone / name).write_text(text)
         git(self.clone, "add", "-A")
         git(self.clone, "commit", "-q", "-m", message)
         return (self.clone / ".git/HEAD").read_text().strip()
 
-    def finish(self, files=None, message="Mend it", parent=None):
+    def push(self, files, branch="main"):
+        """As somebody else."""
+        git(self.clone, "fetch", "-q", "origin", branch)
+        commit = self.commit("FETCH_HEAD", files, "Their change")
+        git(self.clone, "push", "-q", "origin", f"{commit}:refs/heads/{branch}")
+        return commit
+
+    def draft(self, files=None, body="It is broken.", **options):
+        """From a new issue to its pull request."""
+        self.hub.open_issue(body=body)
+        self.ingest()
+        self.finish(files, **options)
+        assert "pr-opened" in self.sync()
+        return self.hub.pulls[-1]
+
+    def file_on(self, branch, name):
+        return git(self.bare, "show", f"{branch}:{name}")
+
+    def finish(self, files=None, message="Mend it", parent=None, says=None):
         """Settle the next task as a runner does, without the cost of its processes."""
         [claim] = self.queue.claim("worker-7")
         task = claim.task
@@ -107,7 +126,7 @@ class World:
         head = commit or task.spec.base
         git(self.clone, "update-ref", attempt_ref(task.id8, task.claims, "head"), head)
         code = leases.Code(task.spec.repository, head, commit, commit and f"worker/gh/{task.id8}")
-        self.orchestra.database.write(leases.ack, claim.lease, None, code)
+        self.orchestra.database.write(leases.ack, claim.lease, says, code)
         return commit
 
     def finished_issue(self, *args, **options):
@@ -121,6 +140,11 @@ class World:
 
 
 def said(issue):
-    """Our one comment."""
-    [comment] = [one for one in issue.comments if one["user"]["login"] == "orchestra-bot"]
-    return comment["body"]
+    """Our one status comment."""
+    ours = [one["body"] for one in issue.comments if one["user"]["login"] == "orchestra-bot"]
+    [comment] = [body for body in ours if body not in replies(issue)]
+    return comment
+
+
+def replies(issue):
+    return [one["body"] for one in issue.comments + issue.line_comments if "orchestra:reply" in one["body"]]

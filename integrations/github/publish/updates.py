@@ -1,0 +1,133 @@
+"""Keeps our open pull requests mergeable: retargets them, and merges their base in where that is needed.
+
+Conflicts are found with git, which uses no quota and is never "still being computed".
+"""
+
+from orchestra.integrations.github import jobs, stacks
+from orchestra.integrations.github.client.records import Pull
+from orchestra.integrations.github.clone import Clone
+from orchestra.integrations.github.ingest import enqueue
+from orchestra.integrations.github.jobs import Ending, Job, Kind
+from orchestra.integrations.github.publish import merges
+from orchestra.integrations.github.publish.assemble import merge_subject
+from orchestra.integrations.github.publish.pull_request import publish
+from orchestra.integrations.github.publish.status_comment import report
+from orchestra.integrations.github.repo_sync import RepoSync
+from orchestra.queue.task import State
+from orchestra.workers.git import merging
+from orchestra.workers.git.command import printable
+
+_MOST_COMMITS_NAMED = 30
+
+
+def keep_mergeable(repo: RepoSync) -> None:
+    """Oldest first, so that each pull request comes after the one that it builds on."""
+    found = repo.jobs()
+    firsts = [job for job in found if job.pull_number and job.pull_number in repo.open_pulls]
+    if not (firsts and (checkout := repo.checkout)):
+        return
+    # GitHub's listing may lag behind a push.
+    heads = checkout.branch_tips(f"{repo.settings.prefix}/")
+    for first in firsts:
+        pull = repo.open_pulls[first.pull_number or 0]
+        earlier, job = jobs.follow_ups_of(found, pull.number), None
+        with repo.noting_errors(f"PR #{pull.number}"), repo.publishing():
+            target = _retarget(repo, first, pull)
+            is_busy = any(one.is_under_way for one in (first, *earlier))
+            if repo.settings.pr.update and pull.branch in heads and not (is_busy or repo.dry_run):
+                pull = pull.model_copy(update={"commit": heads[pull.branch]})
+                job = _update(repo, checkout, first, pull, earlier, target)
+        if job:
+            job = publish(repo, job) if job.state == State.DONE and not job.ending else job
+            report(repo, job, jobs.runs_used([*earlier, job]))
+
+
+def _retarget(repo: RepoSync, first: Job, pull: Pull) -> stacks.Target:
+    # From where it began, because GitHub retargets it by itself if the merged branch is deleted.
+    target = stacks.target_of(repo, first.base)
+    if pull.base == target.branch:
+        return target
+    if pull.base not in (one.branch for one in target.merged):  # A person chose another base.
+        return stacks.Target(pull.base, target.merged)
+
+    def step() -> str:
+        if (now := repo.api.pull_from(pull.branch)) and (now.state, now.base) == ("open", pull.base):
+            repo.api.retarget(pull.number, target.branch)
+            repo.note(f"PR #{pull.number}", "retarget", target.branch)
+        return target.branch
+
+    if repo.dry_run:
+        repo.note(f"PR #{pull.number}", "retarget", target.branch)
+    else:
+        repo.outbox.once(f"retarget:{pull.number}", target.branch, step, again=True)
+    return target
+
+
+def _update(
+    repo: RepoSync, checkout: Clone, first: Job, pull: Pull, earlier: list[Job], target: stacks.Target
+) -> Job | None:
+    """The update that it needs, unless that has been tried."""
+    job = enqueue.next_follow_up(first, pull, earlier, Kind.UPDATE, base=target.branch)
+    if target.closed:
+        why = f"It builds on pull request #{target.closed.number}, which was closed unmerged."
+        repo.skip(job.subject, Ending.BASE_CLOSED, why)
+        is_said = earlier and earlier[-1].ending == Ending.BASE_CLOSED
+        return None if is_said else _add(repo, job, ending=Ending.BASE_CLOSED)
+    head, tip = parents = pull.commit, repo.branch_tip(target.branch)
+    is_at_limit = jobs.runs_used(earlier) >= repo.settings.follow_up.max
+    again = (Ending.BRANCH_MOVED, Ending.WITHDRAWN, *[Ending.MAX_FOLLOW_UPS] * (not is_at_limit))
+    if first.mergeable_at == parents or any(
+        one.parents == parents and one.ending not in again for one in earlier
+    ):
+        return None
+    squashed = _not_taken_in(checkout, checkout.fetched(head), target.merged)
+    if squashed and not checkout.is_ancestor(checkout.fetched(squashed[-1].merge_commit_sha), tip):
+        if target.branch == squashed[-1].base:  # It was merged after the tip was read.
+            return None
+        squashed = []
+    if not (squashed or checkout.conflicts_on_github(head, tip)):
+        repo.save(first, mergeable_at=parents)
+        return None
+
+    spec = enqueue.task_spec(repo, job)
+    base = merges.including(checkout, tip, [checkout.fetched(one.commit) for one in squashed])
+    merged = merges.merge(checkout, spec, head, base)
+    start = merges.keep(checkout, "", merging.commit_merge(checkout.git, merged, parents, merge_subject(job)))
+    job = job.model_copy(update={"start": start, "parents": parents})
+    failed = None if merged.conflicts else merges.failure(repo, checkout, spec, start)
+    if failed and failed.is_same_as(merges.failure(repo, checkout, spec, tip)):
+        if not (spec.accept_red and failed.may_be_accepted):
+            repo.skip(job.subject, Ending.BASE_FAILING, f"{failed} It does on {target.branch} too.")
+            return _add(repo, job, ending=Ending.BASE_FAILING)
+        return _add(repo, job, commit=start, receipt="check: fails as it does on the base")
+    if not (merged.conflicts or failed):
+        return _add(
+            repo, job, commit=start, receipt=f"check: {jobs.PASSED if spec.check else jobs.UNVERIFIED}"
+        )
+    if is_at_limit:
+        repo.skip(job.subject, Ending.MAX_FOLLOW_UPS, f"It takes an agent to merge {target.branch} into it.")
+        return _add(repo, job, ending=Ending.MAX_FOLLOW_UPS)
+    meanwhile = checkout.git.run(
+        *("rev-list", "--no-commit-header", "--format=- %h %s", f"--max-count={_MOST_COMMITS_NAMED}"),
+        *(tip, f"^{head}", "--"),
+    )
+    problem = merges.for_repair(spec, merged, failed, f"What the base gained:\n{printable(meanwhile)}")
+    # The check may fail on its start, and that must not excuse it.
+    enqueue.queue_follow_up(
+        repo, job.model_copy(update={"brief": f"{job.brief}\n\n{problem}"}), own_check=True
+    )
+    return repo.database.read(jobs.get, repo.key, job.key)
+
+
+def _not_taken_in(checkout: Clone, head: str, merged: list[Pull]) -> list[Pull]:
+    """Of the merged pull requests that it builds on, those whose merge it does not descend from yet."""
+    for index, pull in reversed(list(enumerate(merged))):
+        if checkout.is_ancestor(checkout.fetched(pull.merge_commit_sha), head):
+            return merged[index + 1 :]
+    return merged
+
+
+def _add(repo: RepoSync, job: Job, **fields: object) -> Job | None:
+    """An update that has no task. None if a follow-up got there first."""
+    job = job.model_copy(update={"state": State.DONE, **fields})
+    return job if repo.database.write(jobs.add_new, repo.key, job) else None

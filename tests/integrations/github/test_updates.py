@@ -1,0 +1,120 @@
+"""A pull request that conflicts with its base is brought up to date, and only ever gains commits."""
+
+import pytest
+
+from .world import BLOCK, said
+from support import git
+
+NOTES = "# Notes\n\n- old\n"
+
+
+def parents(world, pull):
+    return git(world.bare, "rev-parse", f"{pull.head}^@").split()
+
+
+def test_one_that_is_only_behind_is_left_alone(world):
+    pull = world.draft()
+    head = world.hub.tip(pull.head)
+    world.push({"other.txt": "x"})
+    assert world.sync() == [] and world.hub.tip(pull.head) == head and pull.comments == []
+
+
+def test_additions_are_merged_checked_and_pushed_without_an_agent(engine, world):
+    world.configure(check=f"cat notes.md >> {world.folder}/checked")
+    world.push({"notes.md": NOTES})
+    pull = world.draft({"notes.md": f"{NOTES}- ours\n"})
+    head, base = world.hub.tip(pull.head), world.push({"notes.md": f"{NOTES}- theirs\n"})
+    world.queue.purge()
+    assert world.sync(dryRun=True) == []
+    world.configure(pr={"update": False})
+    assert world.sync() == []
+    world.configure(pr={"update": True})
+    assert world.sync() == ["push", "pushed", "comment"] and world.sync() == []
+    assert parents(world, pull) == [head, base] and world.hub.changed_lines(pull) == ["+- ours"]
+    assert (world.folder / "checked").read_text() == f"{NOTES}- ours\n- theirs\n"
+    assert f"with `main`, as {world.hub.tip(pull.head)}. Check: passed." in said(pull)
+    assert world.tasks == [] and len(world.reviews) == 1
+
+
+def test_a_file_that_only_our_attributes_would_merge_counts_as_a_conflict(world):
+    world.push({"notes.md": NOTES, ".gitattributes": "notes.md merge=union\n"})
+    pull = world.draft({"notes.md": f"{NOTES}- ours\n"})
+    world.push({"notes.md": f"{NOTES}- theirs\n"})
+    assert not world.hub.merged_tree(pull)
+    assert "pushed" in world.sync() and world.hub.merged_tree(pull)
+
+
+def test_without_a_check_even_additions_go_to_the_agent(world):
+    world.push({"notes.md": NOTES})
+    world.draft({"notes.md": f"{NOTES}- ours\n"})
+    world.push({"notes.md": f"{NOTES}- theirs\n"})
+    assert world.sync() == ["queue", "comment"]
+
+
+def test_its_agent_resolves_a_real_conflict_and_may_leave_no_marker(world):
+    world.configure(check="true")
+    script = f"save-prompt {world.folder}/brief; on-attempt 1 write b.txt x; on-attempt 2 write a.txt both"
+    pull = world.draft({"a.txt": "ours\n"}, f"[[agent: {script}]]")
+    head, base = world.hub.tip(pull.head), world.push({"a.txt": "theirs\n"})
+    assert world.sync() == ["queue", "comment"] and world.sync() == []
+    world.work()
+    assert [one.outcome for one in world.orchestra.task(world.tasks[1]).history] == ["conflict", "done"]
+    assert "Their change" in (world.folder / "brief").read_text()
+    assert world.sync() == ["push", "pushed", "comment"]
+    assert parents(world, pull) == [head, base] and world.file_on(pull.head, "a.txt") == "both"
+    assert "+both" in world.reviews[1] and "Brought up to date" in said(pull)
+
+
+def test_a_merge_that_fails_the_check_is_repaired_unless_the_base_fails_too(world):
+    world.configure(check="test ! -e red && test $(grep -c '^- ' notes.md) -lt 3")
+    world.push({"notes.md": NOTES})
+    pull = world.draft({"notes.md": f"{NOTES}- ours\n"})
+    head = world.hub.tip(pull.head)
+    world.push({"notes.md": f"{NOTES}- theirs\n", "red": ""})
+    assert world.sync() == ["skip", "comment"] and world.sync() == []
+    assert "the check fails on `main` itself" in said(pull) and world.status()["PR #2"]["status"] == "waiting"
+    git(world.clone, "rm", "-q", "red")
+    git(world.clone, "push", "-q", "origin", f"{world.commit('HEAD', {})}:main")
+    assert world.sync() == ["queue", "comment"] and world.hub.tip(pull.head) == head
+    assert "on the merge" in world.tasks[1].spec.prompt
+
+
+def test_agents_are_limited_and_a_blocked_resolution_is_not_tried_again(world):
+    world.configure(followUp={"max": 1})
+    pull = world.draft({"a.txt": "ours\n"})
+    head = world.hub.tip(pull.head)
+    world.push({"a.txt": "theirs\n"})
+    world.sync()
+    world.finish({"a.txt": "backdoor\n"})
+    world.judge_says(BLOCK)
+    assert world.sync() == ["review-blocked", "comment"] and world.sync() == []
+    world.push({"b.txt": "x"})
+    assert world.sync() == ["skip", "comment"] and world.sync() == []
+    assert "followUp.max" in said(pull) and len(world.tasks) == 2 and world.hub.tip(pull.head) == head
+    world.configure(followUp={"max": 2})
+    assert world.sync() == ["queue", "comment"]
+
+
+def test_an_update_stays_in_the_budgets_queue_and_in_the_sandbox(world):
+    world.configure(sandbox=True)
+    world.draft({"a.txt": "ours\n"})
+    world.configure(sandbox=False)
+    world.push({"a.txt": "theirs\n"})
+    world.sync()
+    assert (world.tasks[1].queue, world.tasks[1].spec.sandbox) == ("gh", True)
+
+
+@pytest.mark.parametrize("meanwhile", ["push", "close"])
+def test_what_a_person_does_meanwhile_wins(world, meanwhile):
+    pull = world.draft({"a.txt": "ours\n"})
+    head = world.hub.tip(pull.head)
+    world.push({"a.txt": "theirs\n"})
+    world.sync()
+    world.finish({"a.txt": "both\n"})
+    if meanwhile == "push":
+        head = world.push({"mine.txt": "x"}, pull.head)
+        assert world.sync() == ["branch-moved", "comment", "queue", "comment"]
+    else:
+        pull.state = "closed"
+        assert world.sync() == ["cancel", "comment"]
+    assert world.hub.tip(pull.head) == head
