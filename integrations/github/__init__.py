@@ -10,5 +10,6 @@ watch, status, opt_in   `github watch`, `github status` and `github init`
 permissions             what the token may not do, for `github init` and `doctor`
 settings, clone         which repositories opted in, and the user's clone of each
 jobs, outbox            what the database records: each piece of work, and each write to GitHub
+task_state              what a job takes over from its task and subtasks
 templates, untrusted    the text that we write, and the escaping of other people's text
 """

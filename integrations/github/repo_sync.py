@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestra.config.github import Repo
 from orchestra.errors import InvalidInput, OrchestraError, StoreError
-from orchestra.integrations.github import jobs
+from orchestra.integrations.github import jobs, task_state
 from orchestra.integrations.github.client.api import Api
 from orchestra.integrations.github.client.errors import Deferred, SyncStopped
 from orchestra.integrations.github.client.records import Pull
@@ -99,12 +99,12 @@ class RepoSync:
     def jobs(self) -> list[Job]:
         """Oldest first, each up to date with its task."""
         found = self.database.read(
-            lambda tx: [(job, jobs.progress(tx, job)) for job in jobs.of_repo(tx, self.key)]
+            lambda tx: [(job, task_state.progress(tx, job)) for job in jobs.of_repo(tx, self.key)]
         )
         return [self.save(job, **progress) for job, progress in found]
 
     def refreshed(self, job: Job) -> Job:
-        return self.save(job, **self.database.read(jobs.progress, job))
+        return self.save(job, **self.database.read(task_state.progress, job))
 
     def save(self, job: Job, **changes: Any) -> Job:
         changes = {name: value for name, value in changes.items() if getattr(job, name) != value}

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from sqlalchemy import select, update
 
 from orchestra.config.github import Repo
-from orchestra.integrations.github import jobs
+from orchestra.integrations.github import jobs, task_state
 from orchestra.integrations.github.jobs import Job
 from orchestra.queue import queries
 from orchestra.queue.task import State
@@ -47,7 +47,7 @@ def job_statuses(tx: Transaction, name: str, settings: Repo) -> list[JobStatus]:
     for repo, known_as, held in tx.rows(select(repos.c.repo, repos.c.name, repos.c.held)):
         if known_as.casefold() == name.casefold() and repo.startswith(f"{settings.api_url}#"):
             for job in {job.subject: job for job in jobs.of_repo(tx, repo)}.values():
-                job = job.model_copy(update=jobs.progress(tx, job))
+                job = job.model_copy(update=task_state.progress(tx, job))
                 found.append(JobStatus(job.subject, job.title, job.task_id, job.status, _detail(tx, job)))
             found += [JobStatus(*one) for one in json.loads(held or "[]")]
     return list({one.subject: one for one in found}.values())

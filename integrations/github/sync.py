@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from orchestra.config.github import check_label
 from orchestra.errors import OrchestraError
-from orchestra.integrations.github import jobs, outbox, status
+from orchestra.integrations.github import jobs, outbox, status, task_state
 from orchestra.integrations.github.client import quota
 from orchestra.integrations.github.client.errors import SyncStopped
 from orchestra.integrations.github.client.token import find_token
@@ -79,7 +79,7 @@ def _publish_and_report(repo: RepoSync, retry: bool) -> None:
     current = {job.key for job in jobs.newest(found)}
     waiting = repo.database.read(status.waiting_for_dependencies, repo.key)
     ended = [job for job in found if job.ending not in (None, Ending.WITHDRAWN, Ending.BRANCH_MOVED)]
-    sent_back = {job.key for job in repo.database.read(jobs.sent_back, ended)}
+    sent_back = {job.key for job in repo.database.read(task_state.sent_back, ended)}
     for job in found:
         with repo.noting_errors(job.subject):
             job = reopen_sent_back(repo, job) if job.key in sent_back else job

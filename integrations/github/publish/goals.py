@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from orchestra.errors import Conflict, InvalidInput
-from orchestra.integrations.github import jobs, sync, untrusted
+from orchestra.integrations.github import jobs, sync, task_state, untrusted
 from orchestra.integrations.github.client import token
 from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.ingest import enqueue
@@ -77,7 +77,7 @@ def _job(repo: RepoSync, goal: Goal, tasks: list[Task], heads: list[str]) -> Job
     assert checkout
     slug = re.sub(r"[^A-Za-z0-9]+", "-", goal.name).strip("-")[:40]
     asked = (f"{task.name}: {task.spec and (task.spec.prompt or task.spec.run or '')}" for task in tasks)
-    receipts = [f"\n{task.name}\n{jobs.receipt(task)}" for task in tasks]
+    receipts = [f"\n{task.name}\n{task_state.receipt(task)}" for task in tasks]
     job = Job(
         key=f"goal:{digest}",
         kind=Kind.GOAL,
@@ -112,13 +112,13 @@ def _options(tasks: list[Task]) -> str:
     """For its updates: the check that its tasks share, and as much isolation as any of them had."""
     spec = Spec()
     for task in sorted(tasks, key=lambda task: not (task.spec and task.spec.own_check)):
-        spec = Spec.from_json(jobs.options(task)).over(spec)
+        spec = Spec.from_json(task_state.options(task)).over(spec)
     return spec.to_json()
 
 
 def _first_line(task: Task) -> str:
     """Of an agent's summary. A command's result is data, which may not be for the public."""
-    return jobs.summary(task).partition("\n")[0][:200] if task.spec and task.spec.prompt else ""
+    return task_state.summary(task).partition("\n")[0][:200] if task.spec and task.spec.prompt else ""
 
 
 def _fetch_from_goal(checkout: Clone, goal: Goal, commit: str) -> str:

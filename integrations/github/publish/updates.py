@@ -3,7 +3,7 @@
 Conflicts are found with git, which uses no quota and is never "still being computed".
 """
 
-from orchestra.integrations.github import jobs, stacks
+from orchestra.integrations.github import jobs, stacks, task_state
 from orchestra.integrations.github.client.records import Pull
 from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.ingest import enqueue
@@ -102,7 +102,10 @@ def _update(
         return _add(repo, job, commit=start, receipt="check: fails as it does on the base")
     if not (merged.conflicts or failed):
         return _add(
-            repo, job, commit=start, receipt=f"check: {jobs.PASSED if spec.check else jobs.UNVERIFIED}"
+            repo,
+            job,
+            commit=start,
+            receipt=f"check: {task_state.PASSED if spec.check else task_state.UNVERIFIED}",
         )
     if is_at_limit:
         repo.skip(job.subject, Ending.MAX_FOLLOW_UPS, f"It takes an agent to merge {target.branch} into it.")

@@ -93,6 +93,20 @@ def test_five_issues_are_squashed_one_by_one_and_nothing_is_done_by_hand(world, 
     assert len(world.tasks) == 5 + 3 and "<<<<<<<" not in git(world.bare, "log", "-p", "--cc", "--all")
 
 
+def test_a_conflict_waits_while_the_budget_is_spent(world):
+    world.configure(pr={"review": False})
+    pull = world.draft({"a.txt": "ours\n"}, "[[agent: write a.txt both]]")
+    world.hub.open_issue(body="[[agent: write b.txt x; cost 0.25]]")
+    cli("github", "watch", "--once", "-j", 1)
+    world.orchestra.set_budget("queue:gh", usd=0.25)
+    world.push({"a.txt": "theirs\n"})
+    cli("github", "watch", "--once", "-j", 1)
+    assert world.status()["PR #2"]["detail"] == "It waits: budget." and not world.hub.merged_tree(pull)
+    world.orchestra.set_budget("queue:gh", usd=1)
+    cli("github", "watch", "--once", "-j", 1)
+    assert world.hub.changed_lines(pull) == ["-theirs", "+both"] and world.hub.merged_tree(pull)
+
+
 def test_a_round_keeps_to_the_limit_though_it_ingests_again(world):
     world.configure(limit=1, pr={"review": False})
     world.hub.open_issue()

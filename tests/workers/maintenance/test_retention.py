@@ -7,7 +7,7 @@ from contextlib import closing
 from sqlalchemy import select
 
 from orchestra import NewTask, config, events, retention
-from orchestra.integrations.github import jobs
+from orchestra.integrations.github import jobs, task_state
 from orchestra.integrations.tools.admin import maintenance
 from orchestra.org import inbox, notices
 from orchestra.queue import worker_registry
@@ -72,7 +72,7 @@ def test_a_github_job_still_learns_how_its_purged_task_ended(engine, clock, orch
     queue.enqueue("")
     clock.advance(100 * DAY)
     assert tidy() == {"events": 1}
-    assert orchestra.database.read(jobs.progress, job)["state"] == "done"
+    assert orchestra.database.read(task_state.progress, job)["state"] == "done"
 
 
 def test_read_mail_and_replies_go_and_unread_mail_stays(engine, clock, orchestra, person, tidy, home):
