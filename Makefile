@@ -32,8 +32,9 @@ lint: .venv/installed
 
 # A peer that cannot be installed is reported as skipped, and is tried again the next time.
 bench: $(BENCH)/installed
-	@-$(MAKE) --silent --keep-going $(BENCH)/python-peers $(BENCH)/npm-peers
-	@PATH="$(abspath $(BENCH))/npm/node_modules/.bin:$$PATH" $(BENCH)/bin/python -m benchmarks $(ARGS)
+	@-$(MAKE) --silent --keep-going $(BENCH)/python-peers $(BENCH)/npm-peers $(BENCH)/warmtree $(BENCH)/downloads
+	@PATH="$(abspath $(BENCH))/npm/node_modules/.bin:$(abspath $(BENCH))/warmtree:$$PATH" \
+	  $(BENCH)/bin/python -m benchmarks $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -61,3 +62,15 @@ $(BENCH)/python-peers: benchmarks/requirements.txt
 $(BENCH)/npm-peers:
 	npm install --silent --ignore-scripts --prefix $(BENCH)/npm hyperpanes-mcp@0.1.13
 	touch $@
+
+# It needs Python 3.12.
+$(BENCH)/warmtree:
+	micromamba create --quiet --yes --prefix "$(abspath $@)-python" --override-channels -c conda-forge python=3.12 pip
+	$@-python/bin/pip install --quiet --disable-pip-version-check warmtree==0.9.0
+	mkdir $@ && ln -s ../warmtree-python/bin/warmtree $@
+
+$(BENCH)/downloads:
+	$(BENCH)/bin/pip download --quiet --disable-pip-version-check --no-deps --no-binary django,ansible-core \
+	  -d $@.new django==5.2 ansible-core==2.18.0
+	$(BENCH)/bin/pip download --quiet --disable-pip-version-check -d $@.new/wheels asgiref sqlparse pytest
+	mv $@.new $@

@@ -5,11 +5,29 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 
-from benchmarks import contention, depth, panes, plans, postgres, relay, sqlite, startup, wakeup, worker
+from benchmarks import (
+    contention,
+    depth,
+    main_job,
+    panes,
+    pipelines,
+    plans,
+    postgres,
+    relay,
+    sqlite,
+    startup,
+    wakeup,
+    worker,
+)
 from benchmarks.measure import ROUNDS, Skipped, timed
 from benchmarks.table import Row, machine, markdown
 
 BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
+    "django": main_job.django,
+    "ansible": main_job.ansible,
+    "growth": main_job.growth,
+    "map": pipelines.rows,
+    "cold": main_job.cold,
     "drain": sqlite.drain,
     "batches": sqlite.batches,
     "depth": depth.rows,

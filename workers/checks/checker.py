@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,16 +14,11 @@ from orchestra.queue.task import Task
 from orchestra.store.database import Database
 from orchestra.workers.checks.clean import OnStop, clean_checkout, set_up
 from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
-from orchestra.workers.checks.task_env import write_inputs
+from orchestra.workers.checks.task_env import names_its_task, write_inputs
 from orchestra.workers.git import Repository
 from orchestra.workers.process.supervisor.streams import Sink
 
-_ABOUT_ITS_TASK = re.compile(r"(ORCHESTRA|HP)_(TASK|PAYLOAD|INPUTS|ATTEMPT|FENCING)")
 _PASSED = "passed"
-
-
-def names_its_task(line: str | None) -> bool:
-    return bool(line and _ABOUT_ITS_TASK.search(line))
 
 
 def is_shared(spec: Spec) -> bool:
@@ -37,6 +31,8 @@ def failure_in(runner: CheckoutRunner, lines: Sequence[str], is_set_up: bool = T
         if not is_set_up:
             runner.copy()
             set_up(runner)
+        elif lines:
+            runner.setup_again_if_due()
         for line in lines:
             runner.check(line)
     except StepFailed as failed:
@@ -67,7 +63,8 @@ class Checker:
     # Where passes are remembered. A failure may be chance, so it never is.
     cache: Database | None = None
 
-    def failure(self, commit: str, remembered: bool = True) -> StepFailed | None:
+    def failure(self, commit: str, remembered: bool = True, is_fresh: bool = True) -> StepFailed | None:
+        """Unless it `is_fresh`, the check may use the folders that were kept from an earlier setup."""
         if not self.lines or (remembered and self.has_passed(commit)):
             return None
         self.output(f"[orchestra] Checking {commit[:12]} in a clean checkout.\n".encode())
@@ -75,6 +72,8 @@ class Checker:
             *(self.home, self.repository, commit, self.spec, self.env, self.output),
             lambda folder: write_inputs(self.task, self.parents, folder.path, (), **(self.variables or {})),
             self.on_stop,
+            self.task,
+            is_fresh,
         ) as runner:
             failed = failure_in(runner, self.lines, is_set_up=False)
         if failed is None:

@@ -10,15 +10,15 @@ from orchestra import compat
 from orchestra.errors import GitError
 from orchestra.home import Home
 from orchestra.options import Spec
-from orchestra.workers.checks.runner import DEFAULT_TIMEOUT, CheckoutRunner
-from orchestra.workers.git import Checkout, Repository
+from orchestra.queue.task import Task
+from orchestra.workers.checks.runner import DEFAULT_TIMEOUT, CheckoutRunner, new_checkout
+from orchestra.workers.git import Repository
 from orchestra.workers.git.run_folder import RunFolder
 from orchestra.workers.process.environment import inherited
 from orchestra.workers.process.slot_resources import SlotResources
 from orchestra.workers.process.supervisor import Supervisor
 from orchestra.workers.process.supervisor.protocol import NO_LEASE
 from orchestra.workers.process.supervisor.streams import Sink
-from orchestra.workers.sandbox.sandbox import Sandbox
 
 log = logging.getLogger("orchestra.checks")
 
@@ -36,6 +36,8 @@ def clean_checkout(
     output: Sink,
     inputs: Callable[[RunFolder], Mapping[str, str]] = lambda _: {},
     on_stop: OnStop = lambda _: None,
+    task: Task | None = None,
+    is_fresh: bool = True,
 ) -> Iterator[CheckoutRunner]:
     """It has a slot, a port and a cache of its own, and nothing that it starts outlives it.
 
@@ -47,9 +49,11 @@ def clean_checkout(
         stack.callback(_remove, folder)
         sandbox = None
         if spec.is_sandboxed:
+            from orchestra.workers.sandbox.sandbox import Sandbox
+
             sandbox = Sandbox(home, folder.path, network=spec.network is not False)
             stack.callback(sandbox.close)
-        folder.checkout = checkout = Checkout(repository, folder.path, spec.is_sandboxed)
+        checkout = new_checkout(home, repository, folder, spec, task, is_fresh)
         checkout.create(commit)
         resources = stack.enter_context(contextlib.closing(SlotResources(home)))
         supervisor = stack.enter_context(Supervisor())

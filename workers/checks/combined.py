@@ -13,10 +13,10 @@ from orchestra.org import confinement
 from orchestra.plan.project import find_defaults
 from orchestra.queue.task import Task
 from orchestra.workers.checks import recorded
-from orchestra.workers.checks.checker import failure_in, names_its_task
+from orchestra.workers.checks.checker import failure_in
 from orchestra.workers.checks.clean import clean_checkout
 from orchestra.workers.checks.runner import StepFailed
-from orchestra.workers.checks.task_env import write_inputs
+from orchestra.workers.checks.task_env import names_its_task, write_inputs
 from orchestra.workers.git import Repository
 from orchestra.workers.git.run_folder import RunFolder
 from orchestra.workers.process.supervisor.streams import Sink

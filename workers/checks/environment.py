@@ -205,6 +205,11 @@ def extend(venv: Path, private: Path, hook_folder: Path) -> None:
     shutil.copyfile(venv / "pyvenv.cfg", private / "pyvenv.cfg")
 
 
+def has_installs(scratch: Path) -> bool:
+    """Whether something was installed into a private venv, which goes when its run ends."""
+    return any(scratch.glob("venv-*/lib/*/site-packages/*-info"))
+
+
 def _add_program(program: Path, private: Path) -> None:
     copy = private / "bin" / program.name
     if program.name == "activate":

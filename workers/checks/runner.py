@@ -1,16 +1,24 @@
 """The only code that runs copy, setup and check: for tasks, base checks, landings and pull requests."""
 
 import contextlib
+import hashlib
+import json
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from orchestra.errors import OrchestraError, listing
+from orchestra.home import Home
 from orchestra.options import Spec
-from orchestra.workers.checks.environment import redirect
+from orchestra.queue.task import Task
+from orchestra.workers.checks.environment import has_installs, redirect
 from orchestra.workers.checks.failures import Failure
-from orchestra.workers.git import Checkout, untrusted_files
+from orchestra.workers.checks.task_env import names_its_task
+from orchestra.workers.git import Checkout, Repository, untrusted_files
+from orchestra.workers.git.reuse import FOLDER, Reuse
+from orchestra.workers.git.run_folder import RunFolder
 from orchestra.workers.git.secrets import masked
 from orchestra.workers.process.environment import GITHUB_TOKENS, REDIRECTED, shell
 from orchestra.workers.process.supervisor import ExitStatus, Supervisor
@@ -26,6 +34,23 @@ _KEPT_OUTPUT = 1 << 20
 _QUOTED_OUTPUT = 12_000
 _JUNIT, _REPORT_BYTES = "junit.xml", 64 << 20
 _OWN_TO_EACH_RUN = ("ORCHESTRA_PORT", "ORCHESTRA_CACHE_DIR")
+_CANNOT_SKIP = (
+    "The next task will run the setup too. To skip it, a setup must edit no tracked file, and must install "
+    "into folders that `keep` names."
+)
+
+
+def new_checkout(
+    home: Home, repository: Repository, folder: RunFolder, spec: Spec, task: Task | None, is_fresh: bool
+) -> Checkout:
+    """With `is_fresh`, nothing of an earlier setup is used. What this one makes is kept all the same."""
+    # A sandboxed task may be a stranger's, so what it leaves goes only to the rest of its own goal.
+    owner = spec.is_sandboxed and (spec.network, task and (task.goal_id or task.id))
+    purpose = [spec.setup, spec.cwd, spec.keep, sorted((spec.env or {}).items()), owner, os.getenv("PATH")]
+    digest = hashlib.sha256(json.dumps(purpose).encode()).hexdigest()[:16]
+    reuse = Reuse(home.folder(FOLDER), spec.keep or (), digest, is_fresh)
+    folder.checkout = Checkout(repository, folder.path, spec.is_sandboxed, reuse)
+    return folder.checkout
 
 
 class StepFailed(OrchestraError):
@@ -75,6 +100,8 @@ class CheckoutRunner:
     variables: Mapping[str, str]
     # The attempt's or the clean checkout's.
     folder: Path
+    # What the files of `setup_inputs` held at the last setup.
+    _set_up_for: str | None = field(default=None, init=False)
 
     def environment(self) -> dict[str, str]:
         """Made anew for each step, since where it has to lead depends on the files that are there."""
@@ -82,7 +109,7 @@ class CheckoutRunner:
         if self.checkout:
             # The task's own search paths come before those of an editable install, and do not replace them.
             paths = {name: own.pop(name) for name in ("PATH", "PYTHONPATH") if name in own}
-            root, scratch = self.checkout.repository.root, self.folder / REDIRECTED
+            root, scratch = self.checkout.repository.root, self._redirected
             inherited = redirect(inherited | paths, root, self.checkout.path, scratch)
             own |= {name: inherited[name] for name in paths}
         env = self.sandbox.environment(inherited, own) if self.sandbox else inherited | own
@@ -91,6 +118,11 @@ class CheckoutRunner:
         hidden = GITHUB_TOKENS if self.spec.hide_github_token else ()
         ours = {"PWD": str(self.cwd), "ORCHESTRA_JUNIT_FILE": str(self._outputs / _JUNIT)}
         return {name: value for name, value in env.items() if name not in hidden} | ours
+
+    @property
+    def _redirected(self) -> Path:
+        """Beside the tree, since a kept venv may link to the Python in it."""
+        return self.root.parent / REDIRECTED
 
     @property
     def result_file(self) -> Path:
@@ -110,8 +142,49 @@ class CheckoutRunner:
 
     def setup(self) -> None:
         """What it starts, a database say, serves the work and the check."""
-        if self.spec.setup:
-            self._step("setup", self.spec.setup, self.spec.timeout)
+        if not self.spec.setup:
+            return
+        kept = self.checkout.tree.kept if self.checkout else None
+        self._set_up_for = inputs = self._setup_inputs()
+        if kept and inputs and kept.restore_setup(inputs):
+            self._say("setup: skipped, since its inputs have not changed")
+            return
+        try:
+            is_remembered = self._run_setup(inputs)
+        except StepFailed as failed:
+            if failed.ending.stopped or not (kept and kept.folders):
+                raise
+            self._say("The setup is tried again, without the kept folders.")
+            kept.drop()
+            is_remembered = self._run_setup(inputs)
+        if inputs and not is_remembered:
+            self._say(_CANNOT_SKIP)
+
+    def setup_again_if_due(self) -> None:
+        """Before a check, since the work may have changed the setup's inputs."""
+        if self._set_up_for and (inputs := self._setup_inputs()) != self._set_up_for:
+            self._say("The setup's inputs have changed, so it runs again.")
+            self._set_up_for = inputs
+            self._run_setup(None)
+
+    def _run_setup(self, inputs: str | None) -> bool:
+        """Whether a later setup with the same inputs can be skipped."""
+        if self.checkout:
+            self.checkout.tree.kept.forget_setup()
+        self._step("setup", self.spec.setup or "", self.spec.timeout)
+        inputs = None if has_installs(self._redirected) else inputs
+        return bool(self.checkout and self.checkout.remember_setup(inputs))
+
+    def _setup_inputs(self) -> str | None:
+        """None if the setup always has to run."""
+        if not (self.checkout and (globs := self.spec.setup_inputs)) or names_its_task(self.spec.setup):
+            return None
+        if not (digest := self.checkout.digest_of(globs)):
+            self._say(f"No tracked or copied file matches setup_inputs: {listing(globs)}")
+        return digest or "none"
+
+    def _say(self, text: str) -> None:
+        self.output(f"[orchestra] {text}\n".encode(errors="replace"))
 
     def check(self, line: str) -> None:
         """One that hangs would hold up every task behind it, so it always has a time limit."""
@@ -148,7 +221,8 @@ class CheckoutRunner:
             del kept[:-_KEPT_OUTPUT]
             self.output(data)
 
-        self.output(f"[orchestra] {step}: {line}\n".encode(errors="replace"))
+        self._say(f"{step}: {line}")
+        self._trust_kept(False)
         with contextlib.suppress(OSError):  # An agent may have run the check too.
             (self._outputs / _JUNIT).unlink()
         ending = self.run(shell(line), keep, timeout=timeout, keep_children=step == "setup")
@@ -166,6 +240,11 @@ class CheckoutRunner:
                 is_truncated=len(kept) == _KEPT_OUTPUT,
             )
             raise StepFailed(step, line, how, ending, output, failure)
+        self._trust_kept(True)
+
+    def _trust_kept(self, is_sound: bool) -> None:
+        if self.checkout:
+            self.checkout.tree.kept.is_sound = is_sound
 
     def _report(self) -> bytes | None:
         try:

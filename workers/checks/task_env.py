@@ -1,6 +1,7 @@
 """A command's variables and files, and its result. Its payload only ever travels as data."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +21,11 @@ _NOT_FAILURES = (
     *(Outcome.WAITED, Outcome.DONE),
     *(Outcome.USAGE_LIMIT, Outcome.NO_CREDIT, Outcome.NO_LOGIN, Outcome.NO_NETWORK),
 )
+_ABOUT_ITS_TASK = re.compile(r"(ORCHESTRA|HP)_(TASK|PAYLOAD|INPUTS|ATTEMPT|FENCING)")
+
+
+def names_its_task(line: str | None) -> bool:
+    return bool(line and _ABOUT_ITS_TASK.search(line))
 
 
 def write_inputs(

@@ -7,6 +7,7 @@ landing, user_commits                move the user's branch, with commits made a
 checkout                             a private checkout, from creation to removal; start here
   run_folder, manifest, upgrade      its folder, and its progress on disk
   git_folders, copying, submodules   what is put in it
+  reuse, stamps, kept                how its files pass from task to task, and what stays with them
   final_state, task_git, snapshot    what the task left in it, read through untrusted_files
   scrubbing, secrets, commit_rules   what is kept out of a commit
   work                               the task's commit

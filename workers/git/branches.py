@@ -44,16 +44,15 @@ def _escaped(name: str) -> str:
 
 def point_branch(git: Git, name: str, commit: str) -> None:
     """Make a branch contain a commit. One that a person has built on already stays."""
-    current = git.commit_id(f"refs/heads/{name}")
-    if not (current and git.is_ancestor(commit, current)):
-        move_own_branch(git, name, commit)
+    move_own_branch(git, name, commit, may_be_ahead=True)
 
 
-def move_own_branch(git: Git, name: str, commit: str | None) -> None:
+def move_own_branch(git: Git, name: str, commit: str | None, may_be_ahead: bool = False) -> None:
     """Put a branch of ours at a commit, or delete it. It stays if that would take commits from a person."""
     ref = f"refs/heads/{name}"
     for tries_left in reversed(range(TRIES)):
-        if (current := git.commit_id(ref)) == commit:
+        current = git.commit_id(ref)
+        if current == commit or (may_be_ahead and current and commit and git.is_ancestor(commit, current)):
             return
         is_forward = not current or (commit and git.is_ancestor(current, commit))
         if current and not is_forward and _not_ours(git, [current]):

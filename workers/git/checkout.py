@@ -1,11 +1,13 @@
 """A private checkout: create, copy, begin_work, then commit or save, and remove.
 
 It has git folders of its own (`git_folders`), so nothing that git does in it reaches the user's repository.
+Its files may have been another checkout's before (`reuse`).
 For a sandboxed one, our git runs in a sandbox too, since a service that setup started could swap a folder
 for a symlink at any moment.
 """
 
 import contextlib
+import hashlib
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -30,6 +32,7 @@ from orchestra.workers.git.durability import flush
 from orchestra.workers.git.final_state import FinalState, FinalStateReader
 from orchestra.workers.git.manifest import Manifest
 from orchestra.workers.git.repository import Repository
+from orchestra.workers.git.reuse import TREE, Reuse, Tree
 from orchestra.workers.git.snapshot import as_patterns
 from orchestra.workers.git.work import to_resume
 from orchestra.workers.process import bwrap
@@ -53,11 +56,16 @@ class Resume:
 
 class Checkout:
     def __init__(
-        self, repository: Repository, folder: str | os.PathLike[str], sandboxed: bool = False
+        self,
+        repository: Repository,
+        folder: str | os.PathLike[str],
+        sandboxed: bool = False,
+        reuse: Reuse | None = None,
     ) -> None:
         self.repository = repository
         self.folder = Path(folder).resolve()
-        self.path = self.folder / "tree"
+        self.tree = Tree.of(self.folder)
+        self._reuse = reuse
         # The task's git folder.
         self.git_dir = self.folder / git_folders.TASK_GIT
         self._ours = self.folder / git_folders.WORKER_GIT
@@ -74,6 +82,10 @@ class Checkout:
         if (manifest := Manifest.read(Path(folder))) is None:
             return None
         return cls(Repository(Path(manifest.root), Path(manifest.common_dir)), folder)
+
+    @property
+    def path(self) -> Path:
+        return self.tree.path
 
     @property
     def start(self) -> str | None:
@@ -103,13 +115,15 @@ class Checkout:
         else:
             initial = start = self.repository.resolve(start)
         self._record(self._manifest)  # First, so that `remove` finds whatever follows.
-        self.path.mkdir()
-        git_folders.create(self.repository, self.folder, initial, self.is_sandboxed)
+        if self._reuse:
+            self.tree = Tree.take(self.folder, self.repository, self.is_sandboxed, self._reuse)
+        settings = git_folders.create(self.repository, self.folder, initial, self.is_sandboxed)
         # What a partial clone has to fetch for this goes where the next checkout finds it.
         shared = self._plain_git.with_variables(
             GIT_OBJECT_DIRECTORY=str(self.repository.common_dir / "objects")
         )
-        shared.run("read-tree", "--reset", "-u", initial)
+        self.tree.check_out(shared, self._ours / "index", initial, settings)
+        self.tree.kept.put_back()
         # In a sandbox they stay empty: `.gitmodules` could name any repository that the user can fetch.
         if not self.is_sandboxed:
             submodules.check_out(self.repository, self._git)
@@ -135,19 +149,45 @@ class Checkout:
         env = without_location(base)
         return env if self.is_sandboxed else config.private_global(self.folder / "global.gitconfig", env)
 
+    def digest_of(self, globs: Sequence[str]) -> str:
+        """Of the tracked or copied files that match: as checked out, and after `commit` as committed."""
+        git = self._git.with_variables(GIT_LITERAL_PATHSPECS="0")
+        found = git.records("ls-files", "-z", "--stage", "--", *(f":(glob){glob}" for glob in globs))
+        root, copied = self.repository.root, sorted(self._copied)
+        wanted = [root / path for path in copied if any(copying.covers(glob, path) for glob in globs)]
+        found += [f"{path} {path.lstat().st_mtime_ns}" for path in wanted if os.path.lexists(path)]
+        return hashlib.sha256(os.fsencode("\0".join(found))).hexdigest() if found else ""
+
+    @file_errors("keep what the setup made")
+    def remember_setup(self, inputs: str | None) -> bool:
+        """After a setup. False if what it did cannot be repeated without running it."""
+        kept, tree = self.tree.kept, self.tree
+        if not (self._reuse and (self._reuse.keep or inputs)) or (changed := tree.changed()) is None:
+            return False
+        kept.notice(filter(tree.is_new, changed))
+        if inputs is None or not all(map(tree.is_new, changed)):
+            return False
+        return kept.remember_setup(inputs, changed, self._copied)
+
     @file_errors("prepare the checkout")
-    def begin_work(self) -> None:
+    def begin_work(self, is_as_created: bool = False) -> None:
         """Note what `copy` and setup left, so that it is not taken for work."""
         self._require(self.start, "create")
         if self._manifest.working:
             raise GitError(f"Work in {self.path} has begun. Beginning again would treat it as setup files.")
         initial = self._manifest.initial
         self._remove_pipes_and_lock()
-        setup_files = snapshot.find_setup_files(self._git, self._ours, initial, self._copied)
-        if self.is_sandboxed:
-            states = {path: submodules.stamps(self.path / path) for path in staged_gitlinks(self._git)}
-        else:
+        changed, kept = [] if is_as_created else self.tree.changed(), self.tree.kept
+        setup_files = snapshot.find_setup_files(
+            self._git, self._ours, initial, self._copied, kept.folders, changed
+        )
+        if not self.is_sandboxed:
             states = submodules.begin_work(self.repository, self._git)
+        elif changed == []:
+            states = {}
+        else:
+            states = {path: submodules.stamps(self.path / path) for path in staged_gitlinks(self._git)}
+        kept.is_sound = False
         self._record(replace(self._manifest, working=True, setup_files=setup_files, submodules=states))
         # What setup staged or committed is not the task's work either.
         untrusted_files.delete_in(self.git_dir / "logs", "HEAD")
@@ -181,18 +221,21 @@ class Checkout:
         self._export(everything)
         kept = state.unsaveable
         self._record(replace(self._manifest, commit=commit, everything=everything, unsaveable=kept))
+        self.tree.kept.is_sound = True
 
+        files = state.files
+        if files:
+            files.index.replace(self._ours / "index")
         self.left_out = state.scrubbed.copies
         if self.left_out:
             git.run("clean", "--quiet", "--force", "-x", "--", *self.left_out)
             git.run("rm", "--quiet", "--force", "--ignore-unmatch", "--", *self.left_out)
-        present = (path for path in self._skipped() if os.path.lexists(self.path / path))
-        git.feed("update-index", "--no-skip-worktree", "-z", "--stdin", records=present)
-        git.run("read-tree", "--reset", work.tree)
-        if git.tree_id(commit) != work.tree:
-            git.run("read-tree", "--reset", "-u", work.tree, commit)
-        self._restore_skipped()
-        git.run("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
+        if not files or files.is_sparse or not files.tree == work.tree == git.tree_id(commit):
+            git.run("read-tree", "--reset", work.tree)
+            if git.tree_id(commit) != work.tree:
+                git.run("read-tree", "--reset", "-u", work.tree, commit)
+            self._restore_skipped()
+            git.run("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
         self.hide_setup_files(also=state.scrubbed.filtered)
         return commit
 
@@ -235,7 +278,10 @@ class Checkout:
             with contextlib.suppress(FileNotFoundError):
                 self._removed.touch()
             flush(self.folder)
-        for path in (self.path, self.git_dir, self._ours):
+        tree, self.tree = self.tree, Tree(self.folder)  # From here on, another run may have it.
+        if os.path.lexists(self.folder / TREE):
+            tree.release(self.folder, has_secrets=bool(self._copied))
+        for path in (self.git_dir, self._ours):
             untrusted_files.delete(path)
         if self._manifest.name:
             upgrade.unregister(self.repository, self._manifest)
@@ -270,7 +316,7 @@ class Checkout:
             self._remove_pipes_and_lock()
             reader = FinalStateReader(self.repository, self.folder, self._manifest, self._git, self._export)
             if has_files:
-                return reader.read()
+                return reader.read(self.tree.changed())
             outside = replace(self._plain_git, directory=self.folder)
             return reader.read_commits(outside.with_variables(GIT_WORK_TREE=str(self.folder)))
 
@@ -281,12 +327,10 @@ class Checkout:
         git = replace(self._plain_git, directory=self.folder)
         git_folders.export(git, self.repository, commit, self._manifest.initial)
 
-    def _skipped(self) -> list[str]:
-        return [record[2:] for record in self._git.records("ls-files", "-z", "-t") if record.startswith("S")]
-
     def _restore_skipped(self) -> None:
         """Bring back what the task's own sparse checkout took away, so that the check sees it."""
-        if not (skipped := self._skipped()):
+        records = self._git.records("ls-files", "-z", "-t")
+        if not (skipped := [record[2:] for record in records if record.startswith("S")]):
             return
         setting = self._plain_git.config(r"^core\.sparsecheckout$", "--type=bool")
         if "true" in setting.values() and (self._ours / "info/sparse-checkout").exists():

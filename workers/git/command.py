@@ -77,6 +77,10 @@ LOCATION_VARIABLES = frozenset(
 
 URL_SECRETS = re.compile(r"(?<=://)\S+(?=@)|[^\s'/:]+:[^\s/]+(?=@)|(?<=\?)[^\s'=]+=[^\s']*")
 
+# The tree and the parents of the commits that were made or read last. They never change, in any repository.
+_commits: dict[str, tuple[str, list[str]]] = {}
+_MOST_COMMITS = 10_000
+
 
 @dataclass(frozen=True)
 class Git:
@@ -140,9 +144,22 @@ class Git:
         return found if is_object_id(found) else None
 
     def tree_id(self, commit: str) -> str:
-        return self.line("rev-parse", "--verify", f"{commit}^{{tree}}")
+        return self._commit(commit)[0]
+
+    def parents(self, commit: str) -> list[str]:
+        return self._commit(commit)[1]
+
+    def _commit(self, commit: str) -> tuple[str, list[str]]:
+        if known := _commits.get(commit):
+            return known
+        # From the object itself, where a shallow clone hides no parent.
+        headers = self.run("cat-file", "commit", commit).partition("\n\n")[0]
+        tree, *parents = re.findall(r"(?m)^(?:tree|parent) (\w+)$", headers)
+        return _remember(commit, tree, parents)
 
     def is_ancestor(self, older: str, newer: str) -> bool:
+        if (known := _commits.get(newer)) and older in (newer, *known[1]):
+            return True
         args = ("merge-base", "--is-ancestor", "--end-of-options", older, newer)
         return self.call(*args, ok=(0, 1)).returncode == 0
 
@@ -151,9 +168,9 @@ class Git:
         found = self.records("config", "-z", *options, "--get-regexp", pattern, ok=(0, 1))
         return {name: value for name, _, value in (record.partition("\n") for record in found)}
 
-    def untracked(self) -> list[str]:
+    def untracked(self, *within: str) -> list[str]:
         """The untracked files that are not ignored. What git cannot look into ends in a slash."""
-        done = self.call("ls-files", "-z", "--others", "--exclude-standard")
+        done = self.call("ls-files", "-z", "--others", "--exclude-standard", "--", *within)
         unreadable = re.findall(r"could not open directory '(.*?/)': ", os.fsdecode(done.stderr))
         return os.fsdecode(done.stdout).split("\0")[:-1] + unreadable
 
@@ -188,7 +205,9 @@ class Git:
         """This git must have an identity."""
         links = [word for parent in parents for word in ("-p", parent)]
         text = message.replace("\0", "").encode(errors="replace").decode().strip() + "\n"
-        return self.line("commit-tree", "--no-gpg-sign", *links, tree, stdin=text)
+        commit = self.line("commit-tree", "--no-gpg-sign", *links, tree, stdin=text)
+        _remember(commit, tree, list(dict.fromkeys(parents)))
+        return commit
 
     def message(self, commit: str) -> str:
         return self.run("cat-file", "commit", commit).partition("\n\n")[2]
@@ -251,6 +270,19 @@ class Git:
             raise GitError(
                 f"Cannot run git in {printable(str(self.directory))}: {error.strerror}."
             ) from error
+
+
+def is_known(commit: str) -> bool:
+    """Whether this process has seen it to be the id of a commit."""
+    return commit in _commits
+
+
+def _remember(commit: str, tree: str, parents: list[str]) -> tuple[str, list[str]]:
+    if len(_commits) > _MOST_COMMITS:
+        _commits.clear()
+    if all(map(is_object_id, (commit, tree, *parents))):
+        _commits[commit] = tree, parents
+    return tree, parents
 
 
 @cache

@@ -112,9 +112,9 @@ def write(path: Path, entries: Iterable[Entry]) -> None:
     for name, value in entries:
         section, _, rest = name.partition(".")
         subsection, dot, key = rest.rpartition(".")
-        if (wanted := f"[{section} {_quoted(subsection)}]" if dot else f"[{section}]") != header:
+        if (wanted := f"[{section} {quoted(subsection)}]" if dot else f"[{section}]") != header:
             lines.append(header := wanted)
-        lines.append(f"\t{key} = {_quoted(value)}")
+        lines.append(f"\t{key} = {quoted(value)}")
     path.write_bytes(os.fsencode("".join(f"{line}\n" for line in lines)))
 
 
@@ -148,7 +148,7 @@ def add_settings(environment: Mapping[str, str], settings: Mapping[str, str]) ->
     return result
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 

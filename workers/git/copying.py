@@ -20,11 +20,20 @@ def copy(root: Path, tree: Path, globs: Sequence[str]) -> dict[str, list[str]]:
     matched: dict[str, list[str]] = {}
     for pattern, parts in [(pattern, _parts(pattern)) for pattern in globs]:
         for source in _matches(root, parts, tree):
-            for folder in reversed(source.relative_to(root).parents[:-1]):
-                _make_folder(tree / folder)
-            made = _copy(source, tree / source.relative_to(root), tree, replace=source == root / pattern)
-            matched.setdefault(pattern, []).extend(str(path.relative_to(tree)) for path in made)
+            made = _copy_to(tree, source, source.relative_to(root), replace=source == root / pattern)
+            matched.setdefault(pattern, []).extend(made)
     return matched
+
+
+def copy_paths(root: Path, tree: Path, paths: Sequence[str]) -> None:
+    for path in paths:
+        _copy_to(tree, root / path, Path(path), replace=False)
+
+
+def _copy_to(tree: Path, source: Path, path: Path, replace: bool) -> list[str]:
+    for folder in reversed(path.parents[:-1]):
+        _make_folder(tree / folder)
+    return [str(made.relative_to(tree)) for made in _copy(source, tree / path, tree, replace)]
 
 
 def carries(pattern: str, path: str, is_tracked: bool) -> bool:
@@ -37,12 +46,23 @@ def covers(pattern: str, path: str) -> bool:
     return _covers(PurePosixPath(pattern).parts, PurePosixPath(path).parts)
 
 
-def _covers(parts: tuple[str, ...], names: tuple[str, ...]) -> bool:
-    if not (parts and names):
+def names(pattern: str, path: str) -> bool:
+    """Whether a glob matches this very path, and no folder that it is in."""
+    return covers(pattern, path) and not covers(pattern, os.path.dirname(path))
+
+
+def leads_through(pattern: str, folder: str) -> bool:
+    """Whether a glob spells out a way into a folder. `**` leads into none."""
+    parts, way = PurePosixPath(pattern).parts, PurePosixPath(folder).parts
+    return len(parts) > len(way) and "**" not in parts[: len(way)] and all(map(_fits, way, parts))
+
+
+def _covers(parts: tuple[str, ...], way: tuple[str, ...]) -> bool:
+    if not (parts and way):
         return not parts
     if parts[0] == "**" and parts[1:]:
-        return _covers(parts[1:], names) or _covers(parts, names[1:])
-    return _fits(names[0], parts[0]) and _covers(parts[1:], names[1:])
+        return _covers(parts[1:], way) or _covers(parts, way[1:])
+    return _fits(way[0], parts[0]) and _covers(parts[1:], way[1:])
 
 
 def _fits(name: str, part: str) -> bool:
@@ -70,14 +90,14 @@ def _matches(folder: Path, parts: tuple[str, ...], tree: Path) -> Iterator[Path]
             continue
         if not rest:
             yield child
-        elif _is_folder(child):
+        elif is_folder(child):
             yield from _matches(child, parts if part == "**" else rest, tree)
         elif child.is_dir() and not glob.has_magic(part):
             raise InvalidInput(f"Cannot copy through the symlink {child}. Copy the link itself.")
 
 
 def _copy(source: Path, target: Path, tree: Path, replace: bool) -> Iterator[Path]:
-    if _is_folder(source):
+    if is_folder(source):
         _make_folder(target)
         for child in _children(source, tree):
             yield from _copy(child, target / child.name, tree, replace=False)
@@ -89,15 +109,16 @@ def _copy(source: Path, target: Path, tree: Path, replace: bool) -> Iterator[Pat
 
 def _children(folder: Path, tree: Path) -> list[Path]:
     # Orchestra's home may lie inside the checkout, and a tree must not be copied into itself.
-    return [child for child in folder.iterdir() if child.name.lower() != ".git" and child != tree.parent]
+    ours = (tree.parent, tree.parent.parent)
+    return [child for child in folder.iterdir() if child.name.lower() != ".git" and child not in ours]
 
 
 def _make_folder(path: Path) -> None:
     """A symlink in a folder's place goes, since writing through it could leave the tree."""
-    if not _is_folder(path):
+    if not is_folder(path):
         path.unlink(missing_ok=True)
         path.mkdir()
 
 
-def _is_folder(path: Path) -> bool:
+def is_folder(path: Path) -> bool:
     return not path.is_symlink() and path.is_dir()

@@ -52,6 +52,8 @@ class Change:
 
 
 def changes(git: Git, old: str, new: str) -> list[Change]:
+    # It would read the whole index, which it has no use for.
+    git = git.with_variables(GIT_INDEX_FILE="")
     return _read_raw(git.records("diff-tree", "-r", "-z", "--raw", "--ignore-submodules=none", old, new))
 
 

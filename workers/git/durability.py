@@ -5,12 +5,15 @@ already wrote. So we flush the files ourselves, which also works the same on eve
 """
 
 import os
+from collections import defaultdict, deque
 from pathlib import Path
 
 from orchestra.errors import InvalidInput
-from orchestra.workers.git.command import Git, file_errors
+from orchestra.workers.git.command import Git, file_errors, is_object_id
 
 OUR_REFS = "refs/orchestra/"
+# For each repository, the commits that this process flushed last.
+_flushed: defaultdict[Path, deque[str]] = defaultdict(lambda: deque(maxlen=8))
 
 
 def keep(git: Git, common_dir: Path, ref: str, commit: str) -> None:
@@ -25,6 +28,8 @@ def keep(git: Git, common_dir: Path, ref: str, commit: str) -> None:
         for folder in Path(ref).parents:
             flush(common_dir / folder)
         flush(common_dir / "reftable")
+    if is_object_id(commit):
+        _flushed[common_dir / "objects"].append(commit)
 
 
 def flush(path: Path) -> bool:
@@ -41,11 +46,14 @@ def flush(path: Path) -> bool:
 
 
 def _flush_objects(git: Git, objects: Path, commit: str) -> None:
-    # Git flushes packs itself, and what our other refs reach was flushed when they were made.
+    # Git flushes packs itself, and what our other refs reach was flushed when they were made. There may be
+    # thousands of those, so the last few commits stand in for them once there are any.
+    if commit in (recent := list(_flushed[objects])):
+        return
     # Without paranoia, one damaged ref of ours does not stop every later one.
     names = git.with_variables(GIT_REF_PARANOIA="0").run(
-        *("rev-list", "--objects", "--no-object-names", "--unpacked"),
-        *("--not", f"--glob={OUR_REFS}*", "--not", "--end-of-options", commit, "--"),
+        *("rev-list", "--objects", "--no-object-names", "--unpacked", "--ignore-missing"),
+        *("--not", *(recent or [f"--glob={OUR_REFS}*"]), "--not", "--end-of-options", commit, "--"),
     )
     folders = {name[:2] for name in names.split() if flush(objects / name[:2] / name[2:])}
     for folder in (*folders, "pack", "."):

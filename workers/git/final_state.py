@@ -1,5 +1,7 @@
 """The state in which a task left its checkout, and whether it can be committed."""
 
+import os
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +12,7 @@ from orchestra.workers.git.command import Git, lines, printable
 from orchestra.workers.git.commit_rules import WorkRefused
 from orchestra.workers.git.config import UserConfig
 from orchestra.workers.git.diffs import GITLINK, changes
-from orchestra.workers.git.git_folders import TASK_GIT, WORKER_GIT
+from orchestra.workers.git.git_folders import TASK_GIT, WORKER_GIT, given_commits
 from orchestra.workers.git.manifest import Manifest
 from orchestra.workers.git.repository import Repository
 from orchestra.workers.git.scrubbing import Filters, Scrubbed, Scrubber
@@ -25,7 +27,8 @@ class FinalState:
     unmerged: Sequence[str] = ()
     # The paths that hold work which no commit can.
     unstorable: Sequence[str] = ()
-    has_submodules: bool = False
+    # The files as they are. None if the tree was deleted.
+    files: snapshot.Snapshot | None = None
 
     @property
     def unsaveable(self) -> list[str]:
@@ -57,7 +60,7 @@ class FinalState:
     def _submodules_left_behind(self) -> list[str]:
         """A merge does not update them, so committing the files would undo its change."""
         work = self.work
-        if not (self.has_submodules and work.head and work.is_on_start):
+        if not (self.files and self.files.gitlinks and work.head and work.is_on_start):
             return []
         moved = {change.path for change in changes(work.git, work.scrubber.initial, work.tree)}
         return [
@@ -76,15 +79,21 @@ class FinalStateReader:
     git: Git
     export: Callable[[str], None]
 
-    def read(self) -> FinalState:
+    def read(self, changed: list[str] | None) -> FinalState:
+        """`changed` are the paths at which the files may differ from our index. None is all of them."""
         task, commits, head = self._copy_commits()
-        unmerged = task.copy_index(self.git, head or self.manifest.initial)
-        files = snapshot.take(self.git, self.folder / WORKER_GIT, self.manifest.setup_files)
+        ours = self.folder / WORKER_GIT
+        # Our own index knows which files need not be read again. Another process may be reading too.
+        index = shutil.copy2(ours / "index", ours / f"index-{os.urandom(4).hex()}")
+        git = self.git.with_variables(GIT_INDEX_FILE=str(index))
+        staged, unmerged = task.copy_index(git, head or self.manifest.initial)
+        changed = None if changed is None or staged is None else [*changed, *staged]
+        files = snapshot.take(git, ours, self.manifest.setup_files, changed)
         if not self.manifest.sandboxed:
-            submodules.keep_commits(self.repository, self.git, self.manifest.submodules)
+            submodules.keep_commits(self.repository, git, self.manifest.submodules)
         work, scrubbed = self._work(self.git, task, commits, head, files.tree)
-        unstorable = sorted(map(printable, {*files.omitted, *self._changed_submodules(files.gitlinks)}))
-        return FinalState(work, scrubbed, unmerged, unstorable, bool(files.gitlinks))
+        unstorable = sorted(map(printable, {*files.omitted, *self._changed_submodules(git, files.gitlinks)}))
+        return FinalState(work, scrubbed, unmerged, unstorable, files)
 
     def read_commits(self, git: Git) -> FinalState:
         """For a tree that was deleted. The work then uses `git`, which must not need that folder."""
@@ -92,14 +101,14 @@ class FinalStateReader:
         return FinalState(*self._work(git, task, commits, head, git.tree_id(head or self.manifest.initial)))
 
     def _copy_commits(self) -> tuple[TaskGit, Commits, str | None]:
-        task, manifest = TaskGit(self.folder / TASK_GIT), self.manifest
+        task, manifest = TaskGit(self.folder / TASK_GIT, given_commits(self.folder)), self.manifest
         if not manifest.sandboxed and (cut := task.shallow):
             # A `git fetch --depth` of the task's brought these without their parents.
             with (self.folder / WORKER_GIT / "shallow").open("a") as shallow:
                 shallow.write(lines(cut - self.repository.git.sizes(list(cut)).keys()))
         commits = task.copy_commits(self.git, manifest.initial, strict=manifest.sandboxed)
-        if task.head is None:
-            return task, commits, None
+        if task.head in (None, manifest.initial):
+            return task, commits, task.head
         return task, commits, (task.head and self.git.commit_id(task.head)) or manifest.initial
 
     def _work(
@@ -115,10 +124,10 @@ class FinalStateReader:
         work = Work(git, user, self.export, task, commits, scrubber, manifest.start, head, scrubbed.tree)
         return work, scrubbed
 
-    def _changed_submodules(self, gitlinks: Sequence[str]) -> list[str]:
+    def _changed_submodules(self, git: Git, gitlinks: Sequence[str]) -> list[str]:
         before = self.manifest.submodules
         if not self.manifest.sandboxed:
-            return submodules.unsaveable(self.repository, self.git, gitlinks, before)
+            return submodules.unsaveable(self.repository, git, gitlinks, before)
         return [
             path
             for path in gitlinks

@@ -18,6 +18,7 @@ WORKER_GIT, TASK_GIT = "runner.git", "task.git"
 # What the repository had when the checkout was made. Any other commit is the task's own.
 KNOWN = "--glob=refs/*"
 _SHOWN_REFS = ("refs/heads", "refs/remotes", "refs/tags")
+_SHAPING_FILES = ("attributes", "info/attributes", "info/sparse-checkout")
 # Up to this many objects are unpacked, so that small tasks do not each leave a pack.
 _MOST_LOOSE = 200
 _TASK_SETTINGS = {
@@ -35,7 +36,8 @@ _TASK_SETTINGS = {
 }
 
 
-def create(repository: Repository, folder: Path, commit: str, sandboxed: bool) -> None:
+def create(repository: Repository, folder: Path, commit: str, sandboxed: bool) -> str:
+    """Returns all the settings on which the content of checked-out files may depend."""
     user = UserConfig.read(repository.git)
     ours, theirs, common = folder / WORKER_GIT, folder / TASK_GIT, repository.common_dir
     listed = repository.git.run("for-each-ref", "--format=%(objectname) %(refname)%09%(symref)", *_SHOWN_REFS)
@@ -43,7 +45,8 @@ def create(repository: Repository, folder: Path, commit: str, sandboxed: bool) -
     # Said to be sorted, or every git command would sort them.
     packed = "# pack-refs with: sorted \n" + lines(ref for ref, target in refs if not target)
     # A linked worktree has sparse patterns of its own, and may have keys.
-    private = Path(repository.git.line("rev-parse", "--absolute-git-dir"))
+    is_main = repository.root / ".git" == common
+    private = common if is_main else Path(repository.git.line("rev-parse", "--absolute-git-dir"))
     keys = next(filter(Path.is_dir, (private / "git-crypt", common / "git-crypt")), None)
     for one in (ours, theirs):
         for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
@@ -82,6 +85,17 @@ def create(repository: Repository, folder: Path, commit: str, sandboxed: bool) -
     taken = {name.lower() for name in settings}
     given = sandbox_safe if sandboxed else [entry for entry in copied if entry[0] not in taken]
     config.write(theirs / "config", [*given, *settings.items()])
+    shaping = [entry for entry in user.entries if entry[1].startswith(("core.", "filter.", "lfs.", "index."))]
+    texts = [path.read_bytes() for name in _SHAPING_FILES if (path := ours / name).exists()]
+    return ascii([shaping, texts, keys, os.environ.get("GIT_LFS_SKIP_SMUDGE")])
+
+
+def given_commits(folder: Path) -> frozenset[str]:
+    """The ids that the repository's refs had when the checkout was made."""
+    with contextlib.suppress(FileNotFoundError):
+        packed = os.fsdecode((folder / WORKER_GIT / "packed-refs").read_bytes())
+        return frozenset(line.partition(" ")[0] for line in packed.split("\n"))
+    return frozenset()
 
 
 def _share_lfs_store(store: Path, git_dir: Path) -> None:
@@ -127,8 +141,11 @@ def export(git: Git, repository: Repository, commit: str, initial: str) -> None:
     """Copy a commit from our git folder into the user's repository. Doing it again completes a half copy."""
     # So that a history which the task fetched only in part is an error here, and not damage there.
     git = git.with_variables(GIT_SHALLOW_FILE=str(repository.common_dir / "shallow"))
-    if objects := new_objects(git, [commit], initial):
-        pack = git.call("pack-objects", "--quiet", "--local", "--stdout", stdin=os.fsencode(objects)).stdout
+    # The refs matter only to what reaches past `initial`, and there may be thousands.
+    is_next = git.parents(commit) == [initial]
+    if wanted := f"{commit}\n^{initial}\n" if is_next else new_objects(git, [commit], initial):
+        options = ("--quiet", "--local", "--stdout", *["--revs"] * is_next)
+        pack = git.call("pack-objects", *options, stdin=os.fsencode(wanted)).stdout
         is_small = int.from_bytes(pack[8:12]) <= _MOST_LOOSE
         repository.git.call(
             *(("unpack-objects", "-q") if is_small else ("index-pack", "--stdin")), stdin=pack

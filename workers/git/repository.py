@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestra.errors import GitError, InvalidInput, did_you_mean
 from orchestra.locks import opened
 from orchestra.workers.git import branches, copying, diffs, durability, lfs, remotes
-from orchestra.workers.git.command import Git, file_errors, is_object_id, printable
+from orchestra.workers.git.command import Git, file_errors, is_known, is_object_id, printable
 
 log = logging.getLogger("orchestra.git")
 
@@ -55,6 +55,8 @@ class Repository:
 
     def resolve(self, revision: str) -> str:
         """The full id of the commit that a revision names."""
+        if self._is_loose(revision):
+            return revision
         try:
             commit = self.git.commit_id(revision)
         except GitError as error:  # Such as `@{upstream}` where there is none.
@@ -140,7 +142,11 @@ class Repository:
                 remotes.deepen(self.git, remote, boundary, depth)
 
     def has(self, commit: str) -> bool:
-        return self.git.commit_id(commit) is not None
+        return self._is_loose(commit) or self.git.commit_id(commit) is not None
+
+    def _is_loose(self, commit: str) -> bool:
+        """For the commits of the last few tasks, which are asked about again and again, without a process."""
+        return is_known(commit) and (self.common_dir / "objects" / commit[:2] / commit[2:]).is_file()
 
     def is_ancestor(self, a: str, b: str) -> bool:
         """Whether `b` contains `a`. A commit contains itself."""

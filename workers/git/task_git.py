@@ -1,5 +1,6 @@
 """What a task did with its git, read from the files of its git folder. No git is run there."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from orchestra.errors import GitError
 from orchestra.workers.git import untrusted_files
 from orchestra.workers.git.command import Git, is_object_id, lines
+from orchestra.workers.git.config import quoted
 from orchestra.workers.git.diffs import staged_changes
 from orchestra.workers.git.git_folders import KNOWN, new_objects
 
@@ -55,6 +57,8 @@ class TaskGit:
     """Caches what it reads, so make a new one after the task has run again."""
 
     folder: Path
+    # The commits that it was given, under its copies of the repository's refs.
+    given: frozenset[str] = frozenset()
 
     @cached_property
     def head(self) -> str | None:
@@ -115,21 +119,25 @@ class TaskGit:
         # What it pushed comes back with the next fetch, and is still its own.
         made = {move.new for _, move in moves if _MADE.match(move.reason)}
         foreign: set[str] = set()
-        for commit, parents in (came := _new_commits(reader, fetched, initial)).items():
+        for commit, parents in (came := self._new_commits(reader, fetched, initial)).items():
             if commit not in made and all(parent in foreign or parent not in came for parent in parents):
                 foreign.add(commit)
-        found = _new_commits(reader, [*stood_on, *named], initial)
+        found = self._new_commits(reader, [*stood_on, *named], initial)
         own = [commit for commit in found if commit not in foreign]
         used = foreign.intersection([*stood_on, *(parent for commit in own for parent in found[commit])])
         if own or used:
             self._copy(git, new_objects(reader, [*own, *used], initial), strict)
         return Commits(own, sorted(used))
 
-    def copy_index(self, git: Git, head: str) -> list[str]:
-        """Have our index track the paths that the task's does, and return those that are in conflict.
+    def copy_index(self, git: Git, head: str) -> tuple[list[str] | None, list[str]]:
+        """Have an index track the paths that the task's does. Their content is then read from the files.
 
-        Their content is then read from the files.
+        Returns the paths for which that changed it, or None for all, and those that are in conflict.
         """
+        own = Path(git.variables["GIT_INDEX_FILE"]).read_bytes()
+        with contextlib.suppress(OSError):
+            if untrusted_files.read(self.folder, "index", len(own) + 1) == own:
+                return [], []
         try:
             reader = git.with_variables(GIT_INDEX_FILE=str(self.folder / "index"))
             theirs = set(reader.records("ls-files", "-z", "--stage", "-t"))
@@ -137,7 +145,7 @@ class TaskGit:
             theirs = set()
         if not theirs:  # The commits and the files say all that a lost index would.
             git.run("read-tree", "--reset", head)
-            return []
+            return None, []
         ours = set(git.records("ls-files", "-z", "--stage", "-t"))
         gone = {_path(record) for record in ours - theirs}
         new = sorted(record for record in theirs if record not in ours or _path(record) in gone)
@@ -150,10 +158,21 @@ class TaskGit:
         skipped = (_path(record) for record in new if record.startswith("S"))
         sparse = (path for path in skipped if not os.path.lexists(git.directory / path))
         git.feed("update-index", "--skip-worktree", "-z", "--stdin", records=sparse)
-        return sorted({_path(record) for record in theirs if record.startswith("M")})
+        unmerged = sorted({_path(record) for record in theirs if record.startswith("M")})
+        return [*gone, *map(_path, new)], unmerged
 
     def _with_objects(self, git: Git) -> Git:
-        return git.with_variables(GIT_ALTERNATE_OBJECT_DIRECTORIES=f"../{self.folder.name}/objects")
+        # Quoted, since a colon would part it in two.
+        return git.with_variables(GIT_ALTERNATE_OBJECT_DIRECTORIES=quoted(f"{self.folder}/objects"))
+
+    def _new_commits(self, git: Git, tips: Iterable[str], initial: str) -> dict[str, list[str]]:
+        """The parents of each commit that the tips reach and the repository lacked. Parents come first."""
+        unknown = (tip for tip in dict.fromkeys(tips) if tip != initial and tip not in self.given)
+        if not (wanted := lines(tip for tip in unknown if is_object_id(tip) and tip.strip("0"))):
+            return {}
+        options = ("--parents", "--topo-order", "--reverse", "--ignore-missing", "--stdin")
+        rows = git.run("rev-list", *options, "--not", initial, KNOWN, stdin=wanted).splitlines()
+        return {commit: parents for commit, *parents in map(str.split, rows)}
 
     def _copy(self, git: Git, objects: str, strict: bool = False) -> None:
         """Through a pack that our git indexes, so that no object passes under another's name."""
@@ -178,15 +197,6 @@ class TaskGit:
             if self.folder.is_dir()
             else ""
         )
-
-
-def _new_commits(git: Git, tips: Iterable[str], initial: str) -> dict[str, list[str]]:
-    """The parents of each commit that the tips reach and the repository lacked. Parents come first."""
-    if not (wanted := lines(tip for tip in dict.fromkeys(tips) if is_object_id(tip) and tip.strip("0"))):
-        return {}
-    options = ("--parents", "--topo-order", "--reverse", "--ignore-missing", "--stdin")
-    rows = git.run("rev-list", *options, "--not", initial, KNOWN, stdin=wanted).splitlines()
-    return {commit: parents for commit, *parents in map(str.split, rows)}
 
 
 def _path(record: str) -> str:

@@ -75,18 +75,20 @@ def delete_in(folder: Path, name: str) -> None:
 
 def delete(path: Path) -> None:
     """Delete a path, read-only folders too. It follows no symlink, and may race another call like it."""
-    pending, folders = [path], []
+    pending, folders = [os.fspath(path)], []
     while pending:
-        path = pending.pop()
-        with contextlib.suppress(FileNotFoundError):
-            mode = path.lstat().st_mode
+        name = pending.pop()
+        try:
+            mode = os.lstat(name).st_mode
             if not stat.S_ISDIR(mode):
-                path.unlink()
+                os.unlink(name)
                 continue
             if mode & 0o700 != 0o700:
-                path.chmod(0o700)
-            folders.append(path)
-            pending.extend(path.iterdir())
+                os.chmod(name, 0o700)
+            folders.append(name)
+            pending += [f"{name}/{entry}" for entry in os.listdir(name)]
+        except FileNotFoundError:
+            continue
     for folder in reversed(folders):
         with contextlib.suppress(FileNotFoundError):
-            folder.rmdir()
+            os.rmdir(folder)

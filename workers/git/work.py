@@ -52,7 +52,11 @@ class Work:
 
     def within_rules(self, commit: str, allowed: Sequence[str], message: str) -> str:
         """Refuses a result that breaks the rules. One whose history alone does is made a single commit."""
-        listed = self.git.run("rev-list", "--boundary", commit, "--not", self.start, *self._others).split()
+        listed = [commit]
+        if self.git.parents(commit) != [self.start] or commit == self._head:
+            listed = self.git.run(
+                "rev-list", "--boundary", commit, "--not", self.start, *self._others
+            ).split()
         bases = list(dict.fromkeys([self.start, *(line[1:] for line in listed if line.startswith("-"))]))
         if broken := commit_rules.violations(self.git, bases if listed else [commit], commit, allowed):
             raise WorkRefused(

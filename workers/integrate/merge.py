@@ -40,10 +40,11 @@ class Merger:
     checker: Checker
     _note: str | None = field(default=None, init=False)
 
-    def try_base_first(self, branch: Branch) -> None:
-        """So that a red base is reported at the start, and not after the first agent has finished."""
-        if self._is_shared and self.claimed.write(branches.take_first_base_check, self._goal_id):
+    def try_base_first(self, branch: Branch) -> bool:
+        """So that a red base is reported at the start. False if it is not this task's turn to try it."""
+        if is_first := self._is_shared and self.claimed.write(branches.take_first_base_check, self._goal_id):
             self._base_failure(branch)
+        return is_first
 
     def wait_for_paths(self, paths: frozenset[str]) -> None:
         """Before a repair starts: until no candidate that changes a reserved path is in the queue."""
@@ -138,7 +139,7 @@ class Merger:
             finally:  # A service of its setup may hold a port that the next setup needs.
                 runner.supervisor.finish()
         if not (runner and is_in_place):
-            failed = checker.failure(commit)
+            failed = checker.failure(commit, is_fresh=False)
         elif failed is None and checker.lines:
             checker.note_pass(commit)
         if failed is None:

@@ -1,7 +1,7 @@
 """Proposing a repository's `orchestra.toml` from the files in it. None of its code is run."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,10 @@ _NODE_LOCKS = {
     "bun.lockb": ("bun install --frozen-lockfile", "bun run test"),
     "package-lock.json": ("npm ci", "npm test"),
 }
+_NODE_INPUTS = (".npmrc", ".yarnrc.yml", "pnpm-workspace.yaml")
+_INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
+_PYTHON_INPUTS = ("pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "poetry.lock", ".python-version")
+_COMPILED = re.compile(r"\.(c|cc|cpp|pyx|rs|f90)$")
 _PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 # The report tells a new failure from the base's. Given no name, pytest writes none.
 _PYTEST = 'python -m pytest -q --junitxml="$ORCHESTRA_JUNIT_FILE"'
@@ -47,6 +51,8 @@ _COMMENTS = {
         '[".env"]',
     ),
     "setup": ("Runs first in each worktree. What it leaves is never committed.", '"make deps"'),
+    "keep": ("Ignored folders that stay from task to task.", '["node_modules"]'),
+    "setup_inputs": ("The setup runs again only when one of these files changes.", '["package-lock.json"]'),
     "check": ("Must pass before a task is done, and again before a goal lands.", '"make test"'),
 }
 
@@ -89,6 +95,9 @@ class _Project:
 class _Commands:
     setup: str | None
     check: str | None
+    keep: Sequence[str] = ()
+    # The files that the setup depends on. None if it also builds from the sources, and so always has to run.
+    inputs: Sequence[str] | None = ()
 
 
 def propose(home: Home, cwd: Path, env: Mapping[str, str]) -> Proposal:
@@ -113,10 +122,14 @@ def propose(home: Home, cwd: Path, env: Mapping[str, str]) -> Proposal:
     agents = [examine(agent, env) for agent in KNOWN.values()]
     installed = sorted((one for one in agents if one.path), key=lambda one: one.fix is not None)
     secrets = [path for pattern in (".env", ".env.local", ".env.test") if (path := root / pattern).is_file()]
+    always_runs = any(one.inputs is None for one in found.values())
+    inputs = [] if always_runs else [name for one in found.values() for name in one.inputs or ()]
     values: dict[str, str | list[str]] = {
         "agent": config.load(home).agent or (installed[0].name if installed else ""),
         "copy": [path.name for path in secrets if path.name not in tracked],
         "setup": " && ".join(one.setup for one in found.values() if one.setup),
+        "keep": [folder for one in found.values() for folder in one.keep],
+        "setup_inputs": inputs,
         "check": " && ".join(checks),
     }
     given = {key: value for key, value in values.items() if value}
@@ -154,7 +167,9 @@ def _python(project: _Project) -> _Commands | None:
             wanted.append("pytest")
         install = f" && .venv/bin/pip install -q {' '.join(wanted)}" if wanted else ""
         setup, check = f"python3 -m venv .venv{install}", f".venv/bin/{_PYTEST}"
-    return _Commands(setup, check if has_tests else None)
+    inputs = [name for name in (*_PYTHON_INPUTS, *requirements) if name in project.paths]
+    is_compiled = any(map(_COMPILED.search, project.paths))
+    return _Commands(setup, check if has_tests else None, [".venv"], None if is_compiled else inputs)
 
 
 def _node(project: _Project) -> _Commands | None:
@@ -164,16 +179,28 @@ def _node(project: _Project) -> _Commands | None:
     setup, check = next(locked, ("npm install --no-package-lock", "npm test"))
     if ".yarnrc.yml" in project.paths:
         setup = setup.replace("yarn install --frozen-lockfile", "yarn install --immutable")
-    script = str(project.table("package.json", "scripts").get("test", ""))
-    return _Commands(setup, check if script and "no test specified" not in script else None)
+    scripts = project.table("package.json", "scripts")
+    script = str(scripts.get("test", ""))
+    is_workspace = any(path.endswith("/package.json") for path in project.paths)
+    inputs = ["**/package.json" if is_workspace else "package.json"]
+    inputs += [name for name in (*_NODE_LOCKS, *_NODE_INPUTS) if name in project.paths]
+    builds = any(not str(scripts[name]).startswith("husky") for name in _INSTALL_SCRIPTS if name in scripts)
+    return _Commands(
+        setup,
+        check if script and "no test specified" not in script else None,
+        ["**/node_modules" if is_workspace else "node_modules"],
+        None if builds else inputs,
+    )
 
 
 def _rust(project: _Project) -> _Commands | None:
-    return _Commands("cargo fetch", "cargo test") if "Cargo.toml" in project.paths else None
+    commands = _Commands("cargo fetch", "cargo test", ["target"], ["**/Cargo.toml", "Cargo.lock"])
+    return commands if "Cargo.toml" in project.paths else None
 
 
 def _go(project: _Project) -> _Commands | None:
-    return _Commands("go mod download", "go test ./...") if "go.mod" in project.paths else None
+    commands = _Commands("go mod download", "go test ./...", inputs=["go.mod", "go.sum"])
+    return commands if "go.mod" in project.paths else None
 
 
 def _make(project: _Project) -> _Commands | None:

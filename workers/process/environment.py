@@ -6,7 +6,7 @@ from orchestra import compat
 from orchestra.home import Home
 
 GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_ENTERPRISE_TOKEN")
-# The subfolder of an attempt whose files point editable installs at the attempt's checkout.
+# The folder beside a checkout whose files point editable installs at that checkout.
 REDIRECTED = "redirected"
 # These identify one pane or task, so a child never inherits them.
 _NAMES = (

@@ -38,7 +38,7 @@ _PASSED = (
     "LOGNAME",
     "PYTHONPATH",
 )
-_INPUT_FILES = ("payload", "inputs.json", "feedback", REDIRECTED)
+_INPUT_FILES = ("payload", "inputs.json", "feedback")
 # Short, since programs make sockets there.
 _TMPDIR = "/run/tmp"
 _AGENT_BIN = "/run/agent"
@@ -127,7 +127,11 @@ class Sandbox:
         readable = [*_interpreter(), *self._granted(), *(login.installations if login else ())]
         for path in (*map(Path, bwrap.SYSTEM), *readable):
             self._refuse_if_private(path)
-        readable += [*tree.borrowed, *(self._folder / name for name in _INPUT_FILES)]
+        readable += [
+            *tree.borrowed,
+            tree.path.parent / REDIRECTED,
+            *(self._folder / name for name in _INPUT_FILES),
+        ]
         writable = [tree.path, tree.git_dir, self.scratch_home, *([login.folder] if login else [])]
         options = bwrap.options(readable=readable, writable=writable, network=self._network)
         options += [

@@ -43,12 +43,22 @@ class DiskWatch:
             if time.monotonic() < self._next_look:
                 return
             self._follow_settings()
-            reason = self._shortage()
+            if (reason := self._shortage()) and self._drop_idle_checkouts():
+                reason = self._shortage()
             if reason != self._reason:
                 self._queue.database.write(low_disks.note, self._worker, reason)
                 log.warning("%s", reason or "There is disk space again, so claims go on.")
                 self._reason = reason
             self._next_look = time.monotonic() + LOOK_SECONDS
+
+    def _drop_idle_checkouts(self) -> bool:
+        from orchestra.workers.git import reuse
+
+        try:
+            return bool(list(reuse.drop_idle(self._queue.home.path, time.time())))
+        except OSError as error:
+            log.warning("Cannot delete an idle checkout: %s", error)
+            return False
 
     def _follow_settings(self) -> None:
         if self._own_minimum is not None:

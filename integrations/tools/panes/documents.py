@@ -63,7 +63,7 @@ def _roots(call: Call) -> list[Path] | None:
         if call.caller.task_id:
             task = call.task(tx, None)
             if (tree := attempts / f"{task.id8}-{task.claims}" / "tree").is_dir():
-                return [tree]
+                return [tree.resolve()]
         return [call.cwd]
 
     return call.database.read(find)

@@ -60,7 +60,7 @@ def read(home: Home, path: Path, roots: Sequence[Path] | None) -> str:
 def _is_private(home: Home, real: Path) -> bool:
     if real.is_relative_to(home.path):
         parts = real.relative_to(home.path).parts
-        return not (parts[:1] == ("attempts",) and parts[3:4] == ("tree",))
+        return not (parts[:1] == ("checkouts",) and parts[2:3] == ("tree",))
     is_database = str(real).removesuffix("-wal") == home.database
     # Every process's environment is under /proc.
     return is_database or real == home.settings_file.resolve() or real.is_relative_to("/proc")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestra import compat
 from orchestra.errors import TIMEOUT
 from orchestra.home import checkout_around
 from orchestra.org import confinement
@@ -12,7 +13,7 @@ from orchestra.queue import finished, queries
 from orchestra.queue.finished import Finished
 from orchestra.queue.task import Outcome, attempt_ref
 from orchestra.workers.checks import recorded
-from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
+from orchestra.workers.checks.runner import CheckoutRunner, StepFailed, new_checkout
 from orchestra.workers.checks.task_env import read_result
 from orchestra.workers.git import Checkout, merging
 from orchestra.workers.git.config import with_identity
@@ -37,8 +38,12 @@ def check_out(attempt: AttemptState) -> CheckoutRunner:
     sandbox = _open_sandbox(attempt) if spec.is_sandboxed else None
     recorded.record(attempt.database, attempt.home, attempt.task, spec)
     if attempt.repository:
-        folder.checkout = checkout = Checkout(attempt.repository, folder.path, spec.is_sandboxed)
+        # What has to be repaired may have passed only thanks to a kept folder.
+        is_fresh = attempt.repair is not None
+        checkout = new_checkout(attempt.home, attempt.repository, folder, spec, attempt.task, is_fresh)
         checkout.create(attempt.resume or attempt.start)
+        place = compat.with_old_names({"ORCHESTRA_WORKTREE": str(checkout.path)})
+        attempt.variables = {**attempt.variables, **place}
     attempt.runner = runner = CheckoutRunner(
         spec,
         attempt.supervisor,
@@ -84,7 +89,7 @@ def set_up(attempt: AttemptState, runner: CheckoutRunner) -> None:
             raise Ended(Outcome.SETUP_FAILED, f"Its setup did not pass. {result.error}") from None
         attempt.output.say("The setup failed, perhaps on a conflict. The agent starts all the same.")
     if runner.checkout:
-        runner.checkout.begin_work()
+        runner.checkout.begin_work(is_as_created=not (attempt.spec.copy or attempt.spec.setup))
 
 
 def do_work(attempt: AttemptState, runner: CheckoutRunner, work: Work) -> None:
@@ -141,12 +146,12 @@ def _record_finished(attempt: AttemptState, goal_branch: GoalBranch) -> None:
     task, repository, git = attempt.task, goal_branch.repository, goal_branch.repository.git
     start, head, result, before = attempt.start, attempt.head, attempt.result, attempt.finished
     if head != start:
-        if git.commit_id(f"{head}^") != start or git.commit_id(f"{head}^2"):
+        if git.parents(head) != [start]:
             start = goal_branch.start_of(head, start)
         message = messages.compose(task, messages.own(git, start, head), result)
         if before and attempt.is_agents and before.commit != before.start:
             message, result = git.message(before.commit), before.result or result
-        head = with_identity(git).commit_tree(f"{head}^{{tree}}", [start], message)
+        head = with_identity(git).commit_tree(git.tree_id(head), [start], message)
     share(repository, attempt.options.remote, head, attempt_ref(task.id8, task.claims, "work"))
     work = Finished(task.claims, 0, start, head, tuple(one.path for one in changes(git, start, head)), result)
     attempt.finished = replace(work, repairs=before.repairs, also_check=before.also_check) if before else work

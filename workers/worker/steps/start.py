@@ -47,7 +47,6 @@ def begin(attempt: AttemptState, task_options: TaskOptions) -> None:
         # Many of an agent's attempts spend none, so it gets the number that `show` gives.
         ATTEMPT=str(task.claims if attempt.is_agents else task.attempts),
         TOKEN=attempt.token,
-        **({"WORKTREE": str(folder.path / "tree")} if spec.isolation == "worktree" else {}),
     ) | attempt.resources.variables(spec.directory or str(attempt.options.cwd))
 
 
@@ -104,9 +103,9 @@ def _start_on_branch(attempt: AttemptState, goal_branch: GoalBranch) -> None:
     if work:
         attempt.repair = Repair(work.repair or "", work.paths, work.also_check)
         merger.wait_for_paths(frozenset(work.paths))
-    merger.try_base_first(goal_branch.follow())
-    attempt.claimed.on_stop(attempt.supervisor.stop)
-    branch = goal_branch.follow()
+    if merger.try_base_first(branch := goal_branch.follow()):
+        attempt.claimed.on_stop(attempt.supervisor.stop)
+        branch = goal_branch.follow()
     # The replay may have sent one of its dependencies back for repair, and so taken its lease.
     attempt.claimed.write(leases.require, attempt.claimed.lease)
     if branch.sandboxed:
