@@ -129,7 +129,7 @@ def _install_release(folder: Path) -> list[str]:
     archived = subprocess.run(["git", "archive", RELEASE], cwd=Path(__file__).parents[1], capture_output=True)
     if archived.returncode:
         raise Skipped(f"this clone lacks the commit {RELEASE}")
-    _extract(tarfile.open(fileobj=io.BytesIO(archived.stdout)), folder / "source")
+    _extract(archived.stdout, folder / "source")
     venv.create(folder / "venv", symlinks=True)
     [packages] = folder.glob("venv/lib/*/site-packages")
     (packages / "paths.pth").write_text(f"{folder / 'source'}\n{sysconfig.get_path('purelib')}\n")
@@ -147,7 +147,7 @@ def _source(name: str) -> Path:
 def _make_repository(source: Path | None) -> None:
     """Enter a new repository that holds a source distribution, or one file."""
     if source:
-        _extract(tarfile.open(source), Path("source"))
+        _extract(source.read_bytes(), Path("source"))
         next(Path("source").iterdir()).rename("repository")
     os.makedirs("repository", exist_ok=True)
     os.chdir("repository")
@@ -157,8 +157,8 @@ def _make_repository(source: Path | None) -> None:
     os.sync()
 
 
-def _extract(archive: tarfile.TarFile, folder: Path) -> None:
-    with archive:
+def _extract(content: bytes, folder: Path) -> None:
+    with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         for member in archive:  # Git refuses a repository that another user owns.
             member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
             archive.extract(member, folder)

@@ -86,7 +86,7 @@ def clean_checkout(
 def set_up(runner: CheckoutRunner) -> None:
     """After the copy, and for a check that follows at once."""
     runner.setup()
-    if runner.checkout and (runner.spec.copy or runner.spec.setup):
+    if runner.checkout and (runner.spec.copy or runner.spec.setup or runner.spec.keep):
         runner.checkout.begin_work()
         runner.checkout.hide_setup_files()
 

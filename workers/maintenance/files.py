@@ -1,4 +1,4 @@
-"""Logs, slots' caches, and the sockets and FIFOs of dead processes. Each function yields what it deletes."""
+"""Logs, caches, idle checkouts, and dead processes' sockets and FIFOs. Each yields what it deletes."""
 
 import errno
 import os
@@ -14,11 +14,13 @@ from orchestra.locks import opened, try_flock
 from orchestra.store.database import Database
 from orchestra.store.schema.queue import IS_CURRENT, IS_LIVE, state_is, tasks
 from orchestra.workers.checks import recorded
+from orchestra.workers.git import reuse
 from orchestra.workers.git.untrusted_files import delete
 from orchestra.workers.process.logs import remove_log
 
 # A socket that a crash left tells relays to start the server again, and a new FIFO is not open yet.
 STALE_SECONDS = 86400
+_ORPHAN_SECONDS = 3600
 # Landing clears a task's branch.
 _IS_UNLANDED = state_is("done") & tasks.c.goal.is_not(None) & tasks.c.branch.is_not(None)
 # Still to run, or waiting for a person to retry or land it.
@@ -66,6 +68,12 @@ def drop_caches(home: Home, age: float) -> Iterator[Path]:
         for cache in slot.glob("old-*"):
             delete(cache)
             yield cache
+
+
+def drop_checkouts(home: Home, age: float) -> Iterator[Path]:
+    """Those that wait to be reused, and those that nothing refers to any more."""
+    yield from reuse.drop_idle(home.path, time.time() - age)
+    yield from reuse.drop_orphans(home.path, time.time() - _ORPHAN_SECONDS)
 
 
 def _is_untouched(folder: Path, age: float) -> bool:

@@ -62,6 +62,7 @@ class Retention:
             "logs": files.drop_logs(database, home, keep.logs, self.awaited),
             "environments": files.drop_environments(database, home, keep.refs, self.awaited),
             "caches": files.drop_caches(home, keep.caches),
+            "checkouts": files.drop_checkouts(home, keep.checkouts),
             "sockets": files.drop_dead_ends(home),
             "refs": self._refs(),
         }
