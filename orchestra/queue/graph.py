@@ -14,6 +14,7 @@ from orchestra.store.schema.queue import (
     HAS_FAILED,
     IN_QUEUE,
     IS_BLOCKED,
+    IS_LIVE,
     IS_READY,
     IS_TIMED,
     IS_UNHELD,
@@ -156,3 +157,11 @@ _CAN_GO_ON = select(
 def can_go_on(tx: Transaction, queue: str) -> bool:
     """Whether anything in the queue is running, is ready, or can still become ready without a person."""
     return bool(tx.value(_CAN_GO_ON, queue_name=queue))
+
+
+_SOME_LIVE = select(tasks.c.seq).where(IN_QUEUE, IS_LIVE).limit(number("most"))
+
+
+def count_live(tx: Transaction, queue: str, most: int) -> int:
+    """The queue's tasks that are waiting or running, counted up to a limit."""
+    return len(tx.values(_SOME_LIVE, queue_name=queue, most=most))

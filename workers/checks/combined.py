@@ -96,6 +96,7 @@ def failures(
         timeouts = [check.spec.timeout for check in group]
         spec = replace(group[-1].spec, timeout=None if None in timeouts else max(filter(None, timeouts)))
         found = []
+        log.info("checking out %s", commit[:12])
         with clean_checkout(home, repository, commit, spec, env, output, group[-1].inputs) as runner:
             if spec.setup:
                 log.info("setup: %s", spec.setup)

@@ -13,6 +13,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestra.errors import GitError, InvalidInput
 
@@ -77,8 +78,16 @@ LOCATION_VARIABLES = frozenset(
 
 URL_SECRETS = re.compile(r"(?<=://)\S+(?=@)|[^\s'/:]+:[^\s/]+(?=@)|(?<=\?)[^\s'=]+=[^\s']*")
 
-# The tree and the parents of the commits that were made or read last. They never change, in any repository.
-_commits: dict[str, tuple[str, list[str]]] = {}
+
+class Commit(NamedTuple):
+    tree: str
+    parents: list[str]
+    # The whole object. Empty for one that was made here and not read since.
+    text: str = ""
+
+
+# The commits that were made or read last. They never change, and are the same in any repository.
+_commits: dict[str, Commit] = {}
 _MOST_COMMITS = 10_000
 
 
@@ -144,21 +153,26 @@ class Git:
         return found if is_object_id(found) else None
 
     def tree_id(self, commit: str) -> str:
-        return self._commit(commit)[0]
+        return (_commits.get(commit) or self._read_commit(commit)).tree
 
     def parents(self, commit: str) -> list[str]:
-        return self._commit(commit)[1]
+        """As the object names them, which a shallow clone may lack."""
+        return (_commits.get(commit) or self._read_commit(commit)).parents
 
-    def _commit(self, commit: str) -> tuple[str, list[str]]:
-        if known := _commits.get(commit):
-            return known
-        # From the object itself, where a shallow clone hides no parent.
-        headers = self.run("cat-file", "commit", commit).partition("\n\n")[0]
-        tree, *parents = re.findall(r"(?m)^(?:tree|parent) (\w+)$", headers)
-        return _remember(commit, tree, parents)
+    def commit_text(self, commit: str) -> str:
+        known = _commits.get(commit)
+        return (known and known.text) or self._read_commit(commit).text
+
+    def preload(self, commits: Sequence[str]) -> None:
+        """Read many commits with one process, before they are asked about one by one."""
+        for commit, content in self.blobs(commits[: _MOST_COMMITS // 2]).items():
+            _remember(commit, _parse(os.fsdecode(content)))
+
+    def _read_commit(self, commit: str) -> Commit:
+        return _remember(commit, _parse(self.run("cat-file", "commit", commit)))
 
     def is_ancestor(self, older: str, newer: str) -> bool:
-        if (known := _commits.get(newer)) and older in (newer, *known[1]):
+        if (known := _commits.get(newer)) and older in (newer, *known.parents):
             return True
         args = ("merge-base", "--is-ancestor", "--end-of-options", older, newer)
         return self.call(*args, ok=(0, 1)).returncode == 0
@@ -206,11 +220,11 @@ class Git:
         links = [word for parent in parents for word in ("-p", parent)]
         text = message.replace("\0", "").encode(errors="replace").decode().strip() + "\n"
         commit = self.line("commit-tree", "--no-gpg-sign", *links, tree, stdin=text)
-        _remember(commit, tree, list(dict.fromkeys(parents)))
+        _remember(commit, Commit(tree, list(dict.fromkeys(parents))))
         return commit
 
     def message(self, commit: str) -> str:
-        return self.run("cat-file", "commit", commit).partition("\n\n")[2]
+        return self.commit_text(commit).partition("\n\n")[2]
 
     @contextlib.contextmanager
     def scratch_index(self) -> Iterator["Git"]:
@@ -277,12 +291,17 @@ def is_known(commit: str) -> bool:
     return commit in _commits
 
 
-def _remember(commit: str, tree: str, parents: list[str]) -> tuple[str, list[str]]:
+def _parse(text: str) -> Commit:
+    tree, *parents = re.findall(r"(?m)^(?:tree|parent) (\w+)$", text.partition("\n\n")[0])
+    return Commit(tree, parents, text)
+
+
+def _remember(name: str, commit: Commit) -> Commit:
     if len(_commits) > _MOST_COMMITS:
         _commits.clear()
-    if all(map(is_object_id, (commit, tree, *parents))):
-        _commits[commit] = tree, parents
-    return tree, parents
+    if all(map(is_object_id, (name, commit.tree, *commit.parents))):
+        _commits[name] = commit
+    return commit
 
 
 @cache

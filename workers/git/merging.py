@@ -71,7 +71,10 @@ def apply_change(git: Git, old: str | None, new: str, onto: str, keep_additions:
     # Git finds the common ancestor by itself, so both sides are put on top of the one that is meant.
     git = git.with_settings(*(f"{name}={value}" for name, value in FALLBACK_IDENTITY.items()))
     old = old or git.commit_tree(git.store(b"", "-t", "tree"), [], "Nothing")
-    ours, theirs = (git.commit_tree(f"{side}^{{tree}}", [old], "Side") for side in (onto, new))
+    ours, theirs = (
+        side if git.parents(side) == [old] else git.commit_tree(git.tree_id(side), [old], "Side")
+        for side in (onto, new)
+    )
     return merge_trees(git, ours, theirs, keep_additions)
 
 

@@ -27,7 +27,7 @@ class Committer:
     def remake(self, commit: str, parent: str, message: str | None, about: str) -> str:
         """A commit of the same tree. If the user's would be no different, it is the same one."""
         git = self._git
-        headers, _, old = git.run("cat-file", "commit", commit).partition("\n\n")
+        headers, _, old = git.commit_text(commit).partition("\n\n")
         text, objection = self._hooked(message or old)
         if objection:
             fix = "Land with --no-verify, and reword the commits afterwards."
@@ -36,7 +36,7 @@ class Committer:
         if is_theirs and text == old and not self._signs:
             return commit
         if not self._signs:
-            return git.commit_tree(f"{commit}^{{tree}}", [parent], text)
+            return git.commit_tree(git.tree_id(commit), [parent], text)
         try:
             signing = ("commit-tree", "--gpg-sign", "-p", parent, f"{commit}^{{tree}}")
             return git.run(*signing, stdin=text, timeout=_SECONDS).strip()

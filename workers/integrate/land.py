@@ -342,11 +342,12 @@ class _Landing:
         result, git = self._result, self._repository.git
         committer = Committer(self._repository, dict(self._request.env), self._request.verify)
         tip, commits = result.previous, {}
+        git.preload([change.commit for change in done.applied])
         if self._request.squash:
             texts = [git.message(change.commit) for change in done.applied]
             message = messages.squashed(messages.common_subject(self._name, texts), texts)
             tip = committer.remake(done.tip, tip, message, f"the goal {self._name}")
-        for change in () if self._request.squash else done.applied:
+        for change in () if self._request.squash else replay.counted(done.applied, "committing"):
             tip = commits[change.commit] = committer.remake(
                 change.commit, tip, None, f"the task {change.task.name}"
             )

@@ -1,6 +1,8 @@
 """Putting tasks' changes on another commit, one commit each. Following a base and landing both do that."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,6 +16,9 @@ from orchestra.workers.git.config import with_identity
 from orchestra.workers.integrate import messages
 from orchestra.workers.integrate.choice import children_of, reach
 
+log = logging.getLogger("orchestra.landing")
+
+_PROGRESS_SECONDS = 1.5
 # By a commit and the one that it was put on, what it became.
 Made = dict[tuple[str, str], str]
 
@@ -122,7 +127,8 @@ def replay(
     done, children = Replayed(onto), children_of(graph)
     committer, tree = with_identity(git), git.tree_id(onto)
     waiting: set[str] = set()
-    for change in changes:
+    git.preload([change.commit for change in changes])
+    for change in counted(changes, "replaying"):
         if change.task.id in waiting:
             continue
         is_in_place = change.parent == done.tip and change.is_composed
@@ -142,6 +148,16 @@ def replay(
             done.applied.append(Change(change.tasks, done.tip, commit, is_composed=True))
             done.tip, tree = commit, merged.tree
     return done
+
+
+def counted(changes: Sequence[Change], doing: str) -> Iterator[Change]:
+    """Each in turn. If that takes a while, it says how far it has come."""
+    last_said = time.monotonic()
+    for number, change in enumerate(changes, 1):
+        if time.monotonic() - last_said > _PROGRESS_SECONDS:
+            log.info("%s %d of %d commits", doing, number, len(changes))
+            last_said = time.monotonic()
+        yield change
 
 
 def _require(git: Git, changes: Sequence[Change]) -> None:

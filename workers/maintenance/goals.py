@@ -1,4 +1,4 @@
-"""What the server does for a goal that nobody watches: noticing a fixed base, and landing it when done."""
+"""What the server does for a goal that nobody watches: adding workers, noticing a fixed base, landing."""
 
 import logging
 import threading
@@ -30,6 +30,7 @@ _seen: dict[tuple[str, str], tuple[float, str | None]] = {}
 def advance(launcher: Launcher) -> None:
     """Returns at once. Each landing has a thread of its own, since its check can take long."""
     database = launcher.database
+    pool.grow(launcher)
     for branch in database.read(branches.with_red_base):
         if goal := database.read(goals.get, branch.goal_id):
             _go_on_if_base_moved(launcher, goal, branch)

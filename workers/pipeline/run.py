@@ -47,6 +47,7 @@ from orchestra.workers.worker.worker import Worker
 
 log = logging.getLogger("orchestra.pipeline")
 
+_MOST_STORED_REFERENCES = 100
 _WOULD_RUN = (None, Waiting.DELAY, Waiting.DEPENDENCIES, Waiting.COOLDOWN, Waiting.BUDGET, Waiting.REPAIR)
 _CODE_HASHES = select(tasks.c.seq, tasks.c.code_hash).where(queries.IN_GOAL, IS_CURRENT)
 _SET_CODE_HASH = update(tasks).where(among(tasks.c.seq, "seqs")).values(code_hash=text("present"))
@@ -143,7 +144,7 @@ class Run:
                     node.step.function.check_annotations()
                     attempts = node.step.function.max_attempts
                 yield NewTask(
-                    node.payload,
+                    _stored_payload(node),
                     key=node.key,
                     title=node.step.name,
                     kind="function",
@@ -235,7 +236,14 @@ class Run:
                 return table
             return json.loads(stored[key]) if isinstance(self._graph.nodes[key].step, Call) else stored[key]
 
-        return dict(json.loads(task.payload, object_hook=filled)["arguments"])
+        return dict(json.loads(self._graph.nodes[task.name].payload, object_hook=filled)["arguments"])
+
+
+def _stored_payload(node: Node) -> str:
+    """A task's row is written again whenever one of its dependencies ends, so it has to stay small."""
+    if not node.payload or len(node.after) <= _MOST_STORED_REFERENCES:
+        return node.payload
+    return json.dumps({"function": node.step.name, "arguments": f"from {len(node.after):,} steps"})
 
 
 def _submit_and_retry(

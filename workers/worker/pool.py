@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -94,24 +95,43 @@ def start(launcher: Launcher, goal: Goal, opener: Opener) -> list[Pane]:
     return scale(launcher, goal, opener)
 
 
-def scale(launcher: Launcher, goal: Goal, opener: Opener) -> list[Pane]:
+def scale(launcher: Launcher, goal: Goal, opener: Opener, only_if_staffed: bool = False) -> list[Pane]:
     """Safe to call in a loop: a worker that gave up keeps its place, so restarts have a limit."""
 
     def store(tx: Transaction) -> Opening | None:
         worker_panes = _pool(tx, launcher.site, goal.queue)
         taken = [pane.label for pane in worker_panes if pane.on_duty or _has_given_up(pane)]
-        if len(taken) >= goal.workers or not graph.can_go_on(tx, goal.queue):
+        room = _wanted(tx, goal) - len(taken)
+        is_dismissed = only_if_staffed and not any(pane.on_duty for pane in worker_panes)
+        if room <= 0 or is_dismissed or not graph.can_go_on(tx, goal.queue):
             return None
         look = NewPane(cwd=goal.directory, subtitle=goal.name)
         full = [worker_pane(opener, goal.queue, n, [], look) for n in range(1, goal.workers + 1)]
-        missing = [new for new in full if new.label not in taken]
-        return launcher.store(tx, opener, missing[: goal.workers - len(taken)])
+        return launcher.store(tx, opener, [new for new in full if new.label not in taken][:room])
 
     restart_crashed(launcher)
     with launcher.exclusively():
         if opening := launcher.database.write(store):
             launcher.start(opening)
     return [pane for pane in launcher.database.read(_pool, launcher.site, goal.queue) if pane.on_duty]
+
+
+def _wanted(tx: Transaction, goal: Goal) -> int:
+    """No more workers than tasks, since each takes a while to start and slows the start of the others."""
+    return graph.count_live(tx, goal.queue, goal.workers)
+
+
+def grow(launcher: Launcher) -> None:
+    """Give more workers to the goals that are being worked on, and have gained tasks since they began."""
+
+    def short_of_workers(tx: Transaction) -> list[Goal]:
+        sizes = Counter(pane.queue for pane in panes.open_panes(tx, launcher.site) if pane.queue)
+        found = (goal for queue in sizes for goal in goals.of_group(tx, "queue", queue))
+        return [goal for goal in found if goal.workers > sizes[goal.queue] < _wanted(tx, goal)]
+
+    for goal in launcher.database.read(short_of_workers):
+        if opener := opener_of(launcher, goal.id):
+            scale(launcher, goal, opener, only_if_staffed=True)
 
 
 def resume_workers(launcher: Launcher, goal_id: str | None, otherwise: Opener | None = None) -> list[Pane]:
