@@ -25,18 +25,20 @@ from orchestra.integrations.tools.core.definition import (
 )
 from orchestra.org.authority import Right
 from orchestra.queue import branches, goals
+from orchestra.queue.goals import Goal
 from orchestra.queue.task import State, Task
 from orchestra.workers.git import Repository
 from orchestra.workers.integrate.land import CHANGED_SINCE_SHOWN, Landing, Request, land
 from orchestra.workers.maintenance.goals import advance
 from orchestra.workers.worker import pool
+from orchestra.workspace.panes import Pane
 
 Keys = list[str] | None
 
 # How long the server keeps a result for the caller to come back. Later, it may no longer be true.
 _KEPT_SECONDS = 600.0
 # For a goal that was submitted without workers.
-_REPAIRING_WORKERS = 3
+_DEFAULT_WORKERS = 3
 
 
 def advance_goals(services: Services) -> None:
@@ -60,13 +62,13 @@ def land_goal(
 ) -> Reply:
     """Put a goal's done tasks on the branch, one commit each, once their checks pass together. `only` and
     `skip` take task keys. While `state` is `running`, call again; if `repairing`, wait_tasks first."""
-    request = _request(call, goal_id, into, only, skip, squash, repair, accept_red, dry_run)
+    request = request_for(call, goal_id, into, only, skip, squash, repair, accept_red, dry_run)
     if not call.services.is_server:
-        return _reply(request, _land(call, request), max_chars)
+        return landing_view(request, run_landing(call, request), max_chars)
     _, tasks = call.database.read(call.goal, request.goal_id)
     key = (call.database.id, call.caller.subject, repr(replace(request, env={})), views.done_stamp(tasks))
     if landing := _in_background(key, call, request, timeout_ms):
-        return _reply(request, landing, max_chars)
+        return landing_view(request, landing, max_chars)
     more = "It goes on. Call again with the same arguments."
     return {"goalId": request.goal_id, "state": "running", "more": more}
 
@@ -90,20 +92,20 @@ def land_goal_with_check(
     call.caller.require_person("Choosing another check")
     if check is not None and not limits.check_text("The check", check, limits.COMMAND_BYTES).strip():
         raise InvalidInput("The check is empty. Give a command.")
-    request = _request(call, goal_id, into, only, skip, squash, repair, accept_red, dry_run)
+    request = request_for(call, goal_id, into, only, skip, squash, repair, accept_red, dry_run)
     request = replace(request, check=check, verify=verify)
-    return _reply(request, _land(call, request), max_chars)
+    return landing_view(request, run_landing(call, request), max_chars)
 
 
 @tool(None, Right.SPAWN, destructive=True)
 def land_as_shown(call: Call, goal_id: str, done_stamp: str, into: str | None = None) -> Reply:
     """The page's Land. It always tries anew, and waits for the result. `doneStamp` is from get_goal_graph."""
-    request = _request(call, goal_id, into, None, None, False, False, False, False)
+    request = request_for(call, goal_id, into, None, None, False, False, False, False)
     _, tasks = call.database.read(call.goal, request.goal_id)
     if views.done_stamp(tasks) != done_stamp:
         raise Conflict(CHANGED_SINCE_SHOWN)
     request = replace(request, shown=frozenset(task.id for task in tasks if task.state == State.DONE))
-    return _reply(request, _land(call, request), REPLY_CHARACTERS)
+    return landing_view(request, run_landing(call, request), REPLY_CHARACTERS)
 
 
 @tool(None, Right.SPAWN, destructive=True)
@@ -121,7 +123,7 @@ def require_may_land(call: Call) -> None:
     call.caller.require(Right.WRITE, "Landing")
 
 
-def _request(
+def request_for(
     call: Call,
     name: str,
     into: str | None,
@@ -140,14 +142,18 @@ def _request(
     return replace(request, squash=squash, repair=repair, accept_red=accept_red, dry_run=dry_run)
 
 
-def _land(call: Call, request: Request) -> Landing:
+def run_landing(call: Call, request: Request) -> Landing:
     landing = land(call.database, call.home, request)
     goal = call.database.read(goals.get, request.goal_id)
     if landing.is_repairing and goal and not request.dry_run:
-        if not goal.workers:
-            call.database.write(goals.change, goal.id, workers=_REPAIRING_WORKERS)
-        pool.start(call.launcher, replace(goal, workers=goal.workers or _REPAIRING_WORKERS), call.opener)
+        ensure_workers(call, goal)
     return landing
+
+
+def ensure_workers(call: Call, goal: Goal) -> list[Pane]:
+    if not goal.workers:
+        call.database.write(goals.change, goal.id, workers=_DEFAULT_WORKERS)
+    return pool.start(call.launcher, replace(goal, workers=goal.workers or _DEFAULT_WORKERS), call.opener)
 
 
 @dataclass
@@ -159,7 +165,7 @@ class _Running:
 
     def work(self, call: Call, request: Request) -> None:
         try:
-            self.result.set_result(_land(call, request))
+            self.result.set_result(run_landing(call, request))
         except Exception as error:
             self.result.set_exception(error)
         self.left_behind = _repository_state(call, request)
@@ -209,7 +215,7 @@ def _in_background(key: Hashable, call: Call, request: Request, timeout_ms: int)
     return running.result.result()
 
 
-def _reply(request: Request, landing: Landing, max_chars: int) -> Reply:
+def landing_view(request: Request, landing: Landing, max_chars: int) -> Reply:
     room = max(max_chars // 6, 1000)
 
     def tasks(some: Sequence[Task]) -> list[Reply]:
