@@ -4,14 +4,19 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from sqlalchemy import select
+
 from orchestra import events
 from orchestra.queue import graph, low_disks, queries, questions, worker_registry
 from orchestra.queue.explain import Explanation, explain
 from orchestra.queue.task import Counts, State, Task, Waiting
 from orchestra.store.engine import Transaction
+from orchestra.store.schema.queue import events as event_log
+from orchestra.store.sql import number
 
 _MOST_NEEDS = 10
 _MOST_HELD = 500
+_CHANGED = select(event_log.c.task_id).where(event_log.c.seq > number("after")).distinct()
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,12 @@ def measure(tx: Transaction, tasks: Sequence[Task], after: int | None) -> Progre
         for task in asking
     )
     return Progress(tasks, ended, settled, events.latest(tx), asking, is_new)
+
+
+def changed_since(tx: Transaction, after: int) -> set[str]:
+    """The ids of the tasks that something has happened to."""
+    tx.publish_events()
+    return set(tx.values(_CHANGED, after=after))
 
 
 def needs(tx: Transaction, progress: Progress) -> list[tuple[Task, Explanation]]:

@@ -63,6 +63,8 @@ class Call:
     env: Mapping[str, str]
     # Set once nobody waits for the reply any more.
     abandoned: threading.Event
+    # The reply is for the manager preset, and will be shortened.
+    is_concise: bool = False
 
     @property
     def database(self) -> Database:

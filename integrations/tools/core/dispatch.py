@@ -4,6 +4,7 @@ import json
 import pkgutil
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 from orchestra.errors import NotFound, OrchestraError, StoreError, Unauthenticated, did_you_mean
 from orchestra.integrations.caller_context import CallerContext
-from orchestra.integrations.tools.core import sandboxed
+from orchestra.integrations.tools.core import concise, sandboxed
 from orchestra.integrations.tools.core.call import Call, Services
 from orchestra.integrations.tools.core.definition import REPLY_CHARACTERS, TOOLS, Reply, Tool
 from orchestra.integrations.tools.core.identity import READ_ONLY, Disabled, McpClient, identify
@@ -60,12 +61,30 @@ def invoke(
 ) -> Reply:
     try:
         tool = find_tool(name)
+    except NotFound as error:
+        return failure(error)
+    reply = _invoke(services, context, tool, arguments, abandoned or threading.Event(), client)
+    return _fit_errors(concise.reply(name, reply)) if client and client.is_concise(tool) else reply
+
+
+def _invoke(
+    services: Services,
+    context: CallerContext,
+    tool: Tool,
+    arguments: Mapping[str, Any],
+    abandoned: threading.Event,
+    client: McpClient | None,
+) -> Reply:
+    name = tool.name
+    try:
         caller = identify(services, context, client)
         sandboxed.require(caller, name, arguments)
         if client and not client.serves(tool, caller):
             raise _not_served(tool)
         caller.require(tool.right, name)
-        call = _call(services, name, caller, context, abandoned or threading.Event())
+        call = _call(services, name, caller, context, abandoned)
+        if client and client.is_concise(tool):
+            call = replace(call, is_concise=True)
         reply = tool.function(call, **tool.parse(arguments))
         return reply if name in _WITHOUT_OK else _fit_errors({"ok": True, **reply})
     except OrchestraError as error:

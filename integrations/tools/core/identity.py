@@ -42,6 +42,11 @@ class McpClient:
         chosen = self.tools or [sets.WORKER if caller.task_id else sets.ALL]
         return tool.tool_set is not None and sets.include(chosen, tool.name, tool.tool_set)
 
+    def is_concise(self, tool: Tool) -> bool:
+        """Whether it has the tool from the manager preset alone. Any other set promises whole replies."""
+        serving = {name for name in self.tools if sets.include([name], tool.name, tool.tool_set or "")}
+        return serving == {sets.MANAGER}
+
 
 def identify(services: Services, context: CallerContext, client: McpClient | None = None) -> Caller:
     """Checked on every call, so that a token which has ended, or a changed setting, takes effect at once."""

@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from orchestra.errors import InvalidInput, did_you_mean
 
 ALL = "all"
+MANAGER = "manager"
 WORKER = "worker"
 SETS = ("queue", "org", "panes", "workspace", "github", "speech", "browser")
 
 _NAMES = {
-    "manager": """
+    MANAGER: """
         submit_plan spawn_workers wait_tasks get_overview get_task list_tasks explain_task read_task_log
         read_task_diff answer_question retry_task redo_task cancel_task drop_task pause_queue land_goal
         read_messages ack_messages send_message""",

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from orchestra.integrations.tools.core import concise
 from orchestra.integrations.tools.core.definition import Reply, json_name
 from orchestra.queue.explain import Explanation
 from orchestra.queue.receipt import Receipt, receipt_of
@@ -36,6 +37,7 @@ _LONG_FIELDS = (
     "dependsOn",
     "run",
     "prompt",
+    "context",
     "approval",
     "allow",
     "denied",
@@ -141,6 +143,15 @@ def task_list(tasks: Sequence[Task], max_chars: int, brief_if_need_be: bool = Fa
         if len(shown) == len(tasks):
             break
     return shown or [forms[-1](task) for task in tasks[:1]]
+
+
+def concise_list(tasks: Sequence[Task], max_chars: int) -> list[Reply]:
+    """As `task_list`, for the manager preset. get_task has the rest of a long text."""
+    for longest in (600, 100):
+        shown = fitting((concise.task(task_view(task, longest)) for task in tasks), max_chars)
+        if len(shown) == len(tasks):
+            return shown
+    return fitting((concise.task(view(task, ("id", "key", "state", "waiting"))) for task in tasks), max_chars)
 
 
 def fitting(items: Iterable[Item], max_chars: int) -> list[Item]:

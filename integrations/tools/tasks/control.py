@@ -1,6 +1,7 @@
 """Controlling tasks: wait, explain, cancel, retry, redo, drop, pause and purge."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -56,15 +57,21 @@ def wait_tasks(
     reports = {task.id: reports[task.id] for task in found.tasks if task.id in reports}
     stages = call.database.read(merge_queue.stages)
     max_chars -= views.size([reports, stages])
-    shown = views.task_list(found.tasks, max_chars - views.size(needs), brief_if_need_be=True)
-    more = {}
-    if len(shown) < len(found.tasks):
+    tasks, room = found.tasks, max_chars - views.size(needs)
+    if call.is_concise and after is not None:
+        changed = call.database.read(progress.changed_since, after)
+        tasks = [task for task in tasks if task.id in changed]
+    listed = views.concise_list if call.is_concise else partial(views.task_list, brief_if_need_be=True)
+    shown, more = listed(tasks, room), {}
+    if len(shown) < len(tasks):
         news = {task.id for task in found.ended}
         pressing = sorted(
-            found.tasks, key=lambda t: (not t.state.has_failed, t.state != State.CLAIMED, t.id not in news)
+            tasks, key=lambda t: (not t.state.has_failed, t.state != State.CLAIMED, t.id not in news)
         )
-        shown = views.task_list(pressing, max_chars - views.size(needs), brief_if_need_be=True)
-        more = {"more": f"{len(found.tasks) - len(shown)} tasks are left out. Pass a larger maxChars."}
+        shown = listed(pressing, room)
+        more = {"more": f"{len(tasks) - len(shown)} tasks are left out. Pass a larger maxChars."}
+    if call.is_concise:
+        reports, stages = ({key[:8]: text for key, text in by_id.items()} for by_id in (reports, stages))
     return {
         "tasks": views.with_progress(shown, reports, stages),
         "counts": dict(found.counts),
