@@ -55,6 +55,14 @@ def decode(data: bytes, source: str) -> str:
         raise InvalidInput(f"{source}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from error
 
 
+def encode_like(original: bytes, text: str) -> bytes:
+    """The reverse of `decode`, with the original's byte order mark."""
+    mark = next((mark for mark in _MARKS if original.startswith(mark)), b"")
+    return mark + text.encode(
+        {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(mark, "utf-8")
+    )
+
+
 def parse(text: str, source: str) -> dict[str, Any]:
     """A table from TOML, or from JSON if the text opens with a brace or the file is named so."""
     text = text.removeprefix("\N{BYTE ORDER MARK}")

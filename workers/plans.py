@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,7 @@ from orchestra.options import Spec
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.build import build_tasks, read_plan
 from orchestra.plan.formats.source import Source
+from orchestra.plan.lists import ListFile
 from orchestra.plan.project import find_defaults
 from orchestra.plan.submit import CompiledPlan, goal_of, queue_of
 from orchestra.plan.subtasks import inherited_options
@@ -44,8 +45,12 @@ def compile_plan(
     parent: Task | None = None,
     sandbox: bool = False,
     may_be_empty: bool = False,
+    keys_of: Callable[[CompiledPlan], Collection[str]] = lambda _: (),
 ) -> CompiledPlan:
-    """Check a plan and pin its base. Nothing is stored yet. With a `parent`, they are its subtasks."""
+    """Check a plan and pin its base. Nothing is stored yet. With a `parent`, they are its subtasks.
+
+    `keys_of` gives the tasks that its goal has already, which `after` may name.
+    """
     plan = read_plan(source, may_be_empty)
     if not cwd.is_dir():
         raise InvalidInput(f"The directory {cwd} does not exist. Give another cwd.")
@@ -77,8 +82,7 @@ def compile_plan(
         base=base,
         sandbox=sandbox or None,
     )
-    tasks = build_tasks(source, plan, project, place, inherited, [parent.name] if parent else [])
-    name = plan.name or Path(source.name).stem
+    name = plan.name or source.feature or Path(source.name).stem
     if len(name) > LONGEST_NAME:
         raise source.error(
             f"the name is over the limit of {LONGEST_NAME} characters. Shorten it.", None, "name"
@@ -90,22 +94,29 @@ def compile_plan(
         workers=workers,
         notes=notes,
     )
-    isolated = [task.spec for task in tasks if task.spec and task.spec.isolation == "worktree"]
-    warnings = (
-        _uncommitted_warning(repository, source.path or cwd / source.name, isolated)
-        if repository and isolated and not parent
-        else []
+    compiled = (
+        CompiledPlan(goal, [], has_commit=cache(repository.has)) if repository else CompiledPlan(goal, [])
     )
-    compiled = CompiledPlan(
-        goal,
-        tasks,
-        warnings,
+    outside = [parent.name] if parent else () if source.task_list else keys_of(compiled)
+    tasks = build_tasks(source, plan, project, place, inherited, outside)
+    isolated = [task.spec for task in tasks if task.spec and task.spec.isolation == "worktree"]
+    found = source.task_list
+    warnings = list(found.warnings) if found else []
+    if repository and isolated and not parent:
+        warnings += _uncommitted_warning(repository, source.path or cwd / source.name, isolated)
+        warnings += _ignored_warning(repository, found.siblings if found and source.path else (), isolated)
+    path = _plan_path(source, root)
+    return replace(
+        compiled,
+        tasks=tasks,
+        warnings=warnings,
         budget=plan.budget or project.budget,
         ticked_after=source.ticked_after,
         defaults=project.spec(),
         integrate=plan.spec().over(project.spec()).integrate,
+        task_list=found,
+        list_file=ListFile(path, found.format) if found and path else None,
     )
-    return replace(compiled, has_commit=cache(repository.has)) if repository else compiled
 
 
 def _from_parent(parent: Task, repository: Repository | None) -> Spec:
@@ -181,6 +192,21 @@ def _uncommitted_warning(repository: Repository, plan_file: Path, specs: Sequenc
     if not paths:
         return []
     return [f"Tasks start from the base commit, which lacks your uncommitted changes to {listing(paths, 5)}."]
+
+
+def _ignored_warning(repository: Repository, siblings: Sequence[Path], specs: Sequence[Spec]) -> list[str]:
+    """Many repositories ignore a tool's folder."""
+    paths = [str(one.relative_to(repository.root)) for one in siblings if one.is_relative_to(repository.root)]
+    if not paths or any(spec.copy for spec in specs):
+        return []
+    ignored = repository.git.records(
+        "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *paths
+    )
+    if not ignored:
+        return []
+    return [
+        f"Git ignores {listing(ignored, 5)}, so the agents will not find them. Commit them, or `copy` them."
+    ]
 
 
 def check_landing(compiled: CompiledPlan, env: Mapping[str, str]) -> list[str]:

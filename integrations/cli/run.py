@@ -5,6 +5,7 @@ import shlex
 
 import click
 
+from orchestra.errors import listing
 from orchestra.integrations.cli import signals, summary, text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, warn
 from orchestra.integrations.cli.land import land_and_repair, show_landing
@@ -26,6 +27,8 @@ _JOBS = 3
 @click.option("--budget", type=click.FloatRange(0), metavar="USD", help="Limit what its agents spend.")
 @click.option("--sandbox", is_flag=True, help="Confine each task to its own files (Linux).")
 @click.option("--land", is_flag=True, help="When the tasks are done, land them, with repairs if needed.")
+@click.option("--tick", is_flag=True, help="With --land, mark the landed tasks as done in their list.")
+@click.option("--format", metavar="NAME", help="Read the file as this tool's list, such as speckit or kiro.")
 @click.option("--accept-red", is_flag=True, help="Accept check failures that the base branch already has.")
 @click.option("--detach", is_flag=True, help="Start the workers, and do not wait.")
 @click.option("--dry-run", is_flag=True, help="Check the plan and show it. Nothing is enqueued.")
@@ -38,6 +41,8 @@ def run(
     budget: float | None,
     sandbox: bool,
     land: bool,
+    tick: bool,
+    format: str | None,
     accept_red: bool,
     detach: bool,
     dry_run: bool,
@@ -45,6 +50,9 @@ def run(
     fresh: bool,
 ) -> int:
     """Run a plan's tasks, each in its own checkout, on workers in panes.
+
+    PLAN is a plan in TOML or JSON, a Markdown list, or a list from spec-kit, Kiro, OpenSpec, Task Master,
+    Ralph or beads.
 
     Ctrl-C stops the workers and saves their work; the same command resumes. Closing the terminal leaves
     them working. The exit code is 0 only when every task is done, and with --land has landed.
@@ -60,6 +68,8 @@ def run(
             budgetUsd=budget,
             sandbox=sandbox,
             land=land,
+            tick=tick,
+            format=format,
             acceptRed=accept_red,
             rerun=list(rerun),
             fresh=fresh,
@@ -74,13 +84,11 @@ def run(
             _preview if dry_run else lambda r: f"{_opening(r)}\nFollow it with: orchestra status --watch",
         )
         return 0
-    return follow_to_end(client, submitted, _again(plan, jobs, sandbox, land), bool(interrupted), land)
-
-
-def _again(plan: str, jobs: int, sandbox: bool, land: bool) -> str:
-    """The command that resumes this goal. It omits --fresh and --rerun, which would start over."""
-    flags = ["-j", str(jobs)] * (jobs != _JOBS) + ["--sandbox"] * sandbox + ["--land"] * land
-    return shlex.join(["orchestra", "run", plan, *flags])
+    # The command that resumes this goal. It omits --fresh and --rerun, which would start over.
+    flags = ["-j", str(jobs)] * (jobs != _JOBS) + ["--format", format or ""] * bool(format)
+    flags += ["--sandbox"] * sandbox + ["--land"] * land + ["--tick"] * tick
+    again = shlex.join(["orchestra", "run", plan, *flags])
+    return follow_to_end(client, submitted, again, bool(interrupted), land)
 
 
 def follow_to_end(
@@ -144,18 +152,36 @@ def _opening(submitted: Reply) -> str:
     tasks = text.count(len(submitted["tasks"]), "task") + (
         f", {known} of them submitted before" if known else start
     )
-    return f"{text.heading(text.plain(submitted['goalId']))}: {tasks}"
+    return f"{text.heading(text.plain(submitted['goalId']))}: {tasks}{_read_as(submitted)}"
+
+
+def _read_as(reply: Reply) -> str:
+    return f" (read as {reply['format']})" if "format" in reply else ""
 
 
 def _preview(reply: Reply) -> str:
+    tasks = reply["tasks"]
     rows = [
-        [text.task_name(task), text.state(task["state"]), text.plain(", ".join(task.get("after", ())), 40)]
-        + [text.plain(line, 50) for line in (_work(task), task.get("check", ""))]
-        for task in reply["tasks"]
+        [
+            *(text.task_name(task), text.state(task["state"]), str(task.get("step", ""))),
+            text.plain(listing(task.get("after", ()), 6)),
+            *(text.plain(line, 50) for line in (_work(task), task.get("check", ""))),
+        ]
+        for task in tasks
     ]
-    return (
-        f"{text.table(rows, ('TASK', 'STATE', 'AFTER', 'RUN', 'CHECK'))}\n\nA dry run: nothing was enqueued."
-    )
+    parts = [
+        f"{text.heading(text.plain(reply['name']))}: {text.count(len(tasks), 'task')}{_read_as(reply)}",
+        text.table(rows, ("TASK", "STATE", "STEP", "AFTER", "RUN", "CHECK")),
+    ]
+    if reply["skipped"]:
+        skipped = (
+            [f"line {x['line']}", text.plain(x["reason"]), text.plain(x["title"], 60)]
+            for x in reply["skipped"]
+        )
+        parts.append(f"Skipped:\n{text.table(skipped, indent='  ')}")
+    steps = text.count(max(task.get("step", 0) for task in tasks), "step")
+    parts.append(f"{steps}, with up to {text.count(reply['mostAtOnce'], 'task')} at once.")
+    return "\n\n".join(parts) + " A dry run: nothing was enqueued."
 
 
 def _work(task: Reply) -> str:

@@ -1,6 +1,5 @@
 """From a plan to the tasks that it stands for, with every mistake found first."""
 
-import heapq
 from collections.abc import Collection
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
@@ -11,6 +10,7 @@ from orchestra.errors import did_you_mean
 from orchestra.options import KINDS, NO_TTY_FOR_AGENTS, Spec
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.formats.source import Source
+from orchestra.plan.formats.task_list import lowest_first
 from orchestra.plan.model import Defaults, Plan, PlanTask
 from orchestra.plan.project import Project
 from orchestra.queue.task import NewTask
@@ -48,7 +48,7 @@ def build_tasks(
 ) -> list[NewTask]:
     """The plan's tasks, each after its dependencies. `place` says where they run.
 
-    Subtasks have options `from_parent`, and their `after` may name the keys of `outside`.
+    Subtasks have options `from_parent`. An `after` may also name the keys of `outside`.
     """
     folder = project.spec().project
     inherited = plan.spec().under(folder).over(from_parent or Spec()).over(project.spec()).over(place)
@@ -96,20 +96,14 @@ def _in_order(source: Source, tasks: list[PlanTask], outside: Collection[str]) -
     for index, task in enumerate(tasks):
         for key in task.after:
             if key not in positions and key not in outside:
-                hint = did_you_mean(key, positions.keys() - {task.key})
+                hint = did_you_mean(key, {*positions, *outside} - {task.key})
+                if not (hint or source.path or source.task_list):
+                    hint = " To follow a task of an earlier plan, give this plan the same `name`."
                 raise source.error(f"'after' names the unknown task {key!r}.{hint}", index, "after")
         sorter.add(index, *(positions[key] for key in task.after if key in positions))
     try:
-        sorter.prepare()
+        return lowest_first(sorter)
     except CycleError as error:
         cycle = error.args[1][::-1]
         path = " -> ".join(tasks[index].key for index in cycle[:50])
         raise source.error(f"dependency cycle: {path}. Remove one 'after'.", cycle[0], "after") from None
-    order: list[int] = []
-    ready: list[int] = []
-    while sorter.is_active():
-        for index in sorter.get_ready():
-            heapq.heappush(ready, index)
-        order.append(heapq.heappop(ready))
-        sorter.done(order[-1])
-    return order

@@ -141,6 +141,7 @@ class Defaults(_Options):
 class PlanTask(Defaults):
     key: Name
     title: Annotated[str, AfterValidator(lambda text: limits.check_text("It", text, limits.TITLE_BYTES))] = ""
+    context: Prose | None = None
     after: Annotated[tuple[Name, ...], BeforeValidator(_as_list)] = ()
 
     @field_validator(*_AT_TOP.keys() - _ON_TASK.keys(), mode="before")
@@ -150,7 +151,7 @@ class PlanTask(Defaults):
             raise ValueError("it applies to the whole plan. Move it to the top, above the first task.")
 
     def spec(self) -> Spec:
-        spec = self._spec(_ON_TASK)
+        spec = replace(self._spec(_ON_TASK), context=self.context or None)
         return spec if spec.check is None else replace(spec, own_check=True)
 
 

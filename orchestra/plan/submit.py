@@ -10,15 +10,16 @@ from orchestra import events
 from orchestra.errors import Conflict, Forbidden, InvalidInput, did_you_mean
 from orchestra.options import Spec
 from orchestra.org.authority import ROOT
-from orchestra.plan import find_goal
+from orchestra.plan import find_goal, lists
+from orchestra.plan.formats.task_list import TaskList
 from orchestra.queue import branches, budgets, control, goals, graph, holds, queries
 from orchestra.queue.budgets import Limit
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.goals import Goal
-from orchestra.queue.task import Creator, NewTask, Task, Waiting
+from orchestra.queue.task import Creator, NewTask, State, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import tasks
-from orchestra.store.sql import among, constant
+from orchestra.store.sql import among, constant, number, text
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class CompiledPlan:
     # What its submitter asks for. None leaves the goal's landing as it was asked for before.
     accept_red: bool = False
     land: bool | None = None
+    task_list: TaskList | None = None
+    list_file: lists.ListFile | None = None
+    # It came as text or a table, and so may hold only the tasks that it adds to its goal.
+    may_be_partial: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,10 @@ class Changes:
     kept: dict[str, Task]
     replaced: list[int]
     added: list[NewTask]
+    # By key, the tasks that are replaced only because their place in a list's order changed.
+    moved: dict[str, Task] = field(default_factory=dict)
+    # The plan adds to its goal, and repeats none of its tasks.
+    is_addition: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,9 +72,11 @@ class Submission:
     warnings: Sequence[str]
 
 
-_KEPT_FIELDS = ("directory", "repository", "base", "feedback", "redo_from")
+_FROM_A_REDO = ("feedback", "redo_from", "redo_of")
+_KEPT_FIELDS = ("directory", "repository", "base", *_FROM_A_REDO)
 _SOON = (None, Waiting.DELAY, Waiting.COOLDOWN, Waiting.REPAIR)
 _ALLOWANCES = select(tasks.c.seq, tasks.c.allowance).where(queries.IN_GOAL)
+_SET_KEY = update(tasks).where(tasks.c.seq == number("task_seq")).values(key=text("new_key"))
 _REPLACE = update(tasks).where(among(tasks.c.seq, "seqs")).values(replaced=constant(1))
 
 
@@ -80,6 +91,12 @@ def goal_of(tx: Transaction, plan: CompiledPlan) -> Goal | None:
     return None if plan.fresh else find_goal.to_resume(_goals_of(tx, plan), plan.goal)
 
 
+def keys_of(tx: Transaction, plan: CompiledPlan) -> set[str]:
+    """Those of the goal that it would go on with."""
+    goal = goal_of(tx, plan)
+    return {task.key for task in queries.of_goal(tx, goal.id) if task.key} if goal else set()
+
+
 def compare(tx: Transaction, plan: CompiledPlan) -> Changes:
     planned = {new.key or "": new for new in plan.tasks}
     for key in plan.rerun:
@@ -88,20 +105,27 @@ def compare(tx: Transaction, plan: CompiledPlan) -> Changes:
     goal = goal_of(tx, plan)
     if goal is None:
         return Changes(None, {}, [], list(plan.tasks))
-    stored = {task.key: task for task in queries.of_goal(tx, goal.id) if task.key}
-    roots = [stored[key].seq for key in plan.rerun if key in stored]
-    outdated = with_descendants(tx, roots)
+    current = queries.of_goal(tx, goal.id)
+    edits = lists.Edits({task.key: task for task in current if task.key})
+    if plan.task_list:
+        edits = lists.follow(plan.task_list, current, planned)
+    stored = edits.stored
+    rerun = with_descendants(tx, [stored[key].seq for key in plan.rerun if key in stored])
+    outdated = rerun | with_descendants(tx, edits.outdated)
     kept = {key: task for key, task in stored.items() if task.seq not in outdated}
     keys_by_id = {task.id: key for key, task in stored.items()}
     allowances: dict[int, int] = dict(tx.rows(_ALLOWANCES, goal_id=goal.id))
     for key in plan.ticked_after.keys() & planned.keys():
         ticked = _still_needed(plan.ticked_after[key], kept, kept.get(key))
         planned[key] = replace(planned[key], depends_on=[*planned[key].depends_on, *ticked])
-    changed = [
-        key
-        for key, task in kept.items()
-        if key in planned and _differs(planned[key], task, allowances[task.seq], keys_by_id)
-    ]
+
+    def differs(key: str, task: Task) -> bool:
+        new = planned[key]
+        if plan.task_list and key in edits.unchanged:
+            new = _as_stored(new, task, keep_order=not plan.task_list.is_ours, keys_by_id=keys_by_id)
+        return _differs(new, task, allowances[task.seq], keys_by_id)
+
+    changed = [key for key, task in kept.items() if key in planned and differs(key, task)]
     if changed:
         flags = " ".join(f"--rerun {shlex.quote(key)}" for key in changed[:10])
         raise Conflict(
@@ -110,20 +134,34 @@ def compare(tx: Transaction, plan: CompiledPlan) -> Changes:
         )
     replaced = [task.seq for task in stored.values() if task.seq in outdated]
     added = [new for key, new in planned.items() if key not in kept]
+    moved = {
+        key: stored[key]
+        for key in edits.unchanged & planned.keys() - kept.keys()
+        if stored[key].seq not in rerun
+    }
     for new in added:
         for key in map(str, new.depends_on):
-            if key in kept and kept[key].waiting == Waiting.DROPPED:
+            if key not in kept and key not in planned:
+                raise Conflict(
+                    f"The task {new.key!r} comes after {key!r}, which the goal would no longer have. "
+                    "Put that task in the plan too."
+                )
+            if key in kept and kept[key].waiting == Waiting.DROPPED and new.key not in moved:
                 raise Conflict(
                     f"The task {new.key!r} comes after {key!r}, which was dropped. "
                     f"Add --rerun {shlex.quote(key)}, or take it out of `after`."
                 )
-    return Changes(goal, kept, replaced, added)
+    names_others = any(key not in planned for new in plan.tasks for key in new.depends_on)
+    is_addition = names_others or (plan.may_be_partial and stored.keys().isdisjoint(planned))
+    return Changes(goal, kept, replaced, added, moved, is_addition)
 
 
 def submit(tx: Transaction, plan: CompiledPlan, creator: Creator) -> Submission:
     tx.lock(f"goal:{plan.goal.name}")
     find_goal.adopt(tx, _goals_of(tx, plan), plan.goal)
     changes = compare(tx, plan)
+    if changes.is_addition:
+        plan = replace(plan, land=plan.land or None)
     goal = changes.goal or _begin_goal(tx, replace(plan.goal, queue=queue_of(tx, plan)), creator)
     if plan.goal.workers:
         goal = replace(goal, workers=plan.goal.workers)
@@ -136,16 +174,21 @@ def submit(tx: Transaction, plan: CompiledPlan, creator: Creator) -> Submission:
             branch = _update_branch(tx, branch, plan)
         find_goal.set_specs(tx, _refreshed(plan, changes.kept))
         warnings += _set_budget(tx, goal, plan)
+        if plan.list_file:
+            lists.remember(tx, goal.id, plan.list_file)
     elif plan.given_budget or plan.accept_red or plan.land:
         raise Forbidden(
             f"Only a person or its submitter can change the budget, checks or landing of the goal {goal.id}."
         )
-    retire(tx, changes.replaced, "Replaced by a rerun.")
+    retire(tx, changes.replaced, "Replaced by a rerun." if plan.rerun else "Its list was edited.")
+    for key, task in changes.kept.items():
+        if key != task.key:
+            tx.run(_SET_KEY, task_seq=task.seq, new_key=key)
     if changes.goal:
         warnings += find_goal.replace_lost_base(tx, goal, plan.goal, plan.has_commit)
     batch = [
         replace(new, goal=goal.id, depends_on=[changes.kept.get(str(key), key) for key in new.depends_on])
-        for new in changes.added
+        for new in (_with_feedback(new, changes.moved.get(new.key or "")) for new in changes.added)
     ]
     if goal.repository != plan.goal.repository:
         # Commits on two histories could not be combined.
@@ -156,15 +199,24 @@ def submit(tx: Transaction, plan: CompiledPlan, creator: Creator) -> Submission:
                 f"The repository's first commit has changed since {goal.id} began, so all its tasks start "
                 "from its old base. --fresh begins a new goal on the new history."
             )
-    by_key = changes.kept | {task.key or "": task for task in enqueue(tx, goal.queue, batch, creator)}
+    by_key = {key: replace(task, key=key) for key, task in changes.kept.items()}
+    by_key |= {task.key or "": task for task in enqueue(tx, goal.queue, batch, creator)}
+    for key, old in changes.moved.items():
+        if old.waiting == Waiting.DROPPED:
+            control.drop(tx, by_key[key])
+        elif old.state == State.CANCELLED:
+            control.cancel_live(tx, [by_key[key].seq])
+        if old.state == State.CANCELLED:
+            by_key[key] = queries.get(tx, by_key[key].id)
     planned = [by_key.pop(new.key or "") for new in plan.tasks]
-    if dropped := [key for key, task in by_key.items() if task.state.is_live and not task.parent_id]:
+    dropped = [key for key, task in by_key.items() if task.state.is_live and not task.parent_id]
+    if dropped and not changes.is_addition:
         warnings.append(
             f"No longer in the plan, but still in the queue: {', '.join(dropped[:10])}. Cancel them."
         )
     if plan.fresh:
         warnings += _unfinished_before(tx, goal)
-    return Submission(goal, planned, len(batch), warnings)
+    return Submission(goal, planned, len(batch) - len(changes.moved), warnings)
 
 
 def _set_budget(tx: Transaction, goal: Goal, plan: CompiledPlan) -> list[str]:
@@ -248,6 +300,24 @@ def _still_needed(ticked: Sequence[str], kept: Mapping[str, Task], dependent: Ta
         and not kept[key].state.has_failed
         and (dependent is None or kept[key].id in dependent.depends_on)
     ]
+
+
+def _as_stored(new: NewTask, task: Task, keep_order: bool, keys_by_id: dict[str, str]) -> NewTask:
+    """An entry of a list whose text is as it was, without the differences that need no rerun."""
+    assert new.spec and task.spec
+    spec = replace(new.spec, prompt=task.spec.prompt, expect_change=task.spec.expect_change)
+    new = replace(new, title=task.title, spec=spec)
+    if keep_order:
+        parents = [keys_by_id[one] for one in task.depends_on if one in keys_by_id]
+        new = replace(new, priority=task.priority, depends_on=parents)
+    return new
+
+
+def _with_feedback(new: NewTask, old: Task | None) -> NewTask:
+    """One that was sent back and then moved is still told why."""
+    if not (old and old.spec and new.spec):
+        return new
+    return replace(new, spec=replace(new.spec, **{name: getattr(old.spec, name) for name in _FROM_A_REDO}))
 
 
 def _differs(new: NewTask, task: Task, allowance: int, keys_by_id: dict[str, str]) -> bool:

@@ -99,16 +99,16 @@ def test_racing_submissions_make_one_goal(orchestra, home, repo):
 
 
 def test_a_ticked_task_that_the_goal_has_stays_a_dependency(submit, orchestra):
-    plan = "- [{}] api: One\n- ui: Two (after: api)\n"
+    plan = "- [{}] api: One\n- [ ] ui: Two (after: api)\n"
     first = ids(submit(plan.format(" "), "t.md"))
     orchestra.queue(orchestra.task("api").queue).claim("w")[0].ack()
-    assert ids(submit(plan.format("x") + "- docs: Three (after: api)", "t.md"))["ui"] == first["ui"]
+    assert ids(submit(plan.format("x") + "- [ ] docs: Three (after: api)", "t.md"))["ui"] == first["ui"]
     assert ids(submit(plan.format("x"), "t.md", rerun=["ui"]))["ui"] != first["ui"]
     assert [list(orchestra.task(key).depends_on) for key in ("ui", "docs")] == [[first["api"]]] * 2
 
 
 def test_nothing_waits_for_a_ticked_task_that_failed(submit, orchestra):
-    plan = "- [{}] api: One\n- ui: Two (after: api)\n"
+    plan = "- [{}] api: One\n- [ ] ui: Two (after: api)\n"
     submit(plan.format(" "), "t.md")
     orchestra.cancel("api")
     assert "--rerun ui" in submit(plan.format("x"), "t.md")["error"]

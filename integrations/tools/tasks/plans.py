@@ -1,7 +1,9 @@
 """Submitting plans, and starting and stopping their goals' workers."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,16 +14,18 @@ from orchestra.errors import InvalidInput, NotFound
 from orchestra.integrations.tools.core import sandboxed, views
 from orchestra.integrations.tools.core.call import Call
 from orchestra.integrations.tools.core.definition import REPLY_CHARACTERS, MaxChars, Reply, RequestId, tool
+from orchestra.integrations.tools.tasks.control import resume_workers
 from orchestra.integrations.tools.tasks.landing import require_may_land
 from orchestra.integrations.tools.tasks.queue import admitted
 from orchestra.options import KINDS, Where, options_in
 from orchestra.org.authority import Right
 from orchestra.plan import submit, subtasks
 from orchestra.plan.formats.source import Source
+from orchestra.plan.formats.task_list import DONE
 from orchestra.queue import creators, goals, queries
 from orchestra.queue.budgets import Limit
 from orchestra.queue.goals import Goal
-from orchestra.queue.task import NewTask, Task
+from orchestra.queue.task import NewTask, State, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers.checks.environment import require_redirectable
 from orchestra.workers.git import Checkout
@@ -37,6 +41,7 @@ from orchestra.workers.worker import pool
 from orchestra.workers.worker.recovery import attempts_root
 
 _PANE_ID_CHARACTERS = 16
+_PREVIEWED = ("run", "prompt", "context", "approval", "agent", "setup", "check", "isolation", "expect_change")
 _TASK_KEYS = ", ".join(
     f"{name}: []" if option.type.is_list else name
     for name, option in options_in(Where.TASK).items()
@@ -54,12 +59,14 @@ def submit_plan(
     call: Call,
     plan: Annotated[dict[str, Any] | str | None, Field(description=_PLAN)] = None,
     path: str | None = None,
+    format: str | None = None,
     cwd: str | None = None,
     workers: Annotated[int, Field(ge=0, le=64, description="How many to start, in panes")] = 0,
     notes: str | None = None,
     budget_usd: float | None = None,
     sandbox: bool = False,
     land: Annotated[bool, Field(description="Land it when done, with repairs")] = False,
+    tick: bool = False,
     accept_red: bool = False,
     rerun: list[str] | None = None,
     fresh: bool = False,
@@ -71,15 +78,32 @@ def submit_plan(
     branch. Submitting again keeps tasks with the same key; `rerun` replaces some, and `fresh` all."""
     directory = call.path("cwd", cwd).resolve()
     notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
-    source = _source(call, plan, path, directory)
+    source = _source(call, plan, path, format, directory)
     own = call.database.read(call.task_with_history, None) if call.caller.task_id else None
     parent = None if "name" in source.table else own
     if call.caller.authority.is_sandboxed:
         directory = sandboxed.checkout_of(call, parent)
     elif own:
         directory = _checkout_of(call, own, directory)
-    compiled = compile_plan(source, directory, workers=workers, notes=notes, parent=parent, sandbox=sandbox)
+    compiled = compile_plan(
+        source,
+        directory,
+        workers=workers,
+        notes=notes,
+        parent=parent,
+        sandbox=sandbox,
+        keys_of=lambda empty: (
+            call.database.read(submit.keys_of, replace(empty, fresh=fresh)) if not own else ()
+        ),
+    )
     compiled = replace(compiled, rerun=rerun or (), fresh=fresh, given_budget=Limit(budget_usd))
+    compiled = replace(compiled, may_be_partial=path is None)
+    if tick:
+        if not (land and compiled.list_file):
+            raise InvalidInput(
+                "--tick marks a task list's file when its goal lands. Give such a file, and --land."
+            )
+        compiled = replace(compiled, list_file=replace(compiled.list_file, ticks=True))
     if land or accept_red:
         require_may_land(call)
     if land:
@@ -96,13 +120,15 @@ def submit_plan(
     if dry_run:
         return _preview(compiled, queue, call.database.read(submit.compare, compiled), max_chars)
 
+    listed = views.concise_list if call.is_concise else partial(views.task_list, brief_if_need_be=True)
+
     def store(tx: Transaction) -> Reply:
         batch = admitted(call, tx, compiled.tasks, compiled.defaults)
         if parent:
             tasks, added = subtasks.add_under(tx, parent, batch, call.caller.as_creator)
             if call.caller.authority.is_sandboxed and call.readable(tx, tasks) != tasks:
                 raise InvalidInput("Another task has the key that a subtask would get. Choose other keys.")
-            shown = views.task_list(tasks, max_chars, brief_if_need_be=True)
+            shown = listed(tasks, max_chars)
             about = {"goalId": parent.goal_id, "queue": parent.queue, "added": added}
             return {
                 **about,
@@ -116,10 +142,10 @@ def submit_plan(
             "goalId": done.goal.id,
             "queue": call.queue(done.goal.queue),
             "added": done.added,
-            **_base(compiled),
+            **_origin(compiled),
         }
         room = max_chars - views.size([about, done.warnings]) - workers * _PANE_ID_CHARACTERS
-        shown = views.task_list(done.tasks, room, brief_if_need_be=True)
+        shown = listed(done.tasks, room)
         return {
             **about,
             "tasks": shown,
@@ -135,6 +161,9 @@ def submit_plan(
         reply["paneIds"] = [
             pane.id for pane in pool.start(call.launcher, _goal(call, reply["goalId"]), call.opener)
         ]
+    elif reply["added"] and path is None and not own:
+        # The workers of a goal that was done have left.
+        reply |= resume_workers(call, [reply["goalId"]], or_as_caller=True)
     return reply
 
 
@@ -145,12 +174,16 @@ def _tasks_around(tx: Transaction, goal_id: str | None, parent: Task | None) -> 
     return queries.of_goal(tx, goal_id)
 
 
-def _source(call: Call, plan: dict[str, Any] | str | None, path: str | None, directory: Path) -> Source:
+def _source(
+    call: Call, plan: dict[str, Any] | str | None, path: str | None, format: str | None, directory: Path
+) -> Source:
     if (plan is None) == (path is None):
         raise InvalidInput("submit_plan needs either `plan` or `path`.")
     if path is not None:
-        return Source.from_file(call.path("path", path, directory), path)
-    return Source.from_text(plan, "plan") if isinstance(plan, str) else Source("plan", plan or {})
+        return Source.from_file(call.path("path", path, directory), path, format)
+    if format and not isinstance(plan, str):
+        raise InvalidInput("`format` is for a `path`, or a plan given as text. Leave it out.")
+    return Source.from_text(plan, "plan", format) if isinstance(plan, str) else Source("plan", plan or {})
 
 
 def _checkout_of(call: Call, task: Task, directory: Path) -> Path:
@@ -168,8 +201,11 @@ def _checkout_of(call: Call, task: Task, directory: Path) -> Path:
     return project if project.is_dir() else root
 
 
-def _base(compiled: submit.CompiledPlan) -> Reply:
-    return views.view(compiled.goal, ("base_branch", "base_commit"))
+def _origin(compiled: submit.CompiledPlan) -> Reply:
+    """Its base, and for a task list the format that it was read as."""
+    found = compiled.task_list
+    read_as = {"format": found.format.partition(":")[0]} if found else {}
+    return views.view(compiled.goal, ("base_branch", "base_commit")) | read_as
 
 
 def _more(shown: Sequence[Reply], tasks: Sequence[Task | NewTask]) -> Reply:
@@ -178,12 +214,39 @@ def _more(shown: Sequence[Reply], tasks: Sequence[Task | NewTask]) -> Reply:
 
 
 def _preview(compiled: submit.CompiledPlan, queue: str, changes: submit.Changes, max_chars: int) -> Reply:
+    steps: dict[str | Task, int] = {}
+    for new in compiled.tasks:
+        kept = changes.kept.get(new.key or "")
+        if not (kept and kept.state == State.DONE):
+            steps[new.key or ""] = 1 + max((steps.get(key, 0) for key in new.depends_on), default=0)
+
     def preview(new: NewTask) -> Reply:
         kept = changes.kept.get(new.key or "")
-        spec = views.view(new.spec, ("run", "prompt", "approval", "agent", "setup", "check", "isolation"))
-        return {"key": new.key, "state": kept.state if kept else "new", "after": new.depends_on, **spec}
+        step = {"step": steps[new.key]} if new.key in steps else {}
+        spec = views.view(new.spec, _PREVIEWED)
+        return {
+            "key": new.key,
+            "state": kept.state if kept else "new",
+            **step,
+            "after": new.depends_on,
+            **spec,
+        }
 
-    about = {"goalId": changes.goal and changes.goal.id, "queue": queue, **_base(compiled)}
+    entries = compiled.task_list.entries if compiled.task_list else []
+    skipped = [
+        {**views.view(one, ("key", "line", "title")), "reason": one.skipped}
+        for one in sorted(entries, key=lambda one: one.skipped == DONE)
+        if one.skipped
+    ]
+    about = {
+        "goalId": changes.goal and changes.goal.id,
+        "name": compiled.goal.name,
+        "queue": queue,
+        **_origin(compiled),
+        "mostAtOnce": max(Counter(steps.values()).values(), default=0),
+        "skippedCount": len(skipped),
+        "skipped": views.fitting(skipped, max_chars // 4),
+    }
     shown = views.fitting(map(preview, compiled.tasks), max_chars - views.size([about, compiled.warnings]))
     return {
         **about,

@@ -3,16 +3,18 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pydantic import ValidationError
 
-from orchestra import files
-from orchestra.errors import InvalidInput
-from orchestra.plan.formats import markdown
+from orchestra import files, limits
+from orchestra.errors import InvalidInput, listing
+from orchestra.home import checkout_around
+from orchestra.plan.formats import detect, outline
+from orchestra.plan.formats.task_list import DONE, TaskList, paragraphs
 from orchestra.plan.model import Defaults, PlanTask
 from orchestra.validation import describe
 
@@ -24,29 +26,40 @@ class Source:
     name: str
     table: dict[str, Any]
     text: str = ""
-    # In Markdown, the line of each task by its index, and of each setting by its name.
+    # In a list, the line of each task by its index, and of each setting by its name.
     lines: Mapping[int | str, int] | None = None
     ticked_after: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # The file that it was read from.
     path: Path | None = None
+    # The goal's name if the plan gives none. Without it, that is the file's.
+    feature: str | None = None
+    task_list: TaskList | None = None
 
     @classmethod
-    def from_text(cls, text: str, name: str) -> Self:
-        """Markdown if it is named so, or if it has a list and is neither TOML nor JSON."""
-        suffix = Path(name).suffix.lower()
-        if suffix not in (".md", ".markdown"):
+    def from_text(cls, text: str, name: str, format: str | None = None, path: Path | None = None) -> Self:
+        """Text that is neither TOML nor JSON is Markdown, if it has a list."""
+        found = detect.read(text, name, path, format)
+        if found is None:
             try:
-                return cls(name, files.parse(text, name), text)
+                return cls(name, files.parse(text, name), text, path=path)
             except InvalidInput:
-                is_meant_as_data = suffix in (".toml", ".json") or _toml_tasks(text)
-                if is_meant_as_data or text.lstrip().startswith("{") or not markdown.has_list(text):
+                is_meant_as_data = (
+                    format or Path(name).suffix.lower() in (".toml", ".json") or _toml_tasks(text)
+                )
+                if is_meant_as_data or text.lstrip().startswith("{") or not outline.has_list(text):
                     raise
-        plan = markdown.parse(text, name)
-        return cls(name, plan.table, text, plan.lines, plan.ticked_after)
+            found = detect.read_markdown(text, name, path)
+        _require_open(found, name)
+        lines: dict[int | str, int] = {index: entry.line for index, entry in enumerate(found.open)}
+        lines |= found.setting_lines.items()
+        ticked_after = {entry.key: entry.ticked_after for entry in found.open if entry.ticked_after}
+        table = {**found.settings, "task": _tasks_of(found, path)}
+        return cls(name, table, text, lines, ticked_after, path, found.name, found)
 
     @classmethod
-    def from_file(cls, path: Path, name: str | None = None) -> Self:
-        return replace(cls.from_text(files.read_text(path), name or str(path)), path=path.absolute())
+    def from_file(cls, path: Path, name: str | None = None, format: str | None = None) -> Self:
+        text = files.read_text(path)
+        return cls.from_text(text, name or str(path), format, path.absolute().parent.resolve() / path.name)
 
     @property
     def tasks(self) -> list[Any]:
@@ -94,6 +107,53 @@ class Source:
         ]
         starts += [] if task is None else [spans[task][0]]
         return self.text.count("\n", 0, starts[0]) + 1 if starts else None
+
+
+def _require_open(found: TaskList, name: str) -> None:
+    if not found.entries:
+        example = " Begin each with a dash: - Add a CSV export" if found.is_ours else ""
+        raise InvalidInput(f"{name}: it has no list of tasks, read as {found.format}.{example}")
+    if not found.open:
+        left = [f"line {one.line} ({one.skipped})" for one in found.entries if one.skipped != DONE]
+        skipped = f" or skipped: {listing(left, 5)}" if left else ""
+        message = f"{name}: every task is ticked off{skipped}, so there is nothing to run."
+        raise InvalidInput(" ".join([message, *found.warnings]))
+
+
+def _tasks_of(found: TaskList, path: Path | None) -> list[dict[str, Any]]:
+    pointers = _pointers(found, path) if path and path.is_file() else ""
+    tasks = []
+    for entry in found.open:
+        task: dict[str, Any] = {
+            "key": entry.key,
+            "title": entry.title,
+            "prompt": entry.text,
+            "after": entry.after,
+        }
+        if context := paragraphs(entry.context, pointers):
+            task["context"] = context
+        if entry.priority:
+            task["priority"] = entry.priority
+        if entry.may_change_nothing and not found.settings.keys() & {"expect_change", "expectChange"}:
+            task["expect_change"] = False
+        tasks.append(task)
+    return tasks
+
+
+def _pointers(found: TaskList, path: Path) -> str:
+    """Agents that each ticked their own line would conflict with their neighbours."""
+    root = checkout_around(path.parent)
+
+    def shown(file: Path) -> str:
+        return limits.storable(str(file.relative_to(root) if root and file.is_relative_to(root) else file))
+
+    siblings = [shown(one) for one in found.siblings if one.exists()]
+    start = ", from the repository's root" if root else ""
+    return paragraphs(
+        "## The list",
+        f"Your task is one of those in {shown(path)}. Do only yours, and do not tick it off there.",
+        f"Read what you need of these{start}: {', '.join(siblings)}" if siblings else "",
+    )
 
 
 def _toml_tasks(text: str) -> list[tuple[int, int]]:

@@ -72,3 +72,13 @@ finished_work = Table(
     text_column("repair", nullable=True),
     text_column("also_check", nullable=True),
 )
+
+# The task list that a goal was read from, which its landing can tick.
+list_files = Table(
+    "orchestra_list_files",
+    metadata,
+    text_column("goal", primary_key=True),
+    text_column("path"),
+    text_column("format"),
+    number_column("ticks"),
+)

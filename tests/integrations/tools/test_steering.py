@@ -69,3 +69,49 @@ def test_neither_gets_past_an_approval(boss, call, work, orchestra, repo):
     assert boss("redo_task", taskId="b", feedback="With the approval gone.")["ok"]
     assert is_held()
     assert not list(repo.glob("*.txt"))
+
+
+def test_a_plan_adds_to_its_goal_without_repeating_it(boss, orchestra):
+    boss("submit_plan", plan=plan("a", "b") | {"budget_usd": 5})
+    reply = boss("submit_plan", plan=plan({"key": "c", "after": "a"}))
+    task = orchestra.task("c")
+    assert (reply["goalId"], "warnings" in reply, task.depends_on) == (
+        "g.1",
+        False,
+        (orchestra.task("a").id,),
+    )
+    assert reply["tasks"] == [{"id": task.id8, "key": "c", "state": "queued", "waiting": "dependencies"}]
+    assert orchestra.budget("goal:g").limit_usd == 5
+    assert "Did you mean 'a'" in boss("submit_plan", plan=plan({"key": "d", "after": "aa"}))["error"]
+    assert "same `name`" in boss("submit_plan", plan=plan({"key": "d", "after": "a"}), fresh=True)["error"]
+    assert boss("submit_plan", plan=plan("a", {"key": "d", "after": "c"}), rerun=["a"])["code"] == "conflict"
+
+
+def test_a_manager_is_told_only_what_changed_and_others_all(boss, call, orchestra):
+    cursor = boss("submit_plan", plan=plan("a", "b"))["cursor"]
+    boss("cancel_task", taskId="b")
+    wait = {"goalId": "g", "timeoutMs": 0}
+    assert [task["key"] for task in boss("wait_tasks", **wait, after=cursor)["tasks"]] == ["b"]
+    recovered = boss("wait_tasks", **wait)
+    assert (len(recovered["tasks"]), recovered["counts"]) == (2, {"queued": 1, "cancelled": 1})
+    assert recovered["needsYou"][0]["fix"] == f'spawn_workers(queue="{orchestra.task("a").queue}")'
+    for client in (None, McpClient(), McpClient(tools=("manager", "queue"))):
+        whole = call("wait_tasks", client=client, **wait, after=cursor)
+        assert [(len(task["id"]), task["priority"]) for task in whole["tasks"]] == [(36, 0)] * 2
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "fix"),
+    [
+        ("read_task_log", {"taskId": "a"}, 'explain_task(taskId="'),
+        ("redo_task", {"taskId": "a", "feedback": "No."}, "get_overview"),
+        ("wait_tasks", {"goalId": "unheard-of"}, "get_overview"),
+        ("wait_tasks", {}, "call wait_tasks again"),
+        ("submit_plan", {"plan": plan({"key": "a", "run": "other"})}, "Add `rerun` a"),
+        ("explain_task", {"taskId": "orchestra why it's"}, "get_overview"),
+    ],
+)
+def test_a_managers_error_names_a_call(tool, arguments, fix, boss):
+    boss("submit_plan", plan=plan("a"))
+    error = boss(tool, **arguments)["error"]
+    assert fix in error and "--" not in error

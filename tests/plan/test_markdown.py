@@ -22,7 +22,7 @@ def read(text, name="tasks.md"):
         "• **a**: One\n\n---\n\n## Later\n+\t**b:** Two _(after a)_",
         "[ ] `a`: One\n[ ] b: Two\n    (after: A)",
         "1.a: One\n-b : Two (after: a)",
-        "- [X] old: Gone\n  - so\n- ~~z: Gone~~\n- a: One (after: old and z)\n- b: Two (after:a,)",
+        "- [X] old: Gone\n  - so\n- ~~z: Gone~~\n- [ ] a: One (after: old and z)\n- [ ] b: Two (after:a,)",
         "```\n- code\n```\n<!--\n- comment\n-->\n> - quote\n\n- a: One\n-\n- b: Two (after: a)\n* * *",
         "Title\n=====\n-\N{NO-BREAK SPACE}a: One\r- b:\r  Two (after: a)",
     ],
@@ -110,20 +110,22 @@ WORDS = [
 
 def typed(rng, tasks):
     """One of the many ways to type these tasks."""
+    box = rng.choice(["", "[ ] "])
+    finished = "[x] Finished {}" if box else "~~Finished {}~~"
     margin = " " * rng.randrange(5)
     lines = rng.choice([[], ["# Plan", ""], ["Things to do:"], ["Plan", "====", ""]])
     for number, (key, prompt, after) in enumerate(tasks, 1):
         marker = rng.choice(["-", "*", "+", f"{number}.", f"{number})"]) + rng.choice([" ", "  ", "\t"])
         first, *rest = prompt.split("\n")
         label = rng.choice(["{}: ", "**{}**: ", "`{}`: "]).format(key) if key else ""
-        lines.append(margin + marker + rng.choice(["", "[ ] "]) + label + first)
+        lines.append(margin + marker + box + label + first)
         indent = margin + " " * rng.choice([0, 2, 3, 4])
         lines += [indent + line for line in rest]
         if after:
             lines[-1] += (
                 f" ({rng.choice(['after: ', 'After:'])}{rng.choice([', ', ',', ' and ']).join(after)})"
             )
-        lines += rng.choice([[], [""], ["", "## More", ""], [f"{margin}- [x] Finished {number}"]])
+        lines += rng.choice([[], [""], ["", "## More", ""], [f"{margin}- {finished.format(number)}"]])
     return rng.choice(["\n", "\r\n"]).join(lines)
 
 

@@ -1,0 +1,123 @@
+"""beads' `.beads/issues.jsonl`: one issue on each line, with its dependencies."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from orchestra.plan.formats.records import Document, Record
+from orchestra.plan.formats.task_list import (
+    BLOCKED,
+    DONE,
+    Entry,
+    TaskList,
+    hold_back_blocked,
+    only_verifies,
+    paragraphs,
+    shortened,
+)
+
+_OPEN = ("", "open", "in_progress", "hooked")
+_GROUPS = "only groups other issues"
+_CONTAINERS = ("epic", "molecule", "milestone", "convoy")
+# Records that beads keeps for its agents, and questions for people.
+_NO_WORK = ("message", "gate", "event", "agent", "role", "rig", "merge-request", "decision")
+_USUAL_PRIORITY = 2
+
+# By a dependency's type and an issue's id, the ids that it points to.
+_Links = dict[tuple[str, str], list[str]]
+
+
+def has_its_marks(first: dict[str, Any]) -> bool:
+    return {"id", "title"} <= first.keys() or "_type" in first
+
+
+def read(document: Document, _path: Path) -> TaskList:
+    records = [one for one in document.records() if one.text("_type") in ("", "issue")]
+    issues: dict[str, Record] = {}
+    # A merge can leave an issue in the file twice.
+    for record in sorted(records, key=lambda one: one.text("updated_at")):
+        issues[record.required("id")] = record
+    issues = {
+        key: one
+        for key, one in sorted(issues.items(), key=lambda x: x[1].start)
+        if one.text("status") != "tombstone"
+    }
+    links: _Links = defaultdict(list)
+    for key, issue in issues.items():
+        for link in (one.values for one in issue.children("dependencies")):
+            links[str(link.get("type") or "blocks"), key].append(str(link.get("depends_on_id")))
+        for parent in links["parent-child", key]:
+            links["children", parent].append(key)
+    entries = {key: _entry(key, issue) for key, issue in issues.items()}
+    for key, entry in entries.items():
+        parents = [one for one in _reach(links, "parent-child", key) if one in issues]
+        blockers = [*links["blocks", key], *links["waits-for", key]]
+        for parent in parents:
+            # A parent that waits for its own children holds none of them back.
+            blockers += sorted(set(links["blocks", parent]).difference(_reach(links, "children", parent)))
+        waited = (name for name in (*blockers, *links["children", key]) if name in issues)
+        entry.after = [one for name in waited for one in _work_of(name, entries, links) if one != key]
+        entry.may_change_nothing |= bool(links["children", key])
+        wholes = (f"It is a part of: {shortened(entries[one].text)}" for one in reversed(parents))
+        entry.context = paragraphs(*wholes, entry.context)
+        outside = [name for name in blockers if name.startswith("external:")]
+        outside += [one for one in parents if issues[one].text("status") == "deferred"]
+        outside += [f"the failure of {one}" for one in links["conditional-blocks", key]]
+        if outside and entry.skipped in (None, BLOCKED):
+            entry.skipped = f"waits for {outside[0]}"
+    hold_back_blocked(list(entries.values()))
+    return TaskList(list(entries.values()))
+
+
+def _entry(key: str, issue: Record) -> Entry:
+    text = paragraphs(
+        issue.required("title"),
+        issue.text("description"),
+        issue.labelled("design", "Design"),
+        issue.labelled("acceptance_criteria", "Acceptance criteria"),
+    )
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    priority = issue.text("priority")
+    return Entry(
+        key,
+        issue.line,
+        text,
+        shortened(issue.labelled("notes", "Notes")),
+        _skipped(issue, now),
+        priority=_USUAL_PRIORITY - int(priority) if priority in tuple("01234") else 0,
+        may_change_nothing=only_verifies(text),
+        # beads refuses a closed issue without `closed_at`, and imports only what has a later `updated_at`.
+        tick=[issue.set("status", "closed"), issue.set("updated_at", now), issue.set("closed_at", now)],
+    )
+
+
+def _skipped(issue: Record, now: str) -> str | None:
+    status, kind = issue.text("status").lower(), issue.text("issue_type").lower()
+    if status == "closed":
+        return DONE
+    if status not in (*_OPEN, BLOCKED):
+        return status
+    if kind in _CONTAINERS:
+        return _GROUPS
+    if kind in _NO_WORK or any(issue.values.get(flag) for flag in ("pinned", "is_template", "ephemeral")):
+        return "is not work for an agent"
+    if issue.text("defer_until") > now:
+        return "deferred"
+    return BLOCKED if status == BLOCKED else None
+
+
+def _reach(links: _Links, kind: str, key: str) -> list[str]:
+    """Nearest first, and without the issue itself."""
+    found, seen = [key], {key}
+    for one in found:
+        new = [name for name in dict.fromkeys(links[kind, one]) if name not in seen]
+        found += new
+        seen.update(new)
+    return found[1:]
+
+
+def _work_of(key: str, entries: dict[str, Entry], links: _Links) -> list[str]:
+    """To wait for an epic is to wait for all that is in it."""
+    inside = _reach(links, "children", key) if entries[key].skipped == _GROUPS else []
+    return [one for one in inside if entries[one].skipped != _GROUPS] or [key]
