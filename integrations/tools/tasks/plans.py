@@ -28,7 +28,7 @@ from orchestra.queue.goals import Goal
 from orchestra.queue.task import NewTask, State, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers.checks.environment import require_redirectable
-from orchestra.workers.git import Checkout
+from orchestra.workers.git import Checkout, reuse
 from orchestra.workers.plans import (
     check_agents,
     check_landing,
@@ -187,8 +187,8 @@ def _source(
 
 
 def _checkout_of(call: Call, task: Task, directory: Path) -> Path:
-    """A task's checkout is removed when its attempt ends, so its plan uses the user's checkout instead."""
-    if not directory.is_relative_to(attempts_root(call.home, call.database).resolve()):
+    """A task's checkout passes on when its attempt ends, so its plan uses the user's checkout instead."""
+    if not directory.is_relative_to((call.home.path / reuse.FOLDER).resolve()):
         return directory
     ran_with = subtasks.ran_with(task)
     if ran_with.directory and Path(ran_with.directory).is_dir():
