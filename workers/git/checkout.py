@@ -272,15 +272,20 @@ class Checkout:
         return self._manifest.unsaveable if self._manifest.commit else self._read().unsaveable
 
     @file_errors("remove the checkout")
-    def remove(self) -> None:
-        if self._reload():
+    def release(self) -> None:
+        """Give up the files, which another checkout may then have."""
+        if self._reload() and not self._removed.exists():
             # Without this mark, a save after a crash here would take the missing files for deletions.
             with contextlib.suppress(FileNotFoundError):
                 self._removed.touch()
             flush(self.folder)
-        tree, self.tree = self.tree, Tree(self.folder)  # From here on, another run may have it.
+        tree, self.tree = self.tree, Tree(self.folder)
         if os.path.lexists(self.folder / TREE):
             tree.release(self.folder, has_secrets=bool(self._copied))
+
+    @file_errors("remove the checkout")
+    def remove(self) -> None:
+        self.release()
         for path in (self.git_dir, self._ours):
             untrusted_files.delete(path)
         if self._manifest.name:

@@ -9,7 +9,7 @@ Only the files are reused. The git folders are made anew for each run.
 
 import contextlib
 import hashlib
-import json
+import marshal
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ from orchestra.workers.git.untrusted_files import delete
 from orchestra.workers.process.environment import REDIRECTED
 
 FOLDER, TREE = "checkouts", "tree"
-_IDLE, _STATE = "idle-", "state.json"
+_IDLE, _STATE = "idle-", "state"
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class Tree:
             self._sweep()
         if self._reuse and self._stamps:
             state = [self._commit, self._settings, self._stamps.times, self._stamps.folders]
-            (self.folder / _STATE).write_text(json.dumps(state))
+            (self.folder / _STATE).write_bytes(marshal.dumps(state))
             (run_folder / TREE).rename(self.folder / (_IDLE + self._reuse.purpose * self.kept.is_sound))
             return
         if self.folder != run_folder:
@@ -131,8 +131,9 @@ class Tree:
         delete(run_folder / TREE)
 
     def _load(self) -> None:
-        with contextlib.suppress(FileNotFoundError, ValueError):  # It is new, or a power cut damaged it.
-            self._commit, self._settings, *stamps = json.loads((self.folder / _STATE).read_bytes())
+        # It may be new, or a power cut may have damaged it.
+        with contextlib.suppress(FileNotFoundError, EOFError, TypeError, ValueError):
+            self._commit, self._settings, *stamps = marshal.loads((self.folder / _STATE).read_bytes())
             self._stamps = Stamps(*stamps)
         delete(self.folder / _STATE)
 

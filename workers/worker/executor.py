@@ -3,7 +3,8 @@
 import logging
 import os
 import threading
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 from orchestra.errors import GitError, OrchestraError, SandboxUnavailable
@@ -12,7 +13,7 @@ from orchestra.org.authority import Caller
 from orchestra.queue import history
 from orchestra.queue.claimed import AttemptResult, ClaimedTask
 from orchestra.queue.queue import Queue
-from orchestra.queue.task import Outcome
+from orchestra.queue.task import Outcome, Task
 from orchestra.workers.git.run_folder import RunFolder
 from orchestra.workers.process.environment import inherited
 from orchestra.workers.process.slot_resources import SlotResources
@@ -110,28 +111,34 @@ class Executor:
         self._untidy = attempt, result
         return result
 
-    def tidy(self, accepted: bool) -> None:
-        """Once the result is recorded: an accepted commit gets a branch, and a refused one is saved."""
+    def tidy(self, accepted: bool) -> Callable[[], None] | None:
+        """Once the result is recorded: a refused commit is saved, and an accepted one gets a branch.
+
+        Returns what is left to do for an accepted one, for which the next attempt need not wait.
+        """
         if self._untidy is None:
-            return
+            return None
         attempt, result = self._untidy
-        task, folder = attempt.task, attempt.folder
+        task, folder, repository = attempt.task, attempt.folder, attempt.repository
         if result.code and not accepted:
             result.notes.update(recovery.save_work(folder))
             self._database.write(history.note, task.seq, task.claims, **result.notes)
-        if result.code and accepted and attempt.repository:
-            done = replace(task, commit=result.code.commit, branch=result.code.branch)
-            if problem := recovery.show_branches(self._database, attempt.repository, done):
+        self._untidy, kept = None, result.notes.get("kept_tree")
+        if not (result.code and accepted and repository):
+            _remove(folder, task, kept)
+            return None
+        if folder.checkout and not kept:
+            with suppress(GitError):  # `_remove` tries again, and says why it fails.
+                folder.checkout.release()
+        done = replace(task, commit=result.code.commit, branch=result.code.branch)
+
+        def show_and_remove() -> None:
+            # In this order, since a folder that is left tells `gc` to make the branches.
+            if problem := recovery.show_branches(self._database, repository, done):
                 log.warning("%s", problem)
-        try:
-            if kept := result.notes.get("kept_tree"):
-                log.warning("The worktree of %s stays at %s. %s", task.name, kept, folder.why_kept())
-            else:
-                folder.remove()
-        except (GitError, OSError) as error:
-            log.warning("Cannot remove %s: %s. `orchestra gc` will try again.", folder.path, error)
-        folder.unlock()
-        self._untidy = None
+            _remove(folder, task, kept)
+
+        return show_and_remove
 
     def _share_saved_work(self, folder: RunFolder, ref: str | None) -> None:
         """The next attempt may be another machine's."""
@@ -140,6 +147,17 @@ class Executor:
                 folder.checkout.repository.push(self._options.remote, ref, ref, _SHARE_SECONDS)
             except OrchestraError as error:
                 log.warning("The work under %s is on this machine only: %s", ref, error)
+
+
+def _remove(folder: RunFolder, task: Task, kept_tree: str | None) -> None:
+    try:
+        if kept_tree:
+            log.warning("The worktree of %s stays at %s. %s", task.name, kept_tree, folder.why_kept())
+        else:
+            folder.remove()
+    except (GitError, OSError) as error:
+        log.warning("Cannot remove %s: %s. `orchestra gc` will try again.", folder.path, error)
+    folder.unlock()
 
 
 def _work_of(claimed: ClaimedTask) -> Work:

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
@@ -62,6 +63,9 @@ class Slot:
         self._watch: Watch | None = None
         self._idle_since = 0.0
         self._changing_task = threading.Lock()
+        # The last task's branches are made, and its folder removed, while the next one begins.
+        self._background = ThreadPoolExecutor(1)
+        self._tidying: Future[None] | None = None
 
     def run(self) -> None:
         try:
@@ -73,6 +77,7 @@ class Slot:
                 claimed = self._finish(claimed, self._work_on(claimed)) or self._wait_for_task()
             self._recover_dead_attempts()
         finally:
+            self._background.shutdown()
             with self._changing_task:
                 executor, self._executor, self.claimed = self._executor, None, None
             if executor:
@@ -148,10 +153,20 @@ class Slot:
         state, following = self._write_with_retries(record_and_claim)
         self._hold(following)
         if executor := self._executor:
-            self._with_retries(lambda: executor.tidy(accepted=state == State.DONE))
+            rest = self._with_retries(lambda: executor.tidy(accepted=state == State.DONE))
+            self._finish_tidying()
+            if rest:
+                self._tidying = self._background.submit(self._with_retries, rest)
+            if not following:
+                self._finish_tidying()
         if log.isEnabledFor(logging.INFO):
             log.info("%s %s", self._name, _report(claimed, result, state))
         return following
+
+    def _finish_tidying(self) -> None:
+        tidying, self._tidying = self._tidying, None
+        if tidying:
+            tidying.result()
 
     def _claim(self, tx: Transaction) -> ClaimedTask | None:
         context = self._context
