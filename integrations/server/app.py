@@ -9,13 +9,12 @@ import socket
 from typing import Any
 
 import anyio
-from anyio.abc import UNIXSocketStream
 
 from orchestra import events, limits
 from orchestra.errors import DaemonError, OrchestraError
 from orchestra.integrations.caller_context import CallerContext
 from orchestra.integrations.server import maintenance
-from orchestra.integrations.server.connection import Connection
+from orchestra.integrations.server.connection import MOST_THREADS, Connection
 from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.listener import follow_settings
 from orchestra.integrations.server.loading import load
@@ -35,12 +34,10 @@ log = logging.getLogger("orchestra.server")
 GREETING_SECONDS = 60
 # Garbage collection is off during the imports, which the first client has triggered by this time.
 _STARTING_SECONDS = 10
-# Each call that waits holds a thread.
-_MOST_CALLS = 1000
 
 
 async def serve(services: Services, daemon: RunningDaemon) -> None:
-    anyio.to_thread.current_default_thread_limiter().total_tokens = limits.CONNECTIONS + _MOST_CALLS
+    anyio.to_thread.current_default_thread_limiter().total_tokens = MOST_THREADS
     # Raise the limit of open files, which would otherwise run out before the limit of connections.
     allow_many_ptys()
     asyncio.get_running_loop().call_later(_STARTING_SECONDS, resume_gc)
@@ -77,12 +74,7 @@ async def _serve_client(
     services: Services, notifier: Notifier, clients: set[Lines], link: socket.socket
 ) -> None:
     """An error on one connection ends only that connection."""
-    try:
-        lines = Lines(stream := await UNIXSocketStream.from_socket(link))
-    except ValueError:  # Some systems report a socket as unconnected once its client has gone.
-        link.close()
-        return
-    async with stream:
+    async with Lines.over(link) as lines:
         try:
             if len(clients) >= limits.CONNECTIONS:
                 raise DaemonError(

@@ -1,9 +1,11 @@
 """One client of the server."""
 
+import asyncio
 import json
 import logging
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -23,6 +25,11 @@ log = logging.getLogger("orchestra.server")
 
 T = TypeVar("T")
 
+# Each call that waits holds a thread.
+MOST_THREADS = limits.CONNECTIONS + 1000
+# anyio's threads would cost each call more turns of the event loop.
+_tool_threads = ThreadPoolExecutor(MOST_THREADS, "tool")
+
 
 @dataclass(frozen=True)
 class Connection:
@@ -40,7 +47,7 @@ class Connection:
         self._running.add(abandoned := threading.Event())
         call = partial(invoke, self.services, self.context, name, arguments, abandoned, self.client)
         try:
-            return await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+            return await asyncio.get_running_loop().run_in_executor(_tool_threads, call)
         except Exception as error:
             log.exception("The tool %s crashed", name)
             where = self.services.orchestra.home.run_file("server.log")

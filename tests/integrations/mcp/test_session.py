@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import anyio
 import pytest
-from anyio.abc import UNIXSocketStream
 
 from orchestra import limits
 from orchestra.integrations import caller_context
@@ -58,17 +57,17 @@ class Client:
 def connect(request, services, home):
     @asynccontextmanager
     async def connect():
-        ours, theirs = [await UNIXSocketStream.from_socket(end) for end in socket.socketpair()]
+        ours, theirs = socket.socketpair()
         connection = Connection(services, caller_context.of_this_process(home), McpClient())
-        client = Client(Lines(ours), ENVELOPE if request.param == CURRENT else {})
 
         async def serve():
-            async with theirs:
-                await session.serve(connection, Notifier(services), Lines(theirs), None, is_resumed=False)
+            async with Lines.over(theirs) as lines:
+                await session.serve(connection, Notifier(services), lines, None, is_resumed=False)
 
         async with anyio.create_task_group() as jobs:
             jobs.start_soon(serve)
-            async with ours:
+            async with Lines.over(ours) as lines:
+                client = Client(lines, ENVELOPE if request.param == CURRENT else {})
                 if not client.meta:
                     about = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
                     await client.send("initialize", about | {"protocolVersion": request.param}, id=0)
@@ -158,3 +157,24 @@ async def test_a_socket_that_is_no_longer_connected_is_only_closed(services):
     link = socket.socket(socket.AF_UNIX)
     await app._serve_client(services, Notifier(services), set(), link)
     assert link.fileno() == -1
+
+
+@pytest.mark.parametrize("limit", [10, 300_000])
+async def test_a_line_may_be_as_long_as_the_limit_and_no_longer(limit):
+    ours, theirs = socket.socketpair()
+    async with Lines.over(ours) as client, Lines.over(theirs) as server, anyio.create_task_group() as jobs:
+        jobs.start_soon(client.write, f"{'x' * limit}\n{'y' * (limit + 1)}\n")
+        assert await server.receive(limit) == "x" * limit
+        assert await server.receive(limit) is None
+        assert server.refusal
+        jobs.cancel_scope.cancel()
+
+
+async def test_a_line_is_sent_whole_though_its_sender_is_cancelled():
+    ours, theirs = socket.socketpair()
+    async with Lines.over(ours) as client, Lines.over(theirs) as server:
+        with anyio.CancelScope() as sending:
+            sending.cancel()
+            await server.write(f"{'x' * 10**6}\n")
+        assert sending.cancelled_caught
+        assert await client.receive(10**6) == "x" * 10**6
