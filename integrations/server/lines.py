@@ -5,10 +5,30 @@ import contextlib
 import json
 import socket
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+import anyio
+from anyio.abc import ByteReceiveStream
+from anyio.streams.buffered import BufferedByteReceiveStream
 
 from orchestra import limits
 from orchestra.errors import InvalidInput
 from orchestra.integrations.tools.core.definition import Reply
+
+
+@dataclass
+class _Incoming(ByteReceiveStream):
+    """anyio's own sockets would register with the event loop anew for each read."""
+
+    reader: asyncio.StreamReader
+
+    async def receive(self, max_bytes: int = 65536) -> bytes:
+        if data := await self.reader.read(max_bytes):
+            return data
+        raise anyio.EndOfStream
+
+    async def aclose(self) -> None:
+        """`Lines.over` closes the socket."""
 
 
 class Lines:
@@ -17,7 +37,7 @@ class Lines:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         # Set if the lines ended because one was too long.
         self.refusal: InvalidInput | None = None
-        self._reader = reader
+        self._reader = BufferedByteReceiveStream(_Incoming(reader))
         self._writer = writer
         self._read_since_write = 0
 
@@ -37,25 +57,16 @@ class Lines:
 
     async def receive(self, limit: int) -> str | None:
         self._read_since_write += 1
-        line = bytearray()
         try:
             if self._read_since_write > 2 * limits.CALLS_A_CONNECTION:
                 # If the client reads no replies, stop reading its requests, so that replies cannot pile up.
                 await self._writer.drain()
-            while not line.endswith(b"\n") and len(line) <= limit:
-                line += await self._next_part()
-        except (asyncio.IncompleteReadError, OSError):
-            return None
-        if len(line) > limit + line.endswith(b"\n"):
+            return (await self._reader.receive_until(b"\n", limit)).decode(errors="replace")
+        except anyio.DelimiterNotFound:
             self.refusal = limits.frame_too_long(limit)
             return None
-        return line[:-1].decode(errors="replace")
-
-    async def _next_part(self) -> bytes:
-        try:
-            return await self._reader.readuntil(b"\n")
-        except asyncio.LimitOverrunError as long:
-            return await self._reader.readexactly(long.consumed)
+        except (anyio.IncompleteRead, OSError):
+            return None
 
     async def __aiter__(self) -> AsyncIterator[str]:
         while (line := await self.receive(limits.FRAME_BYTES)) is not None:

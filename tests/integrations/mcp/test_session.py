@@ -160,11 +160,11 @@ async def test_a_socket_that_is_no_longer_connected_is_only_closed(services):
 
 
 @pytest.mark.parametrize("limit", [10, 300_000])
-async def test_a_line_may_be_as_long_as_the_limit_and_no_longer(limit):
+async def test_a_line_is_refused_as_soon_as_it_reaches_the_limit(limit):
     ours, theirs = socket.socketpair()
     async with Lines.over(ours) as client, Lines.over(theirs) as server, anyio.create_task_group() as jobs:
-        jobs.start_soon(client.write, f"{'x' * limit}\n{'y' * (limit + 1)}\n")
-        assert await server.receive(limit) == "x" * limit
+        jobs.start_soon(client.write, f"{'x' * (limit - 1)}\n{'y' * limit}")
+        assert await server.receive(limit) == "x" * (limit - 1)
         assert await server.receive(limit) is None
         assert server.refusal
         jobs.cancel_scope.cancel()
@@ -177,4 +177,4 @@ async def test_a_line_is_sent_whole_though_its_sender_is_cancelled():
             sending.cancel()
             await server.write(f"{'x' * 10**6}\n")
         assert sending.cancelled_caught
-        assert await client.receive(10**6) == "x" * 10**6
+        assert await client.receive(10**7) == "x" * 10**6
