@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestra.core import Orchestra
@@ -42,14 +42,14 @@ def land(
     squash: bool = False,
     repair: bool = False,
     accept_red: bool = False,
+    tick: bool = False,
     jobs: int = 3,
 ) -> Landed:
     """As `orchestra land`. Repairs run in this process, `jobs` at a time."""
     database = orchestra.database
     goal_id = database.read(names.require_goal, goal, os.getcwd())
-    request = landing.Request(
-        goal_id, Path.cwd(), os.environ, into, only, skip, squash=squash, repair=repair, accept_red=accept_red
-    )
+    request = landing.Request(goal_id, Path.cwd(), os.environ, into, only, skip, squash=squash, repair=repair)
+    request = replace(request, accept_red=accept_red, tick=tick)
     while (result := landing.land(database, orchestra.home, request)).is_repairing:
         stored = database.read(goals.get, goal_id)
         assert stored
@@ -59,7 +59,7 @@ def land(
     left_out = tuple(one.task for one in result.choice.left_out)
     return Landed(
         result.branch,
-        result.commit if result.new and result.commit else result.previous,
+        result.commit or result.previous,
         tuple(result.new),
         left_out,
     )

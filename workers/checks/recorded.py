@@ -22,7 +22,7 @@ def record(database: Database, home: Home, task: Task, spec: Spec) -> None:
         home.folder(FOLDER)
         write_private(_file(home, task), json.dumps(spec.env or {}, default=dict))
     # The task's row has the long texts already.
-    options, own = (replace(one, env=None, prompt=None, feedback=None) for one in (spec, own))
+    options, own = (replace(one, env=None, prompt=None, context=None, feedback=None) for one in (spec, own))
     if options != own:
         database.write(history.note, task.seq, task.claims, options=options.to_json())
 

@@ -35,6 +35,7 @@ from orchestra.workers.integrate import messages, replay
 from orchestra.workers.integrate.choice import Choice, choose, reach
 from orchestra.workers.integrate.goal_branch import GoalBranch, with_commits
 from orchestra.workers.integrate.replay import Change, Replayed
+from orchestra.workers.integrate.ticking import Ticks, list_to_tick
 from orchestra.workers.process.logs import AttemptLog
 
 log = logging.getLogger("orchestra.landing")
@@ -61,6 +62,7 @@ class Request:
     accept_red: bool = False
     verify: bool = True
     dry_run: bool = False
+    tick: bool = False
     # The ids of the done tasks that a person was shown. No try lands while others are done.
     shown: frozenset[str] | None = None
 
@@ -78,6 +80,8 @@ class Landing:
     already: list[Task] = field(default_factory=list)
     passed: list[str] = field(default_factory=list)
     accepted_red: list[str] = field(default_factory=list)
+    # The keys that were marked as done in the goal's task list.
+    ticked: list[str] = field(default_factory=list)
     diffstat: Diffstat | None = None
     checkout: Path | None = None
     log: Path | None = None
@@ -170,17 +174,22 @@ class _Landing:
     def _deliver(self) -> None:
         result, request, repository = self._result, self._request, self._repository
         chosen = result.choice.chosen
+        task_list = self._database.read(list_to_tick, request.goal_id, request.tick)
         while (done := self._replay_and_check()) is None:
             pass  # More tasks are held back now.
-        if done.applied and not request.dry_run:
-            result.commit = self._commit_as_user(done)
+        if not (done.applied or result.already) and result.choice.left_out:
+            reasons = listing([f"{one.task.name} ({one.reason})" for one in result.choice.left_out])
+            raise Refused("nothing-to-land", f"Nothing of {self._name} can land yet: {reasons}.")
+        ticks = Ticks(None if request.dry_run else task_list, self._target, result.choice, result.warnings)
+        ticks.prepare(done.tip)
+        if (done.applied or ticks.commit) and not request.dry_run:
+            result.commit = self._commit_as_user(done, ticks)
             self._require_still_chosen(chosen)
             result.checkout = self._target.fast_forward(result.commit)
             if self._target.tip is None:
                 result.warnings.append(f"There was no branch {result.branch}, so it was made.")
-        elif not (done.applied or result.already) and result.choice.left_out:
-            reasons = listing([f"{one.task.name} ({one.reason})" for one in result.choice.left_out])
-            raise Refused("nothing-to-land", f"Nothing of {self._name} can land yet: {reasons}.")
+        ticks.write_in_place()
+        result.ticked = ticks.keys
         base = self._base if done.applied and self._base != result.previous else None
         if base and repository.is_ancestor(result.previous, base):
             result.warnings.append(
@@ -338,21 +347,21 @@ class _Landing:
             return f"It may need work that is left out. To land the whole goal: {repair}. Or {skip}."
         return f"It may need work that {self._result.branch} lacks. Land that first, or {skip}."
 
-    def _commit_as_user(self, done: Replayed) -> str:
+    def _commit_as_user(self, done: Replayed, ticks: Ticks) -> str:
         result, git = self._result, self._repository.git
         committer = Committer(self._repository, dict(self._request.env), self._request.verify)
         tip, commits = result.previous, {}
         git.preload([change.commit for change in done.applied])
-        if self._request.squash:
+        if squash := self._request.squash and done.applied:
             texts = [git.message(change.commit) for change in done.applied]
             message = messages.squashed(messages.common_subject(self._name, texts), texts)
-            tip = committer.remake(done.tip, tip, message, f"the goal {self._name}")
-        for change in () if self._request.squash else replay.counted(done.applied, "committing"):
+            tip = committer.remake(ticks.commit or done.tip, tip, message, f"the goal {self._name}")
+        for change in () if squash else replay.counted(done.applied, "committing"):
             tip = commits[change.commit] = committer.remake(
                 change.commit, tip, None, f"the task {change.task.name}"
             )
         result.new = [replace(task, commit=commits.get(task.commit or "", tip)) for task in result.new]
-        return tip
+        return tip if squash else ticks.commit_as_user(committer, tip)
 
     def _tidy(self) -> None:
         """Landed branches go. The work is on the user's branch by now, so a problem is only a warning."""
