@@ -46,7 +46,8 @@ def new_checkout(
     """With `is_fresh`, nothing of an earlier setup is used. What this one makes is kept all the same."""
     # A sandboxed task may be a stranger's, so what it leaves goes only to the rest of its own goal.
     owner = spec.is_sandboxed and (spec.network, task and (task.goal_id or task.id))
-    purpose = [spec.setup, spec.cwd, spec.keep, sorted((spec.env or {}).items()), owner, os.getenv("PATH")]
+    variables = sorted((spec.env or {}).items())
+    purpose = [spec.setup, spec.cwd, spec.copy, spec.keep, variables, owner, os.getenv("PATH")]
     digest = hashlib.sha256(json.dumps(purpose).encode()).hexdigest()[:16]
     reuse = Reuse(home.folder(FOLDER), spec.keep or (), digest, is_fresh)
     folder.checkout = Checkout(repository, folder.path, spec.is_sandboxed, reuse)

@@ -72,6 +72,21 @@ def test_the_proposal_follows_the_files(home, tmp_path, files, setup, check):
     assert (defaults.setup, defaults.check, defaults.agent) == (setup, check, None)
 
 
+@pytest.mark.parametrize(
+    ("files", "keep", "inputs"),
+    [
+        ({"pyproject.toml": "", "uv.lock": ""}, [".venv"], ["pyproject.toml", "uv.lock"]),
+        ({"setup.py": "", "fast.pyx": ""}, [".venv"], None),
+        ({"package.json": "{}", "yarn.lock": ""}, ["node_modules"], ["package.json", "yarn.lock"]),
+        ({"package.json": "{}", "a/package.json": "{}"}, ["**/node_modules"], ["**/package.json"]),
+        ({"package.json": '{"scripts": {"prepare": "tsc"}}', "go.mod": ""}, ["node_modules"], None),
+    ],
+)
+def test_a_setup_is_to_be_skipped_only_if_it_builds_no_sources(home, tmp_path, files, keep, inputs):
+    values = propose(home, make_repo(tmp_path / "project", files), os.environ).values
+    assert (values["keep"], values.get("setup_inputs")) == (keep, inputs)
+
+
 def test_init_picks_an_agent_with_a_login_and_never_overwrites_unasked(agents, repo):
     (repo / ".env").write_text("A=1")
     (repo / "orchestra.toml").write_text("# mine")
