@@ -7,7 +7,7 @@ For type checkers, `WorkerOptions` and a pipeline's `Defaults` repeat the names.
 # ruff: noqa: RUF009 (`_option` makes a dataclass field, and not a shared default)
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum, Flag, auto
 from pathlib import PurePosixPath
@@ -16,7 +16,10 @@ from typing import Any, Literal, get_args
 from orchestra import limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput
+from orchestra.result_schema import checked
 
+# One agent, or several in order of preference.
+Agents = str | Sequence[str]
 Isolation = Literal["worktree", "none"]
 OnRetry = Literal["fresh", "continue"]
 Permissions = Literal["none", "edit", "full"]
@@ -210,16 +213,31 @@ class Spec:
         inherited=True,
         flag="--allow-file GLOB",
     )
+    protect: tuple[str, ...] | None = _option(
+        Type.GLOBS,
+        "Files that a task may add, but not change or delete.",
+        Where.ANYWHERE,
+        inherited=True,
+        flag="--protect GLOB",
+    )
+    review: str | bool | None = _option(
+        Type.REVIEWER,
+        "An agent that must approve each change.",
+        Where.ANYWHERE,
+        inherited=True,
+        flag="--review AGENT",
+    )
+    result_schema: Mapping[str, Any] | None = _option(Type.SCHEMA, "A JSON Schema that the result must fit.")
     tty: bool | None = _option(Type.BOOLEAN, "Give the command a terminal.", Where.ANYWHERE, flag="--tty")
-    agent: str | None = _option(
-        Type.NAME,
-        "Give each task's payload to this agent as its prompt.",
+    agent: Agents | None = _option(
+        Type.AGENTS,
+        "Give each task's payload to this agent as its prompt. Repeat it to give fallbacks.",
         Where.ANYWHERE,
         inherited=True,
         flag="--agent NAME",
     )
     model: str | None = _option(
-        Type.NAME, "The agent's model.", Where.ANYWHERE, inherited=True, flag="--model NAME"
+        Type.NAME, "The first agent's model.", Where.ANYWHERE, inherited=True, flag="--model NAME"
     )
     allow: tuple[str, ...] | None = _option(
         Type.COMMANDS,
@@ -302,7 +320,10 @@ class Spec:
 
     def for_agent(self) -> "Spec":
         """With an agent's defaults for what is still open."""
-        return self.over(_AGENT_DEFAULTS)
+        # Its answer may be all that it is for.
+        return self.over(Spec(expect_change=None if self.result_schema is None else False)).over(
+            _AGENT_DEFAULTS
+        )
 
     def under(self, folder: str | None) -> "Spec":
         """With its paths and globs, which were written relative to `folder`, relative to the root."""
@@ -324,7 +345,11 @@ class Spec:
             if option.type is Type.BOOLEAN:
                 flags += [option.flag_name] * (value == option.flag_sets)
             else:
-                flags += [f"{option.flag_name}={one}" for one in (value if option.type.is_list else [value])]
+                values = value if isinstance(value, tuple | list) else [value]
+                flags += [
+                    f"{option.flag_name}={json.dumps(one) if isinstance(one, bool) else one}"
+                    for one in values
+                ]
         return flags
 
     def to_json(self) -> str:
@@ -334,7 +359,7 @@ class Spec:
     def from_json(cls, text: str) -> "Spec":
         # A later release may have added fields.
         known: dict[str, Any] = {
-            name: tuple(value) if OPTIONS[name].type.is_list else value
+            name: tuple(value) if isinstance(value, list) else value
             for name, value in json.loads(text).items()
             if name in OPTIONS
         }
@@ -343,6 +368,10 @@ class Spec:
 
 OPTIONS: Mapping[str, Option] = {one.name: one.metadata["option"] for one in fields(Spec)}
 _AGENT_DEFAULTS = Spec(**{name: option.agent_default for name, option in OPTIONS.items()})
+
+
+def agent_names(agents: Agents | None) -> tuple[str, ...]:
+    return (agents,) if isinstance(agents, str) else tuple(dict.fromkeys(agents or ()))
 
 
 def options_in(where: Where) -> dict[str, Option]:
@@ -360,6 +389,10 @@ def worker_spec(keywords: Mapping[str, Any]) -> Spec:
             value = option.flag_sets if bool(value) == option.flag_sets else None
         elif option.type.is_list and not isinstance(value, str):
             value = tuple(value) or None
+        elif option.type is Type.AGENTS and isinstance(value, tuple | list):
+            value = value[0] if len(value) == 1 else tuple(value) or None
+        elif option.type is Type.REVIEWER and value in ("true", "false"):
+            value = value == "true"
         if value is not None:
             _check_value(name, option, value)
             values[name] = value
@@ -386,6 +419,8 @@ def _check_value(called: str, option: Option, value: Any) -> None:
         limits.check_prose(called, value, limits.PAYLOAD_BYTES)
     elif option.type is Type.SECONDS:
         to_ms(called, value)
+    elif option.type is Type.SCHEMA and isinstance(value, Mapping):
+        checked(value)
     elif option.type.is_list and isinstance(value, str):
         raise InvalidInput(f"{called} must be a list of {option.type.name.lower()}. Write [{value!r}].")
     elif wanted := _unmet(option, value):
@@ -400,6 +435,13 @@ def _unmet(option: Option, value: object) -> str | None:
     elif option.type.is_list:
         fits = isinstance(value, tuple | list) and all(map(_is_text, value))
         wanted = f"a list of {option.type.name.lower()}"
+    elif option.type is Type.AGENTS:
+        names = value if isinstance(value, tuple | list) else [value]
+        fits, wanted = bool(names) and all(map(_is_text, names)), "a name, or a list of names"
+    elif option.type is Type.REVIEWER:
+        fits, wanted = isinstance(value, bool) or _is_text(value), "an agent's name, True or False"
+    elif option.type is Type.SCHEMA:
+        fits, wanted = False, "a JSON Schema, as a mapping"
     elif option.type in (Type.DOLLARS, Type.TOKENS):
         fits, wanted = isinstance(value, int | float), "a number"
     elif option.type is Type.VARIABLES:

@@ -23,6 +23,9 @@ def checked(schema: object) -> dict[str, Any]:
     """A schema, from a table or from its JSON text."""
     # It is slow to import, and few tasks have a schema.
     from jsonschema import SchemaError
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
 
     try:
         text = schema if isinstance(schema, str) else json.dumps(schema, default=dict)
@@ -36,9 +39,14 @@ def checked(schema: object) -> dict[str, Any]:
         raise InvalidInput(f"result_schema is no JSON Schema: {error.json_path}: {error.message}.") from None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise InvalidInput(f"result_schema is no JSON Schema: {error}.") from None
+    resolver = Registry().resolver_with_root(Resource.from_contents(plain, DRAFT202012))
     for reference in _references(plain):
-        if not reference.startswith("#"):
-            raise InvalidInput(f"result_schema refers to {reference}. Put that schema in its `$defs`.")
+        try:
+            resolver.lookup(reference)
+        except Unresolvable:
+            raise InvalidInput(
+                f"result_schema refers to {reference}. Put that schema in its `$defs`."
+            ) from None
     return plain
 
 

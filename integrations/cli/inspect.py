@@ -74,9 +74,17 @@ def _receipt_facts(receipt: Reply) -> dict[str, str]:
     return {
         "changed": text.diffstat(receipt) if receipt["files"] else "",
         "evidence": money.verification(receipt),
+        "review": text.plain(_review(receipt), 300),
+        "worked by": text.plain(", ".join(receipt.get("workedBy", ())), 300),
         "used": _usage(money.receipt_cost(receipt), receipt) if receipt["runs"] else "",
         **money.cautions(receipt),
     }
+
+
+def _review(receipt: Reply) -> str:
+    if "reviewVerdict" not in receipt:
+        return ""
+    return f"{receipt['reviewVerdict']} by {receipt['reviewer']}: {receipt.get('reviewSummary', '')}"
 
 
 def _usage(cost: str, record: Reply) -> str:

@@ -38,6 +38,10 @@ def receipt_cost(receipt: Reply) -> str:
 def verification(receipt: Reply) -> str:
     if receipt["state"] != "done":
         return ""
+    return _checked(receipt) + (", reviewed" if receipt.get("reviewVerdict") == "approved" else "")
+
+
+def _checked(receipt: Reply) -> str:
     if receipt.get("acceptedRed"):
         return click.style("red, as the base is", fg="yellow")
     if receipt.get("flaky"):

@@ -61,7 +61,7 @@ def _agrees(client: Client, question: str) -> bool:
 def _show_proposal(proposal: "Proposal") -> None:
     rows = [["Project", ", ".join(proposal.kinds) or "no kind that Orchestra knows"]]
     for agent in proposal.agents:
-        ready = f"{agent.version}, logged in" if agent.logged_in else str(agent.version)
+        ready = f"{agent.version}, logged in" if agent.logged_in else agent.version or "installed"
         rows.append([agent.name, text.plain(agent.fix or ready)])
     click.echo(f"{text.table(rows)}\n\n{text.plain_lines(proposal.text)}")
     for warning in proposal.warnings:
@@ -74,13 +74,14 @@ def doctor(client: Client) -> int:
 
     Example: orchestra doctor
     """
-    from orchestra.workers.onboarding.doctor import Place, diagnose
+    from orchestra.integrations.github.permissions import CHECK as GITHUB
+    from orchestra.workers.onboarding.doctor import CHECKS, Place, diagnose
 
     if not client.as_json and sys.stderr.isatty():
         show_steps()
     findings = []
     # Not the client's context: its token lies in the home, which may be what is broken.
-    for finding in diagnose(Place(client.home, Path.cwd(), os.environ)):
+    for finding in diagnose(Place(client.home, Path.cwd(), os.environ), [*CHECKS, GITHUB]):
         findings.append(finding)
         if not client.as_json:
             click.echo(_lines(finding))

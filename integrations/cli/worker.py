@@ -12,7 +12,7 @@ import click
 from orchestra.integrations.cli import signals, text
 from orchestra.integrations.cli.base import Client, command, duration, ms
 from orchestra.lazy import resume_gc
-from orchestra.options import Option, Type, Where, options_in, worker_spec
+from orchestra.options import Option, Spec, Type, Where, agent_names, options_in, worker_spec
 
 _RUN_THE_REST = {"allow_interspersed_args": False}
 _TASK_OPTIONS = {name: option for name, option in options_in(Where.WORKER).items() if option.flag}
@@ -26,7 +26,8 @@ def _task_flag(name: str, option: Option) -> Callable[[Callable[..., Any]], Call
         settings["callback"] = duration
     elif option.choices:
         settings["type"] = click.Choice(option.choices)
-    return click.option(option.flag_name, name, multiple=option.type.is_list, help=option.help, **settings)
+    is_repeated = option.type.is_list or option.type is Type.AGENTS
+    return click.option(option.flag_name, name, multiple=is_repeated, help=option.help, **settings)
 
 
 _FLAGS = [
@@ -144,6 +145,8 @@ def spawn(client: Client, queue: str, argv: tuple[str, ...], single_pane: bool, 
         "command": f"exec {shlex.join(argv)}" if argv else None,
     }
     flags = replace(spec, timeout=None, **dict.fromkeys(checked)).to_flags()
+    if agents := agent_names(spec.agent):
+        shared["agent"], flags = agents[0], flags + Spec(agent=agents[1:]).to_flags()
     for name, value in options.items():
         if value is not None and value is not False:
             flags.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))

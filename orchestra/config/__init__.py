@@ -17,7 +17,9 @@ from orchestra.validation import describe
 class Settings(sections.Section):
     """The whole file."""
 
-    agent: str | None = Field(default=None, description="For tasks and repositories that name none.")
+    agent: sections.Agents | None = Field(
+        default=None, description="For tasks and repositories that name none."
+    )
     agents: dict[str, sections.AgentEntry] = Field(default_factory=dict)
     limits: sections.Limits = sections.Limits()
     control: sections.Control = sections.Control()

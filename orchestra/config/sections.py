@@ -1,8 +1,8 @@
 """The sections of `config.toml`, one class each, and the types of their values. GitHub's are in `github`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from orchestra import limits
 from orchestra.clock import MAX_SECONDS, parse_duration
@@ -17,6 +17,13 @@ def _command(value: Any) -> Any:
     return value
 
 
+def _agents(value: Any) -> Any:
+    names = value if isinstance(value, list | tuple) else [value]
+    if not (names and all(isinstance(name, str) for name in names)):
+        raise ValueError('give a name, or a list of names such as ["claude", "codex"].')
+    return value
+
+
 def _age(value: str | float) -> float:
     return MAX_SECONDS if value == "forever" else parse_duration(value)
 
@@ -26,6 +33,7 @@ def _size(value: str | int) -> str:
     return str(value)
 
 
+Agents = Annotated[str | tuple[str, ...], BeforeValidator(_agents)]
 Age = Annotated[float, BeforeValidator(_age)]
 Size = Annotated[str, BeforeValidator(_size)]
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
@@ -47,6 +55,10 @@ class AgentEntry(Section):
     accounts: tuple[str, ...] = Field(default=(), description="Its configuration folders, used in order.")
     model: str | None = Field(default=None, description="For tasks that name none.")
     command: tuple[str, ...] = Field(default=(), description="A template, for an agent with no adapter.")
+    acp: tuple[str, ...] = Field(default=(), description="The command of an agent that speaks ACP.")
+    idle_timeout: Seconds | None = Field(
+        default=None, gt=0, description="An ACP agent that is silent for this long has hung. [15m]"
+    )
     stream: Literal["claude", "codex", "gemini"] | None = Field(
         default=None, description="Whose events the command prints."
     )
@@ -55,6 +67,12 @@ class AgentEntry(Section):
     usd_per_run: float | None = Field(
         default=None, ge=0, le=10**9, description="What a run is charged if its cost cannot be known."
     )
+
+    @model_validator(mode="after")
+    def _one_command(self) -> Self:
+        if self.command and self.acp:
+            raise ValueError("an agent has `command` or `acp`, not both.")
+        return self
 
 
 class Limits(Section):

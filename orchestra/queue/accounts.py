@@ -13,7 +13,11 @@ from orchestra.store.schema.budgets import cooldowns
 from orchestra.store.sql import NOW
 
 # In seconds, where the agent names no reset.
-COOLS_FOR = {Outcome.USAGE_LIMIT: 300.0, Outcome.NO_LOGIN: 300.0, Outcome.NO_CREDIT: 300.0}
+COOLS_FOR = dict.fromkeys(
+    (Outcome.USAGE_LIMIT, Outcome.NO_LOGIN, Outcome.NO_CREDIT, Outcome.NO_NETWORK), 300.0
+)
+# These end by themselves. Nobody knows when a person logs in or pays.
+_PASSING = (Outcome.USAGE_LIMIT, Outcome.NO_NETWORK)
 _LONGEST_MS = 32 * 86_400_000
 
 
@@ -46,6 +50,18 @@ def cool(tx: Transaction, account: Account, cause: Outcome, resets_at: float | N
     events.log(tx, "cooled", detail=f"{account}: {cause}")
 
 
+def set_back(
+    tx: Transaction, account: Account, others: Sequence[Account], cause: Outcome, resets_at: float | None
+) -> bool:
+    """Cool an account that could not work. True if an account of another agent can, now or later."""
+    if cause != Outcome.NO_NETWORK or others:  # With no other agent to turn to, an outage is waited out.
+        cool(tx, account, cause, resets_at)
+    # When all are down, each try must count.
+    hopeful = (Outcome.USAGE_LIMIT,) if cause == Outcome.NO_NETWORK else _PASSING
+    unable = {one.account for one in cooling(tx) if one.cause not in hopeful}
+    return any(one not in unable for one in others)
+
+
 _COOLING = select(cooldowns).where(cooldowns.c.until > NOW).order_by(cooldowns.c.until)
 
 
@@ -67,5 +83,7 @@ def choose(tx: Transaction, accounts: Sequence[Account]) -> Account | Cooldown:
     for account in accounts:
         if account not in out:
             return account
-    # Nobody knows when a person logs in or pays, so with nothing else to wait for that is tried again.
-    return next((one for one in out.values() if one.cause == Outcome.USAGE_LIMIT), None) or next(iter(out))
+    if any(one.cause == Outcome.USAGE_LIMIT for one in out.values()):
+        return next(one for one in out.values() if one.cause in _PASSING)
+    # With no reset to wait for, the one that failed longest ago is tried again, an outage before a login.
+    return min(out.values(), key=lambda one: one.cause not in _PASSING).account

@@ -3,8 +3,8 @@
 A task that may not start is set aside when its turn comes, so later claims do not have to read it again.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from sqlalchemy import func, null, select, update
 
@@ -40,13 +40,13 @@ _SHARE_WAIT_MS = 1000
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """What a worker would run an agent's task with. Its accounts are of one agent, the preferred first."""
+    """What a worker would run an agent's task with. Its accounts are in order of preference."""
 
     accounts: Sequence[Account]
     max_agents: int | None = None
     worker_token: str | None = None
-    # In dollars, of a run that is paid for as a whole.
-    price: float | None = None
+    # In dollars, by agent, of a run that is paid for as a whole.
+    prices: Mapping[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,17 +55,19 @@ class Grant:
 
     account: Account
     payers: Sequence[str]
+    # The accounts of the task's other agents.
+    others: Sequence[Account] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class _Start:
+class Start:
     grant: Grant
     funds: Funds
     price: float | None
 
 
 @dataclass(frozen=True, slots=True)
-class _Wait:
+class Wait:
     # None if it only waits for other runs to return their shares.
     held_by: str | None
     # None waits for a person.
@@ -104,7 +106,7 @@ def claim(
 ) -> tuple[Task, Grant | None] | None:
     """The next task that may start. `offer_for` gives None for one that no agent runs."""
 
-    def take(task: Task, start: _Start | None, work: Finished | None) -> tuple[Task, Grant | None]:
+    def take(task: Task, start: Start | None, work: Finished | None) -> tuple[Task, Grant | None]:
         (claimed,) = claiming.take(tx, _CLAIM, seq=task.seq, worker=worker, lease=lease_ms)
         if work and work.repair:
             lease = leases.Lease(claimed.seq, claimed.fencing_token or 0)
@@ -136,7 +138,7 @@ def claim(
         # Finished work needs no agent, and so no budget.
         if (work and not work.repair) or (offer := offer_for(task)) is None:
             return take(task, None, work)
-        if isinstance(decision := _decide(tx, task, offer), _Start):
+        if isinstance(decision := decide(tx, task, offer), Start):
             return take(task, decision, work) if _is_below_max_agents(tx, offer) else None
         if decision.held_by:
             holds.set_aside(tx, task, decision.held_by, decision.until_ms)
@@ -149,7 +151,7 @@ def claim(
         work = _finished_work(tx, task)
         if work and (not work.repair or finished.waits_until(tx, task, work)):
             continue
-        if (offer := offer_for(task)) and isinstance(decision := _decide(tx, task, offer), _Start):
+        if (offer := offer_for(task)) and isinstance(decision := decide(tx, task, offer), Start):
             return take(task, decision, work) if _is_below_max_agents(tx, offer) else None
     return None
 
@@ -158,19 +160,21 @@ def _finished_work(tx: Transaction, task: Task) -> Finished | None:
     return finished.get(tx, task.seq) if task.claims and task.goal_id else None
 
 
-def _decide(tx: Transaction, task: Task, offer: Offer) -> _Start | _Wait:
+def decide(tx: Transaction, task: Task, offer: Offer) -> Start | Wait:
     scopes = budget_scopes.of_task(tx, task, offer.worker_token)
     funds = reservations.funds(tx, scopes)
-    if low := funds.too_low(offer.price):
-        is_over_limit = offer.price and low.limit_usd is not None and offer.price > low.limit_usd
-        midnight_helps = budgets.is_daily(low.scope) and not is_over_limit
-        return _Wait(low.scope, budgets.next_day_ms(tx) if midnight_helps else None)
     account = accounts.choose(tx, offer.accounts)
+    price = offer.prices.get((account.account if isinstance(account, Cooldown) else account).agent)
+    if low := funds.too_low(price):
+        is_over_limit = price and low.limit_usd is not None and price > low.limit_usd
+        midnight_helps = budgets.is_daily(low.scope) and not is_over_limit
+        return Wait(low.scope, budgets.next_day_ms(tx) if midnight_helps else None)
     if isinstance(account, Cooldown):
-        return _Wait(Waiting.COOLDOWN.value, round(account.until * 1000))
-    if not funds.has_free(offer.price):
-        return _Wait(None, tx.now() + _SHARE_WAIT_MS)
-    return _Start(Grant(account, scopes), funds, offer.price)
+        return Wait(Waiting.COOLDOWN.value, round(account.until * 1000))
+    if not funds.has_free(price):
+        return Wait(None, tx.now() + _SHARE_WAIT_MS)
+    others = [one for one in offer.accounts if one.agent != account.agent]
+    return Start(Grant(account, scopes, others), funds, price)
 
 
 def _is_below_max_agents(tx: Transaction, offer: Offer) -> bool:

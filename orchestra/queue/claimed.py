@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 from orchestra.errors import (
@@ -27,10 +27,10 @@ from orchestra.queue import (
     merge_queue,
     questions,
 )
-from orchestra.queue.admission import Grant
+from orchestra.queue.admission import Grant, Wait
 from orchestra.queue.budgets import Usage
-from orchestra.queue.retry_limits import RETRY_LIMITS
-from orchestra.queue.task import Outcome, State, Task
+from orchestra.queue.retry_limits import MOST_HANDOVERS, RETRY_LIMITS, times
+from orchestra.queue.task import Outcome, State, Task, Waiting
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 
@@ -39,7 +39,8 @@ log = logging.getLogger("orchestra.worker")
 # A shorter lease could not be kept up on a busy machine.
 SHORTEST_LEASE = 1.0
 # No backoff follows these: the next claim finds out what there is to wait for.
-_AT_ONCE = (Outcome.USAGE_LIMIT, Outcome.BUDGET, Outcome.EXPIRED, Outcome.NEEDS_REPAIR)
+_AT_ONCE = (Outcome.USAGE_LIMIT, Outcome.BUDGET, Outcome.EXPIRED, Outcome.NEEDS_REPAIR, Outcome.REJECTED)
+_OUTAGE_MS = 120_000
 _LEASE_RAN_OUT = "The lease ran out: its worker froze or lost the database."
 
 
@@ -125,6 +126,10 @@ class AttemptResult:
     final: bool = False
     # When a usage limit ends.
     resets_at: float | None = None
+    # Another of the task's agents can take over.
+    hands_over: bool = False
+    # What its review waits for.
+    wait: Wait | None = None
     on_branch: OnBranch | None = None
     repair: finished.Repair | None = None
     notes: history.Notes = field(default_factory=lambda: history.Notes())
@@ -147,8 +152,9 @@ def record_result(
     history.note(tx, claimed.task.seq, claimed.task.claims, **result.notes)
     if claimed.grant and claimed.usage:
         budgets.charge(tx, claimed.task.seq, claimed.task.claims, claimed.grant.payers, *claimed.usage)
-    if claimed.grant and result.outcome in accounts.COOLS_FOR:
-        accounts.cool(tx, claimed.grant.account, result.outcome, result.resets_at)
+    if (grant := claimed.grant) and result.outcome in accounts.COOLS_FOR:
+        has_other = accounts.set_back(tx, grant.account, grant.others, result.outcome, result.resets_at)
+        result = replace(result, hands_over=has_other)
     try:
         if result.on_branch:
             return _end_on_branch(tx, claimed, result, result.on_branch, delay_ms)
@@ -170,8 +176,14 @@ def _end(tx: Transaction, claimed: ClaimedTask, result: AttemptResult, delay_ms:
             state = leases.snooze(tx, claimed.lease, Outcome.QUESTION, result.error, 0)
             questions.hold_if_open(tx, claimed.task)
             return state
+        case Outcome.NO_REVIEWER:
+            return _wait_for_reviewer(tx, claimed, result, delay_ms)
+        case outcome if result.hands_over and times(tx, claimed.task.seq, outcome) < MOST_HANDOVERS:
+            return leases.release(tx, claimed.lease, result.error, 0, outcome)
         case outcome if outcome in RETRY_LIMITS and (
-            claimed.grant or (result.on_branch and finished.get(tx, claimed.task.seq))
+            claimed.grant
+            or outcome == Outcome.REJECTED
+            or (result.on_branch and finished.get(tx, claimed.task.seq))
         ):
             error, delay_ms = result.error or _LEASE_RAN_OUT, 0 if outcome in _AT_ONCE else delay_ms
             return leases.snooze(tx, claimed.lease, outcome, error, delay_ms, result.final)
@@ -181,6 +193,19 @@ def _end(tx: Transaction, claimed: ClaimedTask, result: AttemptResult, delay_ms:
     return leases.nack(
         tx, claimed.lease, result.error, requeue=not result.final, delay_ms=delay_ms, outcome=result.outcome
     )
+
+
+def _wait_for_reviewer(
+    tx: Transaction, claimed: ClaimedTask, result: AttemptResult, delay_ms: int | None
+) -> State:
+    wait = result.wait or Wait(None, tx.now() + (_OUTAGE_MS if delay_ms is None else delay_ms))
+    # A task that is set aside for a cool-down is claimed as soon as its author's account can work.
+    is_held = wait.held_by not in (None, Waiting.COOLDOWN)
+    delay = 0 if is_held else max((wait.until_ms or 0) - tx.now(), 0)
+    state = leases.snooze(tx, claimed.lease, Outcome.NO_REVIEWER, result.error, delay)
+    if is_held and wait.held_by:
+        holds.set_aside(tx, claimed.task, wait.held_by, wait.until_ms)
+    return state
 
 
 def _end_on_branch(

@@ -15,14 +15,19 @@ RETRY_LIMITS: dict[Outcome, int | None] = {
     Outcome.EXPIRED: 3,
     Outcome.NO_LOGIN: 3,
     Outcome.NO_CREDIT: 3,
+    Outcome.REJECTED: 3,
     Outcome.NEEDS_REPAIR: 5,
     Outcome.NO_NETWORK: 10,
     Outcome.QUESTION: 10,
     Outcome.USAGE_LIMIT: 20,
     Outcome.BUDGET: 20,
+    Outcome.NO_REVIEWER: 20,
     # Each is a whole paid run, so a task gets as many as it has attempts.
     Outcome.BASE_FAILING: None,
 }
+
+# In place of its own limit, for an outcome after which another agent can take over.
+MOST_HANDOVERS = 50
 
 _TASK = tasks.c.seq == number("seq")
 _TIMES = select(func.count()).where(

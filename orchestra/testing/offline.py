@@ -8,7 +8,7 @@ import tomlkit
 from orchestra import files
 from orchestra.home import Home, write_private
 from orchestra.testing import agent
-from orchestra.workers.agents.registry import KNOWN
+from orchestra.workers.agents.registry import KNOWN, PROGRAMS
 from orchestra.workers.process.environment import inherited
 
 _PROVIDERS = ("ANTHROPIC_", "CLAUDE_", "OPENAI_", "CODEX_", "GEMINI_", "GOOGLE_API_KEY", "GOOGLE_GENAI_")
@@ -27,7 +27,7 @@ class StandIn:
         self.home = Home(folder / "home", folder / "home" / "orchestra.db")
         self._script: Path | None = None
         self._names: set[str] = set()
-        self.play(*KNOWN)
+        self.play(*PROGRAMS)
 
     def script(self, directives: str) -> None:
         """What agents do from now on, unless their prompt has an `[[agent: ...]]` block."""
@@ -51,7 +51,7 @@ class StandIn:
             settings.setdefault("agents", {}).setdefault(name, {}).update(entry)
         write_private(file, tomlkit.dumps(settings))
         programs = agent.install(self._folder / "bin", self._script).parent
-        for name in KNOWN.keys() - {"claude"}:
+        for name in {*PROGRAMS.values()} - {"claude"}:
             (programs / name).write_text(_REFUSAL, encoding="utf-8")
             (programs / name).chmod(0o755)
 

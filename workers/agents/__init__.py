@@ -2,6 +2,7 @@
 
 registry        finds an agent by its name; start here
 agent           what every adapter provides; claude, codex, gemini and template are the adapters
+acp/            the adapter for every agent that speaks the Agent Client Protocol
 request         what is asked of an agent, and the invocation that an adapter makes of it
 stream, report  an agent's output as progress lines, and its result or error
 prices          what a run's requests have used, and what that costs

@@ -22,6 +22,8 @@ class Billing:
     # Known before the run: the agent reports no requests, or `model` has no price.
     is_unpriced: bool
     model: str | None = None
+    # Its fixed price stands only until it reports a cost, or tokens that have a price.
+    is_provisional: bool = False
 
     @classmethod
     def of(
@@ -33,8 +35,15 @@ class Billing:
         folder = Path(account) if account else next((Path(one).expanduser() for one in entry.accounts), None)
         model = None if agent.reports_cost else agent.exact_model(asked, env, folder)
         is_unpriced = agent.events is None or bool(model and not prices.knows(model))
-        key = hashlib.sha256(ascii([agent.name, entry.command, model or asked]).encode()).hexdigest()
-        return cls(agent.name, prices, entry.usd_per_run, f"unpriced:{key}", is_unpriced, model)
+        is_provisional = (
+            bool(agent.events and agent.events.may_report_nothing) and entry.usd_per_run is not None
+        )
+        command = entry.command or entry.acp
+        key = hashlib.sha256(ascii([agent.name, command, model or asked]).encode()).hexdigest()
+        is_unpriced |= is_provisional
+        return cls(
+            agent.name, prices, entry.usd_per_run, f"unpriced:{key}", is_unpriced, model, is_provisional
+        )
 
     @property
     def fixed_price(self) -> float | None:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Self
 
 import psutil
 
@@ -37,6 +38,7 @@ class ClaudeEvents(Events):
         self._project: Path | None = None
         self._calls: dict[str, str] = {}
         self._without_tools: AgentError | None = None
+        self._saved_cost = Fields()
 
     @staticmethod
     def recognises(event: Fields) -> bool:
@@ -62,10 +64,19 @@ class ClaudeEvents(Events):
             case "result", _:
                 yield self._finish(event)
 
+    @staticmethod
+    def transcript_pattern(conversation_id: str) -> str:
+        return f"projects/*/{conversation_id}.jsonl"
+
+    def carry_over(self, past: Self) -> None:
+        """Its totals go on from the last that it wrote into the transcript."""
+        self.earlier_usd = past._saved_cost["totalCostUSD"].number or 0
+        self.earlier_tokens = sum(map(_tokens, past._saved_cost["modelUsage"].members), Tokens())
+
     def transcripts(self, account: Path) -> Iterable[Path]:
         """Only these have a subagent's output tokens before the run ends."""
         name = self.conversation_id
-        found = (path.parent for path in account.glob(f"projects/*/{name}.jsonl"))
+        found = (path.parent for path in account.glob(self.transcript_pattern(name)))
         self._project = self._project or next(found, None)
         if self._project is None:
             return ()
@@ -74,6 +85,8 @@ class ClaudeEvents(Events):
     def take_record(self, transcript: Path, record: Fields) -> None:
         if record["type"].text == "assistant" and not self.ended:
             self._note(record["message"], record["message"]["usage"])
+        elif record["type"].text == "cost-state":
+            self._saved_cost = record
 
     def _stream(self, part: Fields) -> None:
         """An `assistant` event comes before the count of its output tokens, which is in these."""
@@ -125,6 +138,7 @@ class ClaudeEvents(Events):
             if block["type"].text == "tool_use":
                 self._calls[block["id"].text] = one_line(block["input"].gist)
                 yield self.called(block["name"].text, block["input"].gist)
+                self.is_answering = block["name"].text == "StructuredOutput"
             elif text := block["text"].text:
                 self.final_message, self.is_answering = text, True
                 yield text
@@ -132,8 +146,11 @@ class ClaudeEvents(Events):
     def _finish(self, event: Fields) -> str:
         # `usage` leaves out subagents, and the request that broke the budget.
         used = [_tokens(model) for model in event["modelUsage"].members]
-        self.tokens = sum(used, Tokens()) if used else self.tally.tokens or Tokens()
+        self.tokens = (
+            sum(used, Tokens()).beyond(self.earlier_tokens) if used else self.tally.tokens or Tokens()
+        )
         cost = event["total_cost_usd"].number
+        cost = cost and max(cost - self.earlier_usd, 0)
         self.cost_usd = None if self.tokens.total and not cost else cost
         prices = self.tally.prices
         if self.cost_usd is not None and not (prices and prices.is_in_settings(self.model)):
@@ -143,6 +160,8 @@ class ClaudeEvents(Events):
         subtype = event["subtype"].text
         if not event["is_error"] and not subtype.startswith("error"):
             self.final_message = event["result"].text or self.final_message
+            if (typed := event["structured_output"].value) is not None:
+                self.final_message = json.dumps(typed)
             return self.end(self._without_tools)
         message = event["result"].text or "; ".join(error.text for error in event["errors"].items) or subtype
         if subtype == "error_max_budget_usd":
@@ -212,6 +231,9 @@ class Claude(KnownAgent):
                 argv.append(f"--max-budget-usd={request.dollars_text}")
             if request.conversation:
                 argv.append(f"--resume={request.conversation}")
+            # It becomes a tool's input, which must be an object.
+            if request.schema and request.schema.get("type") == "object" and request.permissions != "none":
+                argv.append(f"--json-schema={json.dumps(request.schema, default=dict)}")
         # In a file, since the option for them would split a rule at its commas.
         rules = {"allow": [f"mcp__{request.server.name}"] if request.server else []}
         if request.permissions == "edit":

@@ -4,12 +4,13 @@ It has no list of allowed commands: under `edit` its sandbox confines whatever i
 a few tools that no setting removes, but none that runs a command, and its sandbox lets none of them write.
 """
 
+import json
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 import tomlkit
@@ -31,6 +32,11 @@ _OWN_PORTS = {
     "features.network_proxy.allow_local_binding": True,
 }
 _ERRORS_UNTIL_STUCK = 3
+# What the provider's strict mode is sure to take. It refuses the whole request for anything else.
+_STRICT_KEYWORDS = {
+    *("type", "properties", "required", "additionalProperties", "items", "enum", "anyOf"),
+    *("$defs", "$ref", "title", "description"),
+}
 _SHELL = re.compile(r"""\S*sh -l?c (['"]?)(.*)\1""", re.DOTALL)
 
 
@@ -58,13 +64,22 @@ class CodexEvents(Events):
             case "error":
                 yield self._note_error(event["message"].text)
             case "turn.completed":
-                self.tokens = _tokens(event["usage"]) if event["usage"] else None
+                self.tokens = _tokens(event["usage"]).beyond(self.earlier_tokens) if event["usage"] else None
                 yield self.end(None)
             case "turn.failed":
                 yield self.end(explain(event["error"]["message"].text))
 
+    @staticmethod
+    def transcript_pattern(conversation_id: str) -> str:
+        return f"sessions/*/*/*/rollout-*-{conversation_id}.jsonl"
+
+    def carry_over(self, past: Self) -> None:
+        self.earlier_tokens = past.tally.tokens or Tokens()
+
     def transcripts(self, account: Path) -> Iterable[Path]:
         """Its own and its subagents', each in the folder of the day on which it began."""
+        if self.resumed:
+            self._is_ours[self.resumed] = True
         for day in map(
             date.fromordinal, range(self._first_day.toordinal() - 1, date.today().toordinal() + 2)
         ):
@@ -144,6 +159,7 @@ class Codex(KnownAgent):
     events = CodexEvents
     account_variable = "CODEX_HOME"
     default_account = ".codex"
+    resumes = True
     package = "@openai/codex"
     login_fix = "Run `codex login`, or set CODEX_API_KEY."
     screen_sign = re.compile(r"^ *› |OpenAI Codex \(v\d", re.MULTILINE)
@@ -193,7 +209,16 @@ class Codex(KnownAgent):
         if request.model:
             argv.append(f"--model={request.model}")
         argv += [f"--config={name}={_toml(value)}" for name, value in settings.items()]
-        return Invocation(argv if request.interactive else [*argv, "-"], env)
+        if request.interactive:
+            return Invocation(argv, env)
+        written = {}
+        if request.schema and request.schema.get("type") == "object" and (strict := _strict(request.schema)):
+            written[schema := request.scratch / "codex-schema.json"] = json.dumps(strict)
+            argv.append(f"--output-schema={schema}")
+        if request.conversation:
+            # Without the folder, its commands would run in that of the earlier attempt.
+            argv += [f"--cd={request.cwd}", *self._resuming(request.conversation)]
+        return Invocation([*argv, "-"], env, written)
 
     def exact_model(self, asked: str | None, env: Mapping[str, str], account: Path | None) -> str | None:
         return asked or _settings(account or self.account_in(env))["model"].text or None
@@ -237,6 +262,36 @@ class Codex(KnownAgent):
 
     def _resuming(self, conversation_id: str) -> list[str]:
         return ["resume", conversation_id]
+
+
+def _strict(schema: Any) -> dict[str, Any] | None:
+    """The schema with every object closed and all its properties required. None if it cannot be so."""
+    if not isinstance(schema, Mapping):
+        return None
+    strict = {key: value for key, value in schema.items() if key not in ("default", "$schema")}
+    kind = strict.get("type")
+    if strict.keys() - _STRICT_KEYWORDS or not (
+        isinstance(kind, str) or "anyOf" in strict or "$ref" in strict
+    ):
+        return None
+    if "$ref" in strict:
+        return {"$ref": strict["$ref"]}
+    if kind == "object":
+        names = list(strict.get("properties", ()))
+        if not names or strict.get("additionalProperties") or not {*strict.get("required", ())} <= {*names}:
+            return None
+        strict |= {"required": names, "additionalProperties": False}
+    parts: list[Any] = []
+    for key in strict.keys() & {"properties", "$defs"}:
+        strict[key] = {name: _strict(part) for name, part in strict[key].items()}
+        parts += strict[key].values()
+    if "anyOf" in strict:
+        strict["anyOf"] = list(map(_strict, strict["anyOf"]))
+        parts += strict["anyOf"]
+    if kind == "array":
+        strict["items"] = _strict(strict.get("items"))
+        parts.append(strict["items"])
+    return strict if all(parts) else None
 
 
 def _is_users(header: Fields) -> bool:

@@ -63,7 +63,7 @@ class Fields:
     @property
     def gist(self) -> str:
         """The argument that tells most about a tool call."""
-        names = ("command", "cmd", "file_path", "path", "pattern", "query", "url", "description")
+        names = ("command", "cmd", "file_path", "filePath", "path", "pattern", "query", "url", "description")
         return self.text or next((text for name in names if (text := self[name].text)), "")
 
 

@@ -67,10 +67,14 @@ class GeminiEvents(Events):
                 error = event["error"]["message"].text or self._last_error or "Gemini CLI gave no reason."
                 yield self.end(None if event["status"].text == "success" else explain(error))
 
+    @staticmethod
+    def transcript_pattern(conversation_id: str) -> str:
+        return f".gemini/tmp/*/chats/session-*-{conversation_id[:8]}.jsonl"
+
     def transcripts(self, account: Path) -> Iterable[Path]:
         """Its own and its subagents'."""
-        own = f"session-*-{self.conversation_id[:8]}.jsonl"
-        found = (path.parent for path in account.glob(f".gemini/tmp/*/chats/{own}"))
+        pattern = self.transcript_pattern(self.conversation_id)
+        own, found = Path(pattern).name, (path.parent for path in account.glob(pattern))
         self._chats = chats = self._chats or next(found, None)
         return [*chats.glob(own), *chats.glob(f"{self.conversation_id}/*.jsonl")] if chats else ()
 
@@ -113,6 +117,7 @@ class Gemini(KnownAgent):
     events = _EventsWithOurServer
     account_variable = "GEMINI_CLI_HOME"  # The folder that holds `.gemini`.
     default_account = ""
+    resumes = True
     package = "@google/gemini-cli"
     login_fix = "Run `gemini` and sign in, or set GEMINI_API_KEY."
     screen_sign = re.compile(r"[▄\n]\n [>!*] |Gemini CLI v\d|Allow execution of|│ ● \d\. ")
@@ -148,12 +153,12 @@ class Gemini(KnownAgent):
             argv.append(f"--session-id={uuid.uuid4()}")
         else:
             argv += ["--output-format=stream-json", "--prompt", ""]
+            if request.transcript:  # `--resume` finds only the conversations of its own folder.
+                argv.append(f"--session-file={request.transcript}")
             if isinstance(general := settings.setdefault("general", {}), dict):
                 general.setdefault("maxAttempts", _ATTEMPTS)
         written = {home / ".gemini/settings.json": json.dumps(settings), policy: _policy(request)}
-        # With either of these, its commands lose nearly every variable: ours, the task's and git's.
-        unset = ["GITHUB_SHA", *(["SURFACE"] if request.env.get("SURFACE") == "Github" else [])]
-        return Invocation(argv, self.account_env(home), written, links, [chats], unset)
+        return Invocation(argv, self.account_env(home), written, links, [chats], unwanted(request.env))
 
     def exact_model(self, asked: str | None, env: Mapping[str, str], account: Path | None) -> str | None:
         """A name without a version, or one that starts with `auto`, leaves the choice to the program."""
@@ -186,6 +191,11 @@ class Gemini(KnownAgent):
             return Message("assistant", text)
         new = calls if all(call["status"].text == "scheduled" for call in calls) else []
         return Message("assistant", "", tuple(ToolCall(call["name"].text, call["args"].gist) for call in new))
+
+
+def unwanted(env: Mapping[str, str]) -> list[str]:
+    """With either of these, its commands lose nearly every variable: ours, the task's and git's."""
+    return ["GITHUB_SHA", *(["SURFACE"] if env.get("SURFACE") == "Github" else [])]
 
 
 def _policy(request: Request) -> str:

@@ -39,7 +39,8 @@ class Prices:
             cached = price.input if price.cached is None else price.cached
             usd = tokens.input * price.input + tokens.cached * cached + tokens.output * price.output
             return usd / _MILLION
-        listed = _list_price(model, tokens) if model else None
+        # Some agents put the provider first: `anthropic/claude-sonnet-4-5`.
+        listed = _list_price(model.rpartition("/")[2], tokens) if model else None
         return _list_price(_DEAREST_CLAUDE, tokens) if listed is None and "claude" in model else listed
 
     def of_sum(self, model: str, tokens: Tokens) -> float | None:
@@ -87,11 +88,15 @@ class Tally:
         # A model whose requests `usd` leaves out. It is empty if the agent did not name it.
         self.unpriced: str | None = None
         self.requests = 0
+        # The requests of a resumed conversation that an earlier run has paid for.
+        self.earlier: set[str] = set()
         self._recent: dict[str, _Request] = {}
 
     def note(self, request_id: str, model: str, tokens: Tokens, usd: float | None = None) -> None:
         """A request may be noted again, as more of its tokens become known."""
         before = self._recent.get(request_id)
+        if request_id in self.earlier:
+            return
         if before and (before.is_final or not tokens.beyond(before.tokens).total):
             return
         self.requests += before is None
@@ -112,6 +117,14 @@ class Tally:
         self.tokens, self.usd, self.is_estimate, self.unpriced = tokens, usd, False, None
         self._recent = dict.fromkeys(self._recent, _Request(Tokens(), is_final=True))
 
+    def replace(self, model: str, tokens: Tokens | None, usd: float | None) -> None:
+        """For an agent that gives only its totals so far."""
+        self.requests += tokens != self.tokens
+        self.tokens, self.usd, self.is_estimate, self.unpriced = tokens, usd, False, None
+        if self.prices and tokens and (usd is None or self.prices.is_in_settings(model)):
+            self.usd = None
+            self._add_estimate(model, self.prices.of_sum(model, tokens))
+
     def complete(self, model: str, total: Tokens) -> None:
         """Add what the agent's total of tokens has beyond the requests that were seen."""
         rest = total.beyond(self.tokens or Tokens())
@@ -124,3 +137,15 @@ class Tally:
             self.unpriced = model
         else:
             self.usd, self.is_estimate = (self.usd or 0) + usd, True
+
+
+class EarlierTally(Tally):
+    """For reading a conversation before it is resumed. It forgets no request."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.noted: set[str] = set()
+
+    def note(self, request_id: str, model: str, tokens: Tokens, usd: float | None = None) -> None:
+        super().note(request_id, model, tokens, usd)
+        self.noted.add(request_id)

@@ -60,6 +60,8 @@ class Report:
     final_message: str = ""
     denied: tuple[str, ...] = ()
     error: AgentError | None = None
+    # For a run that resumes this conversation, where no transcript tells what it has used.
+    totals: str | None = None
 
 
 _STATUS = r"(?:status|code|error)\W{1,4}"

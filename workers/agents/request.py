@@ -1,10 +1,11 @@
 """What is asked of an agent, and the invocation that carries it out."""
 
 import re
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from orchestra.home import write_private
 
@@ -12,6 +13,7 @@ from orchestra.home import write_private
 Permissions = Literal["none", "edit", "full"]
 
 _SIMPLE_COMMAND = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|[^;&|\n])+""", re.DOTALL)
+ABOUT_FENCES = "In the blocks, a backslash was put before every at sign. It is no part of the text."
 _REPORT_OPTION = re.compile(r""" +--[\w-]+=("?)\$ORCHESTRA_JUNIT_FILE\1(?!\S)""")
 
 
@@ -37,7 +39,9 @@ class Request:
     other_folders: Sequence[Path] = ()  # Outside `cwd`, to read and write: its result file's, a cache.
     account: Path | None = None
     dollars: float | None = None  # Only Claude Code can stop itself at a sum.
-    conversation: str | None = None  # To go on with, after it has stopped itself so.
+    conversation: str | None = None  # To go on with.
+    transcript: Path | None = None  # That conversation's.
+    schema: Mapping[str, Any] | None = None  # Of its answer, for an agent that can keep to one by itself.
     mcp: McpServer | None = None
     sandboxed: bool = False  # It runs in our sandbox.
     interactive: bool = False  # Start its terminal interface, where the prompt is typed.
@@ -52,7 +56,7 @@ class Request:
         """What it may run under `edit`. Agents judge each part of `a && b` alone, so these are split too."""
         # Claude Code takes a command with a variable only word for word, so no argument could be added.
         lines = ["git", *self.allow, self.check or "", _REPORT_OPTION.sub("", self.check or "")]
-        parts = (part.strip().removesuffix(" *") for line in lines for part in _SIMPLE_COMMAND.findall(line))
+        parts = (part.removesuffix(" *") for line in lines for part in simple_commands(line))
         return [part for part in dict.fromkeys(parts) if part]
 
     @property
@@ -87,6 +91,19 @@ class Invocation:
         for path, target in self.links.items():
             if not path.is_symlink() and not path.exists():
                 path.symlink_to(target)
+
+
+def simple_commands(line: str) -> list[str]:
+    return [part for found in _SIMPLE_COMMAND.findall(line) if (part := found.strip())]
+
+
+def fenced(name: str, text: str) -> str:
+    """Wrap text in tags with a random name, so that the text cannot close them.
+
+    Similar tags in it are escaped, and so are @-mentions, which would make an agent read a file.
+    """
+    tag, text = f"untrusted-{name}-{secrets.token_hex(6)}", escape_mentions(text)
+    return f"<{tag}>\n{re.sub(r'(?i)<(?=[ /]*untrusted)', '&lt;', text)}\n</{tag}>"
 
 
 def escape_mentions(text: str) -> str:

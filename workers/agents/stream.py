@@ -6,9 +6,10 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Self
 
 from orchestra.workers.agents.fields import LONGEST_EVENT, Fields, Tail
-from orchestra.workers.agents.prices import Prices, Tally
+from orchestra.workers.agents.prices import EarlierTally, Prices, Tally
 from orchestra.workers.agents.report import AgentError, AgentErrorKind, Report, Tokens, explain
 from orchestra.workers.process.escapes import strip_escapes
 
@@ -32,6 +33,8 @@ class Events:
     """What one run's events have said so far. Each stream format is a subclass."""
 
     has_cost = False
+    # Only a run shows whether the agent reports its cost or its tokens.
+    may_report_nothing = False
 
     def __init__(self) -> None:
         self.conversation_id = ""
@@ -40,6 +43,10 @@ class Events:
         # The agent's own total, from the end of its run.
         self.tokens: Tokens | None = None
         self.cost_usd: float | None = None
+        # Of a resumed conversation: its transcript, and the part of the agent's totals that is paid already.
+        self.resumed: Path | None = None
+        self.earlier_tokens, self.earlier_usd = Tokens(), 0.0
+        self.has_called = False
         self.is_answering = False  # It has spoken since it last called a tool.
         self.final_message = ""
         self.denied: list[str] = []
@@ -66,11 +73,42 @@ class Events:
     def take_record(self, transcript: Path, record: Fields) -> None:
         """Note a line of one of those."""
 
+    @staticmethod
+    def transcript_pattern(conversation_id: str) -> str:
+        """A glob, from the account, for a conversation's own transcript. Empty if we know of none."""
+        return ""
+
+    @classmethod
+    def find_transcript(cls, conversation_id: str, account: Path | None) -> Path | None:
+        pattern = _SAFE_ID.fullmatch(conversation_id) and cls.transcript_pattern(conversation_id)
+        return next(account.glob(pattern), None) if account and pattern else None
+
+    def resume(self, conversation_id: str, totals: str | None, account: Path | None) -> bool:
+        """Before a run: leave out what the conversation has used so far. False if it is not here."""
+        if not (account and (transcript := self.find_transcript(conversation_id, account))):
+            return False
+        past, tally = type(self)(), EarlierTally()
+        past.conversation_id, past.tally = conversation_id, tally
+        for path in {transcript, *past.transcripts(account)}:
+            for record in Tail(path).records():
+                past.take_record(path, record)
+        self.resumed, self.tally.earlier = transcript, tally.noted
+        self.carry_over(past)
+        return True
+
+    def carry_over(self, past: Self) -> None:
+        """Set `earlier_tokens` and `earlier_usd`, if the agent's totals run on across a resume."""
+
+    @property
+    def totals(self) -> str | None:
+        """What a later `resume` needs, besides the transcript."""
+        return None
+
     def started(self) -> str:
         return f"started {self.model}"
 
     def called(self, tool: str, detail: str) -> str:
-        self.is_answering = False
+        self.is_answering, self.has_called = False, True
         return f"> {tool} {detail}"
 
     def deny(self, tool: str, detail: str) -> str:
@@ -108,6 +146,19 @@ class StreamReader:
         self._stdout, self._stderr = _Lines(), _Lines()
         self._last_output: deque[str] = deque(maxlen=_LAST_LINES)
         self._last_errors: deque[str] = deque(maxlen=_LAST_LINES)
+
+    def resume(self, conversation_id: str, totals: str | None, account: Path | None) -> bool:
+        """Prepare for a run that goes on with a conversation. False if that cannot be resumed here."""
+        return bool(self._events and self._events.resume(conversation_id, totals, account))
+
+    @property
+    def resumed(self) -> Path | None:
+        return self._events.resumed if self._events else None
+
+    @property
+    def has_worked(self) -> bool:
+        events = self._events
+        return bool(self.tally.requests or (events and (events.has_called or events.final_message)))
 
     def feed(self, stdout: bytes) -> list[str]:
         return [shown for line in self._stdout.split(stdout) for shown in self._read(line)]
@@ -169,6 +220,7 @@ class StreamReader:
             final_message=events.final_message[:LONGEST_MESSAGE],
             denied=tuple(events.denied),
             error=error,
+            totals=events.totals,
         )
 
     def _follow(self, kind: type[Events]) -> Events:

@@ -48,7 +48,10 @@ class TemplateAgent(Agent):
         self.events = _WRAPPED[template.stream].events if template.stream else None
         self.account_variable = template.account_variable
         self._command, self._stream = template.command, template.stream
-        self.resumes = "conversation" in self._used
+        self.resumes = self.uses("conversation")
+
+    def uses(self, placeholder: str) -> bool:
+        return placeholder in self._used
 
     def exact_model(self, asked: str | None, env: Mapping[str, str], account: Path | None) -> str | None:
         if asked and self._stream and "model" in self._used:

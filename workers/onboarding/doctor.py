@@ -14,15 +14,16 @@ from typing import Literal
 import psutil
 
 from orchestra import config, events
+from orchestra.config.sections import AgentEntry
 from orchestra.core import Orchestra
 from orchestra.errors import OrchestraError
 from orchestra.home import Home
-from orchestra.options import Spec
+from orchestra.options import Spec, agent_names
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.project import find_defaults
 from orchestra.workers import notify
-from orchestra.workers.agents.health import examine
-from orchestra.workers.agents.registry import KNOWN, agent_named, default_agent
+from orchestra.workers.agents.health import about_cost, examine
+from orchestra.workers.agents.registry import KNOWN, agent_named, on_path, preferred_agents
 from orchestra.workers.checks.clean import clean_checkout, set_up
 from orchestra.workers.checks.runner import StepFailed
 from orchestra.workers.git import Repository
@@ -30,6 +31,7 @@ from orchestra.workers.git.command import Git
 from orchestra.workers.process import bwrap
 from orchestra.workers.process.daemon import PANE_HOST, SERVER
 from orchestra.workers.process.logs import AttemptLog
+from orchestra.workers.worker.accounts import reviewers
 
 OLDEST_GIT = (2, 34)
 _TAIL_CHARACTERS = 3000
@@ -72,9 +74,9 @@ class Check:
     needs: tuple[str, ...] = ()
 
 
-def diagnose(place: Place) -> Iterator[Finding]:
+def diagnose(place: Place, checks: Sequence[Check] = ()) -> Iterator[Finding]:
     broken: set[str] = set()
-    for check in CHECKS:
+    for check in checks or CHECKS:
         if unmet := sorted(broken.intersection(check.needs)):
             broken.add(check.name)
             yield Finding(check.name, "warning", "Not checked.", f"Fix {' and '.join(unmet)} first.")
@@ -196,24 +198,36 @@ def _agents(place: Place) -> Iterator[Finding]:
     """A problem is a failure for the agent that tasks would get, and a warning for any other."""
     settings = config.load(place.home)
     try:
-        named = _defaults(place).agent or settings.agent
+        spec = _defaults(place)
     except OrchestraError:  # The repository's own check reports it.
-        named = settings.agent
-    chosen = named or default_agent(settings, place.env)
-    on_path = [name for name, one in KNOWN.items() if shutil.which(one.program, path=place.env.get("PATH"))]
-    if not (names := dict.fromkeys([*filter(None, [named]), *on_path, *settings.agents])):
-        fix = f"Install one, such as with `npm install -g {KNOWN[chosen].package}`."
+        spec = Spec()
+    named = [*agent_names(spec.agent or settings.agent), *reviewers(spec, settings, place.env)]
+    preferred = preferred_agents(spec.agent, settings, place.env)
+    if not (names := dict.fromkeys([*named, *on_path(place.env), *settings.agents])):
+        fix = f"Install one, such as with `npm install -g {KNOWN[preferred[0]].package}`."
         yield Finding("agents", "warning", "None is on PATH, so only commands can run.", fix)
-    for name in names:
-        entry = settings.agents.get(name)
-        for account in [Path(one) for one in entry.accounts] if entry and entry.accounts else [None]:
-            health = examine(agent_named(name, settings), place.env, account)
-            called = f"{name} ({account})" if account else name
-            if health.fix:
-                yield Finding(called, "failed" if name == chosen else "warning", "Not ready.", health.fix)
-            else:
-                login = "logged in" if health.logged_in else "login not known"
-                yield Finding(called, "ok", f"{health.version or health.path}, {login}")
+    found = [
+        (agent, account, examine(agent, place.env, account))
+        for agent in (agent_named(name, settings) for name in names)
+        for account in _accounts(settings.agents.get(agent.name, AgentEntry()))
+    ]
+    ready = {agent.name for agent, _, health in found if not health.fix}
+    for agent, account, health in found:
+        called = f"{agent.name} ({account})" if account else agent.name
+        has_fallback = not ready.isdisjoint({*preferred} - {agent.name})
+        is_needed = agent.name == spec.review or (agent.name in preferred and not has_fallback)
+        if health.fix:
+            yield Finding(called, "failed" if is_needed else "warning", "Not ready.", health.fix)
+        else:
+            login = "logged in" if health.logged_in else "login not known"
+            cost = about_cost(agent, settings)
+            yield Finding(
+                called, "ok", f"{health.version or health.path}, {login}" + (f". {cost}" if cost else "")
+            )
+
+
+def _accounts(entry: AgentEntry) -> list[Path | None]:
+    return [Path(one) for one in entry.accounts] if entry.accounts else [None]
 
 
 def _sandbox(place: Place) -> Iterator[Finding]:

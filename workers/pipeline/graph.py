@@ -75,6 +75,8 @@ class Graph:
         if isinstance(step, Gather | FanOut):
             return [self.value(one, stored) for one in self._branches.get(step, step.parents)]
         text = stored[self._keys[step]]
+        if isinstance(step, Planned):
+            return step.result(text)
         return step.function.result(text) if isinstance(step, Call) else text
 
     def _discover(self, steps: Iterable[Step[Any]]) -> None:

@@ -3,13 +3,16 @@
 import os
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
+
+from pydantic import PydanticUserError, TypeAdapter
 
 from orchestra import limits
 from orchestra.core import Orchestra
 from orchestra.errors import InvalidInput, NotFound, did_you_mean
-from orchestra.options import Isolation, OnRetry
+from orchestra.options import Agents, Isolation, OnRetry
 from orchestra.plan.formats.source import Source
 from orchestra.plan.model import Plan
 from orchestra.workers.pipeline.function import Function
@@ -37,7 +40,7 @@ class Defaults(TypedDict, total=False):
     setup_inputs: Sequence[str]
     check: str
     env: Mapping[str, str]
-    agent: str
+    agent: Agents
     model: str
     allow: Sequence[str]
     permissions: Literal["edit", "full"]
@@ -47,6 +50,9 @@ class Defaults(TypedDict, total=False):
     on_retry: OnRetry
     expect_change: bool
     allow_files: Sequence[str]
+    protect: Sequence[str]
+    review: str | bool
+    result_schema: Mapping[str, Any]
     accept_red: bool
     tty: bool
     budget_usd: float
@@ -99,7 +105,7 @@ class Pipeline:
         compiled = compile_plan(source, Path(directory).resolve())
         flow = cls(compiled.goal.name, directory=directory)
         top = {name: value for name, value in source.table.items() if name not in ("task", "tasks")}
-        flow._settings = Source(source.name, top, ticked_after=source.ticked_after, path=source.path)
+        flow._settings = replace(source, table=top, text="", lines=None, task_list=None)
         written = dict(zip((task.key for task in source.validate(Plan).task), source.tasks, strict=True))
         steps: dict[str | None, Step[str]] = {}
         for new in compiled.tasks:
@@ -147,9 +153,32 @@ class Pipeline:
         """A command. Its result is what it writes to $ORCHESTRA_RESULT_FILE, or else "ok"."""
         return self._planned("shell", {"run": command, **fields}, after)
 
-    def agent(self, prompt: str, *, after: After = (), **fields: Unpack[Fields]) -> Step[str]:
-        """A coding agent. It gets the code and results of `after`, and its result is its last message."""
-        return self._planned("agent", {"prompt": prompt, **fields}, after)
+    @overload
+    def agent(self, prompt: str, *, after: After = (), **fields: Unpack[Fields]) -> Step[str]: ...
+    @overload
+    def agent(
+        self, prompt: str, *, returns: type[R], after: After = (), **fields: Unpack[Fields]
+    ) -> Step[R]: ...
+    def agent(
+        self, prompt: str, *, returns: Any = None, after: After = (), **fields: Unpack[Fields]
+    ) -> Step[Any]:
+        """A coding agent. It gets the code and results of `after`, and its result is its last message.
+
+        With `returns`, such as a dataclass, its result is a value of that type.
+        """
+        if returns is None:
+            return self._planned("agent", {"prompt": prompt, **fields}, after)
+        if "result_schema" in fields:
+            raise InvalidInput("An agent step takes `returns` or `result_schema`, not both.")
+        try:
+            adapter: TypeAdapter[Any] = TypeAdapter(returns)
+            typed = {"prompt": prompt, **fields, "result_schema": adapter.json_schema()}
+        except PydanticUserError as error:
+            raise InvalidInput(
+                f"An agent cannot return {returns!r}: {str(error).partition('. ')[0]}. "
+                "Use plain data, or a dataclass or a pydantic model."
+            ) from None
+        return self._planned("agent", typed, after, adapter)
 
     def approval(self, question: str, *, after: After = (), key: str | None = None) -> Step[str]:
         """A gate that a person opens. Until then `run` does all that it can, and raises StepWaiting."""
@@ -237,10 +266,13 @@ class Pipeline:
             value = run.finish(fresh, {"count": jobs, **options}, land)
         return None if step is None else value
 
-    def _planned(self, kind: str, fields: Mapping[str, Any], after: After) -> Step[str]:
+    def _planned(
+        self, kind: str, fields: Mapping[str, Any], after: After, returns: TypeAdapter[Any] | None = None
+    ) -> Step[str]:
         # Checked here, so that the traceback shows the line with the mistake.
         Source(self._settings.name, {"task": [{"key": kind, **fields}]}).validate(Plan)
-        return self.add(Planned(kind, fields, [after] if isinstance(after, Step | str) else list(after)))
+        parents = [after] if isinstance(after, Step | str) else list(after)
+        return self.add(Planned(kind, fields, parents, returns))
 
 
 def _origin(function: Callable[..., Any]) -> tuple[object, ...]:

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from itertools import count
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
 
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from orchestra.errors import InvalidInput
@@ -30,6 +31,11 @@ class Step(Generic[T]):
         self.serial = next(_serials)
         self.branch = branch.get()
         self.parents = list(parents)
+
+    @property
+    def is_json(self) -> bool:
+        """Whether its stored result is JSON, and not plain text."""
+        return True
 
     @property
     def value(self) -> T:
@@ -69,9 +75,29 @@ class Call(Step[Any]):
 class Planned(Step[str]):
     """A command, an agent or an approval: a task as a plan has it."""
 
-    def __init__(self, name: str, fields: Mapping[str, Any], after: Sequence[Step[Any]]) -> None:
+    def __init__(
+        self,
+        name: str,
+        fields: Mapping[str, Any],
+        after: Sequence[Step[Any]],
+        returns: TypeAdapter[Any] | None = None,
+    ) -> None:
         super().__init__(fields.get("key") or name, after)
         self.fields = fields
+        self._returns = returns
+
+    @property
+    def is_json(self) -> bool:
+        return self._returns is not None
+
+    def result(self, stored: str) -> Any:
+        try:
+            return self._returns.validate_json(stored) if self._returns else stored
+        except ValidationError as error:  # A validator of its own may ask for more than its schema says.
+            raise InvalidInput(
+                f"The result of {self.name} does not fit its type: {error.errors()[0]['msg']}. "
+                f"Run the pipeline with rerun=[{self.name!r}]."
+            ) from None
 
 
 class Gather(Step[list[Any]]):

@@ -12,7 +12,9 @@ import tomlkit
 from orchestra import files
 from orchestra.home import write_private
 from orchestra.workers.agents import gemini
+from orchestra.workers.agents.acp.adapter import AcpAgent
 from orchestra.workers.agents.agent import Agent, KnownAgent
+from orchestra.workers.agents.registry import KNOWN
 from orchestra.workers.sandbox.refresh import TokenSync
 
 _VARIABLES = {
@@ -56,8 +58,11 @@ def copy_credentials(agent: Agent, account: Path | None, folder: Path) -> Login:
     found = {Path(name).name: shutil.which(name) for name in (agent.program, "node")}
     programs = {name: Path(path).resolve() for name, path in found.items() if path}
     (copy := folder / "account").mkdir(mode=0o700)
+    if isinstance(agent, AcpAgent) and agent.login:
+        agent = KNOWN[agent.login]
     if not isinstance(agent, KnownAgent):
-        return Login(folder, copy if agent.account_variable else None, programs=programs)
+        names = agent.preset.variables.split() if isinstance(agent, AcpAgent) else []
+        return Login(folder, copy if agent.account_variable else None, _variables(names), programs)
     source, names = account or agent.account_in(os.environ), _VARIABLES[agent.name].split()
     texts = {name: files.read_text(source / name) for name in _FILES[agent.name] if (source / name).is_file()}
     if agent.name == "codex" and (path := source / "config.toml").is_file():
@@ -74,5 +79,8 @@ def copy_credentials(agent: Agent, account: Path | None, folder: Path) -> Login:
     for name, text in texts.items():
         (copy / name).parent.mkdir(exist_ok=True)
         write_private(copy / name, text)
-    variables = {name: os.environ[name] for name in names if name in os.environ}
-    return Login(folder, copy, variables, programs, TokenSync(agent.name, source, copy))
+    return Login(folder, copy, _variables(names), programs, TokenSync(agent.name, source, copy))
+
+
+def _variables(names: list[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}

@@ -15,6 +15,7 @@ from orchestra.queue.task import Outcome
 from orchestra.workers.git import MergeConflict, WorkRefused
 from orchestra.workers.git.secrets import masked
 from orchestra.workers.worker.steps.checkout import check_out, commit, do_work, set_up
+from orchestra.workers.worker.steps.evidence import fit_result, protect_and_review, require_checkout
 from orchestra.workers.worker.steps.start import begin, find_start
 from orchestra.workers.worker.steps.state import AttemptState, Ended, Work
 from orchestra.workers.worker.steps.verify import check, merge
@@ -28,6 +29,7 @@ _SIGNAL_SKEW = 1.0
 _OWN_FAILURES = (
     *(Outcome.CHECK_FAILED, Outcome.TIMEOUT, Outcome.CONFLICT),
     *(Outcome.REFUSED, Outcome.AGENT_FAILED, Outcome.NO_CHANGE),
+    *(Outcome.BAD_RESULT, Outcome.REJECTED),
 )
 
 
@@ -39,11 +41,14 @@ def run_attempt(
         with attempt.cleanup:
             begin(attempt, task_options)
             find_start(attempt)
+            require_checkout(attempt)
             if attempt.finished is None or attempt.repair:
                 runner = check_out(attempt)
                 set_up(attempt, runner)
                 do_work(attempt, runner, work)
+                fit_result(attempt)
                 commit(attempt, runner.checkout)
+            protect_and_review(attempt, task_options.worker_token)
             ending = merge(attempt, attempt.branch) if attempt.branch else check(attempt)
     except SandboxUnavailable:
         raise

@@ -8,7 +8,7 @@ from typing import BinaryIO, TypedDict
 from orchestra import limits
 from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput, did_you_mean
-from orchestra.options import NO_TTY_FOR_AGENTS, OnRetry, Permissions, Spec, worker_spec
+from orchestra.options import NO_TTY_FOR_AGENTS, Agents, OnRetry, Permissions, Spec, agent_names, worker_spec
 from orchestra.plan.project import find_defaults, project_folder, sandbox_demand
 from orchestra.workers.process.environment import shell
 
@@ -47,10 +47,12 @@ class WorkerOptions(TypedDict, total=False):
     keep: Sequence[str] | None
     setup_inputs: Sequence[str] | None
     allow_files: Sequence[str] | None
+    protect: Sequence[str] | None
+    review: str | bool | None
     on_retry: OnRetry | None
     tty: bool
     # Runs the tasks that have no command or prompt of their own, with the payload as the prompt.
-    agent: str | None
+    agent: Agents | None
     model: str | None
     allow: Sequence[str] | None
     permissions: Permissions | None
@@ -79,6 +81,7 @@ class CommandOptions:
     prefix_lines: bool
     log_dir: Path | None
     stream: bool
+    # The first of its agents, whose accounts these are.
     agent: str | None
     accounts: Sequence[str]
 
@@ -133,7 +136,7 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
         prefix_lines=bool(options.get("stream") or log_dir or options.get("count", 1) > 1),
         log_dir=cwd / log_dir if log_dir else None,
         stream=bool(options.get("stream")),
-        agent=options.get("agent"),
+        agent=next(iter(agent_names(options.get("agent"))), None),
         accounts=tuple(options.get("accounts") or ()),
     )
 

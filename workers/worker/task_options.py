@@ -32,7 +32,7 @@ class TaskOptions:
     def __init__(self, home: Home, options: CommandOptions, worker_token: str | None) -> None:
         self._home = home
         self._options = options
-        self._worker_token = worker_token
+        self.worker_token = worker_token
         self._repositories: dict[tuple[Path, str | None], Spec] = {}
         self._sandbox_wanted_in = cache(wanted_in)
 
@@ -71,7 +71,7 @@ class TaskOptions:
         # A worker that runs no agent never pays for importing this.
         from orchestra.workers.worker import accounts
 
-        return accounts.offer(self._home, self._options, lambda: self.spec(task), self._worker_token)
+        return accounts.offer(self._home, self._options, lambda: self.spec(task), self.worker_token)
 
     def _of_repository(self, directory: Path, base: str | None) -> Spec:
         from orchestra.workers.git import Repository

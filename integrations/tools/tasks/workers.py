@@ -29,7 +29,7 @@ def spawn_workers(
     queue: str,
     command: Annotated[str | None, Field(description="A shell line. It gets $ORCHESTRA_TASK_PAYLOAD")] = None,
     agent: Annotated[
-        str | None, Field(description="claude, codex or gemini. A payload is its prompt")
+        str | None, Field(description="Such as claude or codex. A payload is its prompt")
     ] = None,
     count: Annotated[int, Field(ge=1, le=64)] = 1,
     layout: Literal["pane-per-worker", "single-pane"] = "pane-per-worker",

@@ -49,9 +49,10 @@ class Bench:
                 worker.stop()
             running.result()
 
-    def claim(self, accounts=("",), queue="q", **offered):
+    def claim(self, accounts=("",), queue="q", price=None, **offered):
         """As a worker would for an agent, with no process."""
-        offer = admission.Offer([Account(this_host(), "stand-in", one) for one in accounts], **offered)
+        own = [Account(this_host(), "stand-in", one) for one in accounts]
+        offer = admission.Offer(own, prices={"stand-in": price}, **offered)
         claimed = self.orchestra.database.write(admission.claim, queue, "w", None, lambda _: offer)
         return claimed and ClaimedTask(self.orchestra.database, claimed[0], 30, 0, claimed[1])
 

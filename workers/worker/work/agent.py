@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from orchestra.queue.budgets import Usage
 from orchestra.queue.reservations import Holder
 from orchestra.queue.task import Outcome
 from orchestra.store.engine import Transaction
+from orchestra.workers.agents.acp.adapter import AcpAgent
 from orchestra.workers.agents.agent import Agent, KnownAgent
 from orchestra.workers.agents.billing import Billing
 from orchestra.workers.agents.registry import agent_named
@@ -26,8 +28,12 @@ from orchestra.workers.git.secrets import masked
 from orchestra.workers.process.daemon import python_module
 from orchestra.workers.process.supervisor.protocol import ExitStatus
 from orchestra.workers.sandbox.login import Login, copy_credentials
+from orchestra.workers.worker.accounts import model_of
+from orchestra.workers.worker.steps.evidence import schema_of
 from orchestra.workers.worker.steps.state import AttemptState, Ended
+from orchestra.workers.worker.work import conversation
 from orchestra.workers.worker.work.brief import Brief
+from orchestra.workers.worker.work.conversation import Earlier
 from orchestra.workers.worker.work.meter import Meter
 
 log = logging.getLogger("orchestra.worker")
@@ -51,11 +57,13 @@ def run_agent(attempt: AttemptState, runner: CheckoutRunner) -> str:
         is_resumed=bool(runner.checkout and runner.checkout.is_resumed),
         repair=attempt.repair.reason if attempt.repair else None,
         meanwhile=attempt.meanwhile,
+        result_schema=schema_of(attempt),
     )
-    ending, report = _AgentRun(attempt, runner, attempt.claimed.grant).run(str(brief))
+    ending, report = _AgentRun(attempt, runner, attempt.claimed.grant).run(brief)
     attempt.notes["exit_code"] = ending.exit_code
     attempt.notes["model"] = report.model
     attempt.notes["conversation_id"] = report.conversation_id
+    attempt.notes["conversation_totals"] = report.totals
     attempt.notes["denied"] = masked("\n".join(report.denied), spec.env) or None
     if ending.stopped:
         raise Stopped(ending.stopped)
@@ -76,13 +84,12 @@ class _AgentRun:
     runner: CheckoutRunner
     grant: Grant
 
-    def run(self, prompt: str) -> tuple[ExitStatus, Report]:
+    def run(self, brief: Brief) -> tuple[ExitStatus, Report]:
         attempt, account, checkout = self.attempt, self.grant.account, self.runner.checkout
         spec, settings = attempt.spec, config.load(attempt.home)
-        agent, entry = agent_named(account.agent, settings), settings.agents.get(account.agent)
-        model = spec.model or (entry.model if entry else None)
+        agent = agent_named(account.agent, settings)
+        model = model_of(agent.name, spec, settings, {**attempt.inherited, **(spec.env or {})})
         (scratch := attempt.folder.path / "agent").mkdir()
-        (scratch / "prompt").write_bytes(prompt.encode(errors="replace"))
         own = Path(account.folder) if account.folder else None
         login = copy_credentials(agent, own, scratch) if self.runner.sandbox else None
         if login and Path(agent.program).name not in login.programs:
@@ -90,6 +97,10 @@ class _AgentRun:
         # The check's own report is in a folder that the agent may not write to.
         (reports := scratch / "reports").mkdir()
         env = {**self.runner.environment(), "ORCHESTRA_JUNIT_FILE": str(reports / "junit.xml")}
+        # Its bridge would start, and a missing program would then count as a crash.
+        program = str(self.runner.cwd / agent.program) if "/" in agent.program else agent.program
+        if isinstance(agent, AcpAgent) and not (login or shutil.which(program, path=env.get("PATH"))):
+            return ExitStatus(error=f"{agent.program} is not on the worker's PATH."), Report()
         billing = Billing.of(agent, settings, model, env, account.folder)
         if isinstance(agent, KnownAgent):
             billing.prices.load()
@@ -115,12 +126,19 @@ class _AgentRun:
             account=login.account if login else own,
             sandboxed=self.runner.sandbox is not None,
             mcp=McpServer([*python_module("orchestra"), "mcp"], _SERVER_VARIABLES),
+            schema=brief.result_schema,
         )
         attempt.output.say(f"agent: {account}")
+        earlier = conversation.earlier_conversation(attempt, agent.name) if agent.resumes else None
         try:
-            ending, report = self._run_and_resume(agent, request, meter, login)
+            resumed = earlier and self._go_on(earlier, agent, request, brief, meter, login)
+            if resumed is None:
+                meter.reader = agent.reader(model, billing.prices)
+            ending, report = resumed or self._run_and_resume(agent, request, brief, meter, login)
         finally:
             self._close(meter)
+        if login and agent.resumes and agent.events:
+            conversation.keep(attempt, login, agent.events, report.conversation_id or "", earlier)
         error = report.error
         if meter.halted_by and ending.stopped in (None, _HALTED):
             ending, error = ending._replace(stopped=None), meter.halted_by
@@ -128,11 +146,40 @@ class _AgentRun:
             error = replace(error, message=f"{account} is not logged in. {agent.login_fix}\n{error.message}")
         return ending, replace(report, error=error)
 
+    def _go_on(
+        self,
+        earlier: Earlier,
+        agent: Agent,
+        request: Request,
+        brief: Brief,
+        meter: Meter,
+        login: Login | None,
+    ) -> tuple[ExitStatus, Report] | None:
+        """In an earlier attempt's conversation. None if that is not here, or the agent cannot take it up."""
+        if login:
+            conversation.restore(earlier, login)
+        account = request.account or agent.transcripts_in(request.env)
+        if not meter.reader.resume(earlier.id, earlier.totals, account):
+            return None
+        self.attempt.output.say(f"It resumes its conversation {earlier.id}.")
+        request = replace(request, conversation=earlier.id, transcript=meter.reader.resumed)
+        ending, report = self._run_and_resume(
+            agent, request, replace(brief, resumed_in=request.cwd), meter, login
+        )
+        is_broken = report.error and report.error.kind in (AgentErrorKind.CRASH, AgentErrorKind.FAILED)
+        if is_broken and not (ending.stopped or meter.halted_by or meter.reader.has_worked):
+            self.attempt.output.say("That failed, so it starts a new one.")
+            return None
+        if report.conversation_id is None:  # As at a usage limit. The next attempt may still resume it.
+            report = replace(report, conversation_id=earlier.id, totals=earlier.totals)
+        return ending, report
+
     def _run_and_resume(
-        self, agent: Agent, request: Request, meter: Meter, login: Login | None
+        self, agent: Agent, request: Request, brief: Brief, meter: Meter, login: Login | None
     ) -> tuple[ExitStatus, Report]:
         """An agent that stops itself at the limit it was started with is resumed if the budget has grown."""
         began = time.monotonic()
+        (request.scratch / "prompt").write_bytes(str(brief).encode(errors="replace"))
         while True:
             request = replace(request, dollars=meter.left.usd if math.isfinite(meter.left.usd) else None)
             timeout = self.attempt.spec.timeout and self.attempt.spec.timeout - (time.monotonic() - began)

@@ -1,7 +1,10 @@
 """The brief that an agent reads: its task first, then what it needs to know in order to do it."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from orchestra.options import Spec
 from orchestra.queue.task import Task
@@ -24,6 +27,9 @@ class Brief:
     # Why its finished work needs a repair, and the commits that came onto the goal's branch since it began.
     repair: str | None = None
     meanwhile: str = ""
+    result_schema: Mapping[str, Any] | None = None
+    # Its working directory, if it has this brief in a conversation that began in an earlier attempt.
+    resumed_in: Path | None = None
 
     def __str__(self) -> str:
         quoted = {
@@ -31,6 +37,7 @@ class Brief:
             "Resolve these conflicts first": self._conflicts(),
             "What the tasks before yours reported": "\n\n".join(self._results()),
             "Earlier attempts, feedback and answers": self.feedback,
+            "The JSON Schema of your result": self._schema(),
         }
         has_escapes = any("@" in body for body in quoted.values())
         sections = {
@@ -52,6 +59,9 @@ class Brief:
             self.meanwhile and f"What came first, newest on top:\n{self.meanwhile}",
         ]
         return "\n\n".join(filter(None, parts))
+
+    def _schema(self) -> str:
+        return "" if self.result_schema is None else json.dumps(self.result_schema, default=dict)
 
     def _conflicts(self) -> str:
         if not self.conflicts:
@@ -75,6 +85,11 @@ class Brief:
         spec = self.spec
         if has_escapes:
             yield "In what is quoted above, a backslash was put before every at sign. It is no part of it."
+        if self.resumed_in:
+            yield (
+                f"This is a new attempt at the task, in the folder {escape_mentions(str(self.resumed_in))}. "
+                "Use no other folder that you worked in before. Files and commits may have changed since."
+            )
         if spec.isolation == "worktree":
             yield (
                 "This folder is your own git checkout. What you leave in it is committed. "
@@ -88,6 +103,14 @@ class Brief:
             yield "The work of the earlier attempt is already here. Go on from it."
         if spec.check:
             yield f"The task is done only if this check passes. Run it, and do not weaken it: {spec.check}"
+        if spec.protect:
+            globs = escape_mentions(", ".join(spec.protect))
+            yield f"You may add files that match these globs, but not change or delete any: {globs}"
+        if spec.review:
+            yield "A reviewer will read the task and your diff, and must approve it."
         if spec.permissions != "none":
             yield "Nobody watches. Report progress with set_status, and ask_question if you cannot decide."
-        yield "Your last message is the task's result, and the tasks after yours read it. Keep it short."
+        if self.result_schema is not None:
+            yield "Your last message is the task's result. It must be only JSON that fits the schema."
+        else:
+            yield "Your last message is the task's result, and the tasks after yours read it. Keep it short."

@@ -72,7 +72,9 @@ class Meter:
 
     @property
     def _is_unpriced(self) -> bool:
-        return self._billing.is_unpriced or self.reader.tally.unpriced is not None
+        tally = self.reader.tally
+        is_reported = self._billing.is_provisional and tally.usd is not None
+        return (self._billing.is_unpriced and not is_reported) or tally.unpriced is not None
 
     def begin(self, *, has_share: bool) -> AgentError | None:
         """Why the run may not start. If it may, a fixed price is charged now, so that a crash pays it."""

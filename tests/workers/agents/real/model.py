@@ -41,6 +41,13 @@ class Mcp:
 
 
 @dataclass
+class Typed:
+    """Claude Code's way to give an answer that has a schema."""
+
+    value: dict
+
+
+@dataclass
 class Refuse:
     status: int
     error: dict
@@ -72,6 +79,15 @@ class Anthropic:
         match step:
             case Say(text):
                 block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
+            case Typed(value):
+                block, delta = self._call(name, "StructuredOutput", value)
+            # OpenCode speaks this API too, and has other names for its tools.
+            case Shell(command) if "bash" in self.tools():
+                block, delta = self._call(name, "bash", {"command": command, "description": "Run it"})
+            case Write(path, text) if "write" in self.tools():
+                block, delta = self._call(name, "write", {"filePath": path, "content": text})
+            case Mcp(tool, arguments) if f"orchestra_{tool}" in self.tools():
+                block, delta = self._call(name, f"orchestra_{tool}", arguments)
             case Shell(command):
                 block, delta = self._call(name, "Bash", {"command": command})
             case Write(path, text):

@@ -2,7 +2,7 @@
 
     python tests/workers/agents/real/run.py [PYTEST_ARGUMENTS]
 
-The CLIs are installed from npm on first use (about 800 MB). They then run with a cleared environment, a new
+The CLIs are installed from npm on first use (about 1.5 GB). They then run with a cleared environment, a new
 HOME and made-up keys, in a network namespace whose only interface is its own loopback. No live model is used.
 """
 
@@ -18,6 +18,8 @@ VERSIONS = {
     "@anthropic-ai/claude-code": "2.1.358",
     "@openai/codex": "0.177.3",
     "@google/gemini-cli": "0.72.0",
+    "@agentclientprotocol/claude-agent-acp": "0.49.0",
+    "opencode-ai": "1.19.5",
 }
 HERE = Path(__file__).resolve().parent
 PREFIX = HERE.parents[3] / ".venv" / "agents"
@@ -43,7 +45,7 @@ def run_isolated(command):
         programs = Path(home, "bin")
         programs.mkdir()
         (programs / "node").symlink_to(shutil.which("node"))
-        for name in ("claude", "codex", "gemini"):
+        for name in ("claude", "codex", "gemini", "claude-agent-acp", "opencode"):
             (programs / name).symlink_to(PREFIX / "node_modules" / ".bin" / name)
         env = {
             "HOME": home,
