@@ -144,7 +144,7 @@ def forgotten(
         if not has_ended and not token.subject.startswith("pane:"):
             needed.append(token.subject)
     for column in _NAMING_SUBJECTS:
-        needed += tx.values(select(column).distinct())
+        needed += tx.values(select(column).where(column.is_not(None)).distinct())
     held = [*held_tokens, *(one for column in _NAMING_TOKENS for one in tx.values(select(column)))]
     needed += [stored[token_id].subject for token_id in held if token_id in stored]
     while needed:

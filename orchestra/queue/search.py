@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, func, or_, select
 
 from orchestra import limits
-from orchestra.queue import queries
+from orchestra.queue import counting, queries
 from orchestra.queue.task import State, Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.queue import IS_CURRENT, state_is, tasks
+from orchestra.store.schema.queue import IS_CURRENT, tasks
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ def _conditions(search: Search) -> list[ColumnElement[bool]]:
     if search.goal_id is not None:
         conditions += [tasks.c.goal == limits.storable(search.goal_id), IS_CURRENT]
     if search.state is not None:
-        conditions.append(state_is(search.state))
+        conditions += counting.in_state(search.state)
     if part := limits.storable(search.text).strip():
         columns = tasks.c["title", "key", "id"]
         conditions.append(or_(*(column.icontains(part, autoescape=True) for column in columns)))

@@ -87,6 +87,7 @@ STALLS_OTHERS = and_(
     tasks.c.has_dependents == constant(1),
     or_(HAS_FAILED, tasks.c.hold.is_not(None), tasks.c.paused == constant(1)),
 )
+IS_INACTIVE = or_(HAS_FAILED, tasks.c.paused == constant(1), tasks.c.replaced == constant(1))
 IS_CURRENT = tasks.c.replaced == constant(0)
 IN_QUEUE = tasks.c.queue == text("queue_name")
 
@@ -99,9 +100,11 @@ partial_index("tasks_timed", IS_TIMED, tasks.c.queue, tasks.c.due_at)
 partial_index("tasks_blocked", IS_BLOCKED, tasks.c.queue)
 partial_index("tasks_held", IS_HELD, tasks.c.queue, tasks.c.seq)
 partial_index("tasks_stalling", STALLS_OTHERS, tasks.c.seq)
+partial_index("tasks_inactive", IS_INACTIVE, tasks.c.queue, tasks.c.seq)
 partial_index("tasks_dedupe", HOLDS_KEY, tasks.c.queue, tasks.c.dedupe_key, unique=True)
 partial_index("tasks_goal", tasks.c.goal.is_not(None), tasks.c.goal, tasks.c.seq)
 partial_index("tasks_key", tasks.c.key.is_not(None), tasks.c.key)
+partial_index("tasks_creator", tasks.c.creator.is_not(None), *tasks.c["creator", "seq", "goal", "queue"])
 
 dependencies = Table(
     "orchestra_dependencies",
