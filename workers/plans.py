@@ -10,7 +10,7 @@ from pathlib import Path
 from orchestra import limits
 from orchestra.config import Settings
 from orchestra.errors import GitError, InvalidInput, listing
-from orchestra.options import Spec
+from orchestra.options import Spec, agent_names
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.build import build_tasks, read_plan
 from orchestra.plan.formats.source import Source
@@ -24,11 +24,12 @@ from orchestra.queue.task import Creator, Task
 from orchestra.queue.worker_registry import this_host
 from orchestra.store.engine import Transaction
 from orchestra.workers.agents.billing import Billing
-from orchestra.workers.agents.registry import agent_named, default_agent
+from orchestra.workers.agents.registry import agent_named, preferred_agents
 from orchestra.workers.git import Repository
 from orchestra.workers.git.command import is_object_id
 from orchestra.workers.git.user_commits import Committer
 from orchestra.workers.integrate.messages import subject_of
+from orchestra.workers.worker.accounts import model_of, reviewers
 
 LONGEST_NAME = 200
 BASE_REFS = "refs/orchestra/bases/"
@@ -244,18 +245,29 @@ def check_agents(
     compiled: CompiledPlan, settings: Settings, env: Mapping[str, str], is_limited: bool
 ) -> list[str]:
     """Refuses an unknown agent, and one that its budget in dollars could not limit. Returns warnings."""
-    specs = [new.spec for new in compiled.tasks if new.spec and new.spec.prompt]
-    if not specs:
-        return []
-    usual = default_agent(settings, env)
-    agents = {name: agent_named(name, settings) for name in sorted({spec.agent or usual for spec in specs})}
     is_limited = is_limited or compiled.budget.usd is not None or compiled.given_budget.usd is not None
-    limited = (spec for spec in specs if is_limited or spec.budget_usd is not None)
-    for (name, model), spec in {(spec.agent or usual, spec.model): spec for spec in limited}.items():
-        Billing.of(agents[name], settings, model, {**env, **(spec.env or {})}).require_price()
-    counted = (spec for spec in specs if compiled.budget.tokens is not None or spec.budget_tokens is not None)
+    usual, uncounted = preferred_agents(None, settings, env), set()
+    specs = [new.spec for new in compiled.tasks if new.spec and (new.spec.prompt or new.spec.review)]
+    alike = {
+        (
+            one.agent,
+            one.model,
+            one.review,
+            not one.prompt,
+            one.budget_usd is None,
+            one.budget_tokens is None,
+        ): one
+        for one in specs
+    }
+    for spec in alike.values():
+        spec, own_env = replace(spec, agent=spec.agent or usual), {**env, **(spec.env or {})}
+        for name in (*agent_names(spec.agent if spec.prompt else None), *reviewers(spec, settings, env)):
+            agent = agent_named(name, settings)
+            if is_limited or spec.budget_usd is not None:
+                Billing.of(agent, settings, model_of(name, spec, settings, env), own_env).require_price()
+            if agent.events is None and (compiled.budget.tokens, spec.budget_tokens) != (None, None):
+                uncounted.add(name)
     return [
         f"The agent {name} reports no tokens, so only a budget in dollars can limit it."
-        for name in sorted({spec.agent or usual for spec in counted})
-        if agents[name].events is None
+        for name in sorted(uncounted)
     ]

@@ -70,9 +70,19 @@ def admit(
         batch = [
             replace(new, spec=new.spec.over(least)) if new.spec and new.spec.prompt else new for new in batch
         ]
-    if not granted.hide_github_token:
+    if not (granted.hide_github_token or granted.protect or granted.review):
         return list(batch)
-    return [replace(new, spec=replace(new.spec or Spec(), hide_github_token=True)) for new in batch]
+    return [replace(new, spec=_held_to(new.spec or Spec(), granted)) for new in batch]
+
+
+def _held_to(spec: Spec, granted: Spec) -> Spec:
+    """A task cannot get round these by handing its work to a subtask."""
+    return replace(
+        spec,
+        hide_github_token=granted.hide_github_token or spec.hide_github_token,
+        protect=tuple(dict.fromkeys([*(granted.protect or ()), *(spec.protect or ())])) or spec.protect,
+        review=granted.review or spec.review,
+    )
 
 
 def _excess(spec: Spec, granted: Spec) -> str | None:
@@ -88,6 +98,8 @@ def _excess(spec: Spec, granted: Spec) -> str | None:
 
 def _beyond_sandbox(spec: Spec, granted: Spec) -> str | None:
     """These are acted on outside the sandbox, and each would bring more into it."""
+    if spec.review and spec.review != granted.review:
+        return "a reviewer of its own"
     return "an agent of its own" if spec.agent != granted.agent else _own_inputs(spec, granted)
 
 
