@@ -4,7 +4,7 @@ import json
 
 import click
 
-from orchestra.errors import from_code
+from orchestra.errors import from_code, listing
 from orchestra.integrations.cli import text
 from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, complain, show_steps, warn
 
@@ -27,6 +27,7 @@ def _keys(_context: click.Context, _parameter: click.Parameter, given: tuple[str
     help="Leave out these tasks and their descendants.",
 )
 @click.option("--squash", is_flag=True, help="Combine all the tasks into one commit.")
+@click.option("--tick", is_flag=True, help="Mark the landed tasks as done in their task list.")
 @click.option("--repair", is_flag=True, help="Hand conflicts and failures back to the agents, and then land.")
 @click.option("--accept-red", is_flag=True, help="Accept the failures that the branch has already.")
 @click.option("--check", metavar="CMD", help="Run this in place of the tasks' checks.")
@@ -107,6 +108,8 @@ def _report(reply: Reply) -> str:
         lines += [f"{red} {text.plain(one, 200)}" for one in reply.get("acceptedRed", ())]
         if not (reply["checks"] or "acceptedRed" in reply):
             lines.append(f"{click.style('Not checked:', fg='yellow')} no check is set, so it is unverified.")
+    if ticked := reply.get("ticked"):
+        lines.append(f"Ticked in the list: {text.plain(listing(ticked))}")
     if reply["notLanded"]:
         rows = ([text.task_name(task), text.plain(task["reason"])] for task in reply["notLanded"])
         lines += ["Not landed:", text.table(rows, indent="  ")]

@@ -38,6 +38,17 @@ def test_a_nights_work(shell, server, pane_host, person, orchestra, repo):
     assert git(repo, "show", "main:docs.txt") == "docs" and (repo / "docs.txt").exists()
 
 
+@pastes("how-to/bring-a-task-list")
+def test_another_tools_list(shell, server, pane_host, repo):
+    (path := repo / "specs/001-seed-swap/tasks.md").parent.mkdir(parents=True)
+    path.write_text("## Phase 1\n- [ ] T001 [P] Add one\n- [ ] T002 [P] Add two\n")
+    git(repo, "add", "-A"), git(repo, "commit", "-m", "Add the list")
+    shell.cd(repo)
+    assert "up to 2 tasks at once" in shell.paste(through="--dry-run")
+    shell.paste()
+    assert git(repo, "show", "main:specs/001-seed-swap/tasks.md").count("[X]") == 2
+
+
 @pastes("how-to/limit-spending")
 def test_budgets(shell, person, orchestra, repo):
     submit_export(person, repo)

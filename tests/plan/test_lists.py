@@ -104,8 +104,8 @@ def test_speckit_orders_what_its_marks_would_run_together():
         "T004": "T001 T002 T003 T006",
         "T006a": "T001 T002 T004 T006",
     }
-    assert read(text, SPECKIT).warnings == ["T006a waits for T099, which is not in the list."]
-    assert sorted(skipped(text, SPECKIT).values()) == ["done", "has no task id, and is in no phase"]
+    assert read(text, SPECKIT).warnings[1:] == ["T006a waits for T099, which is not in the list."]
+    assert sorted(skipped(text, SPECKIT).values()) == ["done", "has no id, and is not among the tasks"]
 
 
 @pytest.mark.parametrize(
@@ -158,6 +158,26 @@ def test_kiro_nests_by_number_and_follows_its_waves():
 def test_open_work_under_a_ticked_parent_runs(name):
     found = read("- [x] T001 Parent (after: )\n  - [x] Old\n    - [/] Left over\n- A note", name)
     assert [(entry.text, "Parent" in entry.context) for entry in found.open] == [("Left over", True)]
+
+
+def test_a_spec_that_git_ignores_gets_a_warning(submit, repo):
+    shutil.copytree(DATA / "kiro", repo, dirs_exist_ok=True)
+    (repo / ".git/info/exclude").write_text(".kiro")
+    (warning,) = submit(KIRO_LIST, SAMPLES["kiro"], dryRun=True)["warnings"]
+    assert warning.startswith("Git ignores .kiro/specs/tool-library/design.md")
+    assert "and --land" in submit(KIRO_LIST, SAMPLES["kiro"], tick=True)["error"]
+
+
+def test_legends_and_criteria_are_no_tasks():
+    text = "## Status Legend\n- [ ] Not started\n## Tasks\n- [ ]\\* 1. One\n## Success\n- [ ] It is fast"
+    assert (graph(text, KIRO), len(read(text, KIRO).warnings)) == ({"1": ""}, 1)
+
+
+def test_spellings_and_repeats_in_json_lists():
+    text = issues(("a", {}), ("b", {"a": " Blocks."}), ("c", {"a": "needs", "x": "blocks"}))
+    assert (graph(text, BEADS), len(read(text, BEADS).warnings)) == ({"a": "", "b": "a", "c": ""}, 2)
+    tasks = [item(1.0, subtasks=[item(1), item(1)]), item(2, 1)]
+    assert graph({"tasks": tasks}, "t.json") == {"1.1": "", "1.1~2": "", "2": "1.1 1.1~2"}
 
 
 def test_an_archived_change_is_not_run():
@@ -226,6 +246,8 @@ def test_beads_has_epics_and_kinds_of_dependency():
         ({"userStories": [{"id": "a", "title": "A", "priority": "high"}]}, "prd.json", "must be a number"),
         ({"userStories": {"a": 1}}, "prd.json", "must be an array"),
         ("".join(f"{'  ' * depth}- [ ] a\n" for depth in range(60)), "t.md", "nested over"),
+        ("- [ ] One\n\u200b- [ ] Two", "t.md", ":2: an invisible character"),
+        ("## Phase 1\n### T001: One\n- [ ] It works", SPECKIT, "its tasks are headings"),
     ],
 )
 def test_mistakes_name_their_cause(text, name, words):

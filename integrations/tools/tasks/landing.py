@@ -56,6 +56,7 @@ def land_goal(
     squash: bool = False,
     repair: Annotated[bool, Field(description="Hand conflicts and failures back to the agents")] = False,
     accept_red: bool = False,
+    tick: Annotated[bool, Field(description="Mark them done in its list")] = False,
     dry_run: bool = False,
     timeout_ms: Milliseconds = WAIT_MS,
     max_chars: MaxChars = REPLY_CHARACTERS,
@@ -63,6 +64,7 @@ def land_goal(
     """Put a goal's done tasks on the branch, one commit each, once their checks pass together. `only` and
     `skip` take task keys. While `state` is `running`, call again; if `repairing`, wait_tasks first."""
     request = request_for(call, goal_id, into, only, skip, squash, repair, accept_red, dry_run)
+    request = replace(request, tick=tick)
     if not call.services.is_server:
         return landing_view(request, run_landing(call, request), max_chars)
     _, tasks = call.database.read(call.goal, request.goal_id)
@@ -85,6 +87,7 @@ def land_goal_with_check(
     squash: bool = False,
     repair: bool = False,
     accept_red: bool = False,
+    tick: bool = False,
     dry_run: bool = False,
     max_chars: MaxChars = REPLY_CHARACTERS,
 ) -> Reply:
@@ -93,7 +96,7 @@ def land_goal_with_check(
     if check is not None and not limits.check_text("The check", check, limits.COMMAND_BYTES).strip():
         raise InvalidInput("The check is empty. Give a command.")
     request = request_for(call, goal_id, into, only, skip, squash, repair, accept_red, dry_run)
-    request = replace(request, check=check, verify=verify)
+    request = replace(request, check=check, verify=verify, tick=tick)
     return landing_view(request, run_landing(call, request), max_chars)
 
 
@@ -243,6 +246,8 @@ def landing_view(request: Request, landing: Landing, max_chars: int) -> Reply:
         paths = {"paths": views.fitting(refusal.paths, room)} if refusal.paths else {}
         return {"ok": False, "code": refusal.code, "error": f"Nothing landed. {refusal}", **paths, **reply}
     reply |= {"tasks": tasks(landing.new), "alreadyLanded": tasks(landing.already)}
+    if landing.ticked:
+        reply["ticked"] = views.fitting(landing.ticked, room)
     shown = sum(len(reply[name]) for name in ("tasks", "alreadyLanded", "notLanded"))
     if cut := len(landing.new) + len(landing.already) + len(left_out) - shown:
         reply["more"] = f"{cut} tasks are not listed."

@@ -17,12 +17,27 @@ from orchestra.plan.formats.task_list import (
     shortened,
 )
 
-_OPEN = ("", "open", "in_progress", "hooked")
+_OPEN = ("", "open", "in-progress", "hooked")
 _GROUPS = "only groups other issues"
 _CONTAINERS = ("epic", "molecule", "milestone", "convoy")
 # Records that beads keeps for its agents, and questions for people.
 _NO_WORK = ("message", "gate", "event", "agent", "role", "rig", "merge-request", "decision")
+_ORDER = ("blocks", "parent-child", "waits-for", "conditional-blocks")
+_NO_ORDER = (
+    *(
+        "related",
+        "relates-to",
+        "discovered-from",
+        "replies-to",
+        "duplicates",
+        "supersedes",
+        "tracks",
+        "until",
+    ),
+    *("authored-by", "assigned-to", "approved-by", "attests", "caused-by", "validates", "delegated-from"),
+)
 _USUAL_PRIORITY = 2
+_MOST_WARNINGS = 10
 
 # By a dependency's type and an issue's id, the ids that it points to.
 _Links = dict[tuple[str, str], list[str]]
@@ -38,22 +53,28 @@ def read(document: Document, _path: Path) -> TaskList:
     # A merge can leave an issue in the file twice.
     for record in sorted(records, key=lambda one: one.text("updated_at")):
         issues[record.required("id")] = record
-    issues = {
-        key: one
-        for key, one in sorted(issues.items(), key=lambda x: x[1].start)
-        if one.text("status") != "tombstone"
-    }
+    deleted = {key for key, one in issues.items() if one.word("status") == "tombstone"}
+    issues = {key: issues[key] for key in sorted(issues.keys() - deleted, key=lambda key: issues[key].start)}
     links: _Links = defaultdict(list)
+    warnings = []
     for key, issue in issues.items():
-        for link in (one.values for one in issue.children("dependencies")):
-            links[str(link.get("type") or "blocks"), key].append(str(link.get("depends_on_id")))
+        for link in issue.children("dependencies"):
+            kind, target = link.word("type") or "blocks", link.required("depends_on_id")
+            links[kind, key].append(target)
+            is_missing = not (target in issues or target in deleted or target.startswith("external:"))
+            if issue.word("status") == "closed" or kind in _NO_ORDER:
+                continue
+            if kind not in _ORDER:
+                warnings.append(f"{key} has a dependency of the unknown type {kind!r}, which orders nothing.")
+            elif is_missing:
+                warnings.append(f"{key} waits for {target}, which is not in the list.")
         for parent in links["parent-child", key]:
             links["children", parent].append(key)
     entries = {key: _entry(key, issue) for key, issue in issues.items()}
     for key, entry in entries.items():
         parents = [one for one in _reach(links, "parent-child", key) if one in issues]
         blockers = [*links["blocks", key], *links["waits-for", key]]
-        for parent in parents:
+        for parent in (one for one in parents if links["blocks", one]):
             # A parent that waits for its own children holds none of them back.
             blockers += sorted(set(links["blocks", parent]).difference(_reach(links, "children", parent)))
         waited = (name for name in (*blockers, *links["children", key]) if name in issues)
@@ -62,12 +83,12 @@ def read(document: Document, _path: Path) -> TaskList:
         wholes = (f"It is a part of: {shortened(entries[one].text)}" for one in reversed(parents))
         entry.context = paragraphs(*wholes, entry.context)
         outside = [name for name in blockers if name.startswith("external:")]
-        outside += [one for one in parents if issues[one].text("status") == "deferred"]
+        outside += [one for one in parents if issues[one].word("status") == "deferred"]
         outside += [f"the failure of {one}" for one in links["conditional-blocks", key]]
         if outside and entry.skipped in (None, BLOCKED):
             entry.skipped = f"waits for {outside[0]}"
     hold_back_blocked(list(entries.values()))
-    return TaskList(list(entries.values()))
+    return TaskList(list(entries.values()), warnings=warnings[:_MOST_WARNINGS])
 
 
 def _entry(key: str, issue: Record) -> Entry:
@@ -93,7 +114,7 @@ def _entry(key: str, issue: Record) -> Entry:
 
 
 def _skipped(issue: Record, now: str) -> str | None:
-    status, kind = issue.text("status").lower(), issue.text("issue_type").lower()
+    status, kind = issue.word("status"), issue.word("issue_type")
     if status == "closed":
         return DONE
     if status not in (*_OPEN, BLOCKED):

@@ -99,6 +99,14 @@ def _read_markdown(document: Outline, path: Path, chosen: str) -> TaskList:
         raise Mistake(
             lines["format"], f"{chosen} is no format of Markdown. Give one of {', '.join(_MARKDOWN)}."
         )
+    if hidden := document.hidden_boxes():
+        raise Mistake(hidden[0], "an invisible character stands before this task's dash. Remove it.")
+    if chosen not in ("markdown", "todo") and speckit.has_tasks_as_headings(document):
+        raise Mistake(
+            None,
+            "its tasks are headings, so it does not say which are done. Write each as `- [ ] T001 ...`, with "
+            "its details indented below. Or give --format markdown to run its list items.",
+        )
     readings = []
     for name in [chosen] if chosen else _candidates(document, path):
         readings.append(found := _MARKDOWN[name](document, path))

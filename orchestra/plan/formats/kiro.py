@@ -21,7 +21,7 @@ from orchestra.plan.formats.task_list import (
 TASK = re.compile(
     r"\\?\*?\s*(?:\*\*)?(?P<id>[0-9]+(?:\.[0-9]+)+[a-z]?\b|[0-9]+[a-z]?(?=\\?\.\W))\\?\.?\**\s*"
 )
-_REFERENCE = re.compile(r"(?m)^\W*_?(?:Validates: )?Requirements?\b.*")
+_REFERENCE = re.compile(r"(?m)^\W*(?:_?(?:Validates: )?Requirements?\b|_\w+ ?: ?[0-9]).*")
 _SIBLINGS = ("requirements.md", "bugfix.md", "design.md")
 
 
@@ -62,6 +62,8 @@ def read(outline: Outline, path: Path) -> TaskList:
     found = TaskList(list(entries.values()), path.parent.name if is_its_path(path) else None)
     found.groups = [Group([entries[x].key for x in under[box] if x in entries], box.tick) for box in headings]
     found.siblings = [path.with_name(name) for name in _SIBLINGS]
+    numbered = {box.item.section for box in ids}
+    found.skip_checklists(one for box, one in entries.items() if ids and box.item.section not in numbered)
     ranks = _ranks(entries, under, ids, _waves(outline, found.warnings))
     ordered = sorted(entries, key=ranks.__getitem__)
     chain([entries[box] for box in stage] for _, stage in groupby(ordered, ranks.__getitem__))

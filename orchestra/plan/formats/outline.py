@@ -31,6 +31,8 @@ _RULE = re.compile(r"([-*_=])(\s*\1){2,}")
 _FENCE = re.compile(r"`{3,}(?!.*`)|~{3,}")
 _SETTING = re.compile(r"""([\w-]+)\s*:\s*(?:"([^"]*)"|'([^']*)'|(.+))""")
 _FINISHED_HEADING = re.compile(r"[✓✔]|\[[xX]\]")
+_LEGEND = re.compile(r"\W*(?:(?:task|status|checkbox)\s+)*legend\W*", re.IGNORECASE)
+_HIDDEN_BOX = re.compile(r"[\x1b\u200b-\u200f\u2060\ufeff]\S{0,8}?[-*] \[ \] ")
 _DEEPEST = 50
 
 TICKS = ("x", "X", "✓", "✔", "✅")
@@ -132,11 +134,17 @@ class Outline:
 
     @cached_property
     def items(self) -> list[Item]:
-        return [item for section in self.sections for item in section.items]
+        return [item for one in self.sections if not _LEGEND.fullmatch(one.title) for item in one.items]
 
     @cached_property
     def boxed(self) -> list[Item]:
         return [one for item in self.items for one in item.with_descendants() if one.has_box]
+
+    def hidden_boxes(self) -> list[int]:
+        """The lines of open tasks that begin with a character which cannot be seen."""
+        below = (line for item in self.items for line in item.below)
+        lines = (*below, *(line for one in self.sections for line in one.prose))
+        return sorted(line.number for line in lines if _HIDDEN_BOX.match(line.text))
 
     def most_boxes(self, pattern: re.Pattern[str]) -> bool:
         """Whether half of the boxes begin so, not counting the steps inside such a one."""

@@ -72,7 +72,7 @@ def _entry(key: str, story: Record, about: str) -> Entry:
         story.line,
         text,
         paragraphs(about, shortened(story.labelled("notes", "Notes"))),
-        DONE if story.text("passes").lower() == "true" else None,
+        DONE if story.word("passes") == "true" else None,
         may_change_nothing=only_verifies(text),
         tick=[story.set("passes", True)],
     )

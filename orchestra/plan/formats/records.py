@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 from orchestra.plan.formats.task_list import Edit, Mistake
 
 # An id such as 3.10 keeps its digits.
-_DECODER = json.JSONDecoder(parse_float=str)
+_DECODER = json.JSONDecoder(parse_float=lambda digits: digits.removesuffix(".0"))
 _BETWEEN = re.compile(r"[\s,:\ufeff]*")
 
 
@@ -72,6 +73,10 @@ class Record:
         if isinstance(value, list):
             return "\n".join(f"- {_as_text(one)}" for one in value)
         return "" if value is None else _as_text(value)
+
+    def word(self, name: str) -> str:
+        """A status or a type, however it is spelt."""
+        return re.sub(r"[\W_]+", "-", unicodedata.normalize("NFKC", self.text(name)).lower()).strip("-")
 
     def labelled(self, name: str, label: str) -> str:
         return self.text(name) and f"{label}:\n{self.text(name)}"

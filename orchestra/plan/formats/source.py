@@ -20,6 +20,12 @@ from orchestra.validation import describe
 
 Model = TypeVar("Model", bound=Defaults)
 
+# These lists often put a failing test before its code, and each task has to pass the check.
+_TESTS_FIRST = (
+    "If a test of yours cannot pass until a later task is done, mark it as an expected failure. "
+    "Remove such marks from the tests that your work makes pass."
+)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -152,6 +158,7 @@ def _pointers(found: TaskList, path: Path) -> str:
     return paragraphs(
         "## The list",
         f"Your task is one of those in {shown(path)}. Do only yours, and do not tick it off there.",
+        "" if found.is_ours else _TESTS_FIRST,
         f"Read what you need of these{start}: {', '.join(siblings)}" if siblings else "",
     )
 

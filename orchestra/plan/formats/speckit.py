@@ -55,16 +55,19 @@ def has_its_marks(outline: Outline) -> bool:
     return outline.most_boxes(TASK) and (is_tagged or any(_PHASE.search(x.title) for x in outline.sections))
 
 
+def has_tasks_as_headings(outline: Outline) -> bool:
+    """Models sometimes stray from the template, and then the boxes are only criteria."""
+    titles = (re.sub(r"^[-*]? ?\[.\] ", "", section.title) for section in outline.sections)
+    return any(map(TASK.match, titles)) and not any(TASK.match(item.first) for item in outline.boxed)
+
+
 def read(outline: Outline, path: Path) -> TaskList:
     boxes = list(outline.boxes(TICKS, "X", is_apart=lambda item: bool(TASK.match(item.first))))
     every = [_task(outline, box) for box in boxes if box.text]
     found = TaskList([task.entry for task in every])
     number_repeats(found.entries)
-    # The boxes of a "Validation Checklist" are about the list itself.
     phases = {task.phase for task in every if TASK.match(task.box.text)} or {task.phase for task in every}
-    for task in every:
-        if task.phase not in phases:
-            task.entry.skipped = task.entry.skipped or "has no task id, and is in no phase"
+    found.skip_checklists(task.entry for task in every if task.phase not in phases)
     tasks = {task.entry.key: task for task in every if task.phase in phases}
     _add_stated_dependencies(list(tasks.values()), found.warnings)
     _order_phases(outline, [tasks[one.key] for one in in_order([task.entry for task in tasks.values()])])

@@ -5,11 +5,13 @@ import heapq
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from orchestra.errors import listing
 
 DONE = "done"
 BLOCKED = "blocked"
@@ -96,6 +98,14 @@ class TaskList:
     def open(self) -> list[Entry]:
         return [entry for entry in self.entries if not entry.skipped]
 
+    def skip_checklists(self, entries: Iterable[Entry]) -> None:
+        """Boxes without an id, away from the tasks, are criteria, as in a "Validation Checklist"."""
+        if skipped := [entry for entry in entries if not entry.skipped]:
+            for entry in skipped:
+                entry.skipped = "has no id, and is not among the tasks"
+            lines = listing([str(entry.line) for entry in skipped], 5)
+            self.warnings.append(f"The box on line {lines} is skipped. To run it, give it a task's id.")
+
     def ticked(self, text: str, finished: Collection[Entry]) -> str:
         """The list's text with these entries marked as done, and the parents that they complete."""
         keys = {entry.key for entry in finished}
@@ -123,13 +133,17 @@ def derived_key(text: str) -> str:
     return f"{slug}-{hashlib.sha256(words.encode(errors='replace')).hexdigest()[:6]}"
 
 
-def number_repeats(entries: Iterable[Entry]) -> None:
+def without_repeats(keys: Iterable[str]) -> Iterator[str]:
     """A list that a model wrote may use an id twice."""
     seen: dict[str, int] = defaultdict(int)
-    for entry in entries:
-        seen[entry.key] += 1
-        if seen[entry.key] > 1:
-            entry.key = f"{entry.key}~{seen[entry.key]}"
+    for key in keys:
+        seen[key] += 1
+        yield key if seen[key] == 1 else f"{key}~{seen[key]}"
+
+
+def number_repeats(entries: Collection[Entry]) -> None:
+    for entry, key in zip(entries, without_repeats([entry.key for entry in entries]), strict=True):
+        entry.key = key
 
 
 def only_verifies(text: str, heading: str = "") -> bool:

@@ -18,6 +18,7 @@ from orchestra.plan.formats.task_list import (
     only_verifies,
     paragraphs,
     shortened,
+    without_repeats,
 )
 
 _DEFAULT_TAG = "master"
@@ -41,12 +42,7 @@ def read(document: Document, path: Path, tag: str = "") -> TaskList:
         tag = _tag(top, path, tag)
         top = top.child(tag)
     tasks = by_id([(task.required("id"), task) for task in top.children("tasks")])
-    subtasks = {
-        key: by_id(
-            [(f"{key}.{one.required('id').rpartition('.')[2]}", one) for one in task.children("subtasks")]
-        )
-        for key, task in tasks.items()
-    }
+    subtasks = {key: _subtasks(key, task) for key, task in tasks.items()}
     found = TaskList([], None if tag in ("", _DEFAULT_TAG) else tag, format=f"taskmaster:{tag}".rstrip(":"))
     # What waiting for an id means.
     meant = {key: [key] for parent in subtasks.values() for key in parent}
@@ -79,6 +75,13 @@ def read(document: Document, path: Path, tag: str = "") -> TaskList:
     found.groups = groups
     found.siblings = [path.parent.parent / "docs" / name for name in ("prd.txt", "prd.md")]
     return found
+
+
+def _subtasks(parent: str, task: Record) -> dict[str, Record]:
+    """Real files give several subtasks one id."""
+    records = task.children("subtasks")
+    keys = without_repeats(f"{parent}.{one.required('id').rpartition('.')[2]}" for one in records)
+    return dict(zip(keys, records, strict=True))
 
 
 def _tag(top: Record, path: Path, asked: str) -> str:
@@ -114,8 +117,8 @@ def _entry(key: str, record: Record, parent: Entry | None = None) -> Entry:
         record.line,
         text,
         paragraphs(whole, log and shortened(log[0])),
-        _SKIPPED.get(record.text("status").lower()) or shelved,
-        priority=_PRIORITIES.get(record.text("priority").lower(), parent.priority if parent else 0),
+        _SKIPPED.get(record.word("status")) or shelved,
+        priority=_PRIORITIES.get(record.word("priority"), parent.priority if parent else 0),
         may_change_nothing=only_verifies(text),
         tick=[record.set("status", "done")],
     )

@@ -78,7 +78,7 @@ def test_the_example_list_runs_and_takes_more_lines(stand_in, orchestra, repo):
     before = orchestra.goal("tasks")
     assert [task.key[:22] for task in before] == ["api", "button", "document-the-export-in"]
     assert all(task.state == "done" and task.commit for task in before)
-    Path(plan).write_text("- new: First now [[agent: write n 1; say Hi]]\n" + Path(plan).read_text())
+    Path(plan).write_text("- [ ] new: First now [[agent: write n 1; say Hi]]\n" + Path(plan).read_text())
     flow = Pipeline.load(plan, directory=repo)
     assert flow.run(flow.gather([flow["new"], flow["button"]]), jobs=1)[0] == "Hi"
     assert orchestra.goal("tasks")[:3] == before

@@ -1,0 +1,86 @@
+"""Another tool's list, from `run` to its ticks."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from orchestra.integrations.tools.core.call import Services
+from orchestra.workers import Worker, land
+
+from callers import Agent
+from support import cli, git
+
+SAMPLE = Path(__file__).parents[2] / "plan/data/lists/speckit"
+LIST = "specs/001-seed-swap/tasks.md"
+
+
+def commit_all(repo):
+    git(repo, "add", "-A")
+    git(repo, "commit", "-qm", "Add the list")
+
+
+def test_a_speckit_list_lands_and_ends_ticked(repo, orchestra, tmp_path):
+    shutil.copytree(SAMPLE, repo, dirs_exist_ok=True)
+    (repo / "orchestra.toml").write_text('agent = "stand-in"\ncheck = "test -f README.md"')
+    text = (repo / LIST).read_text()
+    # Each of a pair waits for the other to have begun.
+    for key, other in {"T002": "T003", "T003": "T002", "T007": "T008", "T008": "T007"}.items():
+        script = f"write {tmp_path}/{key} here; wait-for {tmp_path}/{other}; save-prompt {key}.txt"
+        line = next(line for line in text.splitlines() if f"] {key} " in line)
+        text = text.replace(line, f"{line}\n  [[agent: {script}]]")
+    text = text.replace("Write the handbook in docs/use.md", "Verify it all [[agent: say Fine]]")
+    (repo / LIST).write_text(text)
+    commit_all(repo)
+    preview = cli("run", LIST, "--dry-run", cwd=repo).stdout
+    assert "001-seed-swap: 9 tasks (read as speckit)" in preview
+    assert "Lay out the skeleton" in preview and "7 steps, with up to 2 tasks at once" in preview
+    assert "Ticked in the list: T002" in cli("run", LIST, "-j", "2", "--land", "--tick", cwd=repo).stdout
+    assert (repo / LIST).read_text() == text.replace("- [ ]", "- [X]")
+    assert (git(repo, "status", "--porcelain"), git(repo, "rev-list", "--count", "HEAD")) == ("", "11")
+    told = (repo / "T007.txt").read_text()
+    assert "a gardener can offer" in told and "specs/001-seed-swap/plan.md" in told
+    assert "nothing to run" in cli("run", LIST, cwd=repo, expect=2).stderr
+
+
+TEXT = "- [ ] a: One\r\n- [ ] b: Two\r\n"
+
+
+@pytest.fixture
+def finished(repo, orchestra, monkeypatch):
+    """A goal of two tasks whose work is done. Its list is not committed."""
+    monkeypatch.chdir(repo)
+    (repo / "orchestra.toml").write_text('agent = "stand-in"')
+    commit_all(repo)
+    (repo / "t.md").write_bytes(TEXT.encode())
+    Worker(orchestra.queue(Agent(Services(orchestra))("submit_plan", path="t.md")["queue"])).run()
+    return repo / "t.md"
+
+
+def test_only_what_landed_is_ticked_and_edits_stay_uncommitted(finished, repo, orchestra):
+    land(orchestra, "t", only=["a"], tick=True)
+    assert finished.read_bytes().decode() == TEXT.replace("[ ]", "[x]", 1)
+    assert git(repo, "status", "--porcelain") == "?? t.md"
+    commit_all(repo)
+    finished.write_bytes(b"Mine\n" + finished.read_bytes())
+    assert "uncommitted edits" in cli("land", "t", "--tick").stderr
+    assert finished.read_bytes().decode() == "Mine\n" + TEXT.replace("[ ]", "[x]")
+    assert "Mine" not in git(repo, "show", "HEAD:t.md")
+
+
+def test_ticks_are_committed_on_any_branch_and_can_be_made_up_for(finished, repo, orchestra):
+    commit_all(repo)
+    git(repo, "branch", "release")
+    land(orchestra, "t", into="release", squash=True, tick=True)
+    assert git(repo, "diff", "--name-only", "release^", "release").split() == ["a.txt", "b.txt", "t.md"]
+    assert finished.read_bytes().decode() == TEXT
+    land(orchestra, "t")
+    (hook := repo / ".git/hooks/commit-msg").parent.mkdir(exist_ok=True)
+    hook.write_text('#!/bin/sh\ngrep -q "^chore: " "$1"')
+    hook.chmod(0o755)
+    tip = land(orchestra, "t", tick=True).commit
+    assert git(repo, "show", "--name-only", "--format=%s", tip).split("\n")[::2] == [
+        "chore: mark the landed tasks as done",
+        "t.md",
+    ]
+    assert land(orchestra, "t", tick=True).commit == tip == git(repo, "rev-parse", "HEAD")
