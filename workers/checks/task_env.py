@@ -18,7 +18,7 @@ _FEEDBACK_OUTPUT_BYTES = 16_000
 # These say nothing about the work, and must not hide the failure before them.
 _NOT_FAILURES = (
     *(None, Outcome.RELEASED, Outcome.DEFERRED, Outcome.QUESTION, Outcome.BUDGET),
-    *(Outcome.WAITED, Outcome.DONE),
+    *(Outcome.WAITED, Outcome.DONE, Outcome.NO_VERDICT, Outcome.NO_REVIEWER),
     *(Outcome.USAGE_LIMIT, Outcome.NO_CREDIT, Outcome.NO_LOGIN, Outcome.NO_NETWORK),
 )
 _ABOUT_ITS_TASK = re.compile(r"(ORCHESTRA|HP)_(TASK|PAYLOAD|INPUTS|ATTEMPT|FENCING)")

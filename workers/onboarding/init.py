@@ -12,8 +12,8 @@ from orchestra import config, files
 from orchestra.errors import InvalidInput
 from orchestra.home import Home
 from orchestra.plan import DEFAULTS_FILE
-from orchestra.workers.agents.health import Health, examine
-from orchestra.workers.agents.registry import KNOWN
+from orchestra.workers.agents.health import Health, about_cost, examine
+from orchestra.workers.agents.registry import KNOWN, agent_named, on_path
 from orchestra.workers.git import Repository
 from orchestra.workers.git.command import Git
 
@@ -119,13 +119,21 @@ def propose(home: Home, cwd: Path, env: Mapping[str, str]) -> Proposal:
     checks = checks or [one.check for one in found.values() if one.check]
     if not checks:
         warnings.append("No tests were found. Until you set `check`, finished tasks are unverified.")
-    agents = [examine(agent, env) for agent in KNOWN.values()]
+    settings = config.load(home)
+    own = (name for name, entry in settings.agents.items() if entry.acp)
+    adapters = [
+        KNOWN.get(name) or agent_named(name, settings)
+        for name in dict.fromkeys([*KNOWN, *on_path(env), *own])
+    ]
+    agents = [examine(agent, env) for agent in adapters]
+    warnings += filter(None, (about_cost(agent, settings) for agent in adapters))
     installed = sorted((one for one in agents if one.path), key=lambda one: one.fix is not None)
+    chosen = settings.agent or (installed[0].name if installed else "")
     secrets = [path for pattern in (".env", ".env.local", ".env.test") if (path := root / pattern).is_file()]
     always_runs = any(one.inputs is None for one in found.values())
     inputs = [] if always_runs else [name for one in found.values() for name in one.inputs or ()]
     values: dict[str, str | list[str]] = {
-        "agent": config.load(home).agent or (installed[0].name if installed else ""),
+        "agent": list(chosen) if isinstance(chosen, tuple) else chosen,
         "copy": [path.name for path in secrets if path.name not in tracked],
         "setup": " && ".join(one.setup for one in found.values() if one.setup),
         "keep": [folder for one in found.values() for folder in one.keep],

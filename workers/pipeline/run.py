@@ -234,7 +234,7 @@ class Run:
             key = table.get(REFERENCE)
             if not isinstance(key, str) or key not in stored:
                 return table
-            return json.loads(stored[key]) if isinstance(self._graph.nodes[key].step, Call) else stored[key]
+            return json.loads(stored[key]) if self._graph.nodes[key].step.is_json else stored[key]
 
         return dict(json.loads(self._graph.nodes[task.name].payload, object_hook=filled)["arguments"])
 
