@@ -61,7 +61,7 @@ def test_commits_edits_and_forced_files_come_out_without_leftovers(run, repo):
 def test_files_are_saved_whatever_became_of_the_git_folder(run, repo, home, tmp_path, spoil):
     (secret := tmp_path / "secret").write_text("made up")
     task = run(
-        f"echo a > a; G=$(git rev-parse --git-dir); {spoil.format(secret=secret)}",
+        f'echo a > a; G=/tmp/git; ln -s "$(git rev-parse --git-dir)" $G; {spoil.format(secret=secret)}',
         setup="ln -s /nowhere link",
     )
     assert files_in(repo, task.commit) == {"a"}
