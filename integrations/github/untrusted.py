@@ -1,9 +1,9 @@
 """Escapes other people's text before it goes to an agent, or back to GitHub."""
 
 import re
-import secrets
 
-from orchestra.workers.agents.request import escape_mentions
+from orchestra.workers.agents.request import ABOUT_FENCES as ABOUT_FENCES
+from orchestra.workers.agents.request import fenced as fenced
 
 LONGEST_TEXT = 16 << 10
 
@@ -16,7 +16,6 @@ _INVISIBLE = re.compile(
 _REFERENCE = r"(?:[\w.-]+/[\w.-]+)?#\d+|GH-\d+|https?://\S+/(?:issues|pull)/\d+"
 _CLOSING = re.compile(rf"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)(?=[\s:*_`\[<]*({_REFERENCE}))")
 _JOINER = "\N{WORD JOINER}"
-ABOUT_FENCES = "In the blocks, a backslash was put before every at sign. It is no part of the text."
 
 
 def as_rendered(markdown: str) -> str:
@@ -39,15 +38,6 @@ def visible(text: str) -> str:
 def cut(text: str, most_bytes: int = LONGEST_TEXT) -> str:
     data = text.encode()
     return text if len(data) <= most_bytes else data[:most_bytes].decode(errors="ignore") + "\n[cut here]"
-
-
-def fenced(name: str, text: str) -> str:
-    """Wrap text in tags with a random name, so that the text cannot close them.
-
-    Similar tags in it are escaped, and so are @-mentions, which would make an agent read a file.
-    """
-    tag, text = f"untrusted-{name}-{secrets.token_hex(6)}", escape_mentions(text)
-    return f"<{tag}>\n{re.sub(r'(?i)<(?=[ /]*untrusted)', '&lt;', text)}\n</{tag}>"
 
 
 def defused(text: str) -> str:

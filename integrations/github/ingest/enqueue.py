@@ -10,7 +10,7 @@ from orchestra.integrations.github import jobs, templates
 from orchestra.integrations.github.client.records import Pull
 from orchestra.integrations.github.jobs import Ending, Job, Kind
 from orchestra.integrations.github.repo_sync import RepoSync
-from orchestra.options import Spec
+from orchestra.options import Spec, agent_names
 from orchestra.plan.build import MAX_ATTEMPTS
 from orchestra.plan.project import Project, find_defaults
 from orchestra.queue import budgets, control, queries
@@ -99,7 +99,7 @@ def queue_job(
 ) -> None:
     """`options` are those of a `Spec`."""
     own = defaults(repo)
-    if (agent := own.spec().agent) and not repo.settings.agent:
+    for agent in () if repo.settings.agent else agent_names(own.spec().agent):
         agent_named(agent, config.load(repo.context.config.home))
     if repo.dry_run:
         return repo.note(job.subject, "queue", job.title)

@@ -29,7 +29,7 @@ class Fuse:
         self._wrap(monkeypatch, Database, "write", lambda _, work, *args, **more: work.__name__)
         self._wrap(monkeypatch, Transport, "write", lambda _, route, *args: route.name)
         self._wrap(monkeypatch, Clone, "push", lambda *args: "push")
-        self._wrap(monkeypatch, review, "_run", lambda *args: "judge")
+        self._wrap(monkeypatch, review.Reviewer, "_run", lambda *args: "judge")
 
     def _wrap(self, monkeypatch, owner, name, effect_of):
         real = getattr(owner, name)

@@ -186,11 +186,11 @@ def test_work_that_is_sent_back_during_its_review_is_not_pushed(world):
 def test_the_judges_account_may_be_under_the_home_folder(world, monkeypatch):
     accounts = []
 
-    def run(agent, prompt, env, model, account, meter):
+    def run(reviewer, agent, model, account, prompt, meter):
         accounts.append(account)
         raise review.ReviewFailed("Not today.")
 
-    monkeypatch.setattr(review, "_run", run)
+    monkeypatch.setattr(review.Reviewer, "_run", run)
     config.set_value(world.orchestra.home, "agents.claude.accounts", ["~/.claude-work"])
     world.configure(pr={"judge": "claude"})
     world.finished_issue()
