@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select, tuple_
@@ -17,6 +18,7 @@ from orchestra.queue.task import Outcome, State, Task, Waiting, attempt_ref
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IN_QUEUE, IS_CURRENT, tasks
 from orchestra.store.sql import among, text
+from orchestra.workers.git import reuse
 
 PASSED, UNVERIFIED = "passed", "none, so it is unverified"
 _FAILURES: dict[str, str] = {
@@ -126,9 +128,12 @@ def options(task: Task) -> str:
 
 
 def summary(task: Task) -> str:
-    """Its agent's last message, with paths in its checkout made relative to that."""
-    said = (task.result or "")[:_LONGEST_SUMMARY]
-    return re.sub(rf"/[^\s`(]*{task.id8}[^\s`/]*/tree\b/?", "", "" if said == "ok" else said).strip()
+    """Its agent's last message, with paths in its checkout made relative. The task needs its history."""
+    said = "" if task.result == "ok" else (task.result or "")[:_LONGEST_SUMMARY]
+    # Its worker's home may be on another machine. It is one of the folders above the log.
+    for home in (folder for one in task.history[-1:] if one.log for folder in Path(one.log).parents):
+        said = re.sub(rf"{re.escape(str(home / reuse.FOLDER))}/[^/\s]+/{reuse.TREE}\b/?", "", said)
+    return said.strip()
 
 
 def _failure(task: Task) -> str:

@@ -107,6 +107,11 @@ def test_a_conflict_waits_while_the_budget_is_spent(world):
     assert world.hub.changed_lines(pull) == ["-theirs", "+both"] and world.hub.merged_tree(pull)
 
 
+def test_doctor_names_a_missing_permission(world):
+    world.fake.denied = {"issues"}
+    assert 'lacks the permission "Issues: read and write"' in cli("doctor", cwd=world.folder, expect=1).stdout
+
+
 def test_a_round_keeps_to_the_limit_though_it_ingests_again(world):
     world.configure(limit=1, pr={"review": False})
     world.hub.open_issue()

@@ -263,11 +263,21 @@ def test_max_open_prs_holds_back_publishing_and_new_tasks(world):
 TEMPLATE = "## What\n<!-- Say what changed. -->\n\n## Checklist\n- [ ] Tell @acme/docs\n"
 
 
+def test_a_summary_names_no_path_of_the_machine(world):
+    world.hub.open_issue(
+        body="""[[agent: write a.txt x; run 'echo "$PWD/a.txt" > "$ORCHESTRA_RESULT_FILE"']]"""
+    )
+    world.ingest()
+    world.work()
+    world.sync()
+    assert world.tasks[0].result.startswith("/")
+    assert world.hub.pulls[0].body.startswith("Closes #1\n\na.txt\n\nReceipt")
+
+
 def test_the_title_and_body_are_the_agents_summary_and_then_the_receipt(world):
     world.hub.open_issue()
     world.ingest()
-    path = f"/home/me/runs/{world.tasks[0].id8}-1/tree/fix.txt"
-    world.finish(says=f"# Add the tax, fixes #7\n\nSee {path}, @all &commat;all ![](x) <!--\n```\nopen")
+    world.finish(says="# Add the tax, fixes #7\n\nSee fix.txt, @all &commat;all ![](x) <!--\n```\nopen")
     world.sync()
     [pull] = world.hub.pulls
     assert pull.title.replace("\u2060", "") == "[hp] Add the tax, fixes #7"
