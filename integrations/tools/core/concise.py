@@ -16,7 +16,7 @@ _DEFAULTS = {"priority": 0, "attempts": 0, "kind": "manual", "timedOut": False, 
 # Here, nothing is an answer.
 _ALWAYS = ("task", "costUsd")
 # Their values are a user's own.
-_OPAQUE = ("env", "meta", "returns")
+_OPAQUE = ("env", "meta", "resultSchema")
 # What get_task has, and a list of tasks does without.
 _BOOKKEEPING = (
     *("queue", "seq", "kind", "maxAttempts", "availableAt", "createdAt", "updatedAt", "visibilityDeadline"),
