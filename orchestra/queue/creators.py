@@ -2,22 +2,20 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
-from orchestra.queue import budget_scopes, graph, queries
+from orchestra.queue import budget_scopes, counting, graph, queries
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IN_QUEUE, IS_CURRENT, state_is, tasks
 from orchestra.store.sql import constant, number, text
 
-_IS_ITS_OWN = (tasks.c.creator == text("subject")) & IS_CURRENT
+_HAS_CREATED = tasks.c.creator == text("subject")
+_IS_ITS_OWN = _HAS_CREATED & IS_CURRENT
 _CREATED_BY = queries.selecting(_IS_ITS_OWN)
 _NEWEST = select(tasks.c.seq).where(_IS_ITS_OWN).order_by(tasks.c.seq.desc()).limit(constant(100))
-_CURRENT = queries.selecting(_IS_ITS_OWN, ~state_is("done") | tasks.c.seq.in_(_NEWEST.correlate(None)))
-_GROUP = tasks.c["goal", "queue", "state"]
-_TALLIES = (
-    select(*_GROUP, func.count()).where(_IS_ITS_OWN).group_by(*_GROUP).order_by(func.max(tasks.c.seq).desc())
-)
+_UNFINISHED = counting.unfinished(("seq",), _IS_ITS_OWN, ~state_is("done"))
+_TALLIES = counting.Tally(("goal", "queue"), _HAS_CREATED)
 _ANCESTORS = select(tasks.c.id).where(tasks.c.seq.in_(select(graph.ancestors(select(number("seq"))))))
 # A task pays for every task under it, however deep.
 _SUBTASKS = select(tasks.c.id).where(
@@ -45,12 +43,15 @@ def tasks_of(tx: Transaction, subject: str) -> list[Task]:
 
 def current_tasks_of(tx: Transaction, subject: str) -> list[Task]:
     """Those that are not done, and the newest. After weeks, all of them would fill the memory."""
-    return queries.load(tx, _CURRENT, subject=subject)
+    return queries.by_seqs(
+        tx, [seq for one in (_UNFINISHED, _NEWEST) for seq in tx.values(one, subject=subject)]
+    )
 
 
 def tallies_of(tx: Transaction, subject: str) -> list[Tally]:
     """How many of its tasks each goal and queue has in each state, newest first."""
-    return [Tally(*row) for row in tx.rows(_TALLIES, subject=subject)]
+    found = _TALLIES.read(tx, subject=subject)
+    return [Tally(goal, queue, *one) for (goal, queue), counts in found.items() for one in counts.items()]
 
 
 def of(tx: Transaction, task_id: str) -> set[str]:
