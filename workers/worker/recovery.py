@@ -12,6 +12,7 @@ from orchestra.queue.task import State, Task, attempt_ref
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 from orchestra.workers.git import Repository
+from orchestra.workers.git.command import Git, lines
 from orchestra.workers.git.run_folder import RunFolder
 from orchestra.workers.integrate.goal_branch import GoalBranch
 from orchestra.workers.integrate.messages import UNFINISHED
@@ -141,9 +142,18 @@ def repair_branches(database: Database) -> list[Repair]:
         except OrchestraError as error:
             repairs.append(Repair(checkout, str(error)))
             continue
-        for task in tasks if repository else []:
-            assert repository and task.branch and task.commit
-            is_missing = not repository.ref(f"refs/heads/{task.branch}") and repository.has(task.commit)
-            if is_missing and not repository.is_ancestor(task.commit, "HEAD"):
-                repairs.append(Repair(task.branch, point_branch(repository, task)))
+        if repository:
+            lost = _without_branches(repository.git, tasks)
+            repairs += [Repair(task.branch or "", point_branch(repository, task)) for task in lost]
     return repairs
+
+
+def _without_branches(git: Git, tasks: list[Task]) -> list[Task]:
+    """In three git calls, however many old tasks there are."""
+    heads = set(git.run("for-each-ref", "--format=%(refname)", "refs/heads/").split("\n"))
+    missing = [task for task in tasks if f"refs/heads/{task.branch}" not in heads]
+    if not (stored := git.sizes(list({task.commit for task in missing if task.commit}))):
+        return []
+    # HEAD names nothing on a branch that has no commit yet.
+    outside = set(git.run("rev-list", "--ignore-missing", "--stdin", stdin=lines([*stored, "^HEAD"])).split())
+    return [task for task in missing if task.commit in outside]
