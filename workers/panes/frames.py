@@ -5,11 +5,12 @@ so one that is slow only skips frames.
 """
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from orchestra.workers.panes.terminal.rendering import Run, plain, runs
-from orchestra.workers.panes.terminal.screen import Cell
+from orchestra.workers.panes.terminal.screen import Cell, Row, Wrapped
 
 if TYPE_CHECKING:
     from orchestra.workers.panes.terminal.pyte_screen import PyteScreen
@@ -25,6 +26,22 @@ class Frame:
     # Its row and column, if it shows.
     caret: tuple[int, int] | None
     changed: list[tuple[int, list[Run]]]
+    # The rows whose line goes on in the next.
+    wrapped: Sequence[int] = ()
+    wants_mouse: bool = False
+
+
+@dataclass(frozen=True)
+class Scrollback:
+    """The rows above a screen, and that screen. `wrapped` counts through both."""
+
+    rows: list[list[Run]]
+    screen: list[list[Run]]
+    wrapped: list[int]
+
+
+def wrapped_among(rows: Sequence[Row]) -> list[int]:
+    return [index for index, row in enumerate(rows) if isinstance(row, Wrapped)]
 
 
 class _Drawn(NamedTuple):
@@ -50,7 +67,10 @@ class Canvas:
         caret = screen.caret()
         changed = [(index, row.runs) for index, row in enumerate(self._rows) if row.stamp > seen]
         place = (caret.row, caret.column) if caret.visible else None
-        return Frame(self._stamp, len(self._rows[0].cells), len(self._rows), place, changed)
+        size = len(self._rows[0].cells), len(self._rows)
+        return Frame(
+            self._stamp, *size, place, changed, wrapped_among(screen.rows()), bool(screen.modes().mouse)
+        )
 
     def _draw(self, screen: "PyteScreen") -> None:
         # By the clock, so that stamps also rise from one run of a pane to the next.

@@ -1,4 +1,8 @@
+import pytest
+
 from orchestra.workers.panes.client import Launch, PaneHost
+from orchestra.workers.panes.frames import wrapped_among
+from orchestra.workers.panes.terminal.keys import encode_mouse
 from orchestra.workers.panes.terminal.rendering import runs
 from orchestra.workers.panes.terminal.screen import new_screen
 
@@ -43,3 +47,30 @@ def test_frames_follow_a_pane_through_a_resize_its_exit_and_a_restart(home):
         start("echo new; read line")
         assert host.wait("p", text="new", timeout_ms=60_000).matched
         assert shown(host.read_frames({"p": last.stamp})["p"]) == {0: "new", 1: "", 2: ""}
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_rows_that_wrap_are_known_also_after_a_repaint(native):
+    screen, copy = (new_screen(5, 6, native=native) for _ in range(2))
+    screen.feed(b"gone\r\n12345\r\nabcd efghij\r\nerased\r\x1b[A\x1b[K\n")
+    screen.feed(b"\x1b[S")
+    copy.feed(screen.repaint())
+    assert wrapped_among(screen.rows()) == wrapped_among(copy.rows()) == [0, 1]
+    assert copy.rows() == screen.rows()
+
+
+@pytest.mark.parametrize(
+    ("asked", "sent"),
+    [
+        ("", b""),
+        ("1000", b'\x1b[M"%$\x1b[M#%$'),
+        ("1000;1006", b"\x1b[<2;5;4M\x1b[<2;5;4m"),
+        ("1002;1006", b"\x1b[<2;5;4M\x1b[<34;5;4M\x1b[<2;5;4m"),
+    ],
+)
+def test_the_mouse_is_reported_as_the_program_asked(asked, sent):
+    screen = new_screen(20, 5)
+    screen.feed(f"\x1b[?{asked}h".encode())
+    assert (
+        b"".join(encode_mouse(one, 2, 4, 3, screen.modes()) for one in ("press", "drag", "release")) == sent
+    )

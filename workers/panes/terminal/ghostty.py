@@ -11,7 +11,7 @@ from pyghostty.core import check, union_fn
 
 from orchestra.workers.panes.terminal import style
 from orchestra.workers.panes.terminal.grid import pen_for, width_of
-from orchestra.workers.panes.terminal.screen import BLANK, Cell
+from orchestra.workers.panes.terminal.screen import BLANK, Cell, Wrapped
 from orchestra.workers.panes.terminal.style import PLAIN, Colour, Style
 
 _ATTRIBUTES = {
@@ -68,10 +68,14 @@ class Ghostty:
         pages: dict[Any, _Page] = defaultdict(_Page)
         point = ffi.new("GhosttyPointS*", [lib.GHOSTTY_POINT_TAG_ACTIVE])
         place, rows = self._terminal.ref(0, 0), []
+        raw, wraps = ffi.new("GhosttyRow*"), ffi.new("bool*")
         for y, numbers in enumerate(self._numbers()):
             point.value.y = y
             check(_find_place(self._handle, point[0], place), "A row")
-            rows.append(pages[place.node].cells(numbers, place))
+            check(lib.ghostty_grid_ref_row(place, raw), "A row")
+            check(lib.ghostty_row_get(raw[0], lib.GHOSTTY_ROW_DATA_WRAP, wraps), "A row's end")
+            cells = pages[place.node].cells(numbers, place)
+            rows.append(Wrapped(cells) if wraps[0] else cells)
         return rows
 
     def _numbers(self) -> list[list[int]]:

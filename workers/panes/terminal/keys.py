@@ -1,4 +1,4 @@
-"""The bytes that xterm sends for a named key or a paste."""
+"""The bytes that xterm sends for a named key, a paste or the mouse."""
 
 import re
 from collections.abc import Sequence
@@ -42,6 +42,19 @@ def encode_paste(text: str, modes: Modes) -> bytes:
     """With no ESC left in it, no text can close the bracket and go on as keystrokes."""
     data = _UNPASTEABLE.sub("", text).replace("\r\n", "\r").replace("\n", "\r").encode(errors="replace")
     return b"\x1b[200~" + data + b"\x1b[201~" if modes.bracketed_paste else data
+
+
+def encode_mouse(action: str, button: int, column: int, row: int, modes: Modes) -> bytes:
+    """A press, a release or a drag, if the program asked for it. `button` is xterm's number, with its bits
+    for modifiers and the wheel. The column and the row count from 0."""
+    if not modes.mouse or (action == "drag" and modes.mouse == "clicks"):
+        return b""
+    code = button + 32 * (action == "drag")
+    if modes.sgr_mouse:
+        return f"\x1b[<{code};{column + 1};{row + 1}{'m' if action == 'release' else 'M'}".encode()
+    # The older form has a byte for each number, and does not say which button was released.
+    numbers = (code | 3 * (action == "release"), column + 1, row + 1)
+    return b"\x1b[M" + bytes(32 + number for number in numbers) if max(numbers) < 224 else b""
 
 
 def _encode(name: str, modes: Modes) -> str | None:

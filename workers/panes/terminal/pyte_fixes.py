@@ -12,7 +12,7 @@ from pyte import charsets, modes
 from pyte.screens import Margins
 
 from orchestra.workers.panes.terminal.grid import Grid, Pen, pen_for, width_of
-from orchestra.workers.panes.terminal.screen import Cell, Row
+from orchestra.workers.panes.terminal.screen import Cell, Row, Wrapped
 from orchestra.workers.panes.terminal.style import PLAIN
 
 # pyte's own table also turns + , - . and 0 into symbols, as only the Linux console does.
@@ -96,6 +96,7 @@ class FixedScreen(pyte.Screen):
 
     def _wrap(self) -> bool:
         if modes.DECAWM in self.mode:
+            self.grid.rows[self.cursor.y] = Wrapped(self.grid.rows[self.cursor.y])
             self.next_line()
         return modes.DECAWM in self.mode
 
@@ -154,6 +155,8 @@ class FixedScreen(pyte.Screen):
             start = self.cursor.x if how == 0 else 0
             end = self.cursor.x + 1 if how == 1 else self.columns
             self.grid.erase(self.cursor.y, start, end, self.pen.blank)
+            if how != 1 and isinstance(row := self.grid.rows[self.cursor.y], Wrapped):
+                self.grid.rows[self.cursor.y] = list(row)
 
     def erase_in_display(self, how: int = 0, *_: object, **__: object) -> None:
         if how <= 2:

@@ -8,7 +8,7 @@ from pyte import modes
 from orchestra.workers.panes.terminal.grid import Grid, pen_for
 from orchestra.workers.panes.terminal.pyte_fixes import FixedScreen, SavedCursor, private
 from orchestra.workers.panes.terminal.rendering import coloured
-from orchestra.workers.panes.terminal.screen import Caret, Modes, Row
+from orchestra.workers.panes.terminal.screen import Caret, Modes, MouseMode, Row, Wrapped
 from orchestra.workers.panes.terminal.style import apply_sgr, sgr
 from orchestra.workers.process.escapes import TOKEN
 
@@ -16,6 +16,7 @@ _ORIGIN, _KEYPAD, _PASTE = 6, 66, 2004
 _ALTERNATE_SCREENS = (47, 1047, 1049)
 # Cursor keys, origin, wrapping, the caret, the keypad, the mouse, focus and paste.
 _PRIVATE_MODES = (1, _ORIGIN, 7, 25, _KEYPAD, 1000, 1002, 1003, 1004, 1006, _PASTE)
+_MOUSE: tuple[tuple[int, MouseMode], ...] = ((1003, "moves"), (1002, "drags"), (1000, "clicks"))
 _MODES = (modes.IRM, modes.LNM)
 
 _PARAMETERS = re.compile(r"([<-?]?)((?:[0-9]{0,9}[;:]){0,64}[0-9]{0,9})([ -/]?)")
@@ -133,6 +134,8 @@ class PyteScreen:
             bracketed_paste=self._is_set(_PASTE),
             application_cursor=self._is_set(1),
             alternate_screen=self._screen.covered is not None,
+            mouse=next((name for mode, name in _MOUSE if self._is_set(mode)), ""),
+            sgr_mouse=self._is_set(1006),
         )
 
     def scrolls_whole(self) -> bool:
@@ -240,9 +243,14 @@ class PyteScreen:
 
 
 def _paint(grid: Grid) -> str:
-    return "\x1b[2J" + "".join(
-        f"\x1b[{y + 1}H{text}" for y, row in enumerate(grid.rows) if (text := coloured(row))
-    )
+    parts = ["\x1b[2J"]
+    for y, row in enumerate(grid.rows):
+        if isinstance(row, Wrapped) and y + 1 < len(grid.rows):
+            # Only printing past its end tells a terminal that a row wraps.
+            parts.append(f"\x1b[{y + 1}H{coloured(row, whole=True)} ")
+        elif text := coloured(row):
+            parts.append(f"\x1b[{y + 1}H{text}")
+    return "".join(parts)
 
 
 def _place(cursor: SavedCursor, top: int = 0) -> str:

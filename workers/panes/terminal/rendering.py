@@ -14,11 +14,11 @@ def plain(row: Row) -> str:
     return "".join(map(_text, row)).rstrip(" ")
 
 
-def coloured(row: Row) -> str:
+def coloured(row: Row, whole: bool = False) -> str:
     """The row with SGR sequences. It starts and ends in the plain style, so rows can be taken apart."""
     parts = []
     pen = PLAIN
-    for style, cells in groupby(_trimmed(row), _style):
+    for style, cells in groupby(row if whole else _trimmed(row), _style):
         parts += [sgr(style) if style != pen else "", *map(_text, cells)]
         pen = style
     return "".join(parts) + (sgr(PLAIN) if pen != PLAIN else "")

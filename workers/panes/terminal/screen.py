@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from orchestra.errors import InvalidInput
 from orchestra.workers.panes.terminal.style import PLAIN, Style
@@ -22,6 +22,11 @@ class Cell(NamedTuple):
 
 BLANK = Cell(" ", PLAIN)
 Row = Sequence[Cell]
+MouseMode = Literal["", "clicks", "drags", "moves"]
+
+
+class Wrapped(list[Cell]):
+    """A row whose line goes on in the next."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,9 @@ class Modes:
     bracketed_paste: bool = False
     application_cursor: bool = False
     alternate_screen: bool = False
+    # What the program wants of the mouse, and whether as SGR reports.
+    mouse: MouseMode = ""
+    sgr_mouse: bool = False
 
 
 @dataclass(frozen=True)
