@@ -68,6 +68,7 @@ def ui(client: Client, no_open: bool, stop: bool) -> None:
     client.call("set_config", key="http.page", value=not stop)
     if stop:
         access.sign_out_all(client.home)
+        listener.wait_for_change(client.home)
         client.show({"ok": True}, lambda _: "The page is off, and every browser is signed out.")
         return
     # After the #, the secret is in no request line, and so in no proxy's log.

@@ -49,6 +49,17 @@ def wait_for_url(home: Home) -> str:
     raise DaemonError(f"The server does not serve HTTP. See {home.run_file('server.log')}.")
 
 
+def wait_for_change(home: Home) -> None:
+    """For a command that has changed `http`: wait until no server listens under the earlier settings."""
+    present, deadline = config.load(home).http.model_dump_json(), monotonic() + START_SECONDS
+    while monotonic() < deadline:
+        note = _read_note(home)
+        if note.error or note.pid != SERVER.pid(home) or note.settings in ("", present):
+            return
+        sleep(0.05)
+    raise DaemonError(f"The server does not follow its settings. See {home.run_file('server.log')}.")
+
+
 def url(home: Home) -> str | None:
     """For a command: where the running server listens under the present settings. Raises why it cannot."""
     settings, note = config.load(home).http, _read_note(home)
@@ -92,6 +103,8 @@ async def _serve(services: "Services", notifier: "Notifier", settings: Http) -> 
                 services.http_port = port if settings.enabled else None
                 _write_note(home, _Note(os.getpid(), settings.model_dump_json(), port))
                 await _changed(home, settings)
+                # Or the same settings, if they came back, would seem to be served while this closes.
+                _write_note(home, _Note(os.getpid(), "", port))
     except Exception as error:
         reason = (
             f"Cannot serve HTTP on {settings.host}:{settings.port}: {error}. Check http.host and http.port."

@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 from orchestra.errors import Unauthenticated
 from orchestra.integrations.web import access
 
-from support import cli, wait_until
+from support import cli, cli_json, wait_until
 
 
 def ask(link, method, path, **headers):
@@ -102,3 +102,11 @@ def test_links_and_sessions_expire_and_hold_no_secret(home, person, monkeypatch)
     monkeypatch.setattr(time, "time", lambda: now + access.SESSION_SECONDS + 1)
     with pytest.raises(Unauthenticated):
         access.check(home, session)
+
+
+def test_a_link_that_follows_a_stop_is_alive(link, home):
+    for _ in range(3):
+        cli("ui", "--stop")
+        # Otherwise the next command would take the listener that is closing for its own.
+        assert '"page\\":true' not in home.run_file("http.json").read_text()
+        assert sign_in(cli_json("ui")["url"]).status == 200
