@@ -49,12 +49,16 @@ def _render_status(reply: Reply) -> str:
     def paused(group: Reply) -> str:
         return click.style("paused", fg="yellow") if group["paused"] else ""
 
+    def left_out(name: str, columns: int) -> list[list[str]]:
+        return [[text.dim(f"and {reply[name]} more"), *[""] * (columns - 1)]] if reply.get(name) else []
+
     now = reply["now"]
     sections = {
         "Needs you": [
             [text.task_name(need), text.plain(need["reason"], 160), text.dim(text.plain(need.get("fix", "")))]
             for need in reply["needsYou"]
-        ],
+        ]
+        + left_out("needsLeftOut", 3),
         "Not landed": [
             [text.plain(goal["id"]), text.plain(goal["landingError"], 300)]
             for goal in reply["goals"]
@@ -71,7 +75,8 @@ def _render_status(reply: Reply) -> str:
                 paused(goal),
             ]
             for goal in reply["goals"]
-        ],
+        ]
+        + left_out("goalsLeftOut", 5),
         "Queues": [
             [text.plain(one["queue"]), text.counts(one["counts"]), paused(one)] for one in reply["queues"]
         ],

@@ -10,7 +10,9 @@ from starlette.applications import Starlette
 from starlette.routing import Route
 
 from orchestra import limits
+from orchestra.config import load as load_settings
 from orchestra.config.sections import Http
+from orchestra.errors import InvalidInput
 from orchestra.integrations.server.guard import Guard
 from orchestra.integrations.server.loading import load
 from orchestra.integrations.server.notifier import Notifier
@@ -37,7 +39,7 @@ async def serving(
                 0, Route("/mcp", await stack.enter_async_context(endpoint.running(services, notifier)))
             )
         app = Starlette(routes=routes)
-        app.state.services, app.state.notifier = services, notifier
+        app.state.services, app.state.notifier, app.state.pages = services, notifier, set()
         config = uvicorn.Config(
             Guard(app, (settings.host, *settings.allowed_hosts)),
             lifespan="off",
@@ -52,4 +54,8 @@ async def serving(
         jobs = await stack.enter_async_context(anyio.create_task_group())
         jobs.start_soon(server.serve, [listener])
         yield
+        # A page that is only disconnected would wait for the server to come back.
+        with contextlib.suppress(InvalidInput, OSError), anyio.move_on_after(1):
+            for page in () if load_settings(services.orchestra.home).http.page else list(app.state.pages):
+                await page.sign_out()
         server.should_exit = True

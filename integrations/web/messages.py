@@ -37,5 +37,16 @@ class Input(Part):
     data: str = ""
 
 
-Message = Ask | Watch | Drawn | Input
+class Mouse(Part):
+    """`button` is xterm's number for it. The column and the row count from 0."""
+
+    type: Literal["mouse"]
+    pane_id: str
+    action: Literal["press", "release", "drag"]
+    button: Annotated[int, Field(ge=0, lt=96)]
+    column: Annotated[int, Field(ge=0, lt=10_000)]
+    row: Annotated[int, Field(ge=0, lt=10_000)]
+
+
+Message = Ask | Watch | Drawn | Input | Mouse
 MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])

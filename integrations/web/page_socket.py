@@ -24,10 +24,10 @@ from orchestra.integrations.tools.core import dispatch
 from orchestra.integrations.tools.core.call import Services
 from orchestra.integrations.tools.core.views import as_json
 from orchestra.integrations.web import access
-from orchestra.integrations.web.messages import MESSAGE, Ask, Drawn, Input, Watch
+from orchestra.integrations.web.messages import MESSAGE, Ask, Drawn, Input, Mouse, Watch
 from orchestra.workers.panes.control.takeover import Takeover
 from orchestra.workers.panes.frames import NOTHING_SEEN
-from orchestra.workers.panes.terminal.keys import encode_keys, encode_paste
+from orchestra.workers.panes.terminal.keys import encode_keys, encode_mouse, encode_paste
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class Keyboard:
         self._person = person
         self._takeovers: dict[str, Takeover] = {}
 
-    def press(self, given: Input) -> None:
+    def press(self, given: Input | Mouse) -> None:
         if given.type != "handBack":
             self._takeover(given.pane_id).type(self._encode(given))
         elif takeover := self._takeovers.pop(given.pane_id, None):
@@ -62,10 +62,12 @@ class Keyboard:
             self._takeovers[pane_id] = Takeover(call.launcher, call.caller, pane)
         return self._takeovers[pane_id]
 
-    def _encode(self, given: Input) -> bytes:
+    def _encode(self, given: Input | Mouse) -> bytes:
         if given.type == "text":
             return given.data.encode(errors="replace")
         modes = self._services.launcher.host.read_screen(given.pane_id).modes
+        if isinstance(given, Mouse):
+            return encode_mouse(given.action, given.button, given.column, given.row, modes)
         return encode_keys([given.data], modes) if given.type == "key" else encode_paste(given.data, modes)
 
 
@@ -88,10 +90,13 @@ class PageSocket:
             self._connection = Connection(self._services, self._person)
             await self._run()
         except* Unauthenticated:
-            with contextlib.suppress(WebSocketDisconnect):
-                await self._socket.close(SIGNED_OUT)
+            await self.sign_out()
         except* WebSocketDisconnect:
             pass
+
+    async def sign_out(self) -> None:
+        with contextlib.suppress(WebSocketDisconnect, RuntimeError):
+            await self._socket.close(SIGNED_OUT)
 
     async def _run(self) -> None:
         keyboard = Keyboard(self._services, self._person)
@@ -130,7 +135,7 @@ class PageSocket:
             case Drawn(pane_ids=pane_ids):
                 self._undrawn.difference_update(pane_ids)
                 self._output.set()
-            case Input():
+            case Input() | Mouse():
                 try:
                     await _in_thread(keyboard.press, message)
                 except OrchestraError as error:

@@ -59,10 +59,15 @@ async def _socket(socket: WebSocket) -> None:
     session = next((one.removeprefix(_SESSION) for one in offered if one.startswith(_SESSION)), "")
     # Accepted even to be refused, since a page cannot see why a handshake failed.
     await socket.accept(_PROTOCOL if _PROTOCOL in offered else None)
-    await PageSocket(socket, session).serve()
+    pages: set[PageSocket] = socket.app.state.pages
+    pages.add(page := PageSocket(socket, session))
+    try:
+        await page.serve()
+    finally:
+        pages.remove(page)
 
 
-# A handler finds `services` and `notifier` in `app.state`.
+# A handler finds `services`, `notifier` and the open `pages` in `app.state`.
 PAGE_ROUTES: list[BaseRoute] = [
     Route("/session", _sign_in, methods=["POST"]),
     WebSocketRoute("/socket", _socket),

@@ -10,15 +10,16 @@ from sqlalchemy import ColumnElement, Select, exists, func, or_, select
 
 from orchestra.errors import InvalidInput, NotFound, did_you_mean
 from orchestra.options import Spec
-from orchestra.queue import graph, holds
+from orchestra.queue import counting, graph, holds
 from orchestra.queue.rows import COLUMNS, to_attempt, to_spec, to_task
 from orchestra.queue.task import Counts, State, Task, Waiting
-from orchestra.store.engine import Row, Transaction
+from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import (
     HAS_FAILED,
     IN_QUEUE,
     IS_CURRENT,
     IS_HELD,
+    IS_INACTIVE,
     IS_READY,
     IS_TIMED,
     attempts,
@@ -93,13 +94,20 @@ def with_history(tx: Transaction, task: Task) -> Task:
     return replace(task, history=tuple(map(to_attempt, tx.rows(_HISTORY, seq=task.seq))))
 
 
+_HISTORIES = select(attempts).where(among(attempts.c.task, "seqs")).order_by(attempts.c.number)
+
+
+def with_histories(tx: Transaction, some: Sequence[Task]) -> list[Task]:
+    found = defaultdict(list)
+    for row in tx.rows(_HISTORIES, seqs=[task.seq for task in some]):
+        found[row[0]].append(to_attempt(row))
+    return [replace(task, history=tuple(found[task.seq])) for task in some]
+
+
 @cache
 def _page_query(of_one_queue: bool, state: State | None, is_limited: bool) -> Select[Any]:
-    query = selecting(tasks.c.seq > number("after"))
-    if of_one_queue:
-        query = query.where(IN_QUEUE)
-    if state is not None:
-        query = query.where(state_is(state))
+    where = [IN_QUEUE] if of_one_queue else []
+    query = selecting(*counting.in_state(state, *where, after=number("after")))
     return query.limit(number("most")) if is_limited else query
 
 
@@ -113,7 +121,7 @@ def page(
     return load(tx, query, queue_name=queue, after=after, most=int(limit or 0))
 
 
-_QUEUED_SPECS = select(tasks.c.spec).where(IN_QUEUE, state_is("queued")).order_by(tasks.c.seq)
+_QUEUED_SPECS = select(tasks.c.spec).where(*counting.in_state("queued", IN_QUEUE)).order_by(tasks.c.seq)
 
 
 def queued_specs(tx: Transaction, queue: str, limit: int) -> list[Spec]:
@@ -145,11 +153,7 @@ def running(tx: Transaction) -> list[Task]:
     return sorted(load(tx, _RUNNING), key=lambda task: task.seq)
 
 
-_GOAL_COUNTS = (
-    select(tasks.c.goal, tasks.c.state, func.count())
-    .where(tasks.c.goal.is_not(None), IS_CURRENT)
-    .group_by(tasks.c.goal, tasks.c.state)
-)
+_GOAL_COUNTS = counting.Tally(("goal",), tasks.c.goal.is_not(None))
 _NEWEST_FAILED = (
     selecting(state_is("failed", "dead"), IS_CURRENT)
     .order_by(None)
@@ -177,6 +181,18 @@ def held_for(tx: Transaction, waiting: Waiting, count: int) -> list[Task]:
     return sorted(load(tx, _HELD_FOR[waiting], count=count), key=lambda task: task.seq)
 
 
+_COUNT = select(func.count()).select_from(tasks)
+_APPROVALS = _COUNT.where(
+    IS_HELD, state_is("queued"), tasks.c.blockers == constant(0), tasks.c.hold == constant("approval")
+)
+_FAILURES = _COUNT.where(IS_INACTIVE, state_is("failed", "dead"), IS_CURRENT)
+
+
+def approvals_and_failures(tx: Transaction) -> tuple[int, int]:
+    """How many `held_for` and `newest_failed` have to choose from."""
+    return int(tx.value(_APPROVALS)), int(tx.value(_FAILURES))
+
+
 def held_by(tx: Transaction, task: Task) -> str:
     """The scope of the budget that it waits for."""
     return str(tx.value(_HELD_BY, seq=task.seq))
@@ -187,7 +203,7 @@ def by_seqs(tx: Transaction, seqs: Sequence[int]) -> list[Task]:
 
 
 def goal_counts(tx: Transaction) -> dict[str, Counts]:
-    return _counted(tx.rows(_GOAL_COUNTS))
+    return _counted(_GOAL_COUNTS.read(tx))
 
 
 _DROPPED = select(func.count()).where(IN_GOAL, tasks.c.hold == constant(Waiting.DROPPED.value))
@@ -204,6 +220,14 @@ _CHECKOUTS = select(tasks.c.seq, attempts.c.checkout).where(
 )
 
 
+_UNLANDED = select(tasks.c.goal).where(among(tasks.c.goal, "goal_ids"), _HAS_BRANCH, IS_CURRENT).distinct()
+
+
+def with_unlanded_work(tx: Transaction, goal_ids: Sequence[str]) -> set[str]:
+    """Those of the goals that have a done task whose branch is still there."""
+    return set(tx.values(_UNLANDED, goal_ids=list(goal_ids)))
+
+
 def with_branches(tx: Transaction) -> dict[str, list[Task]]:
     """The done tasks that changed something, by the checkout that they ran from."""
     checkouts: dict[int, str] = dict(tx.rows(_CHECKOUTS))
@@ -213,24 +237,21 @@ def with_branches(tx: Transaction) -> dict[str, list[Task]]:
     return found
 
 
-_COUNTS = select(tasks.c.queue, tasks.c.state, func.count()).group_by(tasks.c.queue, tasks.c.state)
-_QUEUE_COUNTS = _COUNTS.where(IN_QUEUE)
+_COUNTS = counting.Tally(("queue",), replaced_too=True)
+_QUEUE_COUNTS = counting.Tally(("queue",), IN_QUEUE, replaced_too=True)
 
 
 def counts(tx: Transaction, queue: str) -> Counts:
-    return Counts(**{state: count for _, state, count in tx.rows(_QUEUE_COUNTS, queue_name=queue)})
+    return _counted(_QUEUE_COUNTS.read(tx, queue_name=queue)).get(queue, Counts())
 
 
 def all_counts(tx: Transaction) -> dict[str, Counts]:
     """Every queue that has tasks, by name."""
-    return _counted(tx.rows(_COUNTS))
+    return _counted(_COUNTS.read(tx))
 
 
-def _counted(rows: list[Row]) -> dict[str, Counts]:
-    found: dict[str, dict[str, int]] = defaultdict(dict)
-    for name, state, count in rows:
-        found[name][state] = count
-    return {name: Counts(**found[name]) for name in sorted(found)}
+def _counted(found: dict[tuple[Any, ...], dict[str, int]]) -> dict[str, Counts]:
+    return {group[0]: Counts(**found[group]) for group in sorted(found)}
 
 
 _PAUSED = select(pauses.c.name).where(pauses.c.kind == text("kind_name"))

@@ -17,7 +17,7 @@ from orchestra.home import Home
 from orchestra.workers.panes import raw, replay
 from orchestra.workers.panes.connections import Connection, HostGone, Pool, Stream
 from orchestra.workers.panes.folder import PaneFolder
-from orchestra.workers.panes.frames import Frame
+from orchestra.workers.panes.frames import Frame, Scrollback
 from orchestra.workers.panes.matching import Pattern, PatternWatcher
 from orchestra.workers.panes.records import (
     GRACE_SECONDS,
@@ -32,7 +32,6 @@ from orchestra.workers.panes.records import (
     decode_frame,
     decode_screen,
 )
-from orchestra.workers.panes.terminal.rendering import Run, runs
 
 __all__ = ["Change", "Launch", "PaneExited", "PaneHost", "PaneProcess", "ScreenRead", "Stream"]
 
@@ -123,9 +122,8 @@ class PaneHost:
         }
         return {pane_id: frame for pane_id, frame in frames.items() if frame}
 
-    def read_scrollback(self, pane_id: str, lines: int) -> list[list[Run]]:
-        """The rows above the screen, oldest first."""
-        return list(map(runs, replay.rows_above(self._folder(pane_id), self.read_screen(pane_id), lines)))
+    def read_scrollback(self, pane_id: str, lines: int) -> Scrollback:
+        return replay.styled_scrollback(self._folder(pane_id), self.read_screen(pane_id, colour=True), lines)
 
     def wait(
         self,

@@ -1,16 +1,19 @@
 """Screens rebuilt from a pane's folder: its scrollback, and what it showed when it exited."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from orchestra.workers.panes.folder import LastRun, PaneFolder
-from orchestra.workers.panes.frames import NOTHING_SEEN, Canvas, Frame
+from orchestra.workers.panes.frames import NOTHING_SEEN, Canvas, Frame, Scrollback, wrapped_among
 from orchestra.workers.panes.records import ScreenRead
 from orchestra.workers.panes.terminal.prompts import find_prompt
-from orchestra.workers.panes.terminal.rendering import coloured, plain
-from orchestra.workers.panes.terminal.screen import Row, new_screen
+from orchestra.workers.panes.terminal.rendering import coloured, plain, runs
+from orchestra.workers.panes.terminal.screen import new_screen
 from orchestra.workers.panes.terminal.terminal import Terminal
+
+if TYPE_CHECKING:
+    from orchestra.workers.panes.terminal.pyte_screen import PyteScreen
 
 MAX_REPLAY_BYTES = 1024 * 1024
 MAX_SCROLLBACK = 10_000
@@ -56,17 +59,26 @@ def last_frame(folder: PaneFolder, seen: int) -> Frame | None:
     if seen == stamp or (run := folder.find_run()) is None:
         return None
     frame = Canvas().since(NOTHING_SEEN, _last_terminal(folder, run, end).screen)
-    return frame and replace(frame, stamp=stamp, caret=None)
+    return frame and replace(frame, stamp=stamp, caret=None, wants_mouse=False)
 
 
 def scrollback(folder: PaneFolder, under: ScreenRead, lines: int, colour: bool) -> list[str]:
-    return list(map(coloured if colour else plain, rows_above(folder, under, lines)))
+    return (
+        list(map(coloured if colour else plain, _replayed(folder, under, lines).history())) if lines else []
+    )
 
 
-def rows_above(folder: PaneFolder, under: ScreenRead, lines: int) -> Sequence[Row]:
-    """The lines above a screen. Making them on demand costs far less than keeping them for every pane."""
-    if not lines:
-        return []
+def styled_scrollback(folder: PaneFolder, under: ScreenRead, lines: int) -> Scrollback:
+    """The screen is `under`, read in colour, since a replay may lack what a program drew long ago."""
+    replayed, screen = _replayed(folder, under, lines), new_screen(under.cols, under.rows, native=False)
+    screen.feed(under.text.replace("\n", "\r\n").encode())
+    above = replayed.history()
+    wrapped = wrapped_among([*above, *replayed.rows()])
+    return Scrollback(list(map(runs, above)), list(map(runs, screen.rows())), wrapped)
+
+
+def _replayed(folder: PaneFolder, under: ScreenRead, lines: int) -> "PyteScreen":
+    """With the lines above a screen. Making them on demand costs far less than keeping them all."""
     lines = min(lines, MAX_SCROLLBACK)
     output = _recent_output(folder, folder.run(), under.cursor)
     # A program that redraws prints many line feeds for each line that scrolls off.
@@ -76,7 +88,7 @@ def rows_above(folder: PaneFolder, under: ScreenRead, lines: int) -> Sequence[Ro
         screen = new_screen(under.cols, under.rows, history=lines)
         screen.feed(b"".join(_SCREEN_SWITCH.findall(output, 0, start)[-1:]) + output[start:])
         if start == 0 or len(screen.history()) == lines:
-            return screen.history()
+            return screen
         line_feeds *= 8
 
 

@@ -3,51 +3,58 @@
 from orchestra import events
 from orchestra.integrations.tools.core import views
 from orchestra.integrations.tools.core.call import Call
-from orchestra.integrations.tools.core.definition import Milliseconds, Natural, Reply, tool
+from orchestra.integrations.tools.core.definition import Milliseconds, Natural, Positive, Reply, tool
 from orchestra.integrations.tools.tasks.queue import StateName
 from orchestra.org import statuses
 from orchestra.org.authority import Right
 from orchestra.queue import (
     branches,
     budgets,
+    goal_states,
     goals,
     low_disks,
     merge_queue,
     names,
     progress,
     queries,
+    questions,
     worker_registry,
 )
+from orchestra.queue.explain import Explanation
+from orchestra.queue.task import State, Task
 from orchestra.store.engine import Transaction
 from orchestra.workers import notify
 
-_MOST_SHOWN = 20
-
 
 @tool(None, Right.READ)
-def get_status(call: Call) -> Reply:
-    """What needs a person, and the queues, goals, running tasks and workers."""
+def get_status(call: Call, most: Positive = 20) -> Reply:
+    """What needs a person, and the queues, goals, running tasks and workers. It lists at most `most` goals,
+    questions, approvals and failures. `goalsLeftOut` and `needsLeftOut` count the rest."""
 
     def look(tx: Transaction) -> Reply:
         paused_queues, paused_goals = queries.paused(tx, "queue"), queries.paused(tx, "goal")
         goal_counts = queries.goal_counts(tx)
-        needs = progress.needs_a_person(tx, _MOST_SHOWN)
+        needs = progress.needs_a_person(tx, most)
         readable = {task.id for task in call.readable(tx, (task for task, _ in needs))}
         shown = [goal for goal in goals.find(tx) if goal.id in goal_counts and call.sees(goal.queue)]
         if call.caller.authority.is_sandboxed:
             shown = [goal for goal in shown if goal.id == call.task(tx, None).goal_id]
-        shown = shown[:_MOST_SHOWN]
+        shown, older = shown[:most], shown[most:]
+        states = goal_states.of(tx, {goal.id: goal_counts[goal.id] for goal in shown})
         bills = budgets.read(tx, [f"goal:{goal.id}" for goal in shown])
         running = [views.task_view(task, 200) for task in call.readable(tx, queries.running(tx))]
         workers = [entry for entry in worker_registry.entries(tx) if call.sees(entry.queue)]
         for task in running:
             if pane_id := views.pane_running(workers, task["queue"], task.get("claimedBy")):
                 task["paneId"] = pane_id
-        shortages, unlanded = low_disks.reasons(tx), branches.with_unlanded_work(tx)
+        shortages = low_disks.reasons(tx)
+        unlanded = queries.with_unlanded_work(tx, [goal.id for goal in shown])
         failing = notify.failures(tx, call.home)
         return {
             "now": tx.now(),
-            "needsYou": [views.need_view(task, why) for task, why in needs if task.id in readable],
+            "needsYou": [need_details(task, why) for task, why in needs if task.id in readable],
+            "needsLeftOut": _needs_left_out(call, tx, most) if len(needs) >= most else 0,
+            "goalsLeftOut": len(older),
             "queues": [
                 {"queue": name, "counts": dict(counts), "paused": name in paused_queues}
                 for name, counts in queries.all_counts(tx).items()
@@ -56,6 +63,7 @@ def get_status(call: Call) -> Reply:
             "goals": [
                 {
                     **views.view(goal),
+                    "state": states[goal.id],
                     "counts": dict(goal_counts[goal.id]),
                     "dropped": goal_counts[goal.id].cancelled and queries.dropped_count(tx, goal.id),
                     "paused": goal.id in paused_goals,
@@ -79,6 +87,19 @@ def get_status(call: Call) -> Reply:
     return call.database.read(look)
 
 
+def need_details(task: Task, why: Explanation) -> Reply:
+    """With the fix as data, and with what tells the task from another goal's of the same key."""
+    remedy = {"remedy": views.view(why.remedy)} if why.remedy else {}
+    place = views.view(task, ("queue", "goal_id"))
+    return {**views.need_view(task, why), **place, "title": task.title[:200], **remedy}
+
+
+def _needs_left_out(call: Call, tx: Transaction, most: int) -> int:
+    if not call.caller.authority.is_everywhere:  # The count would tell of other queues.
+        return 0
+    return sum(max(n - most, 0) for n in (len(questions.all_open(tx)), *queries.approvals_and_failures(tx)))
+
+
 def _landing_view(branch: branches.Branch | None) -> Reply:
     return views.view(branch, ("land_when_done", "landing_error")) if branch else {}
 
@@ -92,12 +113,19 @@ def browse_tasks(
     def look(tx: Transaction) -> Reply:
         group = None if name is None else names.find_group(tx, name, str(call.cwd))
         if group and group.kind == "goal":
-            tasks = call.goal(tx, group.name)[1]
+            counts = [progress.count(tasks := call.goal(tx, group.name)[1])]
+        elif (relatives := call.relatives(tx)) is not None:
+            found = call.readable(tx, queries.by_ids(tx, list(relatives)))
+            queue = name and call.queue(name)
+            counts = [progress.count(tasks := [task for task in found if queue in (None, task.queue)])]
         else:
-            tasks = call.readable(tx, queries.page(tx, name and call.queue(name)))
+            tasks = call.readable(tx, queries.page(tx, name and call.queue(name), state, after))
+            by_queue = queries.all_counts(tx).items()
+            counts = [count for one, count in by_queue if name in (None, one) and call.sees(one)]
         shown = [views.task_view(task) for task in tasks if task.seq > after and state in (None, task.state)]
         latest = shown[-1]["seq"] if shown else after
-        return {"queue": name, "tasks": shown, "counts": dict(progress.count(tasks)), "latestSeq": latest}
+        total = {one.value: sum(count[one] for count in counts) for one in State}
+        return {"queue": name, "tasks": shown, "counts": total, "latestSeq": latest}
 
     return call.database.read(look)
 

@@ -1,6 +1,6 @@
-"""What only the page asks for. Each reply is bounded, however many tasks there are."""
+"""What only the page asks for. Reviews and diffs have files of their own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Annotated
 
@@ -10,28 +10,37 @@ from orchestra.errors import Conflict
 from orchestra.integrations.tools.core import views
 from orchestra.integrations.tools.core.call import Call
 from orchestra.integrations.tools.core.definition import Positive, Reply, tool
+from orchestra.integrations.tools.org.chart import get_org_chart
 from orchestra.integrations.tools.org.mail import message_view
 from orchestra.integrations.tools.tasks.queue import StateName
 from orchestra.org import inbox, statuses
-from orchestra.org.authority import Right
-from orchestra.queue import budgets, goals, merge_queue, progress, queries, search
+from orchestra.org.authority import ROOT, Right, id_in
+from orchestra.queue import budgets, goals, merge_queue, progress, queries, search, versions
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.workspace import tabs
+from orchestra.workspace.chart import Chart, address
 from orchestra.workspace.panes import Pane
 
 PAGE_TASKS = 50
-GRAPH_TASKS = 150
 _MESSAGES = 50
 _ROW = ("id", "seq", "key", "queue", "goal_id", "state", "waiting", "claimed_by", "attempts", "updated_at")
 
 
-def _rows(tx: Transaction, tasks: Iterable[Task]) -> list[Reply]:
+def task_rows(tx: Transaction, tasks: Sequence[Task]) -> list[Reply]:
+    replaced = versions.replaced_among(tx, [task.seq for task in tasks])
+
     def row(task: Task) -> Reply:
-        asked = task.spec and (task.spec.approval or task.spec.prompt or task.spec.run)
-        return {**views.view(task, _ROW), "title": (task.title or asked or task.payload)[:200]}
+        has_landed = task.state == State.DONE and task.commit and not task.branch
+        mark = "replaced" if task.seq in replaced else "landed" if has_landed else None
+        return {**views.view(task, _ROW), "title": _title(task), **({mark: True} if mark else {})}
 
     return views.with_progress(map(row, tasks), {}, merge_queue.stages(tx))
+
+
+def _title(task: Task) -> str:
+    asked = task.spec and (task.spec.approval or task.spec.prompt or task.spec.run)
+    return (task.title or asked or task.payload)[:200]
 
 
 @tool(None, Right.READ)
@@ -50,20 +59,19 @@ def page_tasks(
     def look(tx: Transaction) -> Reply:
         found = search.newest(tx, wanted, before, PAGE_TASKS + 1)
         more = {"next": found[PAGE_TASKS - 1].seq} if found[PAGE_TASKS:] else {}
-        return {"tasks": _rows(tx, found[:PAGE_TASKS]), "total": search.count(tx, wanted), **more}
+        return {"tasks": task_rows(tx, found[:PAGE_TASKS]), "total": search.count(tx, wanted), **more}
 
     return call.database.read(look)
 
 
 @tool(None, Right.READ)
 def get_goal_graph(call: Call, goal_id: str) -> Reply:
-    """A goal and its tasks with their dependencies. Of a large one, the tasks that matter most now."""
+    """A goal and all its tasks, with their dependencies."""
 
     def look(tx: Transaction) -> Reply:
         found, tasks = call.goal(tx, goal_id)
         goal = goals.get(tx, found)
-        shown = sorted(sorted(tasks, key=_urgency)[:GRAPH_TASKS], key=lambda task: task.seq)
-        ids = {task.id for task in shown}
+        ids = {task.id for task in tasks}
         return {
             **(views.view(goal) if goal else {"id": found, "name": found}),
             "paused": found in queries.paused(tx, "goal"),
@@ -73,20 +81,11 @@ def get_goal_graph(call: Call, goal_id: str) -> Reply:
             "doneStamp": views.done_stamp(tasks),
             "tasks": [
                 {**row, "after": [up for up in one.depends_on if up in ids]}
-                for one, row in zip(shown, _rows(tx, shown), strict=True)
+                for one, row in zip(tasks, task_rows(tx, tasks), strict=True)
             ],
         }
 
     return call.database.read(look)
-
-
-def _urgency(task: Task) -> tuple[bool, ...]:
-    is_ours = task.state.has_failed or task.waiting in (
-        Waiting.APPROVAL,
-        Waiting.QUESTION,
-        Waiting.BASE_FAILING,
-    )
-    return not is_ours, task.state != State.CLAIMED, task.state == State.DONE, task.waiting is not None
 
 
 @tool(None, Right.READ)
@@ -126,8 +125,48 @@ def _statuses(tx: Transaction, kind: str, holders: Iterable[Pane | Task]) -> Rep
 def list_mail(call: Call) -> Reply:
     """The newest messages of all inboxes. It acknowledges none."""
     call.caller.require_person("Reading everyone's mail")
-    newest = call.database.read(inbox.newest, _MESSAGES)
-    return {"messages": [{**message_view(one, 2000), "acked": one.acked} for one in newest]}
+
+    def look(tx: Transaction) -> Reply:
+        newest, chart = inbox.newest(tx, _MESSAGES), call.chart(tx)
+        subjects = {subject for one in newest for subject in (one.sender, one.recipient)}
+        return {
+            "messages": [{**message_view(one, 2000), "acked": one.acked} for one in newest],
+            "names": {address(subject): _name(tx, chart, subject) for subject in subjects},
+        }
+
+    return call.database.read(look)
+
+
+@tool(None, Right.READ)
+def get_whole_chart(call: Call) -> Reply:
+    """As get_org_chart, with those above the open panes that are none themselves: closed panes, tasks and
+    clients."""
+    call.caller.require_person("Reading the whole chart")
+    members = get_org_chart(call, max_chars=2**31)["members"]
+
+    def look(tx: Transaction) -> list[Reply]:
+        chart = call.chart(tx)
+        found: dict[str, Reply | None] = dict.fromkeys(pane.subject for pane in chart.open_panes)
+        for subject in list(found):
+            while (above := chart.parent(subject)) and above not in found:
+                parent, subject = chart.parent(above), above
+                found[above] = {
+                    "address": address(above),
+                    "label": _name(tx, chart, above),
+                    "closed": id_in(above, "pane") is not None,
+                    **({"parent": address(parent)} if parent else {}),
+                }
+        return [one for one in found.values() if one]
+
+    return {"members": members, "others": call.database.read(look)}
+
+
+def _name(tx: Transaction, chart: Chart, subject: str) -> str:
+    if pane_id := id_in(subject, "pane"):
+        return pane.label if (pane := chart.pane(pane_id)) else "A closed pane"
+    if task_id := id_in(subject, "task"):
+        return f"Task {next((task.name for task in queries.by_ids(tx, [task_id])), task_id[:8])}"
+    return "You" if subject == ROOT else id_in(subject, "bridge") or subject
 
 
 @tool(None, Right.WRITE)
@@ -155,5 +194,6 @@ def resize_pane(call: Call, pane_id: str, cols: Positive, rows: Positive) -> Rep
 
 @tool(None, Right.READ)
 def read_scrollback(call: Call, pane_id: str, lines: Positive = 2000) -> Reply:
-    """The rows above a pane's screen, each as runs of one style."""
-    return {"rows": call.launcher.host.read_scrollback(call.database.read(call.pane, pane_id).id, lines)}
+    """The rows above a pane's screen, each as runs of one style, and its `screen` at the same moment.
+    `wrapped` numbers the rows of both whose line goes on in the next."""
+    return vars(call.launcher.host.read_scrollback(call.database.read(call.pane, pane_id).id, lines))

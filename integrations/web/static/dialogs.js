@@ -71,7 +71,20 @@ export function ask({ title, body, fields = [], confirm = "OK", cancel = "Cancel
       ),
     );
   };
-  return open("dialog", title, form, (dialog) => dialog.querySelector("input")?.select());
+  return open("dialog", title, form, (dialog) => {
+    dialog.querySelector("input, textarea, select")?.focus();
+    dialog.querySelector("input")?.select();
+  });
+}
+
+/** The reply, or null if the person backs out. A text that is refused comes back, with the reason. */
+export async function sendText(question, field, send) {
+  const given = await ask({ ...question, fields: [{ ...field, name: "text", long: true }] });
+  if (!given) return null;
+  const reply = await send(given.text || null);
+  if (reply.ok) return reply;
+  if (!given.text) return null;
+  return sendText({ ...question, body: reply.error }, { ...field, value: given.text }, send);
 }
 
 function field({ label, long, options, ...props }) {

@@ -35,6 +35,8 @@ function update(node, child, parent) {
     if (node.data !== String(child)) node.data = child;
     return node;
   }
+  // A view may keep a description, to say that nothing in it has changed.
+  if (described.get(node) === child) return node;
   const isSvg = child.tag === "svg" || parent.namespaceURI === SVG;
   node ??= isSvg ? document.createElementNS(SVG, child.tag) : document.createElement(child.tag);
   const before = described.get(node)?.props ?? {};

@@ -20,3 +20,21 @@ export function ago(at) {
 /** Agents choose colours freely, and only a real one may reach a style. A `var()` passes for any property. */
 export const colour = (value) =>
   value && CSS.supports("color", value) && !CSS.supports("width", value) ? value : null;
+
+export function bytes(count) {
+  if (count < 1000) return plural(count, "byte");
+  return count < 1e6 ? `${(count / 1e3).toFixed(1)} kB` : `${(count / 1e6).toFixed(1)} MB`;
+}
+
+/** What a task's agents cost, from its receipt. */
+export function cost({ costUsd, estimatedRuns, unpricedRuns }) {
+  if (costUsd == null) return "unknown cost";
+  return `${estimatedRuns ? "about " : ""}${dollars(costUsd)}${unpricedRuns ? " or more" : ""}`;
+}
+
+/** Code must read as it runs, so characters that do not show, or that reorder others, are spelled out. */
+export const visible = (text) =>
+  text.replace(/[\0-\b\n-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g, (character) => {
+    const code = character.charCodeAt(0);
+    return code < 32 ? String.fromCharCode(0x2400 + code) : `‹U+${code.toString(16).toUpperCase().padStart(4, 0)}›`;
+  });

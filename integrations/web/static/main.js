@@ -1,6 +1,9 @@
 import { guardClicks, pausingChanged } from "./clicks.js";
 import { toast } from "./dialogs.js";
 import { render } from "./dom.js";
+import { findNear } from "./lazy.js";
+import { onReviewKey } from "./review/keys.js";
+import { changePlace, keepPlace } from "./scrolling.js";
 import { onShortcut } from "./shortcuts.js";
 import { connect, on, signIn } from "./socket.js";
 import { redraw, start } from "./store.js";
@@ -13,6 +16,7 @@ async function arrive() {
     history.replaceState(null, "", "#/work");
     await signIn(link).catch((error) => toast(`Cannot sign in: ${error.message}`, true));
   }
+  changePlace();
   connect();
   redraw();
 }
@@ -27,11 +31,14 @@ document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
 guardClicks();
 addEventListener("hashchange", arrive);
 addEventListener("keydown", onShortcut);
+addEventListener("keydown", onReviewKey);
 on("problem", ({ error }) => toast(error, true));
 start(() => {
   const focused = document.activeElement;
   pausingChanged(() => render(document.getElementById("app"), shell()));
   keepFocus(focused);
+  keepPlace();
+  findNear();
   watchShown();
 });
 arrive();

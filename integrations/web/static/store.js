@@ -11,8 +11,9 @@ let isScheduled = false;
 
 /** The latest reply, or undefined at first. With a `version`, it is asked again only when that changes. */
 export function query(tool, args = {}, version = undefined) {
-  const key = JSON.stringify([tool, args, version]);
+  const key = JSON.stringify([tool, args]);
   const entry = queries.get(key) ?? earlier.get(key) ?? { tool, args, version, isStale: true };
+  if (entry.version !== version) Object.assign(entry, { version, isStale: true });
   queries.set(key, entry);
   refresh(entry);
   return entry.reply;
@@ -45,7 +46,7 @@ export function start(drawPage) {
   redraw();
 }
 
-function refreshAll() {
+export function refreshAll() {
   for (const entry of queries.values()) {
     entry.isStale ||= entry.version === undefined || !entry.reply;
     refresh(entry);

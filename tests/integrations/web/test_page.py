@@ -1,43 +1,29 @@
 """The page in a real Chromium, against a real server."""
 
 import os
+import random
 import signal
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from page_steps import MARKUP, land, open_goal, open_tab, press, settle, visit
 
 from orchestra import NewTask
 from orchestra.integrations.cli import demo_project
-from orchestra.queue import questions
+from orchestra.queue import admission, questions
+from orchestra.queue.accounts import Account
 from orchestra.workers import Worker
 from orchestra.workers.process.daemon import SERVER
 
-from support import cli, git, wait_until
-
-MARKUP = '<img src=x onerror="window.hacked=1"><b>bold</b>'
-
-
-@pytest.fixture
-def expect(browser):
-    from playwright.sync_api import expect
-
-    return expect
-
-
-def visit(page, view):
-    page.get_by_role("navigation", name="Views").get_by_text(view, exact=True).click()
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
+from support import cli, cli_json, git, wait_until
 
 
 def test_watching_the_demo_and_landing_it(page, expect, person, tmp_path, monkeypatch):
     expect(page.get_by_text("No work yet")).to_be_visible()
     repository = demo_project.create(tmp_path)
     person("submit_plan", path=str(repository / "plan.toml"), cwd=str(repository), workers=2)
-    page.get_by_role("navigation", name="Goals").get_by_role("link", name="prose").click()
+    open_goal(page, "prose", "Graph")
     expect(page.locator(".node")).to_have_count(4)
     expect(page.locator(".canvas path")).to_have_count(4)
     wait_until((tmp_path / "half-way").exists)
@@ -63,14 +49,14 @@ def test_watching_the_demo_and_landing_it(page, expect, person, tmp_path, monkey
     expect(page.get_by_role("log")).to_contain_text("OK")
     page.get_by_role("link", name="Changes").click()
     changed = ["prose/__init__.py", "prose/frequency.py", "tests/test_frequency.py"]
-    expect(page.locator(".file summary")).to_have_text(changed)
+    expect(page.locator(".file .path")).to_have_text(changed)
     (tmp_path / "frequency-done").touch()
 
     page.locator(".crumbs a").click()
-    expect(page.locator(".node[data-tone=done]")).to_have_count(4)
-    press(page, "Land")
-    press(page.get_by_role("dialog"), "Land")
-    expect(page.get_by_role("dialog")).to_contain_text("4 tasks landed")
+    expect(page.locator(".commit")).to_have_count(4)
+    expect(page.locator(".subline .badge")).to_have_text("Ready to land")
+    expect(land(page)).to_contain_text("4 tasks landed")
+    expect(page.locator(".subline .badge")).to_have_text("Landed")
     assert "prose/report.py" in git(repository, "ls-tree", "-r", "--name-only", "main")
 
 
@@ -82,9 +68,9 @@ def done_task(person, orchestra, repo):
 
 
 def test_changes_and_receipts_show_only_what_is_there(page, expect, done_task):
-    page.get_by_role("navigation", name="Goals").get_by_role("link", name="small").click()
-    expect(page.locator(".file summary")).to_have_text(["new.txt"])
-    expect(page.locator(".file [data-kind=added]")).to_have_text(["+one diff --git x", "+two"])
+    open_goal(page, "small", "Files changed")
+    expect(page.locator(".file .path")).to_have_text(["new.txt"])
+    expect(page.locator(".code[data-kind=added]")).to_have_text(["one␍diff --git x", "two"])
     drawn = """async () => {
         const [{ render }, { facts }] = await Promise.all([import("/dom.js"), import("/views/parts.js")]);
         const parent = document.createElement("div");
@@ -95,30 +81,39 @@ def test_changes_and_receipts_show_only_what_is_there(page, expect, done_task):
 
 
 def test_landing_returns_the_focus_and_claims_nothing_without_a_reply(page, expect, done_task, home):
-    page.get_by_role("navigation", name="Goals").get_by_role("link", name="small").click()
+    open_goal(page, "small")
+    notice = page.get_by_role("status", name="Landing")
     land = page.get_by_role("main").get_by_role("button", name="Land", exact=True)
     land.press("Enter")
     page.get_by_label("Branch").press("Enter")
-    expect(page.get_by_role("dialog")).to_contain_text("1 task landed")
-    page.keyboard.press("Enter")
+    expect(notice).to_contain_text("1 task landed")
     expect(land).to_be_focused()
 
     land.press("Enter")
     os.kill(SERVER.pid(home), signal.SIGKILL)
     expect(page.locator(".offline")).to_be_visible()
     page.get_by_label("Branch").press("Enter")
-    expect(page.get_by_role("dialog")).to_contain_text("It may have landed")
+    expect(notice).to_contain_text("It may have landed")
 
 
-def test_focus_follows_a_task_that_is_sent_back(page, expect, done_task):
-    page.get_by_role("navigation", name="Goals").get_by_role("link", name="small").click()
-    page.locator(".node").click()
+def test_a_task_that_is_sent_back_leads_to_its_successor(page, expect, done_task):
+    open_goal(page, "small")
+    page.locator(".commit .name").click()
     page.get_by_role("button", name="Send back").press("Enter")
     before = page.url
     page.keyboard.type("Once more")
     page.keyboard.press("Control+Enter")
     expect(page).not_to_have_url(before)
     expect(page.get_by_role("main")).to_be_focused()
+    successor = page.url.partition("&")[0]
+
+    page.go_back()
+    expect(page.locator(".subline .badge")).to_have_text("Replaced")
+    expect(page.locator(".page-head").get_by_role("button")).to_have_count(0)
+    page.get_by_role("link", name="Go to the current version").click()
+    expect(page).to_have_url(successor)
+    visit(page, "Tasks")
+    expect(page.locator(".task-row .badge")).to_have_text(["Ready", "Replaced"])
 
 
 def test_typing_takes_a_pane_over_and_outlives_the_server(page, expect, person, manager, home):
@@ -163,9 +158,17 @@ def test_typing_takes_a_pane_over_and_outlives_the_server(page, expect, person, 
     page.keyboard.type("again")
     expect(screen).to_contain_text("again")
 
+
+def test_stopping_the_page_signs_it_out_and_the_next_link_works(page, expect, home):
     cli("ui", "--stop")
-    cli("ui", "--no-open")
     expect(page.get_by_text("This browser is not signed in")).to_be_visible()
+    page.goto(cli_json("ui")["url"])
+    expect(page.get_by_text("Live", exact=True)).to_be_visible()
+
+    # Its session is still good here, so only the server can tell it that the page is off.
+    cli("config", "set", "http.page", "false")
+    expect(page.locator(".command")).to_have_text("orchestra ui")
+    expect(page.locator(".offline")).to_have_count(0)
 
 
 def test_arranging_panes_from_the_keyboard(page, expect, person):
@@ -192,14 +195,14 @@ def test_arranging_panes_from_the_keyboard(page, expect, person):
     expect(page.locator(".pane.focused")).to_be_focused()
     page.keyboard.press("ArrowRight")
     expect(page.locator(".pane.focused")).to_have_id(second)
-    page.keyboard.press("z")
+    page.keyboard.press("Alt+z")
     expect(panes).to_have_count(1)
-    page.keyboard.press("z")
+    page.keyboard.press("Alt+z")
     expect(panes).to_have_count(3)
-    page.keyboard.press("r")
+    page.keyboard.press("Alt+r")
     page.keyboard.type("second\n")
     expect(panes.locator(".label")).to_have_text(["one", "second", "three"])
-    page.keyboard.press("m")
+    page.keyboard.press("Alt+m")
     press(page.get_by_role("dialog"), "Move")
     expect(page.locator(".tab")).to_have_count(2)
     page.locator(".tab", has_text="second").click()
@@ -207,7 +210,7 @@ def test_arranging_panes_from_the_keyboard(page, expect, person):
     press(page, "Actions for second")
     page.get_by_role("menuitem", name="Fit the terminal").click()
     wait_until(lambda: person.services.launcher.host.read_screen(second).cols > 100)
-    panes.press("x")
+    panes.press("Alt+x")
     press(page, "Close the pane")
     expect(panes.locator(".label")).to_have_text(["one", "three"])
 
@@ -327,8 +330,7 @@ def test_a_click_approves_only_what_was_under_the_pointer(page, expect, person, 
     approve = page.get_by_role("button", name="Approve").first
 
     def approved():
-        # Calls are sent in order, so any that a click made was sent before this one.
-        page.evaluate("import('/socket.js').then(({ call }) => call('get_status'))")
+        settle(page)
         return sum(task.state == "done" for task in orchestra.goal("ship"))
 
     # A double click so slow that the next approval is in place and ready for its second half.
@@ -371,34 +373,31 @@ def test_an_answer_goes_only_to_the_question_that_was_shown(page, expect, orches
     assert database.read(questions.open_of, task.seq)
 
 
-def land(page):
-    press(page.get_by_role("main"), "Land")
-    press(page.get_by_role("dialog"), "Land")
-
-
-def test_land_tries_anew_after_a_reload(page, expect, done_task, repo, tmp_path, person):
+def test_a_landing_shows_its_progress_through_a_reload(page, expect, done_task, repo, tmp_path):
     started, gate, mended = (tmp_path / name for name in ("started", "gate", "mended"))
     check = f"touch {started}; until test -e {gate}; do sleep 0.05; done; test -e {mended}"
     (repo / "orchestra.toml").write_text(f'check = "{check}"')
-    page.get_by_role("navigation", name="Goals").get_by_role("link", name="small").click()
+    open_goal(page, "small")
     land(page)
     wait_until(started.exists)
     page.reload()
+    notice = page.get_by_role("status", name="Landing")
+    expect(notice.get_by_role("listitem").last).to_contain_text("check: touch")
     gate.touch()
-    wait_until(lambda: "landingError" in person("get_status")["goals"][0])
+    expect(notice).to_contain_text("Nothing landed")
     mended.touch()
-    land(page)
-    expect(page.get_by_role("dialog")).to_contain_text("1 task landed")
+    press(notice, "Try again")
+    expect(notice).to_contain_text("1 task landed")
 
 
 def test_land_takes_no_task_that_finished_behind_its_dialog(page, expect, done_task, orchestra, repo):
     (done,) = orchestra.goal("small")
     orchestra.queue(done.queue).enqueue(goal=done.goal_id)
-    page.get_by_role("navigation", name="Goals").get_by_role("link", name="small").click()
+    open_goal(page, "small")
     press(page.get_by_role("main"), "Land")
     orchestra.queue(done.queue).claim("worker")[0].ack()
     press(page.get_by_role("dialog"), "Land")
-    expect(page.get_by_role("dialog")).to_contain_text("have changed since you looked")
+    expect(page.get_by_role("status", name="Landing")).to_contain_text("have changed since you looked")
     assert "new.txt" not in git(repo, "ls-tree", "--name-only", "main")
 
 
@@ -407,18 +406,21 @@ def test_a_red_base_shows_as_what_it_is(page, expect, person, orchestra, repo):
     queue = orchestra.queue(person("submit_plan", plan=plan, cwd=str(repo), workers=0)["queue"])
     Worker(queue).run()
     expect(page.locator(".need .badge")).to_have_text("Base failing")
-    expect(page.locator(".need")).to_contain_text("--accept-red")
-    cli("retry", "red", "--accept-red", cwd=repo)
+    expect(page.locator(".need .command")).to_have_count(0)
+    press(page, "Accept the base's failures")
+    press(page, "Accept")
+    expect(page.locator(".need")).to_have_count(0)
     Worker(queue).run()
-    page.get_by_role("navigation", name="Goals").get_by_role("link", name="red").click()
-    page.locator(".node[data-tone=done]").click()
+    open_goal(page, "red")
+    expect(page.locator(".commit .badge")).to_have_text(["Fails as on the base"])
+    page.locator(".commit .name").click()
+    open_tab(page, "Summary")
     expect(page.get_by_role("region", name="Receipt")).to_contain_text("Fails as on the base")
     page.locator(".crumbs a").click()
-    land(page)
-    expect(page.get_by_role("dialog")).to_contain_text("These fail as they do on the base")
+    expect(land(page)).to_contain_text("These fail as they do on the base")
     words = """async () => {
         const { stateOf } = await import("/views/parts.js");
-        const { remedies } = await import("/views/task-actions.js");
+        const { remedies } = await import("/views/needs.js");
         const dropped = { taskId: "12345678", state: "cancelled", waiting: "dropped" };
         const checking = { state: "claimed", stage: "checking" };
         const tasks = [dropped, { state: "queued", waiting: "repair" }, checking];
@@ -427,11 +429,128 @@ def test_a_red_base_shows_as_what_it_is(page, expect, person, orchestra, repo):
     assert page.evaluate(words) == [False, "Dropped", "Waiting for a repair", "Checking"]
 
 
-def test_a_goal_is_done_without_the_task_that_was_dropped(page, expect, done_task, orchestra, person):
+def test_a_goal_is_ready_without_the_task_that_was_dropped(page, expect, done_task, orchestra, person):
     (done,) = orchestra.goal("small")
     person("drop_task", taskId=orchestra.queue(done.queue).enqueue(goal=done.goal_id).id)
     expect(page.locator("a.stack")).to_contain_text("1 cancelled")
-    expect(page.locator("a.stack .badge")).to_have_text("Done")
+    expect(page.locator("a.stack .badge")).to_have_text("Ready to land")
     page.locator("a.stack").click()
+    open_tab(page, "Graph")
     expect(page.locator(".node .state")).to_have_text(["Done", "Dropped"])
+    expect(page.locator(".subline .badge")).to_have_text("Ready to land")
+
+
+def test_a_graph_has_every_task_and_no_edge_behind_one(page, expect, person, repo):
+    dice = random.Random(1)
+    tasks = [
+        {"key": f"t{at}", "run": "true", "after": [f"t{one}" for one in dice.sample(range(at), min(at, 2))]}
+        for at in range(160)
+    ]
+    person("submit_plan", plan={"name": "big", "task": tasks}, cwd=str(repo), workers=0)
+    open_goal(page, "big", "Graph")
+    expect(page.locator(".node")).to_have_count(160)
+    # For each edge, the tasks that it touches, in order.
+    touched = """() => {
+        const boxes = [...document.querySelectorAll(".node")].map((node) =>
+            [node.querySelector("strong").textContent, node.offsetLeft, node.offsetTop]);
+        const { offsetWidth: width, offsetHeight: height } = document.querySelector(".node");
+        return [...document.querySelectorAll(".canvas path")].map((path) => {
+            const length = path.getTotalLength(), found = new Set();
+            for (let at = 0; at < length + 40; at += 40) {
+                const { x, y } = path.getPointAtLength(Math.min(at, length));
+                for (const [name, left, top] of boxes)
+                    if (x > left - 1 && x < left + width + 1 && y > top && y < top + height) found.add(name);
+            }
+            return [...found];
+        });
+    }"""
+    edges = [[parent, task["key"]] for task in tasks for parent in task["after"]]
+    assert sorted(page.evaluate(touched)) == sorted(edges)
+
+
+def test_long_lists_say_how_much_more_there_is_and_keep_the_place(page, expect, person, repo):
+    for number in range(23):
+        plan = {"name": f"goal{number}", "task": [{"key": "gate", "approval": "May I?"}]}
+        person("submit_plan", plan=plan, cwd=str(repo), workers=0)
+    expect(page).to_have_title("(23) Orchestra")
+    assert cli("status").stdout.count("and 3 more") == 2
+    needs, goals = (page.get_by_role("region", name=name) for name in ("Needs you", "Goals"))
+    press(needs, "Show more (17)")
+    press(needs, "Show more (3)")
+    expect(needs.locator(".need")).to_have_count(23)
+    press(goals, "Show more (17)")
+    expect(goals.locator("a.stack .badge")).to_have_text(["Needs you"] * 23)
+
+    page.set_viewport_size({"width": 1000, "height": 400})
+    for view, link in (("Work", ".need .name"), ("Tasks", ".task-row")):
+        visit(page, view)
+        chosen = page.locator(link).nth(20)
+        chosen.scroll_into_view_if_needed()
+        place = chosen.bounding_box()
+        chosen.click()
+        expect(page.get_by_role("region", name="Receipt")).to_be_attached()
+        page.go_back()
+        expect(chosen).to_be_focused()
+        assert chosen.bounding_box() == place
+
+
+def test_what_holds_a_task_up_is_a_button_and_no_command(page, expect, person, orchestra, repo):
+    first = {"key": "first", "prompt": "Work", "agent": "stand-in"}
+    plan = {"name": "poor", "task": [first, {"key": "second", "run": "touch b", "after": ["first"]}]}
+    goal = person("submit_plan", plan=plan, cwd=str(repo), workers=0)
+    person("set_budget", scope=f"goal:{goal['goalId']}", usd=0.0)
+    offer = admission.Offer([Account("here", "stand-in", "")])
+    assert orchestra.database.write(admission.claim, goal["queue"], "w", None, lambda _: offer) is None
+    expect(page.locator("a.stack .badge")).to_have_text("Over budget")
+    open_goal(page, "poor")
+    expect(page.locator(".subline .badge")).to_have_text("Over budget")
+    page.locator(".task-row", has_text="second").click()
+
+    def fix(label):
+        expect(page.locator(".notice").get_by_role("button")).to_have_text(label)
+        expect(page.locator("main .command")).to_have_count(0)
+        press(page, label)
+
+    fix("Raise the budget")
+    page.get_by_label("Dollars").fill("5")
+    press(page, "Save")
+    expect(page.locator(".notice")).not_to_contain_text("budget")
+    person("cancel_task", taskId="poor/first")
+    fix("Retry its dependency")
+    press(page.get_by_role("dialog"), "Retry")
+    expect(page.locator(".notice")).to_contain_text("which is queued")
+    person("pause_queue", queue="poor")
+    fix("Resume")
+    fix("Start workers")
     expect(page.locator(".subline .badge")).to_have_text("Done")
+
+
+def test_all_of_a_long_log_can_be_read(page, expect, run_plan):
+    run_plan("loud", {"key": "count", "run": "echo beginning; seq 30000; touch a"})
+    open_goal(page, "loud")
+    page.locator(".commit .name").click()
+    open_tab(page, "Log")
+    expect(page.get_by_role("log")).to_contain_text("30000")
+    expect(page.get_by_role("log")).not_to_contain_text("beginning")
+    press(page, "Show earlier output")
+    expect(page.get_by_role("log")).to_contain_text("beginning")
+    expect(page.get_by_role("button", name="Show earlier output")).to_have_count(0)
+
+
+def test_the_chart_keeps_a_closed_manager_and_takes_messages(page, expect, person):
+    boss = person.hire(label="boss")
+    lead = person.hire(label="lead", meta={"parent": boss.pane_id})
+    helper = person.open(label="helper", meta={"parent": lead.pane_id})
+    lead("send_message", to=helper, body="Carry on")
+    person("close_pane", paneId=lead.pane_id)
+    visit(page, "Organisation")
+    expect(page.locator(".chart li li li li .member strong")).to_have_text("helper")
+    expect(page.locator(".member strong")).to_have_text(["boss", "lead", "helper"])
+    expect(page.locator(".member", has_text="lead")).to_contain_text("Closed")
+    expect(page.get_by_role("main")).not_to_contain_text(lead.pane_id)
+
+    press(page, "Send a message to helper")
+    page.keyboard.type(MARKUP)
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("region", name="Messages")).to_contain_text("You to helper")
+    assert person("read_messages", paneId=helper)["messages"][-1]["body"] == MARKUP

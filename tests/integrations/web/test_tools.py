@@ -5,7 +5,6 @@ import re
 import pytest
 
 from orchestra import NewTask, Spec
-from orchestra.integrations.tools.tasks.page import GRAPH_TASKS
 from orchestra.queue import admission
 from orchestra.queue.accounts import Account
 
@@ -32,14 +31,31 @@ def test_pages_hold_every_match_once(person, orchestra):
     assert person.minted(queues=["a"]).cli.denied("page_tasks")
 
 
-def test_a_large_graph_keeps_what_needs_a_person(person, orchestra):
-    queue = orchestra.queue("q")
-    tasks = queue.enqueue_many([NewTask(goal="big") for _ in range(GRAPH_TASKS + 20)])
-    last = queue.enqueue(goal="big", depends_on=[tasks[0].id, tasks[-1].id])
-    orchestra.cancel(last.id)
-    graph = person("get_goal_graph", goalId="big")
-    assert (len(graph["tasks"]), graph["counts"]["queued"]) == (GRAPH_TASKS, GRAPH_TASKS + 20)
-    assert (graph["tasks"][-1]["id"], graph["tasks"][-1]["after"]) == (last.id, [tasks[0].id])
+def test_a_replaced_task_leads_to_the_current_one_even_without_a_key(person, orchestra):
+    first, twin = (orchestra.queue("q").enqueue("same").id for _ in range(2))
+    versions = [first]
+    for _ in range(2):
+        orchestra.cancel(versions[-1])
+        versions.append(person("redo_task", taskId=versions[-1], feedback="Again")["task"]["id"])
+    found = [person("get_task_standing", taskId=one) for one in (*versions, twin)]
+    assert [one.get("successorId") for one in found] == [versions[2], versions[2], None, None]
+    assert [one.get("replaced") for one in found] == [True, True, None, None]
+
+
+def test_a_goal_is_ready_and_then_landed(person, run_plan):
+    def states():
+        return {goal["name"]: goal["state"] for goal in person("get_status")["goals"]}
+
+    run_plan("work", {"key": "a", "run": "touch a"})
+    run_plan("idle", {"key": "a", "run": "true"})
+    run_plan("gated", {"key": "a", "run": "touch b"}, {"key": "gate", "approval": "May I?", "after": ["a"]})
+    assert states() == {"work": "ready", "idle": "done", "gated": "needs-you"}
+    gated = person("get_goal_outcome", goalId="gated")
+    assert (gated["ready"]["commits"], gated["held"]) == (0, 1)
+    assert person("get_goal_outcome", goalId="work")["ready"]["flags"] == {"unverified": 1}
+    person("land_goal", goalId="work")
+    person("reject_task", taskId="gated/gate")
+    assert states() == {"work": "landed", "idle": "done", "gated": "failed"}
 
 
 def test_the_budget_that_holds_a_task_is_found(person, orchestra):

@@ -8,7 +8,8 @@ const NAMED = /^(Enter|Escape|Tab|Backspace|Delete|Insert|Home|End|Page(Up|Down)
 const EXTRA_KEYS = { escape: "Esc", tab: "Tab", "ctrl+c": "^C", left: "←", up: "↑", down: "↓", right: "→" };
 const IS_MAC = navigator.platform.startsWith("Mac");
 
-export function keyboardFor(paneId, { onType, onLeave }) {
+/** Ctrl+C goes to the program only if `onInterrupt` gives true. */
+export function keyboardFor(paneId, { onType, onLeave, onInterrupt }) {
   const field = document.createElement("textarea");
   Object.assign(field, { className: "keyboard", tabIndex: -1, spellcheck: false, autocapitalize: "off" });
   field.ariaLabel = "Type into the pane. Control and ] leaves it.";
@@ -33,9 +34,24 @@ export function keyboardFor(paneId, { onType, onLeave }) {
     if (!name) return;
     event.preventDefault();
     if (name === "ctrl+]") onLeave();
-    else type("key", name);
+    else if (name !== "ctrl+c" || onInterrupt()) type("key", name);
   };
   return { keyboard: field, extraKeys: extraKeys((name) => type("key", name)) };
+}
+
+/** Keep what is typed while a new pane opens. The function that it gives passes that on to the pane's field. */
+export function typeAhead() {
+  const field = Object.assign(document.createElement("textarea"), { className: "keyboard ahead" });
+  const before = document.activeElement;
+  document.body.append(field);
+  field.focus({ preventScroll: true });
+  return (keyboard) => {
+    if (document.activeElement === field) (keyboard || before).focus({ preventScroll: true });
+    field.remove();
+    if (!keyboard) return;
+    keyboard.value = field.value;
+    keyboard.dispatchEvent(new InputEvent("input"));
+  };
 }
 
 /** The keys that a phone's keyboard lacks. */

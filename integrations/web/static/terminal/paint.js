@@ -8,18 +8,41 @@ const ASCII = /^[ -~]*$/;
 const contents = new WeakMap();
 
 /** A row that has only moved keeps its element, so scrolling lays out the new rows alone. */
-export function paintRows(parent, rows) {
+export function paintRows(parent, rows, wraps, cols) {
   const spare = Map.groupBy(parent.children, (row) => contents.get(row));
-  const row = (runs) => {
-    const content = JSON.stringify(runs);
+  const row = (runs, index) => {
+    const content = JSON.stringify([runs, wraps(index)]);
     const kept = spare.get(content)?.shift();
     if (kept) return kept;
     const made = document.createElement("div");
     made.append(...runs.map(piece));
+    if (wraps(index)) {
+      // Blanks at its end are part of the line, but for one that a wide character did not fit into.
+      const blanks = cols - runs.reduce((sum, [, columns]) => sum + columns, 0);
+      const [text = "", columns] = rows[index + 1]?.[0] ?? [];
+      const isWide = columns === 2 && !ASCII.test(text) && [...text].length === 1;
+      made.append(" ".repeat(Math.max(blanks - isWide, 0)));
+      made.className = "wraps";
+    }
     contents.set(made, content);
     return made;
   };
   render(parent, rows.map(row));
+}
+
+/** The text of rows, or of their part in a range. A line that wraps stays one line. */
+export function textOf(rows, range = null) {
+  const part = (row) => {
+    const own = new Range();
+    own.selectNodeContents(row);
+    if (range && row.contains(range.startContainer)) own.setStart(range.startContainer, range.startOffset);
+    if (range && row.contains(range.endContainer)) own.setEnd(range.endContainer, range.endOffset);
+    return own.toString();
+  };
+  return rows
+    .filter((row) => !range || range.intersectsNode(row))
+    .map((row, at, all) => part(row) + (row.className === "wraps" || at === all.length - 1 ? "" : "\n"))
+    .join("");
 }
 
 function piece([text, columns, foreground, background, attributes]) {

@@ -1,10 +1,11 @@
 // One pane's screen. It holds still while the person selects in it or reads its scrollback.
 
-import { toast } from "../dialogs.js";
+import { copy, toast } from "../dialogs.js";
 import { call } from "../socket.js";
 import { act, redraw } from "../store.js";
 import { keyboardFor } from "./input.js";
-import { paintRows } from "./paint.js";
+import { passMouseOn } from "./mouse.js";
+import { paintRows, textOf } from "./paint.js";
 
 const div = (className = "") => Object.assign(document.createElement("div"), { className });
 
@@ -17,12 +18,18 @@ export class Screen {
   #caret = div("caret");
   #runs = [];
   #frame = null;
+  #isPainted = true;
+  #isPressed = false;
   #isScrolledBack = false;
   #wasHeld = false;
 
   constructor(paneId) {
     this.paneId = paneId;
-    const input = keyboardFor(paneId, { onType: () => this.resume(), onLeave: () => this.onLeave() });
+    const input = keyboardFor(paneId, {
+      onType: () => this.resume(),
+      onLeave: () => this.onLeave(),
+      onInterrupt: () => !this.#isSelected() || void copy(this.selectedText()),
+    });
     this.keyboard = input.keyboard;
     this.extraKeys = input.extraKeys;
     const live = div("live");
@@ -30,12 +37,17 @@ export class Screen {
     this.#sheet.append(this.#history, live);
     this.element.append(this.#sheet);
     this.element.tabIndex = -1;
-    this.element.onclick = () => this.#isSelected() || this.keyboard.focus({ preventScroll: true });
+    this.element.onclick = ({ detail }) => {
+      if (detail < 2 && !this.#isSelected()) this.keyboard.focus({ preventScroll: true });
+    };
+    passMouseOn(this, (event) => this.#cellAt(event));
+    this.element.addEventListener("mousedown", (event) => this.#holdUntilRelease(event));
     this.element.addEventListener("wheel", ({ deltaY }) => this.#onWheel(deltaY), { passive: true });
   }
 
   receive(frame) {
     this.#frame = frame;
+    this.#isPainted = false;
     for (const [index, runs] of frame.changed) this.#runs[index] = runs;
     this.#runs = Array.from({ length: frame.rows }, (_, index) => this.#runs[index] ?? []);
   }
@@ -47,28 +59,35 @@ export class Screen {
   paint() {
     if (this.#wasHeld !== this.isHeld) redraw();
     this.#wasHeld = this.isHeld;
-    if (!this.#frame || this.isHeld) return;
-    const { cols, caret } = this.#frame;
+    if (this.#isPainted || this.isHeld || this.#isPressed) return;
+    const { cols, caret, wrapped } = this.#frame;
     // Blank rows at the bottom would push the last output out of a small frame.
     const used =
       Math.max(
         this.#runs.findLastIndex((runs) => runs.length),
         caret?.[0] ?? 0,
       ) + 1;
-    paintRows(this.#rows, this.#runs.slice(0, used));
+    paintRows(this.#rows, this.#runs.slice(0, used), (row) => wrapped.includes(row), cols);
     this.element.style.setProperty("--cols", cols);
     this.#caret.hidden = !caret;
     if (caret) this.#caret.style.inset = `${caret[0]}lh auto auto ${caret[1]}ch`;
-    this.#frame = null;
+    this.#isPainted = true;
   }
 
   async scrollBack(pixels = this.element.clientHeight * 0.8) {
+    if (!this.#frame) return;
     if (!this.#isScrolledBack) {
       this.#isScrolledBack = true;
       const reply = await call("read_scrollback", { paneId: this.paneId });
       if (!reply.ok) toast(reply.error, true);
       if (!this.#isScrolledBack || !reply.rows?.length) return this.resume();
-      paintRows(this.#history, reply.rows);
+      // The program has gone on since the last frame, so the screen must be that of the same moment.
+      const [wrapped, { cols }] = [new Set(reply.wrapped), this.#frame];
+      const used = reply.screen.findLastIndex((runs) => runs.length) + 1;
+      paintRows(this.#history, reply.rows, (row) => wrapped.has(row), cols);
+      paintRows(this.#rows, reply.screen.slice(0, used), (row) => wrapped.has(reply.rows.length + row), cols);
+      this.#caret.hidden = true;
+      this.#isPainted = false;
       redraw();
     }
     this.element.scrollBy(0, -pixels);
@@ -95,16 +114,43 @@ export class Screen {
     act("resize_pane", { paneId: this.paneId, cols, rows });
   }
 
-  text() {
-    return [...this.#history.children, ...this.#rows.children]
-      .map((row) => row.textContent)
-      .join("\n")
-      .trimEnd();
+  text(range = null) {
+    const text = textOf([...this.#history.children, ...this.#rows.children], range);
+    return range ? text : text.trimEnd();
+  }
+
+  /** Null if nothing in it is selected. */
+  selectedText() {
+    return this.#isSelected() ? this.text(getSelection().getRangeAt(0)) : null;
   }
 
   #isSelected() {
     const selection = getSelection();
-    return !selection.isCollapsed && this.element.contains(selection.anchorNode);
+    return !selection.isCollapsed && [selection.anchorNode, selection.focusNode].some((end) => this.element.contains(end));
+  }
+
+  /** A selection that is only beginning would be lost if its row were painted again. */
+  #holdUntilRelease({ defaultPrevented, button }) {
+    if (defaultPrevented || button) return;
+    this.#isPressed = true;
+    const released = new AbortController();
+    const release = () => {
+      released.abort();
+      this.#isPressed = false;
+      this.paint();
+    };
+    for (const type of ["mouseup", "dragend", "blur"]) addEventListener(type, release, { signal: released.signal });
+  }
+
+  #cellAt({ clientX, clientY }) {
+    if (!this.#frame?.wants_mouse || this.isHeld) return null;
+    const { left, top } = this.#rows.getBoundingClientRect();
+    const probe = this.#rows.appendChild(div("probe"));
+    const { width, height } = probe.getBoundingClientRect();
+    probe.remove();
+    const within = (value, count) => Math.min(Math.max(Math.floor(value), 0), count - 1);
+    const { cols, rows } = this.#frame;
+    return { column: within((clientX - left) / (width / cols), cols), row: within((clientY - top) / height, rows) };
   }
 
   // It is laid out from the bottom, so scrollTop is 0 there and negative above.

@@ -46,3 +46,9 @@ on("frames", ({ frames }) => {
   }
 });
 document.addEventListener("selectionchange", () => screens.forEach((screen) => screen.paint()));
+document.addEventListener("copy", (event) => {
+  const text = [...screens.values()].map((screen) => screen.selectedText()).find(Boolean);
+  if (!text) return;
+  event.clipboardData.setData("text/plain", text);
+  event.preventDefault();
+});

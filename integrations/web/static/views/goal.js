@@ -1,33 +1,37 @@
-// One goal: its graph, its bill, its changes, and landing it.
+// One goal: its outcome, and then its commits, its changes or its graph.
 
-import { ask, toast } from "../dialogs.js";
 import { h } from "../dom.js";
-import { ago, nameOf, number, plural, total } from "../format.js";
+import { ago, number, plural, total } from "../format.js";
+import { changes } from "../review/changes.js";
+import { sendButton } from "../review/comments.js";
 import { href } from "../route.js";
-import { call } from "../socket.js";
-import { query, redraw } from "../store.js";
-import { diffOf } from "./diff.js";
+import { query } from "../store.js";
+import { commits, FLAGS } from "./commits.js";
 import { graph } from "./graph.js";
-import { actButton, badge, countsBar, countsText, loaded, page, section } from "./parts.js";
+import { landButton, landingNotice } from "./landing.js";
+import { needRow } from "./needs.js";
+import { actButton, badge, countsBar, countsText, diffstat, loaded, page, subnav } from "./parts.js";
 import { budgetRow } from "./spend.js";
 
-const landing = new Set();
+const STATES = {
+  paused: ["Paused", "quiet"],
+  running: ["Running", "running"],
+  "over-budget": ["Over budget", "attention"],
+  "needs-you": ["Needs you", "attention"],
+  failed: ["Failed", "failed"],
+  waiting: ["Waiting", "quiet"],
+  ready: ["Ready to land", "ready"],
+  cancelled: ["Cancelled", "quiet"],
+  landed: ["Landed", "done"],
+  done: ["Done", "done"],
+};
 
 export const goalName = (goal) => (goal.number > 1 ? `${goal.name} #${goal.number}` : goal.name);
+export const goalState = (goal) => STATES[goal.state];
 
-const unfinished = ({ counts, dropped }) => total(counts) - counts.done - dropped;
-
-export function goalState({ counts, paused, dropped }) {
-  if (paused) return ["Paused", "quiet"];
-  if (counts.claimed) return ["Running", "running"];
-  if (counts.failed + counts.dead) return ["Failed", "failed"];
-  if (counts.queued) return ["Waiting", "quiet"];
-  return counts.cancelled > dropped ? ["Cancelled", "quiet"] : ["Done", "done"];
-}
-
-export function goalView({ id }) {
-  return loaded(query("get_goal_graph", { goalId: id }), (goal) => {
-    const { counts, paused, tasks } = goal;
+export function goalView({ id, tab }) {
+  return loaded(query("get_goal_outcome", { goalId: id }), (goal) => {
+    const { counts, paused } = goal;
     const below = [
       badge(goalState(goal)),
       goal.baseBranch && h("span", null, `from ${goal.baseBranch}`),
@@ -37,101 +41,72 @@ export function goalView({ id }) {
       h("a.button", { href: href("tasks", { goalId: goal.id }) }, "List tasks"),
       (paused || counts.queued > 0) &&
         actButton(paused ? "Resume" : "Pause", "pause_queue", { queue: goal.id, paused: !paused }),
-      counts.done > 0 &&
-        goal.repository &&
-        h(
-          "button.button",
-          {
-            key: "land",
-            class: !unfinished(goal) && "primary",
-            // A button that is `disabled` loses the focus.
-            "aria-disabled": landing.has(goal.id),
-            onclick: () => (landing.has(goal.id) ? null : land(goal)),
-          },
-          landing.has(goal.id) ? "Landing…" : "Land",
-        ),
+      tab !== "diff" && sendButton(goal.id),
+      goal.commits > 0 && landButton(goal, goalName(goal)),
     ];
+    const tabs = { "": ["Commits", goal.commits], diff: ["Files changed"], graph: ["Graph"] };
     return page(
       goalName(goal),
-      { above: h("a", { href: href("work") }, "Goals"), below, actions },
-      h(
-        ".halves",
-        null,
+      { above: h("a", { href: href("work") }, "Goals"), below, actions, isWide: true },
+      h(".outcome", null, ready(goal), needs(goal), h(".card.list", null, budgetRow(goal.bill, "Cost"))),
+      landingNotice(goal),
+      goal.needsYou.length > 0 &&
         h(
-          ".card.list",
-          null,
-          h(
-            ".stack",
-            null,
-            h(
-              ".line",
-              null,
-              h("strong.grow", null, "Progress"),
-              h("span.amount", null, number(counts.done), h("small", null, ` of ${number(total(counts))}`)),
-            ),
-            countsBar(counts),
-            h("small", null, countsText(counts)),
-          ),
+          "section.card.list",
+          { "aria-label": "Needs you" },
+          goal.needsYou.map(needRow),
+          goal.needsLeftOut > 0 &&
+            h("p.hint", null, `${number(goal.needsLeftOut)} more are among the other tasks, under Commits.`),
         ),
-        h(".card.list", null, budgetRow(goal.bill, "Spend")),
-      ),
-      section(
-        "Graph",
-        tasks.length > 0 && graph(tasks),
-        tasks.length < total(counts) &&
-          h(
-            "p.hint",
-            null,
-            `These are ${tasks.length} of its ${number(total(counts))} tasks: first those that need you, run or are ready.`,
-          ),
-      ),
-      counts.done > 0 &&
-        goal.repository &&
-        tasks.length === total(counts) &&
-        section("Changes", diffOf({ goalId: goal.id }, counts.done)),
+      subnav("About the goal", tabs, tab ?? "", (name) => href("goal", { id, tab: name })),
+      tab === "diff" ? files(goal) : tab === "graph" ? graphOf(goal) : commits(goal),
     );
   });
 }
 
-async function land(goal) {
-  const left = unfinished(goal);
-  const given = await ask({
-    title: `Land ${goalName(goal)}`,
-    body: `This lands ${plural(goal.counts.done, "done task")}, runs their checks on the result, and only then moves the branch.${left ? ` ${number(left)} more ${left === 1 ? "is" : "are"} not done.` : ""}`,
-    fields: [{ name: "into", label: "Branch", value: goal.baseBranch, required: true }],
-    confirm: "Land",
+const card = (title, amount, ...content) =>
+  h(
+    "section.card.stack",
+    { "aria-label": `${title}, in short` },
+    h(".line", null, h("strong.grow", null, title), h("span.amount", null, amount)),
+    content,
+  );
+
+function ready({ ready: { commits: count, flags, ...stat }, landed, held }) {
+  const notes = [landed && `${number(landed)} landed`, held && `${number(held)} held for an approval`];
+  return card(
+    "Ready to land",
+    plural(count, "commit"),
+    h(
+      ".flags",
+      null,
+      count > 0 && diffstat(stat),
+      Object.entries(flags).map(([flag, times]) => badge([`${FLAGS[flag]}: ${number(times)}`, "attention"])),
+    ),
+    notes.some(Boolean) && h("small", null, notes.filter(Boolean).join(" · ")),
+  );
+}
+
+function needs({ needsYou, needsLeftOut, counts, dropped }) {
+  const count = needsYou.length + needsLeftOut;
+  const text = countsText({ ...counts, cancelled: counts.cancelled - dropped });
+  return card(
+    "Needs you",
+    count ? plural(count, "task") : "Nothing",
+    total(counts) > 0 && countsBar(counts),
+    h("small", null, [text, dropped && `${number(dropped)} dropped`].filter(Boolean).join(" · ")),
+  );
+}
+
+const files = ({ id, doneStamp, branchVersion }) =>
+  changes({
+    target: { goalId: id },
+    version: `${doneStamp} ${branchVersion}`,
+    scope: id,
+    review: id,
+    takesComments: true,
+    none: "No task has changed a file yet.",
   });
-  if (!given) return;
-  redraw(landing.add(goal.id));
-  const reply = await call("land_as_shown", { goalId: goal.id, doneStamp: goal.doneStamp, ...given });
-  redraw(landing.delete(goal.id));
-  if (reply.state === "up-to-date" && !reply.notLanded.length)
-    toast(`${reply.branch} has all of it already.`);
-  else ask({ title: headline(reply), body: report(reply), confirm: "Close", cancel: null });
-}
 
-function headline({ state, branch, lost }) {
-  if (state === "landed") return `Landed on ${branch}`;
-  return lost ? "It may have landed" : "Nothing landed";
-}
-
-function outcome({ state, error, branch, tasks, verified, acceptedRed, commit }) {
-  if (state === "repairing") return "Tasks are being repaired. Land again when they are done.";
-  if (state === "up-to-date") return `${branch} has all that can land now.`;
-  if (state !== "landed") return error;
-  const passed = verified ? "The checks passed." : "No check was run.";
-  const checks = acceptedRed ? `These fail as they do on the base: ${acceptedRed.join(", ")}.` : passed;
-  return `${plural(tasks.length, "task")} landed${commit ? `, as ${commit.slice(0, 8)}` : ""}. ${checks}`;
-}
-
-function report(reply) {
-  const { ok, output, culprits = [], notLanded = [], warnings = [] } = reply;
-  const culprit = (task) => `Caused by ${nameOf(task)}${task.paths.length ? `, in ${task.paths.join(", ")}` : ""}.`;
-  return [
-    h("p", null, outcome(reply)),
-    culprits.map((task) => h("p", null, culprit(task))),
-    notLanded.map((task) => h("p", null, `Left out ${nameOf(task)}: ${task.reason}`)),
-    warnings.map((warning) => h("p", null, warning)),
-    !ok && output && h("pre.text", null, output),
-  ];
-}
+const graphOf = ({ id }) =>
+  loaded(query("get_goal_graph", { goalId: id }), ({ tasks }) => tasks.length > 0 && graph(tasks));

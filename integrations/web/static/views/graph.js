@@ -1,31 +1,33 @@
 // A goal's tasks from left to right, each after all that it depends on.
+//
+// Tasks sit on a grid. An edge that skips a column runs in a lane under its first task's row, where no task
+// is, so that it never seems to start or end at another. Only the edges of one task share a lane.
 
 import { h } from "../dom.js";
 import { nameOf } from "../format.js";
 import { href } from "../route.js";
 import { dot, stateOf } from "./parts.js";
 
-const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [188, 62, 44, 16];
-const USUAL_ROWS = 6;
+const [WIDTH, HEIGHT, GAP_X, GAP_Y, LANE] = [188, 62, 56, 16, 7];
+const LONE_COLUMNS = 4;
+const drawn = new WeakMap();
 
 export function graph(tasks) {
+  if (!drawn.has(tasks)) drawn.set(tasks, draw(tasks));
+  return drawn.get(tasks);
+}
+
+function draw(tasks) {
   const { places, width, height } = layOut(tasks);
-  const edge = (task, parent) => {
-    const [from, to] = [places.get(parent), places.get(task.id)];
-    const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x, to.y + HEIGHT / 2];
-    const bend = x2 - GAP_X / 2;
-    const d = `M${x1} ${y1}H${x2 - GAP_X}C${bend} ${y1} ${bend} ${y2} ${x2} ${y2}`;
-    return h("path", { d, class: from.task.state === "done" && "passed" });
+  const curve = (x, from, to) => `C${x + GAP_X / 2} ${from} ${x + GAP_X / 2} ${to} ${x + GAP_X} ${to}`;
+  const edge = (from, to) => {
+    const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x - GAP_X, to.y + HEIGHT / 2];
+    const way = x1 === x2 ? curve(x1, y1, y2) : `${curve(x1, y1, from.laneY)}H${x2}${curve(x2, from.laneY, y2)}`;
+    return h("path", { d: `M${x1} ${y1}${way}`, class: from.task.state === "done" && "passed" });
   };
-  const node = (task) => {
-    const { x, y } = places.get(task.id);
+  const node = ({ task, x, y }) => {
     const state = stateOf(task);
-    const props = {
-      key: task.id,
-      href: href("task", { id: task.id }),
-      title: task.title,
-      "data-tone": state[1],
-    };
+    const props = { key: task.id, href: href("task", { id: task.id }), title: task.title, "data-tone": state[1] };
     return h(
       "a.node",
       { ...props, vars: { x: `${x}px`, y: `${y}px` } },
@@ -39,46 +41,50 @@ export function graph(tasks) {
     "node-width": `${WIDTH}px`,
     "node-height": `${HEIGHT}px`,
   };
+  const edges = places.map((to) => to.parents.map((from) => edge(from, to)));
   return h(
     ".card.graph",
     null,
-    h(
-      ".canvas",
-      { vars },
-      h(
-        "svg",
-        { width, height, "aria-hidden": true },
-        tasks.map((task) => task.after.map((parent) => edge(task, parent))),
-      ),
-      tasks.map(node),
-    ),
+    h(".canvas", { vars }, h("svg", { width, height, "aria-hidden": true }, edges), places.map(node)),
   );
 }
 
+const most = (items, value) => items.reduce((highest, item) => Math.max(highest, value(item)), -1);
+
 function layOut(tasks) {
-  const byId = new Map(tasks.map((task) => [task.id, task]));
-  const depths = new Map();
-  const depthOf = (task) => {
-    if (!depths.has(task))
-      depths.set(task, Math.max(-1, ...task.after.map((id) => depthOf(byId.get(id)))) + 1);
-    return depths.get(task);
-  };
-  const stages = Object.values(Object.groupBy(tasks, depthOf));
-  const tallest = Math.max(...stages.map((stage) => stage.length));
-  // Only tasks without edges may wrap: an edge that passed behind a task would seem to start there.
-  const rows = stages.length === 1 ? Math.ceil(tallest / 4) : tallest;
-  const places = new Map();
-  // Level with its parents, a task's edges cross least.
-  const level = (task) => task.after.reduce((sum, id) => sum + places.get(id).y / task.after.length, 0);
-  let columns = 0;
-  for (const stage of stages) {
-    stage.sort((one, other) => level(one) - level(other));
-    const top = Math.max(Math.min(rows, USUAL_ROWS) - stage.length, 0) / 2;
-    stage.forEach((task, index) => {
-      const x = (columns + Math.floor(index / rows)) * (WIDTH + GAP_X);
-      places.set(task.id, { task, x, y: (top + (index % rows)) * (HEIGHT + GAP_Y) });
-    });
-    columns += Math.ceil(stage.length / rows);
+  const byId = new Map(tasks.map((task) => [task.id, { task }]));
+  const places = [...byId.values()];
+  for (const place of places) place.parents = place.task.after.map((id) => byId.get(id));
+  // Tasks come after their parents, so this hardly ever goes deep.
+  const columnOf = (place) => (place.column ??= most(place.parents, columnOf) + 1);
+  const columns = Object.values(Object.groupBy(places, columnOf));
+  if (columns.length > 1) columns.forEach(giveRows);
+  else {
+    const put = (place, at) => Object.assign(place, { column: at % LONE_COLUMNS, row: Math.floor(at / LONE_COLUMNS) });
+    places.forEach(put);
   }
-  return { places, width: columns * (WIDTH + GAP_X) - GAP_X, height: rows * (HEIGHT + GAP_Y) - GAP_Y };
+  for (const place of places) for (const from of place.parents) from.reach = Math.max(from.reach ?? 0, place.column);
+  let y = 0;
+  for (const row of Object.values(Object.groupBy(places, (place) => place.row))) {
+    // For each lane under this row, the last column that it is taken for.
+    const lanes = [];
+    for (const place of row.sort((one, other) => one.column - other.column)) {
+      Object.assign(place, { x: place.column * (WIDTH + GAP_X), y });
+      if (!(place.reach > place.column + 1)) continue;
+      const free = lanes.findIndex((until) => until <= place.column);
+      const lane = free < 0 ? lanes.length : free;
+      lanes[lane] = place.reach;
+      place.laneY = y + HEIGHT + GAP_Y / 2 + (lane + 0.5) * LANE;
+    }
+    y += HEIGHT + GAP_Y + lanes.length * LANE;
+  }
+  return { places, width: most(places, (place) => place.x) + WIDTH, height: y - GAP_Y / 2 };
+}
+
+/** Level with its parents, a task's edges cross least. */
+function giveRows(column) {
+  const level = ({ parents }) => parents.reduce((sum, parent) => sum + parent.row / parents.length, 0);
+  let row = -1;
+  for (const place of column.sort((one, other) => level(one) - level(other)))
+    row = place.row = Math.max(row + 1, Math.floor(level(place)));
 }

@@ -1,15 +1,16 @@
 // Who reports to whom, and what they tell each other.
 
+import { sendText } from "../dialogs.js";
 import { h } from "../dom.js";
 import { ago, plural } from "../format.js";
-import { icon } from "../icons.js";
-import { query } from "../store.js";
+import { icon, iconButton } from "../icons.js";
+import { act, query } from "../store.js";
 import { showPaneOf } from "./pane-actions.js";
 import { activityOf, badge, command, dot, empty, loaded, page, section } from "./parts.js";
 
 export function orgView() {
   const mail = query("list_mail");
-  return loaded(query("get_org_chart", { maxChars: 1000000 }), ({ members }) => {
+  return loaded(query("get_whole_chart"), ({ members, others }) => {
     if (!members.length && !mail?.messages?.length) {
       return page(
         "Organisation",
@@ -26,17 +27,8 @@ export function orgView() {
         ),
       );
     }
-    const names = new Map([["root", "You"], ...members.map((one) => [one.paneId, one.label])]);
-    const known = new Set(members.map((one) => one.paneId));
-    const under = Map.groupBy(members, (one) => one.parent ?? "root");
-    const heads = [...under.keys()].filter((address) => !known.has(address));
-    const head = (address) =>
-      h(
-        "li",
-        { key: address },
-        h("strong.head", null, icon("person"), nameIn(names, address)),
-        branch(under, address),
-      );
+    const under = Map.groupBy([...members, ...others], (one) => one.parent ?? "root");
+    const you = h("li", null, h("strong.head", null, icon("person"), "You"), branch(under, "root"));
     return page(
       "Organisation",
       { below: plural(members.length, "pane") },
@@ -46,12 +38,12 @@ export function orgView() {
         section(
           "Chart",
           members.length
-            ? h(".card.chart", null, h("ul", null, heads.map(head)))
+            ? h(".card.chart", null, h("ul", null, you))
             : h("p.card.hint", null, "No pane is open."),
         ),
         section(
           "Messages",
-          loaded(mail, ({ messages }) =>
+          loaded(mail, ({ messages, names }) =>
             messages.length
               ? h(
                   ".card.list",
@@ -66,39 +58,45 @@ export function orgView() {
   });
 }
 
-const nameIn = (names, address) => names.get(address) ?? address.replace(/^(task:.{8}).*/, "$1");
-
 function branch(under, parent) {
-  const member = (one) =>
-    h(
-      "li",
-      { key: one.paneId },
-      h(
-        "button.member",
-        { onclick: () => showPaneOf(one.paneId), title: "Show its pane" },
-        dot(activityOf(one)),
-        h(
-          ".grow",
-          null,
-          h("strong", null, one.label),
-          h(
-            "small.block",
-            null,
-            [activityOf(one)[0], one.role !== one.label && one.role, one.agentType, one.task]
-              .filter(Boolean)
-              .join(" · "),
-          ),
-        ),
-        one.unread > 0 && badge([`${one.unread} unread`, "accent"]),
-      ),
-      branch(under, one.paneId),
-    );
-  return under.has(parent) && h("ul", null, under.get(parent).map(member));
+  const item = (one) => {
+    const address = one.paneId ?? one.address;
+    const write = !one.closed && iconButton("message", `Send a message to ${one.label}`, () => writeTo(address, one.label));
+    return h("li", { key: address }, h(".line", null, one.paneId ? member(one) : other(one), write), branch(under, address));
+  };
+  return under.has(parent) && h("ul", null, under.get(parent).map(item));
+}
+
+function member(one) {
+  const about = [activityOf(one)[0], one.role !== one.label && one.role, one.agentType, one.task];
+  return h(
+    "button.member",
+    { onclick: () => showPaneOf(one.paneId), title: "Show its pane" },
+    dot(activityOf(one)),
+    h(".grow", null, h("strong", null, one.label), h("small.block", null, about.filter(Boolean).join(" · "))),
+    one.unread > 0 && badge([`${one.unread} unread`, "accent"]),
+  );
+}
+
+/** A manager that has no open pane. */
+function other({ label, closed }) {
+  const word = closed ? "Closed" : "Not in a pane";
+  return h(
+    ".member",
+    null,
+    dot([word, "quiet"]),
+    h(".grow", null, h("strong", null, label), h("small.block", null, word)),
+  );
+}
+
+function writeTo(to, name) {
+  sendText({ title: `Message to ${name}`, confirm: "Send" }, { label: "Message", required: true }, (body) =>
+    act("send_message", { to, body, from: "person" }, "Sent."),
+  );
 }
 
 function message({ seq, sender, to, body, ts, acked, clipped }, names) {
   // Not `from`, which is only a label that the sender chooses.
-  const name = (address) => nameIn(names, address);
   return h(
     ".stack",
     { key: seq },
@@ -108,9 +106,9 @@ function message({ seq, sender, to, body, ts, acked, clipped }, names) {
       h(
         "span.grow",
         null,
-        h("strong", null, name(sender)),
+        h("strong", null, names[sender]),
         h("small", null, " to "),
-        h("strong", null, name(to)),
+        h("strong", null, names[to]),
       ),
       !acked && badge(["Unread", "accent"]),
       h("small", null, ago(ts)),

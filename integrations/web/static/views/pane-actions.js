@@ -1,10 +1,11 @@
 // What a person can do to panes, tabs and projects.
 
-import { ask, menu } from "../dialogs.js";
+import { ask, menu, toast } from "../dialogs.js";
 import { go } from "../route.js";
-import { focusWhenDrawn } from "../shortcuts.js";
+import { whenDrawn } from "../shortcuts.js";
 import { call, send } from "../socket.js";
 import { act } from "../store.js";
+import { typeAhead } from "../terminal/input.js";
 
 const tabsOf = ({ windows = [] }) =>
   windows.flatMap(({ windowId, tabs }) => tabs.map((tab) => ({ ...tab, windowId })));
@@ -13,11 +14,16 @@ const nameField = (name, value) => ({ name, label: "Name", value, required: true
 
 /** `name` is a pane's id, or that of a task which runs in one. */
 export async function showPaneOf(name) {
-  const { ok, paneId } = await act("find_pane", { name });
+  (await frameOf(name))?.focus();
+}
+
+async function frameOf(name) {
+  const { ok, paneId, code, error } = await call("find_pane", { name });
+  if (!ok) toast(code === "not-found" ? "It is not running in a pane. A task's output is under Log." : error, true);
   if (!ok || !(await act("focus_pane", { paneId })).ok) return;
   const tab = (await allTabs()).find(({ panes }) => panes.some((pane) => pane.paneId === paneId));
   go("workspace", { window: tab?.windowId });
-  focusWhenDrawn(paneId);
+  return whenDrawn(paneId, 30000);
 }
 
 export async function newPane(place, inNewTab = false) {
@@ -31,9 +37,10 @@ export async function newPane(place, inNewTab = false) {
   });
   if (!given) return;
   const pane = Object.fromEntries(Object.entries(given).filter(([, value]) => value));
+  const passOn = typeAhead();
   const opened = await act("open_pane", { ...pane, ...place });
   if (opened.ok && inNewTab) await act("move_pane", { paneId: opened.paneId, newTab: {} });
-  if (opened.ok) showPaneOf(opened.paneId);
+  passOn(opened.ok && (await frameOf(opened.paneId))?.querySelector(".keyboard"));
 }
 
 export const zoom = (pane, tab) =>
@@ -41,8 +48,9 @@ export const zoom = (pane, tab) =>
 export const takeOver = ({ paneId }) => act("set_manual", { paneId, manual: true });
 
 export function handBack({ paneId }) {
-  send({ type: "handBack", paneId });
+  // First, since leaving the field types what an input method holds, and that would take the pane again.
   document.getElementById(paneId)?.focus();
+  send({ type: "handBack", paneId });
   act("set_manual", { paneId, manual: false });
 }
 
@@ -67,13 +75,9 @@ export async function move({ paneId, label }, tab) {
 }
 
 export async function close({ paneId, label, status }) {
-  const body = "Its processes end. A worker saves its work first.";
-  if (
-    status === "exited" ||
-    (await ask({ title: `Close ${label}?`, body, confirm: "Close the pane", danger: true }))
-  ) {
+  const body = status === "exited" ? "Its program has ended." : "Its processes end. A worker saves its work first.";
+  if (await ask({ title: `Close ${label}?`, body, confirm: "Close the pane", danger: true }))
     act("close_pane", { paneId });
-  }
 }
 
 export function tabMenu(anchor, { tabId, title }) {

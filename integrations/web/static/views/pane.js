@@ -1,6 +1,6 @@
 // One pane in its frame.
 
-import { copy, menu } from "../dialogs.js";
+import { copy, menu, toast } from "../dialogs.js";
 import { h } from "../dom.js";
 import { colour } from "../format.js";
 import { iconButton } from "../icons.js";
@@ -104,28 +104,34 @@ function paneMenu(anchor, pane, tab, screen) {
     { label: "Scroll back", hint: "PgUp", run: () => screen.scrollBack() },
     { label: "Copy the text", run: () => copy(screen.text()) },
     isRunning && { label: "Fit the terminal to its frame", run: () => screen.fit() },
-    { label: "Rename", hint: "R", run: () => rename(pane) },
-    { label: "Move", hint: "M", run: () => move(pane, tab) },
+    { label: "Rename", hint: "Alt+R", run: () => rename(pane) },
+    { label: "Move", hint: "Alt+M", run: () => move(pane, tab) },
     !isRunning && { label: "Restart", run: () => act("restart_pane", { paneId: pane.paneId }) },
-    { label: "Close", hint: "X", danger: true, run: () => close(pane) },
+    { label: "Close", hint: "Alt+X", danger: true, run: () => close(pane) },
   ]);
 }
 
+/** A letter alone does nothing, as the person may believe that they are typing into the pane. */
 function onKey(event, pane, tab, screen) {
-  if (event.target !== event.currentTarget || !isPlain(event)) return;
-  const action =
-    event.key in DIRECTIONS
-      ? () => step(pane, tab, DIRECTIONS[event.key])
-      : {
-          Enter: () => screen.keyboard.focus(),
-          PageUp: () => screen.scrollBack(),
-          PageDown: () => screen.element.scrollBy(0, screen.element.clientHeight * 0.8),
-          End: () => screen.resume(),
-          z: () => zoom(pane, tab),
-          r: () => rename(pane),
-          m: () => move(pane, tab),
-          x: () => close(pane),
-        }[event.key];
+  if (event.target !== event.currentTarget || event.ctrlKey || event.metaKey) return;
+  const withAlt = {
+    z: () => zoom(pane, tab),
+    r: () => rename(pane),
+    m: () => move(pane, tab),
+    x: () => close(pane),
+  };
+  const plain = {
+    Enter: () => screen.keyboard.focus(),
+    Escape: () => document.querySelector("main").focus(),
+    PageUp: () => screen.scrollBack(),
+    PageDown: () => screen.element.scrollBy(0, screen.element.clientHeight * 0.8),
+    End: () => screen.resume(),
+  };
+  // On a Mac, Option changes the character.
+  let action = event.altKey ? (withAlt[event.key] ?? withAlt[event.code.slice(3).toLowerCase()]) : plain[event.key];
+  if (isPlain(event) && event.key in DIRECTIONS) action = () => step(pane, tab, DIRECTIONS[event.key]);
+  else if (isPlain(event) && event.key.length === 1)
+    action = () => toast("Press Enter to type into the pane, or Esc to leave it.");
   if (!action) return;
   event.preventDefault();
   action();

@@ -1,8 +1,9 @@
 // The small pieces that several views share.
 
 import { h } from "../dom.js";
-import { number, total } from "../format.js";
+import { ago, nameOf, number, plural, total } from "../format.js";
 import { icon } from "../icons.js";
+import { href } from "../route.js";
 import { act, query } from "../store.js";
 
 const STATES = {
@@ -48,7 +49,10 @@ export const COUNTED = {
 };
 
 /** Each gives a word and a tone. */
-export const stateOf = (task) => WAITS[task.waiting] ?? STAGES[task.stage] ?? STATES[task.state];
+export function stateOf(task) {
+  if (task.replaced) return ["Replaced", "quiet"];
+  return task.landed ? ["Landed", "done"] : (WAITS[task.waiting] ?? STAGES[task.stage] ?? STATES[task.state]);
+}
 export function activityOf(pane) {
   if (pane.exitCode) return [`Exited ${pane.exitCode}`, "failed"];
   // An agent that thinks prints nothing, and its worker is not idle for that.
@@ -59,7 +63,7 @@ export function activityOf(pane) {
 /** The task that a worker's pane is running. */
 export const taskIn = (paneId) => query("get_status")?.running?.find((task) => task.paneId === paneId);
 
-export const badge = ([word, tone]) => h("span.badge", { "data-tone": tone }, word);
+export const badge = ([word, tone], title) => h("span.badge", { "data-tone": tone, title }, word);
 export const dot = ([word, tone]) =>
   h("span.dot", { "data-tone": tone, role: "img", "aria-label": word, title: word });
 export const button = (label, onclick, kind) => h("button.button", { onclick, class: kind }, label);
@@ -108,10 +112,10 @@ export function section(title, ...content) {
   return h("section.section", { key: title, "aria-label": title }, h("h2", null, title), content);
 }
 
-export function page(title, { above, below, actions }, ...content) {
+export function page(title, { above, below, actions, isWide }, ...content) {
   return h(
     ".page",
-    null,
+    { class: isWide && "roomy" },
     h(
       "header.page-head",
       null,
@@ -125,6 +129,44 @@ export function page(title, { above, below, actions }, ...content) {
       h(".actions", null, actions),
     ),
     content,
+  );
+}
+
+/** `tabs` has a label, and perhaps a count, by name. */
+export function subnav(label, tabs, current, addressOf) {
+  const link = ([name, [text, count]]) =>
+    h(
+      "a",
+      { key: name, href: addressOf(name), "aria-current": name === current ? "page" : null },
+      text,
+      count > 0 && badge([number(count), "quiet"]),
+    );
+  return h("nav.subnav", { "aria-label": label }, Object.entries(tabs).map(link));
+}
+
+export function diffstat({ files, insertions, deletions }) {
+  return h(
+    "span.diffstat",
+    null,
+    files !== undefined && h("span", null, plural(files, "file")),
+    h("ins", null, `+${number(insertions)}`),
+    h("del", null, `−${number(deletions)}`),
+  );
+}
+
+export function taskRow(task) {
+  return h(
+    "a.task-row",
+    { key: task.id, href: href("task", { id: task.id }) },
+    badge(stateOf(task)),
+    h(
+      "span.grow",
+      null,
+      h("strong", { class: !task.key && "mono" }, nameOf(task)),
+      h("span.after", null, task.title),
+    ),
+    h("small.queue", null, task.queue),
+    h("small.when", null, ago(task.updatedAt)),
   );
 }
 

@@ -29,13 +29,14 @@ const CONNECTION = {
   connecting: ["Connecting", "quiet"],
   offline: ["Reconnecting", "attention"],
 };
+const RAIL_GOALS = 8;
 let drawerOpenAt = null;
 
 export function shell() {
   if (connection.state === "signed-out") return signedOut();
   const here = route();
   const status = query("get_status");
-  const needs = status?.needsYou?.length;
+  const needs = status?.needsYou?.length + status?.needsLeftOut;
   document.title = needs ? `(${needs}) Orchestra` : "Orchestra";
   return h(
     ".shell",
@@ -49,8 +50,8 @@ export function shell() {
         h(
           "p.offline",
           { role: "alert" },
-          "Reconnecting. If the server was stopped, run ",
-          h("code", null, "orchestra server start"),
+          "Reconnecting. If the server or the page was stopped, run ",
+          h("code", null, "orchestra ui"),
         ),
       (Object.hasOwn(DRAW, here.view) ? DRAW[here.view] : workView)(here),
     ),
@@ -118,7 +119,9 @@ function rail(here, status, needs) {
             "nav.goals",
             { "aria-label": "Goals" },
             h("h2", null, "Goals"),
-            status.goals.slice(0, 8).map(goal),
+            status.goals.slice(0, RAIL_GOALS).map(goal),
+            status.goals.length > RAIL_GOALS &&
+              h("a.rail-link.hint", { href: href("work") }, `${number(status.goals.length + status.goalsLeftOut - RAIL_GOALS)} more`),
           ),
         projects(),
       ),

@@ -60,9 +60,9 @@ export function budgetRow(budget, name) {
   );
 }
 
-export async function raiseBudget(taskId) {
-  const reply = await call("get_blocking_budget", { taskId });
-  if (reply.ok) editBudget(reply.budget, scopeName(reply.budget.scope, []));
+export async function raiseBudget(scope) {
+  const reply = await call("list_budgets", { scope });
+  if (reply.ok) editBudget(reply.budgets[0], scopeName(scope, []));
   else toast(reply.error, true);
 }
 

@@ -1,16 +1,22 @@
 // One task: why it is where it is, its attempts, its log, its changes and its receipt.
 
 import { h } from "../dom.js";
-import { ago, dollars, duration, nameOf, number } from "../format.js";
+import { ago, cost, dollars, duration, nameOf, number } from "../format.js";
+import { changes } from "../review/changes.js";
+import { sendButton } from "../review/comments.js";
+import { commentsOf } from "../review/drafts.js";
 import { href } from "../route.js";
-import { query } from "../store.js";
-import { diffOf, diffstat } from "./diff.js";
+import { query, redraw } from "../store.js";
+import { verdict } from "./commits.js";
+import { remedies, stateWith } from "./needs.js";
 import { showPaneOf } from "./pane-actions.js";
-import { badge, button, command, empty, facts, loaded, page, section, stateOf } from "./parts.js";
+import { badge, button, command, diffstat, empty, facts, loaded, page, section, subnav } from "./parts.js";
 import { statusStrip } from "./statuses.js";
-import { cancel, isAsking, remedies, sendBack } from "./task-actions.js";
+import { cancel, drop } from "./task-actions.js";
 
-const TABS = { summary: "Summary", log: "Log", diff: "Changes" };
+const LOG_CHARACTERS = 100000;
+// The log on show, and how much of its end is read.
+let logShown = {};
 // Any other outcome is a failure.
 const TONES = {
   done: "done",
@@ -25,49 +31,67 @@ const TONES = {
 const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))/g;
 
 export function taskView({ id, tab = "summary", attempt }) {
-  const why = query("explain_task", { taskId: id });
-  return loaded(query("get_task", { taskId: id, maxChars: 60000 }), ({ task }) => {
-    if (!task)
+  const why = query("get_task_standing", { taskId: id });
+  const found = query("get_task", { taskId: id, maxChars: 60000 });
+  return loaded(why && found, ({ task }) => {
+    if (!task || !why.ok)
       return empty(
         "tasks",
         "There is no such task",
         h("p", null, "It may have been purged."),
         h("a.button", { href: href("tasks") }, "Show all tasks"),
       );
-    const moves = why?.ok && remedies(why);
-    const stage = query("get_status")?.running?.find((one) => one.id === task.id)?.stage;
-    const state = stateOf(why?.ok && isAsking(why) ? { waiting: "question" } : { ...task, stage });
+    const state = stateWith(why);
     const above = task.goalId
       ? h("a", { href: href("goal", { id: task.goalId }) }, task.goalId)
       : h("a", { href: href("tasks", { queue: task.queue }) }, task.queue);
+    const isLive = ["queued", "claimed"].includes(task.state);
+    const takesComments = !isLive && !why.replaced && (task.history.length > 0 || task.waiting === "dropped");
+    const review = task.goalId ?? task.id;
+    const showsDiff = tab === "diff" || tab === "since";
     const actions = [
       task.state === "claimed" && button("Watch its pane", () => showPaneOf(task.id)),
-      ["queued", "claimed"].includes(task.state) && button("Cancel", () => cancel(task)),
-      task.state === "done" && task.claimedBy && button("Send back", () => sendBack(task)),
+      isLive && button("Cancel", () => cancel(task)),
+      task.goalId && !why.replaced && !why.landed && task.waiting !== "dropped" && button("Drop", () => drop(task)),
+      takesComments && !(showsDiff && commentsOf(review).some((one) => one.body.trim())) && sendButton(review, task),
     ];
     const below = [
       badge(state),
       h("span.mono", null, [task.key, task.id.slice(0, 8)].filter(Boolean).join(" · ")),
       h("span", null, `updated ${ago(task.updatedAt)}`),
+      why.reviewedId && h("a.link", { href: href("task", { id: why.reviewedId }) }, "Earlier version"),
     ];
-    const link = ([name, label]) =>
-      h("a", { href: href("task", { id, tab: name }), "aria-current": name === tab ? "page" : null }, label);
+    const tabs = { summary: ["Summary"], log: ["Log"], diff: ["Changes"] };
+    if (why.reviewedId) tabs.since = ["Since your review"];
+    const diff = () => changesOf(task, { review, takesComments }, tab === "since" && Boolean(why.reviewedId));
     return page(
       task.title || nameOf(task),
-      { above, below, actions },
-      why?.ok &&
-        task.state !== "done" &&
-        h(
-          ".notice",
-          { "data-tone": state[1] },
-          h(".grow", null, h("p", null, why.reason), !moves && why.fix && command(why.fix)),
-          h(".actions", null, moves),
-        ),
-      h("nav.subnav", { "aria-label": "About the task" }, Object.entries(TABS).map(link)),
-      tab === "log" ? log(task, Number(attempt) || null) : tab === "diff" ? changes(task) : summary(task),
+      { above, below, actions, isWide: true },
+      why.replaced ? replaced(why) : task.state !== "done" && standing(why, state),
+      subnav("About the task", tabs, tab, (name) => href("task", { id, tab: name })),
+      tab === "log" ? log(task, Number(attempt) || null) : showsDiff ? diff() : summary(task),
     );
   });
 }
+
+function standing(why, [, tone]) {
+  const moves = remedies(why);
+  const reason = why.waiting === "dropped" ? "It was dropped, and does not land. Send back runs it again." : why.reason;
+  return h(
+    ".notice",
+    { "data-tone": tone },
+    h(".grow", null, h("p", null, reason), !moves && why.fix && command(why.fix)),
+    h(".actions", null, moves),
+  );
+}
+
+const replaced = ({ successorId }) =>
+  h(
+    ".notice",
+    { "data-tone": "attention" },
+    h("p.grow", null, "This task was replaced, so this version of it does not land."),
+    successorId && h("a.button.primary", { href: href("task", { id: successorId }) }, "Go to the current version"),
+  );
 
 function summary(task) {
   const { spec = {}, history } = task;
@@ -80,6 +104,7 @@ function summary(task) {
       ".wide",
       null,
       text("Prompt", spec.prompt),
+      text("Feedback", spec.feedback),
       text("Command", spec.run),
       text("Payload", task.payload !== spec.prompt && task.payload),
       text("Result", task.result),
@@ -137,8 +162,6 @@ function checkState({ flaky, acceptedRed }) {
 function receipt(task) {
   const found = task.receipt ?? {};
   const code = (value) => value && h("code", null, value);
-  const cost =
-    found.costUsd == null ? "unknown" : `${found.estimatedRuns ? "about " : ""}${dollars(found.costUsd)}${found.unpricedRuns ? " or more" : ""}`;
   return facts(
     ["Queue", task.queue],
     ["Attempts", `${task.attempts} of ${task.maxAttempts}`],
@@ -150,13 +173,14 @@ function receipt(task) {
           ? task.claimedBy && badge(["Unverified", "attention"])
           : code(task.spec?.check),
     ],
+    ["Review", found.reviewVerdict && [verdict(found), " ", found.reviewSummary]],
     ["Repairs", found.repairs],
     ["Changed", found.files > 0 && diffstat(found)],
     ["Edited tests", code(found.editedTests?.join(", "))],
     ["Commit", code(task.commit?.slice(0, 10))],
     ["Branch", code(task.branch)],
     ["Agent", [...new Set([found.agent, found.model])].filter(Boolean).join(", ")],
-    ["Cost", found.runs > 0 && cost],
+    ["Cost", found.runs > 0 && cost(found)],
     ["Tokens", found.tokens && number(found.tokens)],
     ["Refused", found.denied?.join(", ")],
     ["Created", ago(task.createdAt)],
@@ -165,26 +189,35 @@ function receipt(task) {
 
 function log(task, attempt) {
   if (!task.history.length) return h("p.card.hint", null, "It has not run yet, so it has no log.");
-  return loaded(query("read_task_log", { taskId: task.id, attempt, maxChars: 100000 }), (reply) => [
+  const name = `${task.id} ${attempt}`;
+  if (logShown.name !== name) logShown = { name, maxChars: LOG_CHARACTERS };
+  // The last reply stays until the longer one has come.
+  logShown.reply = query("read_task_log", { taskId: task.id, attempt, maxChars: logShown.maxChars }) ?? logShown.reply;
+  return loaded(logShown.reply, (reply) => [
     h(
       ".log",
       { tabindex: 0, role: "log", "aria-live": "off" },
       h("pre", null, reply.output.replace(ESCAPES, "") || "No output."),
     ),
     h(
-      "p.hint",
+      "p.hint.line",
       null,
-      `Attempt ${reply.attempt}.`,
-      reply.more && [
-        " This is the end of it. For all of it, run ",
-        h("code", null, `orchestra logs ${task.id.slice(0, 8)}`),
-      ],
+      `Attempt ${reply.attempt}.${reply.more ? " This is the end of its output." : ""}`,
+      reply.more && button("Show earlier output", () => redraw((logShown.maxChars *= 4)), "small"),
     ),
   ]);
 }
 
-function changes(task) {
-  return task.history.length
-    ? diffOf({ taskId: task.id }, `${task.state} ${task.history.length}`)
-    : h("p.card.hint", null, "It has not run yet, so it has changed nothing.");
+function changesOf(task, options, sinceReview) {
+  const isOver = !["queued", "claimed"].includes(task.state);
+  const none = sinceReview ? "Nothing has changed since your review." : "No files were changed.";
+  return changes({
+    ...options,
+    task,
+    target: { taskId: task.id, sinceReview },
+    version: `${task.state} ${task.history.length} ${task.commit}`,
+    // A task's successor has its key, and so inherits its marks.
+    scope: `${options.review} ${nameOf(task)} ${sinceReview}`,
+    none: isOver ? none : "Its changes show here once it has finished.",
+  });
 }

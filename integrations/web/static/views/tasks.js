@@ -1,10 +1,10 @@
 // Every task, a page at a time.
 
 import { h } from "../dom.js";
-import { ago, nameOf, plural } from "../format.js";
+import { plural } from "../format.js";
 import { go, href } from "../route.js";
 import { query, redraw } from "../store.js";
-import { badge, command, COUNTED, empty, loaded, page, stateOf } from "./parts.js";
+import { command, COUNTED, empty, loaded, page, taskRow } from "./parts.js";
 
 let shown;
 
@@ -26,7 +26,7 @@ export function tasksView({ queue, goalId, state, text, before }) {
       ),
     );
   const oninput = ({ target }) => {
-    history.replaceState(null, "", href("tasks", { ...filters, text: target.value }));
+    history.replaceState(history.state, "", href("tasks", { ...filters, text: target.value }));
     redraw();
   };
   const below =
@@ -54,7 +54,7 @@ export function tasksView({ queue, goalId, state, text, before }) {
       choice("queue", "Any queue", queues),
     ),
     loaded(shown, ({ tasks, next }) => [
-      tasks.length ? h(".card.list", null, tasks.map(row)) : none(Object.values(filters).some(Boolean)),
+      tasks.length ? h(".card.list", null, tasks.map(taskRow)) : none(Object.values(filters).some(Boolean)),
       h(
         ".actions.pager",
         null,
@@ -70,23 +70,8 @@ export function tasksView({ queue, goalId, state, text, before }) {
   );
 }
 
-const toTop = () => document.querySelector("main").scrollTo(0, 0);
-
-function row(task) {
-  return h(
-    "a.task-row",
-    { key: task.id, href: href("task", { id: task.id }) },
-    badge(stateOf(task)),
-    h(
-      "span.grow",
-      null,
-      h("strong", { class: !task.key && "mono" }, nameOf(task)),
-      h("span.after", null, task.title),
-    ),
-    h("small.queue", null, task.queue),
-    h("small.when", null, ago(task.updatedAt)),
-  );
-}
+// Only once the address has changed, so that Back still knows the place.
+const toTop = () => addEventListener("hashchange", () => document.querySelector("main").scrollTo(0, 0), { once: true });
 
 function none(isFiltered) {
   return isFiltered

@@ -6,6 +6,7 @@ import { icon } from "../icons.js";
 import { href } from "../route.js";
 import { query, redraw } from "../store.js";
 import { goalName, goalState } from "./goal.js";
+import { needRow } from "./needs.js";
 import {
   actButton,
   badge,
@@ -20,13 +21,17 @@ import {
   stateOf,
 } from "./parts.js";
 import { spend } from "./spend.js";
-import { asked, isAsking, remedies } from "./task-actions.js";
 
 const FEW = 6;
 const expanded = new Set();
+// How many goals, and needs of each kind, the server is asked for.
+let most = 20;
+let latest;
 
 export function workView() {
-  return loaded(query("get_status"), (status) => {
+  // The last reply stays until the longer one has come.
+  latest = query("get_status", most > 20 ? { most } : {}) ?? latest;
+  return loaded(latest, (status) => {
     const { needsYou, running, goals, queues, workers } = status;
     if (!queues.length) return page("Work", {}, nothingYet());
     const slots = workers.filter((one) => one.alive).reduce((sum, one) => sum + one.slots, 0);
@@ -36,14 +41,14 @@ export function workView() {
       "Work",
       { below },
       status.failingAlerts && failingAlerts(status.failingAlerts),
-      section("Needs you", needsYou.length ? few("needs", needsYou, need) : allClear()),
+      section("Needs you", needsYou.length ? few("needs", needsYou, needRow, status.needsLeftOut) : allClear()),
       h(
         ".columns",
         null,
         h(
           ".wide",
           null,
-          goals.length > 0 && section("Goals", few("goals", goals, goal)),
+          goals.length > 0 && section("Goals", few("goals", goals, goal, status.goalsLeftOut)),
           section(
             "Running",
             running.length
@@ -82,34 +87,19 @@ const allClear = () =>
     "Nothing needs you. Approvals, questions and failures show here.",
   );
 
-function few(name, items, draw) {
+/** `leftOut` more than the items exist, which the server gives when it is asked for more. */
+function few(name, items, draw, leftOut = 0) {
   const shown = expanded.has(name) ? items : items.slice(0, FEW);
-  const expand = () => redraw(expanded.add(name));
+  const hidden = items.length - shown.length;
+  const more = () => {
+    if (!hidden) most *= 5;
+    redraw(expanded.add(name));
+  };
   return h(
     ".card.list",
     null,
     shown.map(draw),
-    shown.length < items.length &&
-      h("button.show-more", { onclick: expand }, `Show ${items.length - FEW} more`),
-  );
-}
-
-function need(why) {
-  const state = stateOf(isAsking(why) ? { waiting: "question" } : why);
-  // Two goals can have a task with the same key.
-  const task = query("get_task", { taskId: why.taskId }, "fixed")?.task;
-  return h(
-    ".need",
-    { key: why.taskId },
-    badge(state),
-    h(
-      ".grow",
-      null,
-      h("a.name", { href: href("task", { id: why.taskId }) }, nameOf(why)),
-      task && h("small.after", null, [task.goalId ?? task.queue, task.title].filter(Boolean).join(" · ")),
-      h("p.reason", null, asked(why)),
-    ),
-    h(".actions", null, remedies(why) || (why.fix && command(why.fix))),
+    hidden + leftOut > 0 && h("button.show-more", { onclick: more }, `Show more (${number(hidden + leftOut)})`),
   );
 }
 

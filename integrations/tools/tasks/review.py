@@ -1,0 +1,271 @@
+"""Reviewing a goal on the page: its outcome, its commits, sending comments back, and landing the rest."""
+
+import logging
+import os
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from pydantic import Field
+
+from orchestra.errors import Conflict, InvalidInput, NotFound, OrchestraError
+from orchestra.integrations.tools.core import views
+from orchestra.integrations.tools.core.call import Call
+from orchestra.integrations.tools.core.definition import REPLY_CHARACTERS, Natural, Positive, Reply, tool
+from orchestra.integrations.tools.tasks import landing
+from orchestra.integrations.tools.tasks.changes import in_branch_order
+from orchestra.integrations.tools.tasks.control import resume_workers
+from orchestra.integrations.tools.tasks.overviews import need_details
+from orchestra.integrations.tools.tasks.page import PAGE_TASKS, task_rows
+from orchestra.org.authority import Right
+from orchestra.plan.redo import redo_all
+from orchestra.queue import branches, budgets, goal_states, goals, graph, progress, queries, versions
+from orchestra.queue.explain import explain
+from orchestra.queue.receipt import Receipt, receipt_of
+from orchestra.queue.task import State, Task, Waiting
+from orchestra.store.engine import Transaction
+from orchestra.workers.integrate import messages
+from orchestra.workers.integrate.choice import choose
+from orchestra.workers.integrate.goal_branch import refresh
+from orchestra.workers.integrate.land import CHANGED_SINCE_SHOWN
+from orchestra.workspace.spec import Part
+
+_QUOTED_CHARACTERS = 200
+_SUMMARY_CHARACTERS = 600
+
+
+@tool(None, Right.READ)
+def get_goal_outcome(call: Call, goal_id: str) -> Reply:
+    """What of a goal is ready to land, what needs a person, what it cost, and how its landing goes."""
+
+    def look(tx: Transaction) -> Reply:
+        found, tasks = call.goal(tx, goal_id)
+        goal, branch, counts = goals.get(tx, found), branches.get(tx, found), progress.count(tasks)
+        commits, held = in_branch_order(tx, found, tasks), _held(tasks)
+        ready = [receipt_of(task) for task in commits if task.branch and task.id not in held]
+        stands = progress.measure(tx, tasks, None)
+        needs = progress.needs(tx, stands)
+        stuck = [t for t in tasks if t.waiting == Waiting.APPROVAL or t.state in (State.FAILED, State.DEAD)]
+        stamp = views.done_stamp(tasks)
+        last = _landings.get((call.database.id, found))
+        return {
+            **(views.view(goal) if goal else {"id": found, "name": found}),
+            **(views.view(branch, ("land_when_done", "landing_error")) if branch else {}),
+            **({"landing": last.view()} if last and last.is_news(stamp) else {}),
+            "state": goal_states.of(tx, {found: counts})[found],
+            "paused": found in queries.paused(tx, "goal"),
+            "counts": dict(counts),
+            "dropped": sum(task.waiting == Waiting.DROPPED for task in tasks),
+            "settled": stands.settled,
+            "bill": views.view(budgets.get(tx, f"goal:{found}")),
+            "doneStamp": stamp,
+            "branchVersion": branch and branch.version,
+            "commits": len(commits),
+            "landed": sum(not task.branch for task in commits),
+            "held": sum(bool(task.branch) and task.id in held for task in commits),
+            "ready": {
+                "commits": len(ready),
+                "insertions": sum(one.insertions for one in ready),
+                "deletions": sum(one.deletions for one in ready),
+                "flags": Counter(flag for one in ready for flag in _flags(one)),
+            },
+            "needsYou": [need_details(*need) for need in needs],
+            "needsLeftOut": len({t.id for t in (*stuck, *stands.asking)} - {task.id for task, _ in needs}),
+        }
+
+    return call.database.read(look)
+
+
+def _held(tasks: list[Task]) -> dict[str, str]:
+    """Why a landing would leave tasks out, by their ids."""
+    return {one.task.id: one.reason for one in choose(tasks, (), (), by_person=True).left_out}
+
+
+def _flags(receipt: Receipt) -> list[str]:
+    flags = {
+        "flaky": receipt.flaky,
+        "repaired": receipt.repairs,
+        "edited-tests": receipt.edited_tests,
+        "unverified": not receipt.check,
+        "accepted-red": receipt.accepted_red,
+    }
+    return [name for name, is_set in flags.items() if is_set]
+
+
+@tool(None, Right.READ)
+def list_goal_tasks(call: Call, goal_id: str, commits: bool = True, start: Natural = 0) -> Reply:
+    """Fifty of a goal's commits in the order of its branch, or else of its other tasks."""
+
+    def look(tx: Transaction) -> Reply:
+        found, tasks = call.goal(tx, goal_id)
+        part = slice(start, start + PAGE_TASKS)
+        if not commits:
+            others = [task for task in tasks if not (task.state == State.DONE and task.commit)]
+            return {"tasks": task_rows(tx, others[part])}
+        shown, held = in_branch_order(tx, found, tasks, part), _held(tasks)
+        rows = zip(shown, task_rows(tx, shown), strict=True)
+        return {"tasks": [row | _commit_view(task, held.get(task.id)) for task, row in rows]}
+
+    return call.database.read(look)
+
+
+def _commit_view(task: Task, held: str | None) -> Reply:
+    receipt, said = receipt_of(task), (task.result or "").strip()
+    return {
+        "title": messages.subject_of(task.title, task.spec.prompt if task.spec else None, task.name)[:200],
+        "summary": "" if said == "ok" else said[:_SUMMARY_CHARACTERS],
+        "receipt": views.receipt_view(receipt),
+        "flags": _flags(receipt),
+        "wasSentBack": bool(task.spec and task.spec.redo_from),
+        **({"held": held} if held and task.branch else {}),
+    }
+
+
+@tool(None, Right.READ)
+def get_task_standing(call: Call, task_id: str) -> Reply:
+    """Why a task is where it is, what depends on it, and its earlier and later versions."""
+
+    def look(tx: Transaction) -> Reply:
+        task = call.task(tx, task_id)
+        below = list(graph.below(tx, [task.seq]))
+        current = sorted(set(below) - versions.replaced_among(tx, below))
+        related = {"successor": versions.successor(tx, task), "reviewed": versions.reviewed(tx, task)}
+        return {
+            **task_rows(tx, [task])[0],
+            **need_details(task, explain(tx, task)),
+            **{f"{name}Id": one.id for name, one in related.items() if one},
+            "descendants": len(current),
+            "firstDescendants": [one.name for one in call.readable(tx, queries.by_seqs(tx, current[:10]))],
+        }
+
+    return call.database.read(look)
+
+
+class Comment(Part):
+    """On a task's line, or with no path on the task as a whole."""
+
+    task_id: str
+    body: Annotated[str, Field(pattern=r"\S")]
+    path: str | None = None
+    line: Positive | None = None
+    removed: bool = False
+    # The text of the line.
+    code: str = ""
+
+    def __str__(self) -> str:
+        if self.path is None:
+            return self.body.strip()
+        where = f"{self.path}:{self.line}" if self.line else self.path
+        was = " (a line that you removed)" if self.removed else ""
+        return f"{where}{was}\n> {self.code.strip()[:_QUOTED_CHARACTERS]}\n{self.body.strip()}"
+
+
+@tool(None, Right.SPAWN)
+def send_review(call: Call, comments: list[Comment]) -> Reply:
+    """Send the tasks that have comments back in one redo. Each gets its own, with file and line."""
+    call.caller.require_person("Sending a review")
+    if not comments:
+        raise InvalidInput("The review has no comments. Say what should be different.")
+
+    def send_back(tx: Transaction) -> tuple[list[Task], dict[str, Task]]:
+        by_task: dict[Task, list[str]] = {}
+        for comment in sorted(comments, key=lambda one: (one.path or "", one.line or 0)):
+            by_task.setdefault(call.task(tx, comment.task_id), []).append(str(comment))
+        return list(by_task), redo_all(tx, [(task, "\n\n".join(said)) for task, said in by_task.items()])
+
+    sent, successors = call.database.write(send_back)
+    goal_ids = dict.fromkeys(task.goal_id for task in successors.values())
+    problems = [problem for goal_id in goal_ids if goal_id and (problem := refresh(call.database, goal_id))]
+    return {
+        "successors": {task.id: successors[task.id].id for task in sent},
+        "descendants": len(successors) - len(sent),
+        **({"warning": problems[0]} if problems else {}),
+        **resume_workers(call, goal_ids, or_as_caller=True),
+    }
+
+
+@dataclass
+class _Landing:
+    """A goal's last landing from the page. The server keeps it, so that a reload loses nothing."""
+
+    asked: Reply
+    started_at: float = field(default_factory=time.time)
+    thread: int = field(default_factory=threading.get_ident)
+    steps: list[str] = field(default_factory=list)
+    result: Reply | None = None
+
+    def is_news(self, done_stamp: str) -> bool:
+        return (
+            not self.result
+            or self.result.get("state") == "repairing"
+            or self.asked["doneStamp"] == done_stamp
+        )
+
+    def view(self) -> Reply:
+        return views.view(self, ("asked", "started_at", "steps")) | (self.result or {"state": "running"})
+
+
+_landings: dict[tuple[str, str], _Landing] = {}
+_landings_lock = threading.Lock()
+
+
+def _note_step(record: logging.LogRecord) -> bool:
+    """A landing logs what it waits for, which the CLI shows too. Only problems reach the server's log."""
+    for one in list(_landings.values()):
+        if one.thread == record.thread and one.result is None:
+            one.steps.append(record.getMessage()[:_QUOTED_CHARACTERS])
+    return record.levelno > logging.INFO
+
+
+@tool(None, Right.SPAWN, destructive=True)
+def land_reviewed(
+    call: Call,
+    goal_id: str,
+    done_stamp: str,
+    into: str | None = None,
+    skip: list[str] | None = None,
+    repair: bool = False,
+    accept_red: bool = False,
+) -> Reply:
+    """The page's Land. It always tries anew, and waits for the result, which get_goal_outcome also gives.
+    `doneStamp` is from there. A refusal's `fixes` are any of repair, skip, redo and accept-red."""
+    request = landing.request_for(call, goal_id, into, None, skip, False, repair, accept_red, False)
+    _, tasks = call.database.read(call.goal, request.goal_id)
+    if views.done_stamp(tasks) != done_stamp:
+        raise Conflict(CHANGED_SINCE_SHOWN)
+    request = replace(request, shown=frozenset(task.id for task in tasks if task.state == State.DONE))
+    key = call.database.id, request.goal_id
+    with _landings_lock:
+        if key in _landings and _landings[key].result is None:
+            raise Conflict("The goal is being landed already. Wait for that to end.")
+        asked = {"doneStamp": done_stamp, "into": into, "skip": skip, "acceptRed": accept_red}
+        own = _landings[key] = _Landing(asked)
+    for name in ("orchestra.landing", "orchestra.checks") if call.services.is_server else ():
+        logging.getLogger(name).addFilter(_note_step)
+        logging.getLogger(name).setLevel(logging.INFO)
+    result: Reply = {"ok": False, "error": "The landing broke off. The server's log says why."}
+    try:
+        done = landing.run_landing(call, request)
+        result = landing.landing_view(request, done, 100 * REPLY_CHARACTERS)
+        if done.refusal:
+            result |= {"problem": done.problem or str(done.refusal), "fixes": done.fixes}
+    except (OrchestraError, OSError) as error:
+        result["error"] = str(error)
+        raise
+    finally:
+        own.result = result
+    return result
+
+
+@tool(None, Right.SPAWN)
+def start_workers(call: Call, goal_id: str) -> Reply:
+    """Start workers for a goal that has none, on this machine."""
+    call.caller.require_person("Starting a goal's workers")
+    goal = call.database.read(lambda tx: goals.get(tx, call.goal(tx, goal_id)[0]))
+    if goal is None or not os.path.isdir(goal.directory):
+        raise NotFound(
+            f"The goal {goal_id} has no plan's folder here. Start `orchestra worker` where it has."
+        )
+    return {"paneIds": [pane.id for pane in landing.ensure_workers(call, goal)]}

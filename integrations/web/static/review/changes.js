@@ -1,0 +1,205 @@
+// The changes of a task or a goal: the list of files, and each file with its lines.
+
+import { h } from "../dom.js";
+import { bytes, number, visible } from "../format.js";
+import { icon, iconButton } from "../icons.js";
+import { lazy, lazyBlocks } from "../lazy.js";
+import { href } from "../route.js";
+import { holdPlace } from "../scrolling.js";
+import { query, redraw } from "../store.js";
+import { badge, diffstat, loaded, meter } from "../views/parts.js";
+import { sendButton } from "./comments.js";
+import { commentsOf, preferSplit, prefersSplit, setViewed, viewedState } from "./drafts.js";
+import { expectedLines, LINE_HEIGHT, lines } from "./lines.js";
+
+const HEAD_HEIGHT = 44;
+const LISTED_HEIGHT = 28;
+const LISTED_A_BLOCK = 100;
+const STATUSES = {
+  added: ["Added", "done"],
+  deleted: ["Deleted", "failed"],
+  renamed: ["Renamed", "accent"],
+  edited: ["Edited", "quiet"],
+};
+const MODES = { 100644: "a plain file", 100755: "an executable", 120000: "a symbolic link", 160000: "a submodule" };
+const isNarrow = matchMedia("(width < 1000px)");
+// Files that were opened or closed by hand, whatever their mark says.
+const toggled = new Map();
+let filter = { scope: null, text: "" };
+let showsList = null;
+
+/**
+ * `target` is for list_changes, which is asked again when `version` changes. Marks are kept under `scope`,
+ * and comments under `review`. `task` is the one on show, if it is not a whole goal.
+ */
+export function changes({ target, version, scope, review, task, takesComments, none }) {
+  return loaded(query("list_changes", target, version), (reply) => {
+    if (!reply.files.length) return h("p.card.hint", null, none ?? "No files were changed.");
+    for (const file of reply.files) file.name ??= `${task ? "" : (file.taskName ?? "")}/${file.path}`;
+    if (filter.scope !== scope) filter = { scope, text: "" };
+    const all = commentsOf(review);
+    const diff = {
+      ...{ reply, scope, review, task, takesComments, goalId: target.goalId },
+      isSplit: prefersSplit() && !isNarrow.matches,
+      comments: new Map(all.map((one) => [one.anchor, one])),
+    };
+    const wanted = filter.text.toLowerCase();
+    const files = reply.files.filter((file) => `${file.name} ${file.oldPath}`.toLowerCase().includes(wanted));
+    const hasList = showsList ?? !isNarrow.matches;
+    return h(
+      ".review",
+      { class: takesComments && "takes-comments" },
+      toolbar(diff, hasList),
+      notice(reply.conflicts, "Other work changed the same lines meanwhile, so the reviewed version has conflict markers in"),
+      notice(reply.missing, "This repository lacks the commits of"),
+      h(
+        ".review-body",
+        null,
+        hasList && fileList(diff, files),
+        h(
+          ".files",
+          null,
+          files.map((file) => fileCard(diff, file)),
+          !files.length && h("p.card.hint", null, "No file matches."),
+        ),
+      ),
+    );
+  });
+}
+
+const notice = (names, text) =>
+  names?.length > 0 && h("p.notice", { "data-tone": "attention" }, `${text} ${names.join(", ")}.`);
+
+function toolbar({ reply: { files }, scope, review, task, takesComments, isSplit }, hasList) {
+  const sum = (name) => files.reduce((total, file) => total + (file[name] ?? 0), 0);
+  const viewed = files.filter((file) => viewedState(scope, file) === "viewed").length;
+  const layout = (label, wanted) =>
+    h(
+      "button",
+      {
+        "aria-pressed": wanted === isSplit,
+        "aria-keyshortcuts": wanted === isSplit ? null : "s",
+        onclick: () => preferSplit(wanted),
+      },
+      label,
+    );
+  return h(
+    ".review-bar",
+    null,
+    iconButton("list", "List of files", () => redraw((showsList = !hasList)), { "aria-expanded": hasList }),
+    diffstat({ files: files.length, insertions: sum("insertions"), deletions: sum("deletions") }),
+    h(
+      ".viewed-count",
+      null,
+      h("small", null, `${number(viewed)} of ${number(files.length)} viewed`),
+      meter(viewed / files.length, "accent", "Files viewed"),
+    ),
+    !isNarrow.matches &&
+      h(".choice", { role: "group", "aria-label": "Layout" }, layout("Unified", false), layout("Side by side", true)),
+    takesComments && commentsOf(review).some((one) => one.body.trim()) && sendButton(review, task, "primary"),
+  );
+}
+
+const folderOf = (file) => file?.name.slice(0, file.name.lastIndexOf("/")).replace(/^\//, "");
+const keyOf = ({ scope }, file) => `${scope} ${file.name}`;
+
+function fileList(diff, files) {
+  const entry = (file, before) => {
+    const folder = folderOf(file);
+    const isViewed = viewedState(diff.scope, file) === "viewed";
+    const onclick = () => {
+      if (isNarrow.matches) showsList = false;
+      showFile(keyOf(diff, file));
+    };
+    return [
+      folder && folder !== folderOf(before) && h(".folder", { title: folder }, icon("folder"), h("span.grow", null, visible(folder))),
+      h(
+        "button",
+        { key: file.name, class: folder && "inside", title: file.path, "data-tone": STATUSES[file.status][1], onclick },
+        icon(file.status),
+        h("span.grow", null, visible(file.path.split("/").at(-1))),
+        isViewed && h("span", { role: "img", "aria-label": "viewed" }, icon("check")),
+      ),
+    ];
+  };
+  const block = (start) =>
+    files.slice(start, start + LISTED_A_BLOCK).map((file, at) => entry(file, files[start + at - 1]));
+  return h(
+    "nav.file-list",
+    { "aria-label": "Files" },
+    h("input", {
+      type: "search",
+      value: filter.text,
+      placeholder: "Filter files",
+      "aria-label": "Filter files",
+      "aria-keyshortcuts": "t",
+      oninput: ({ target }) => redraw((filter.text = target.value)),
+    }),
+    h(".entries", null, lazyBlocks(`list ${diff.scope}`, files.length, LISTED_A_BLOCK, LISTED_HEIGHT, block)),
+  );
+}
+
+/** Bring a file to the top, and the focus to it. */
+export function showFile(key) {
+  const show = () => {
+    const part = document.querySelector(`.files > [data-lazy="${CSS.escape(key)}"]`);
+    part?.scrollIntoView();
+    part?.querySelector(".opener")?.focus({ preventScroll: true });
+  };
+  show();
+  holdPlace(show);
+  redraw();
+}
+
+function fileCard(diff, file) {
+  const key = keyOf(diff, file);
+  const state = viewedState(diff.scope, file);
+  const isOpen = toggled.get(key) ?? state !== "viewed";
+  const hasLines = file.kind !== "binary" && file.kind !== "submodule" && file.insertions + file.deletions > 0;
+  const height = HEAD_HEIGHT + (isOpen && hasLines ? expectedLines(diff, file) * LINE_HEIGHT : 0);
+  return lazy(key, height, () => {
+    // A file that closes under its own sticky head would leave the person far below it.
+    const stay = ({ target }) => target.closest(".file").getBoundingClientRect().top < 0 && showFile(key);
+    const toggle = (event) => {
+      redraw(toggled.set(key, !isOpen));
+      stay(event);
+    };
+    const mark = (event) => {
+      toggled.delete(key);
+      setViewed(diff.scope, file, state !== "viewed");
+      stay(event);
+    };
+    const name = file.status === "renamed" ? `${file.oldPath} → ${file.path}` : file.path;
+    return h(
+      "section.file",
+      { "aria-label": file.path },
+      h(
+        "header.file-head",
+        null,
+        h("button.opener", { "aria-expanded": isOpen, onclick: toggle }, icon("down"), h("span.path", null, visible(name))),
+        file.status !== "edited" && badge(STATUSES[file.status]),
+        state === "changed" && badge(["Changed since you viewed it", "attention"]),
+        file.taskId && !diff.task && h("a.link", { href: href("task", { id: file.taskId }) }, file.taskName),
+        hasLines && diffstat(file),
+        h("button.viewed", { role: "checkbox", "aria-checked": state === "viewed", onclick: mark }, icon("check"), "Viewed"),
+      ),
+      isOpen && [notesOn(file, hasLines).map((note) => h("p.file-note", null, note)), hasLines && lines(diff, file)],
+    );
+  });
+}
+
+function notesOn({ kind, status, oldMode, newMode, oldId, newId, oldBytes, newBytes }, hasLines) {
+  const both = (...sides) => sides.filter(Boolean).join(" → ");
+  const isSame = oldId === newId;
+  return [
+    oldId && newId && oldMode !== newMode && `It was ${MODES[oldMode]}, and is now ${MODES[newMode]}.`,
+    kind === "symlink" && !(oldId && newId && oldMode !== newMode) && "A symbolic link. Its line is the target.",
+    kind === "binary" && !isSame && `A binary file: ${both(oldId && bytes(oldBytes), newId && bytes(newBytes))}`,
+    kind === "submodule" && `A submodule: ${both(oldId?.slice(0, 10), newId?.slice(0, 10))}`,
+    isSame && status === "renamed" && "Its content is the same.",
+    kind === "text" && !hasLines && !isSame && "An empty file.",
+    status === "added" && newMode === "100755" && "It is executable.",
+  ].filter(Boolean);
+}
+
+isNarrow.addEventListener("change", () => redraw((showsList = null)));
