@@ -1,5 +1,6 @@
 """The state in which a task left its checkout, and whether it can be committed."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Callable, Sequence
@@ -84,7 +85,9 @@ class FinalStateReader:
         task, commits, head = self._copy_commits()
         ours = self.folder / WORKER_GIT
         # Our own index knows which files need not be read again. Another process may be reading too.
-        index = shutil.copy2(ours / "index", ours / f"index-{os.urandom(4).hex()}")
+        index = ours / f"index-{os.urandom(4).hex()}"
+        with contextlib.suppress(FileNotFoundError):  # A folder from an earlier release has none.
+            shutil.copy2(ours / "index", index)
         git = self.git.with_variables(GIT_INDEX_FILE=str(index))
         staged, unmerged = task.copy_index(git, head or self.manifest.initial)
         changed = None if changed is None or staged is None else [*changed, *staged]

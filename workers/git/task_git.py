@@ -134,8 +134,8 @@ class TaskGit:
 
         Returns the paths for which that changed it, or None for all, and those that are in conflict.
         """
-        own = Path(git.variables["GIT_INDEX_FILE"]).read_bytes()
         with contextlib.suppress(OSError):
+            own = Path(git.variables["GIT_INDEX_FILE"]).read_bytes()
             if untrusted_files.read(self.folder, "index", len(own) + 1) == own:
                 return [], []
         try:
