@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from sqlalchemy import text
+from sqlalchemy import select, text
 
 from orchestra import NewTask
-from orchestra.queue import claiming, control, graph, leases
+from orchestra.queue import claiming, control, counting, creators, graph, leases, queries, search
 from orchestra.queue.enqueue import enqueue
-from orchestra.queue.task import Creator
+from orchestra.queue.task import Creator, State
+from orchestra.store.schema.queue import IN_QUEUE
 
 DEPTH = 1000
 _ROWS_READ = text(
@@ -32,17 +33,17 @@ def cycle(tx):
     control.set_paused(tx, control.Group("queue", "build"), False)
 
 
-def steps_of_sqlite(tx):
+def steps_of_sqlite(tx, work=cycle):
     steps = []
     tx._connection.set_progress_handler(lambda: steps.append(1), 1)
-    cycle(tx)
+    work(tx)
     tx._connection.set_progress_handler(None, 1)
     return len(steps)
 
 
-def rows_read_by_postgres(tx):
+def rows_read_by_postgres(tx, work=cycle):
     before = tx.value(_ROWS_READ, tables="orchestra%")
-    cycle(tx)
+    work(tx)
     return tx.value(_ROWS_READ, tables="orchestra%") - before
 
 
@@ -73,3 +74,32 @@ def test_a_claim_does_not_wade_through_the_backlog(queue, orchestra, engine):
         if engine == "postgres":  # As autovacuum does, whenever it likes.
             orchestra.database.write(lambda tx: tx.run(text("ANALYZE")))
             assert cost() <= shallow * 1.2 + 10, name
+
+
+def look_for_unfinished(tx):
+    assert len(queries.page(tx, "build", "queued", limit=10)) == len(queries.page(tx, None, "failed")) == 1
+    assert queries.page(tx, "build", "claimed") == []
+    assert len(queries.newest_failed(tx, 10)) == search.count(tx, search.Search(state=State.FAILED)) == 1
+    assert len(creators.current_tasks_of(tx, "manager")) == 101
+    assert len(tx.rows(select(counting.unfinished(("seq",), IN_QUEUE).subquery()), queue_name="build")) == 2
+    assert graph.blocked_by_failure(tx) == set()
+
+
+def test_finding_unfinished_tasks_does_not_wade_through_the_done_ones(queue, orchestra, engine):
+    def add(count):
+        orchestra.database.write(enqueue, "build", [NewTask(goal="g")] * count, Creator("manager"))
+
+    def cost():
+        if engine == "postgres":
+            orchestra.database.write(lambda tx: tx.run(text("ANALYZE")))
+        measure = steps_of_sqlite if engine == "sqlite" else rows_read_by_postgres
+        return min(orchestra.database.write(measure, look_for_unfinished) for _ in range(3))
+
+    add(200)
+    failing, *others = queue.claim("w", count=199)
+    failing.nack(requeue=False)
+    queue.ack_many(others)
+    few = cost()
+    add(DEPTH)
+    queue.ack_many(queue.claim("w", count=DEPTH))
+    assert cost() <= few * 1.2 + 10
