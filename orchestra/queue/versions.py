@@ -1,7 +1,6 @@
 """Which task took the place of which.
 
-A task's `replaced` is 0 while it is current. A redo stores the number of its successor there. Where a plan
-was run again, it is 1, and the successor is the next task with the same key.
+A redo stores that. Where a plan was run again, the successor is the goal's next task with the same key.
 """
 
 from sqlalchemy import ColumnElement, and_, or_, select, update
@@ -12,8 +11,8 @@ from orchestra.store.engine import Transaction
 from orchestra.store.schema.queue import IS_CURRENT, tasks
 from orchestra.store.sql import among, number
 
-_REPLACED = select(tasks.c.seq, tasks.c.replaced).where(among(tasks.c.seq, "seqs"), ~IS_CURRENT)
-_LINK = update(tasks).where(tasks.c.seq == number("old")).values(replaced=number("new"))
+_REPLACED = select(tasks.c.seq, tasks.c.replaced_by).where(among(tasks.c.seq, "seqs"), ~IS_CURRENT)
+_LINK = update(tasks).where(tasks.c.seq == number("old")).values(replaced_by=number("new"))
 
 
 def link(tx: Transaction, old: Task, new: Task) -> None:
@@ -35,7 +34,7 @@ def successor(tx: Transaction, task: Task) -> Task | None:
 
 def predecessor(tx: Transaction, task: Task) -> Task | None:
     """The task that this one replaced."""
-    is_it = or_(tasks.c.replaced == task.seq, *_same_key(task))
+    is_it = or_(tasks.c.replaced_by == task.seq, *_same_key(task))
     query = queries.selecting(tasks.c.queue == task.queue, tasks.c.seq < task.seq, ~IS_CURRENT, is_it)
     return next(iter(queries.load(tx, query.order_by(None).order_by(tasks.c.seq.desc()).limit(1))), None)
 

@@ -66,6 +66,8 @@ tasks = Table(
     # The machine that last renewed its lease, and that machine's clock offset then.
     text_column("holder_boot", nullable=True),
     number_column("holder_offset", nullable=True),
+    # The `seq` of the task that a redo put in its place.
+    number_column("replaced_by", nullable=True),
     sqlite_autoincrement=True,
 )
 

@@ -92,6 +92,7 @@ def test_each_comment_on_a_goal_goes_to_the_task_that_wrote_the_line(person, orc
     assert [specs[key].feedback for key in specs] == ["Tidy up.", "é:1\n> top\nWhy?", None]
     assert specs["one"].redo_from and specs["two"].redo_from
     assert person("page_tasks")["total"] == 6
+    assert person("get_status")["goals"][0]["counts"]["done"] == 0
 
 
 @pytest.mark.parametrize("integrate", [True, False])
