@@ -52,7 +52,7 @@ bench: $(BENCH)/installed
 
 $(BENCH)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(BENCH)
-	$(BENCH)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[fast,postgres]" pytest
+	$(BENCH)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[browser,fast,postgres]" pytest
 	touch $@
 
 $(BENCH)/python-peers: benchmarks/requirements.txt

@@ -9,6 +9,7 @@ from benchmarks import (
     contention,
     depth,
     main_job,
+    page,
     panes,
     pipelines,
     plans,
@@ -41,6 +42,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "screen": panes.screen,
     "idle": panes.idle,
     "relay": relay.rows,
+    "page": page.rows,
     "startup": startup.rows,
 }
 

@@ -10,7 +10,7 @@ from orchestra.queue import holds
 from orchestra.queue.goals import Goal
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.branches import branch_commits, branches, finished_work
-from orchestra.store.schema.queue import IS_CURRENT, IS_HELD, state_is, tasks
+from orchestra.store.schema.queue import IS_HELD, state_is, tasks
 from orchestra.store.sql import among, constant, text
 
 
@@ -53,11 +53,6 @@ _HAS_COMMIT = select(branch_commits.c.task).where(_OF_GOAL, branch_commits.c.com
 _UNPLACE = delete(branch_commits).where(among(branch_commits.c.task, "seqs")).returning(branch_commits.c.goal)
 _FORGET_WORK = delete(finished_work).where(among(finished_work.c.task, "seqs"))
 _GOALS_OF = select(tasks.c.goal).where(among(tasks.c.seq, "seqs"), tasks.c.goal.is_not(None)).distinct()
-_UNLANDED = (
-    select(tasks.c.goal)
-    .where(tasks.c.goal.is_not(None), state_is("done"), IS_CURRENT, tasks.c.branch.is_not(None))
-    .distinct()
-)
 
 
 def topic(goal_id: str) -> str:
@@ -112,11 +107,6 @@ def accept_red(tx: Transaction, goal_id: str) -> None:
 def forget_task_branches(tx: Transaction, seqs: Sequence[int]) -> None:
     """Those of tasks that have landed."""
     tx.run(update(tasks).where(among(tasks.c.seq, "seqs")).values(branch=null()), seqs=list(seqs))
-
-
-def with_unlanded_work(tx: Transaction) -> set[str]:
-    """The ids of the goals that have a done task whose branch is still there."""
-    return set(tx.values(_UNLANDED))
 
 
 def ensure(tx: Transaction, goal: Goal, integrates: bool = False) -> Branch | None:

@@ -3,9 +3,9 @@
 import os
 import shutil
 
-import firefox
 import pytest
 
+import firefox
 from support import git, wait_until
 
 # Found now, since tests get a PATH of their own.

@@ -7,7 +7,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from page_steps import MARKUP, land, open_goal, open_tab, press, settle, visit
 
 from orchestra import NewTask
 from orchestra.integrations.cli import demo_project
@@ -16,6 +15,7 @@ from orchestra.queue.accounts import Account
 from orchestra.workers import Worker
 from orchestra.workers.process.daemon import SERVER
 
+from page_steps import MARKUP, land, open_goal, open_tab, press, settle, visit
 from support import cli, cli_json, git, wait_until
 
 

@@ -1,8 +1,8 @@
 """Reading, copying, typing and clicking in panes, in a real Chromium."""
 
 import pytest
-from page_steps import press, settle, visit
 
+from page_steps import press, settle, visit
 from support import wait_until
 
 

@@ -1,8 +1,8 @@
 """Reviewing and landing a goal in a real Chromium."""
 
 import pytest
-from page_steps import MARKUP, land, open_goal, open_tab, press
 
+from page_steps import MARKUP, land, open_goal, open_tab, press
 from support import git
 
 
