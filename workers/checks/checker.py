@@ -13,7 +13,7 @@ from orchestra.queue import check_cache
 from orchestra.queue.task import Task
 from orchestra.store.database import Database
 from orchestra.workers.checks.clean import OnStop, clean_checkout, set_up
-from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
+from orchestra.workers.checks.runner import CheckoutRunner, StepFailed, keeps_environment
 from orchestra.workers.checks.task_env import names_its_task, write_inputs
 from orchestra.workers.git import Repository
 from orchestra.workers.process.supervisor.streams import Sink
@@ -77,14 +77,15 @@ class Checker:
         ) as runner:
             failed = failure_in(runner, self.lines, is_set_up=False)
         if failed is None:
-            self.note_pass(commit)
+            self.note_pass(commit, is_fresh)
         return failed
 
     def has_passed(self, commit: str) -> bool:
         return bool(self.cache and self.cache.read(check_cache.recall, self.digest(commit)) == _PASSED)
 
-    def note_pass(self, commit: str) -> None:
-        if self.cache:
+    def note_pass(self, commit: str, is_fresh: bool) -> None:
+        """A pass in a kept environment says nothing about a fresh one."""
+        if self.cache and (is_fresh or not keeps_environment(self.spec)):
             self.cache.write(check_cache.remember, self.digest(commit), _PASSED)
 
     def digest(self, commit: str) -> str:

@@ -70,7 +70,7 @@ def clean_checkout(
         }
         variables = compat.with_old_names(variables)
         spec = replace(spec, timeout=spec.timeout or DEFAULT_TIMEOUT)
-        yield CheckoutRunner(
+        runner = CheckoutRunner(
             spec,
             supervisor,
             checkout.path,
@@ -81,6 +81,8 @@ def clean_checkout(
             variables,
             folder.path,
         )
+        yield runner
+        checkout.passes_environment = not runner.has_failed
 
 
 def set_up(runner: CheckoutRunner) -> None:

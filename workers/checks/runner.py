@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,11 +12,11 @@ from typing import TYPE_CHECKING, Literal
 
 from orchestra.errors import OrchestraError, listing
 from orchestra.home import Home
+from orchestra.machine import boot_id
 from orchestra.options import Spec
 from orchestra.queue.task import Task
 from orchestra.workers.checks.environment import has_installs, redirect
 from orchestra.workers.checks.failures import Failure
-from orchestra.workers.checks.task_env import names_its_task
 from orchestra.workers.git import Checkout, Repository, untrusted_files
 from orchestra.workers.git.reuse import FOLDER, Reuse
 from orchestra.workers.git.run_folder import RunFolder
@@ -34,10 +35,17 @@ _KEPT_OUTPUT = 1 << 20
 _QUOTED_OUTPUT = 12_000
 _JUNIT, _REPORT_BYTES = "junit.xml", 64 << 20
 _OWN_TO_EACH_RUN = ("ORCHESTRA_PORT", "ORCHESTRA_CACHE_DIR")
+# What a setup may leave in a sandbox's home without needing it later.
+_DOWNLOAD_CACHES = (".cache/pip/", ".cache/uv/", ".npm/")
+_EXIT_SECONDS = 0.2
 _CANNOT_SKIP = (
-    "The next task will run the setup too. To skip it, a setup must edit no tracked file, and must install "
-    "into folders that `keep` names."
+    "The next task will run the setup too. To skip it, a setup must edit no tracked file, leave nothing "
+    "running, and install into folders that `keep` names."
 )
+
+
+def keeps_environment(spec: Spec) -> bool:
+    return bool(spec.keep or spec.setup_inputs)
 
 
 def new_checkout(
@@ -47,8 +55,9 @@ def new_checkout(
     # A sandboxed task may be a stranger's, so what it leaves goes only to the rest of its own goal.
     owner = spec.is_sandboxed and (spec.network, task and (task.goal_id or task.id))
     variables = sorted((spec.env or {}).items())
-    purpose = [spec.setup, spec.cwd, spec.copy, spec.keep, variables, owner, os.getenv("PATH")]
-    digest = hashlib.sha256(json.dumps(purpose).encode()).hexdigest()[:16]
+    # With the boot, since a power cut can damage files that were never flushed.
+    purpose = [spec.setup, spec.cwd, spec.copy, spec.keep, variables, owner, os.getenv("PATH"), boot_id()]
+    digest = hashlib.sha256(json.dumps(purpose).encode()).hexdigest()[:16] if keeps_environment(spec) else ""
     reuse = Reuse(home.folder(FOLDER), spec.keep or (), digest, is_fresh)
     folder.checkout = Checkout(repository, folder.path, spec.is_sandboxed, reuse)
     return folder.checkout
@@ -103,6 +112,8 @@ class CheckoutRunner:
     folder: Path
     # What the files of `setup_inputs` held at the last setup.
     _set_up_for: str | None = field(default=None, init=False)
+    # Whether its setup or one of its checks has failed.
+    has_failed: bool = field(default=False, init=False)
 
     def environment(self) -> dict[str, str]:
         """Made anew for each step, since where it has to lead depends on the files that are there."""
@@ -150,11 +161,13 @@ class CheckoutRunner:
         if kept and inputs and kept.restore_setup(inputs):
             self._say("setup: skipped, since its inputs have not changed")
             return
+        was_kept = bool(kept and kept.folders)
         try:
             is_remembered = self._run_setup(inputs)
         except StepFailed as failed:
-            if failed.ending.stopped or not (kept and kept.folders):
+            if failed.ending.stopped or not (kept and was_kept) or self._has_services():
                 raise
+            self.has_failed = False
             self._say("The setup is tried again, without the kept folders.")
             kept.drop()
             is_remembered = self._run_setup(inputs)
@@ -173,16 +186,40 @@ class CheckoutRunner:
         if self.checkout:
             self.checkout.tree.kept.forget_setup()
         self._step("setup", self.spec.setup or "", self.spec.timeout)
-        inputs = None if has_installs(self._redirected) else inputs
+        if inputs and (has_installs(self._redirected) or self._has_filled_home() or self._has_services()):
+            inputs = None
         return bool(self.checkout and self.checkout.remember_setup(inputs))
+
+    def _has_filled_home(self) -> bool:
+        """A sandbox's, which goes with its run."""
+        if self.sandbox is None:
+            return False
+        home = self.sandbox.scratch_home
+        found = (os.path.relpath(path, home) for path, _, _ in untrusted_files.walk(home))
+        return not all(path.startswith(_DOWNLOAD_CACHES) for path in found)
+
+    def _has_services(self) -> bool:
+        """While one runs, it could also swap a folder for a symlink as we copy or delete it."""
+        import psutil
+
+        from orchestra.workers.process.trees import is_alive
+
+        deadline = time.monotonic() + _EXIT_SECONDS
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while (pid := self.supervisor.pid) and time.monotonic() < deadline:
+                if not any(map(is_alive, psutil.Process(pid).children(recursive=True))):
+                    return False
+                time.sleep(0.01)
+        return True
 
     def _setup_inputs(self) -> str | None:
         """None if the setup always has to run."""
-        if not (self.checkout and (globs := self.spec.setup_inputs)) or names_its_task(self.spec.setup):
+        if not (self.checkout and (globs := self.spec.setup_inputs)):
             return None
         if not (digest := self.checkout.digest_of(globs)):
             self._say(f"No tracked or copied file matches setup_inputs: {listing(globs)}")
-        return digest or "none"
+        named = sorted(pair for pair in self.variables.items() if pair[0] in (self.spec.setup or ""))
+        return hashlib.sha256(ascii([digest, named]).encode()).hexdigest()
 
     def _say(self, text: str) -> None:
         self.output(f"[orchestra] {text}\n".encode(errors="replace"))
@@ -223,7 +260,6 @@ class CheckoutRunner:
             self.output(data)
 
         self._say(f"{step}: {line}")
-        self._trust_kept(False)
         with contextlib.suppress(OSError):  # An agent may have run the check too.
             (self._outputs / _JUNIT).unlink()
         ending = self.run(shell(line), keep, timeout=timeout, keep_children=step == "setup")
@@ -240,12 +276,8 @@ class CheckoutRunner:
                 [str(self.folder), *(self.variables.get(name, "") for name in _OWN_TO_EACH_RUN)],
                 is_truncated=len(kept) == _KEPT_OUTPUT,
             )
+            self.has_failed = True
             raise StepFailed(step, line, how, ending, output, failure)
-        self._trust_kept(True)
-
-    def _trust_kept(self, is_sound: bool) -> None:
-        if self.checkout:
-            self.checkout.tree.kept.is_sound = is_sound
 
     def _report(self) -> bytes | None:
         try:

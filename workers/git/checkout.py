@@ -72,6 +72,9 @@ class Checkout:
         self._manifest = Manifest(str(repository.root), str(repository.common_dir), sandboxed)
         self._removed = self.folder / "checkout.removed"
         self._copied: set[str] = set()
+        self._cloned: dict[str, submodules.State] = {}
+        # Whether the next run may have its kept folders. Not after a failure, which may have harmed them.
+        self.passes_environment = False
         # Set by `commit`: copies of secret files, which it deleted.
         self.left_out: list[str] = []
         self._reload()
@@ -123,10 +126,12 @@ class Checkout:
             GIT_OBJECT_DIRECTORY=str(self.repository.common_dir / "objects")
         )
         self.tree.check_out(shared, self._ours / "index", initial, settings)
-        self.tree.kept.put_back()
+        self.tree.kept.put_back(self._plain_git)
         # In a sandbox they stay empty: `.gitmodules` could name any repository that the user can fetch.
         if not self.is_sandboxed:
             submodules.check_out(self.repository, self._git)
+            if self._reuse and self._reuse.purpose and (self.path / ".gitmodules").exists():
+                self._cloned = {one: submodules.stamps(self.path / one) for one in staged_gitlinks(self._git)}
         self._reset_task_git(initial)
         self._record(replace(self._manifest, start=start, initial=initial))
         return start
@@ -162,9 +167,13 @@ class Checkout:
     def remember_setup(self, inputs: str | None) -> bool:
         """After a setup. False if what it did cannot be repeated without running it."""
         kept, tree = self.tree.kept, self.tree
-        if not (self._reuse and (self._reuse.keep or inputs)) or (changed := tree.changed()) is None:
+        if not (self._reuse and self._reuse.purpose) or (changed := tree.changed()) is None:
             return False
         kept.notice(filter(tree.is_new, changed))
+        as_cloned = {
+            path for path, then in self._cloned.items() if submodules.stamps(self.path / path) == then
+        }
+        changed = [path for path in changed if path not in self._copied and path not in as_cloned]
         if inputs is None or not all(map(tree.is_new, changed)):
             return False
         return kept.remember_setup(inputs, changed, self._copied)
@@ -187,7 +196,6 @@ class Checkout:
             states = {}
         else:
             states = {path: submodules.stamps(self.path / path) for path in staged_gitlinks(self._git)}
-        kept.is_sound = False
         self._record(replace(self._manifest, working=True, setup_files=setup_files, submodules=states))
         # What setup staged or committed is not the task's work either.
         untrusted_files.delete_in(self.git_dir / "logs", "HEAD")
@@ -221,7 +229,6 @@ class Checkout:
         self._export(everything)
         kept = state.unsaveable
         self._record(replace(self._manifest, commit=commit, everything=everything, unsaveable=kept))
-        self.tree.kept.is_sound = True
 
         files = state.files
         if files:
@@ -281,7 +288,7 @@ class Checkout:
             flush(self.folder)
         tree, self.tree = self.tree, Tree(self.folder)
         if os.path.lexists(self.folder / TREE):
-            tree.release(self.folder, has_secrets=bool(self._copied))
+            tree.release(self.folder, bool(self._copied), self.passes_environment)
 
     @file_errors("remove the checkout")
     def remove(self) -> None:

@@ -20,20 +20,11 @@ def copy(root: Path, tree: Path, globs: Sequence[str]) -> dict[str, list[str]]:
     matched: dict[str, list[str]] = {}
     for pattern, parts in [(pattern, _parts(pattern)) for pattern in globs]:
         for source in _matches(root, parts, tree):
-            made = _copy_to(tree, source, source.relative_to(root), replace=source == root / pattern)
-            matched.setdefault(pattern, []).extend(made)
+            for folder in reversed(source.relative_to(root).parents[:-1]):
+                _make_folder(tree / folder)
+            made = _copy(source, tree / source.relative_to(root), tree, replace=source == root / pattern)
+            matched.setdefault(pattern, []).extend(str(path.relative_to(tree)) for path in made)
     return matched
-
-
-def copy_paths(root: Path, tree: Path, paths: Sequence[str]) -> None:
-    for path in paths:
-        _copy_to(tree, root / path, Path(path), replace=False)
-
-
-def _copy_to(tree: Path, source: Path, path: Path, replace: bool) -> list[str]:
-    for folder in reversed(path.parents[:-1]):
-        _make_folder(tree / folder)
-    return [str(made.relative_to(tree)) for made in _copy(source, tree / path, tree, replace)]
 
 
 def carries(pattern: str, path: str, is_tracked: bool) -> bool:

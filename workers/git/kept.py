@@ -7,11 +7,13 @@ import contextlib
 import itertools
 import json
 import os
+import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from orchestra import limits
 from orchestra.workers.git import copying, untrusted_files
+from orchestra.workers.git.command import Git
 from orchestra.workers.git.stamps import above
 from orchestra.workers.git.untrusted_files import delete
 
@@ -23,10 +25,8 @@ class Kept:
         self._aside = folder / "kept"
         self._copy, self._record = folder / "setup", folder / "setup.json"
         self._is_wanted = True
-        # Those that are in the tree.
+        # Those that a setup made, or that were put back.
         self.folders: set[str] = set()
-        # False once something has failed or was cut short, which may be their fault or may have harmed them.
-        self.is_sound = False
 
     def begin(self, is_wanted: bool) -> None:
         self._is_wanted = is_wanted
@@ -42,15 +42,21 @@ class Kept:
             with contextlib.suppress(PermissionError):  # Moving a folder needs leave to write to it.
                 (self._tree / path).rename(holder / "folder")
 
-    def put_back(self) -> None:
-        """Not where the commit now has something of its own."""
-        for holder in self._aside.glob("*/folder"):
-            path = os.fsdecode(holder.with_name("path").read_bytes())
-            parents = [self._tree / folder for folder in above(path)]
-            if not os.path.lexists(self._tree / path) and all(map(_is_folder_or_missing, parents)):
-                parents[0].mkdir(parents=True, exist_ok=True)
-                holder.rename(self._tree / path)
-                self.folders.add(path)
+    def put_back(self, git: Git) -> None:
+        """Not where the commit now has something of its own. What no setup made must be ignored by git."""
+        holders = {
+            os.fsdecode(holder.with_name("path").read_bytes()): holder
+            for holder in self._aside.glob("*/folder")
+        }
+        free = {path for path in holders if self._is_free(path)}
+        if unknown := "".join(f"./{path}/\0" for path in free - self.folders):
+            asking = git.with_variables(GIT_LITERAL_PATHSPECS="0")
+            ignored = asking.records("check-ignore", "-z", "--stdin", stdin=unknown, ok=(0, 1))
+            self.folders.update(map(os.path.normpath, ignored))
+        self.folders &= free
+        for path in self.folders:
+            (self._tree / path).parent.mkdir(parents=True, exist_ok=True)
+            holders[path].rename(self._tree / path)
         delete(self._aside)
         self._is_wanted = True
 
@@ -80,8 +86,10 @@ class Kept:
         first = list(itertools.islice(sizes, limits.COMMITTED_NEW_FILES + 1))
         if len(first) > limits.COMMITTED_NEW_FILES or sum(first) > limits.COMMITTED_FILE_BYTES:
             return False
-        self._copy.mkdir()
-        copying.copy_paths(self._tree, self._copy, paths)
+        try:
+            _copy(self._tree, self._copy, paths)
+        except OSError:  # Such as a socket.
+            return False
         self._record.write_text(json.dumps([inputs, sorted(self.folders), paths]))
         return True
 
@@ -91,19 +99,20 @@ class Kept:
             known, folders, paths = json.loads(self._record.read_bytes())
         except (FileNotFoundError, ValueError):
             return False
-        is_free = all(
-            not os.path.lexists(self._tree / path)
-            and all(_is_folder_or_missing(self._tree / folder) for folder in above(path))
-            for path in paths
-        )
-        if known != inputs or not (is_free and self.folders.issuperset(folders)):
+        if known != inputs or not (all(map(self._is_free, paths)) and self.folders.issuperset(folders)):
             return False
-        copying.copy_paths(self._copy, self._tree, paths)
+        _copy(self._copy, self._tree, paths)
         return True
 
     def forget_setup(self) -> None:
         delete(self._record)
         delete(self._copy)
+
+    def _is_free(self, path: str) -> bool:
+        """Whether nothing is at a path, and nothing but folders on the way to it."""
+        way = (self._tree / folder for folder in above(path))
+        is_open = all(copying.is_folder(one) or not os.path.lexists(one) for one in way)
+        return is_open and not os.path.lexists(self._tree / path)
 
     def _among(self, new: Iterable[str]) -> Iterator[str]:
         """The kept folders that are, or lie in, some untracked paths."""
@@ -122,8 +131,13 @@ class Kept:
             return []
 
 
-def _is_folder_or_missing(path: Path) -> bool:
-    return copying.is_folder(path) or not os.path.lexists(path)
+def _copy(source: Path, target: Path, paths: Iterable[str]) -> None:
+    for path in paths:
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        if copying.is_folder(source / path):
+            shutil.copytree(source / path, target / path, symlinks=True)
+        else:
+            shutil.copy2(source / path, target / path, follow_symlinks=False)
 
 
 def _sizes(path: Path) -> Iterator[int]:

@@ -1,8 +1,11 @@
 """Moving a checkout's files from one task to the next, so that they are not written and deleted each time.
 
-Each tree has a folder of its own under the home's `checkouts/`, since a venv cannot change its path. It has
-one symlink that says whose it is: `tree` in the folder of a run, or `idle-PURPOSE` beside the tree. Taking
-and releasing rename that link, so after a kill the tree is still the dead run's, and is deleted with it.
+Each tree has a folder of its own under the home's `checkouts/`, and one symlink that says whose it is: `tree`
+in the folder of a run, or `idle-PURPOSE` beside the tree. Taking and releasing rename that link, so after a
+kill the tree is still the dead run's, and is deleted with it.
+
+A tree keeps its path only together with its environment, since a venv cannot move. Otherwise it gets a new
+one, or tools that store an environment elsewhere under the project's path, as Poetry does, would find theirs.
 
 Only the files are reused. The git folders are made anew for each run.
 """
@@ -35,10 +38,11 @@ _IDLE, _STATE = "idle-", "state"
 class Reuse:
     # The home's `checkouts/`.
     root: Path
-    # Globs of the folders that stay. They pass only between runs with the same purpose.
+    # Globs of the folders that stay.
     keep: Sequence[str] = ()
+    # An environment passes only between runs with the same purpose. With none, it does not pass at all.
     purpose: str = ""
-    # This run begins without them.
+    # This run begins without an earlier one.
     is_fresh: bool = False
 
 
@@ -59,26 +63,27 @@ class Tree:
         link = run_folder / TREE
         target = Path(os.path.normpath(run_folder / os.readlink(link))) if link.is_symlink() else link
         is_reused = target.name == TREE and target.parent.parent.name == FOLDER
-        return cls(target.parent if is_reused else run_folder)
+        return cls(target.parent.resolve() if is_reused else run_folder)
 
     @classmethod
     def take(cls, run_folder: Path, repository: Repository, sandboxed: bool, reuse: Reuse) -> Self:
         """An idle one, or else a new one. The last one released comes first, so a slot gets its own back."""
         kind = hashlib.sha256(os.fsencode(repository.common_dir)).hexdigest()[:8] + "s" * sandboxed
-        root, link, wanted = reuse.root.resolve(), run_folder / TREE, _IDLE + reuse.purpose
-        folder = root / f"{kind}-{os.urandom(4).hex()}"
-        has_kept = False
-        for idle in sorted(
-            root.glob(f"{kind}-*/{_IDLE}*"), key=lambda one: (one.name != wanted, -_time(one))
-        ):
-            with contextlib.suppress(FileNotFoundError):  # Another run was first.
+        link, wanted = run_folder / TREE, _IDLE + reuse.purpose
+        folder = reuse.root.parent.resolve() / FOLDER / f"{kind}-{os.urandom(4).hex()}"
+        found, has_kept = folder.parent.glob(f"{kind}-*/{_IDLE}*"), False
+        for idle in sorted(found, key=lambda one: (one.name != wanted, -_time(one))):
+            try:
                 idle.rename(link)
-                folder, has_kept = idle.parent, idle.name == wanted and not reuse.is_fresh
-                break
+            except FileNotFoundError:  # Another run was first.
+                continue
+            has_kept = bool(reuse.purpose) and idle.name == wanted and not reuse.is_fresh
+            folder = idle.parent if has_kept else idle.parent.rename(folder)
+            break
         (draft := run_folder / "tree.draft").symlink_to(os.path.relpath(folder / TREE, run_folder))
         draft.replace(link)
         folder.mkdir(exist_ok=True)
-        tree = cls(folder, reuse)
+        tree = cls(folder.resolve(), reuse)
         delete(folder / REDIRECTED)
         tree._load()
         tree.kept.begin(has_kept)
@@ -117,14 +122,20 @@ class Tree:
     def is_new(self, path: str) -> bool:
         return self._stamps is not None and path not in self._stamps.times
 
-    def release(self, run_folder: Path, has_secrets: bool) -> None:
+    def release(self, run_folder: Path, has_secrets: bool, with_environment: bool) -> None:
         """Give it to whichever run comes next. One that could not be proved clean then is deleted."""
         if self._reuse and has_secrets:
             self._sweep()
         if self._reuse and self._stamps:
-            state = [self._commit, self._settings, self._stamps.times, self._stamps.folders]
+            state = [
+                self._commit,
+                self._settings,
+                self.kept.folders,
+                self._stamps.times,
+                self._stamps.folders,
+            ]
             (self.folder / _STATE).write_bytes(marshal.dumps(state))
-            (run_folder / TREE).rename(self.folder / (_IDLE + self._reuse.purpose * self.kept.is_sound))
+            (run_folder / TREE).rename(self.folder / (_IDLE + self._reuse.purpose * with_environment))
             return
         if self.folder != run_folder:
             delete(self.folder)
@@ -133,7 +144,9 @@ class Tree:
     def _load(self) -> None:
         # It may be new, or a power cut may have damaged it.
         with contextlib.suppress(FileNotFoundError, EOFError, TypeError, ValueError):
-            self._commit, self._settings, *stamps = marshal.loads((self.folder / _STATE).read_bytes())
+            self._commit, self._settings, self.kept.folders, *stamps = marshal.loads(
+                (self.folder / _STATE).read_bytes()
+            )
             self._stamps = Stamps(*stamps)
         delete(self.folder / _STATE)
 

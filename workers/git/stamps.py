@@ -4,8 +4,10 @@ This is quicker than git's scan, and stricter. No program can set that time, and
 overlooks: a mode, an empty folder, a pipe, a nested `.git`, or an edit that keeps a file's size and mtime.
 """
 
+import contextlib
 import os
 import stat
+import sys
 import time
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -22,9 +24,9 @@ _LONGEST_TICK = 2.1
 class Stamps:
     # Each path's ctime.
     times: dict[str, int] = field(default_factory=dict)
-    # The inode, mode and owners of each folder that has entries. An empty one is a submodule's, and is
-    # treated as a file, since git does not look into it.
-    folders: dict[str, list[int]] = field(default_factory=dict)
+    # The inode, mode, owners and attributes of each folder that has entries. An empty one is a submodule's,
+    # and is treated as a file, since git does not look into it.
+    folders: dict[str, list[object]] = field(default_factory=dict)
 
     def compare(self, tree: Path) -> tuple[list[str], list[str]]:
         """The topmost paths that are new, changed or gone, and the recorded paths whose stamps are old."""
@@ -35,7 +37,7 @@ class Stamps:
             except OSError:
                 return [ROOT], []
         try:
-            moved = sorted(self._moved(top), key=lambda path: (path != ROOT, path))
+            moved = _parents_first(self._moved(top))
         finally:
             os.close(top)
         for path in moved:
@@ -49,16 +51,19 @@ class Stamps:
         if paths is None:
             paths = _everything(tree)
         newest = 0
-        for path in {ROOT}.union(*((one, *above(one)) for one in paths)):
+        for path in _parents_first({ROOT}.union(*((one, *above(one)) for one in paths))):
             self.times.pop(path, None)
             self.folders.pop(path, None)
+            # A folder may have become a symlink, and what that leads to is not the tree's.
+            if path != ROOT and next(above(path)) not in self.folders:
+                continue
             try:
                 status = os.lstat(place := f"{tree}/{path}")
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError:
                 continue
             self.times[path], newest = status.st_ctime_ns, max(newest, status.st_ctime_ns)
             if stat.S_ISDIR(status.st_mode) and (path == ROOT or os.listdir(place)):
-                self.folders[path] = _identity(status)
+                self.folders[path] = _identity(place, status)
         return _wait_for_tick(tree.parent, newest)
 
     def _moved(self, top: int) -> Iterator[str]:
@@ -72,10 +77,10 @@ class Stamps:
     def _changes_at(self, tree: Path, path: str) -> list[str]:
         """A folder's time also moves when an entry comes or goes. Those that went have moved themselves."""
         try:
-            if self.folders.get(path) != _identity(os.lstat(tree / path)):
+            if self.folders.get(path) != _identity(place := f"{tree}/{path}", os.lstat(place)):
                 return [path]
             prefix = "" if path == ROOT else f"{path}/"
-            return [entry for name in os.listdir(tree / path) if (entry := prefix + name) not in self.times]
+            return [entry for name in os.listdir(place) if (entry := prefix + name) not in self.times]
         except OSError:
             return [path]
 
@@ -97,8 +102,16 @@ def _everything(tree: Path) -> Iterator[str]:
         yield from (prefix + name for name in (*folders, *files))
 
 
-def _identity(status: os.stat_result) -> list[int]:
-    return [status.st_ino, status.st_mode, status.st_uid, status.st_gid]
+def _parents_first(paths: Iterable[str]) -> list[str]:
+    return sorted(paths, key=lambda path: (path != ROOT, path))
+
+
+def _identity(folder: str, status: os.stat_result) -> list[object]:
+    attributes = []
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # Not every file system has them.
+            attributes = os.listxattr(folder, follow_symlinks=False)
+    return [status.st_ino, status.st_mode, status.st_uid, status.st_gid, *attributes]
 
 
 def _wait_for_tick(folder: Path, newest: int) -> bool:

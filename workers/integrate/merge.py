@@ -91,7 +91,7 @@ class Merger:
         )
         try:
             with self._stopped_if_outdated(None if is_empty else candidate, checker) as watched:
-                failed = self._check(watched, candidate, runner, is_in_place=candidate == work.commit)
+                failed = self._check(watched, candidate, runner, work)
         except Stopped as stopped:
             if stopped.reason != _OUTDATED:
                 raise
@@ -127,10 +127,10 @@ class Merger:
         return candidate
 
     def _check(
-        self, checker: Checker, commit: str, runner: CheckoutRunner | None, is_in_place: bool
+        self, checker: Checker, commit: str, runner: CheckoutRunner | None, work: Finished
     ) -> StepFailed | None:
         """In the task's own checkout if that holds this very commit, and otherwise in a clean one."""
-        self._note, failed = None, None
+        self._note, failed, is_in_place = None, None, commit == work.commit
         if runner:
             try:
                 if is_in_place:
@@ -139,9 +139,9 @@ class Merger:
             finally:  # A service of its setup may hold a port that the next setup needs.
                 runner.supervisor.finish()
         if not (runner and is_in_place):
-            failed = checker.failure(commit, is_fresh=False)
+            failed = checker.failure(commit, is_fresh=work.repairs > 0)
         elif failed is None and checker.lines:
-            checker.note_pass(commit)
+            checker.note_pass(commit, is_fresh=False)
         if failed is None:
             return None
         if self._is_red_that_is_accepted(checker, failed):

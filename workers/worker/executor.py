@@ -128,6 +128,7 @@ class Executor:
             _remove(folder, task, kept)
             return None
         if folder.checkout and not kept:
+            folder.checkout.passes_environment = not (attempt.runner and attempt.runner.has_failed)
             with suppress(GitError):  # `_remove` tries again, and says why it fails.
                 folder.checkout.release()
         done = replace(task, commit=result.code.commit, branch=result.code.branch)

@@ -82,14 +82,14 @@ def test_the_next_run_sees_what_a_new_checkout_would_show(check_out, repo, tmp_p
     (outside := tmp_path / "outside").mkdir()
     (outside / "b.py").write_text("the user's")
     first = check_out()
-    place, before = first.path, stamp(first)
+    before = stamp(first)
     first.begin_work()
     run(first, spoiler, OUTSIDE=str(outside))
     first.save("refs/orchestra/saved", "Saved")
     first.remove()
     for _ in range(2):
         second = check_out()
-        assert (second.path, stamp(second)) == (place, before)
+        assert stamp(second) == before
         assert seen(second) == seen(check_out(is_reused=False))
         assert second.tree.changed() == []
         second.remove()
@@ -176,6 +176,7 @@ def keep_and_release(checkout):
     checkout.remember_setup(None)
     checkout.begin_work()
     checkout.commit("Work")
+    checkout.passes_environment = True
     checkout.remove()
 
 
@@ -192,8 +193,61 @@ def test_only_the_named_folders_stay_and_none_is_committed(check_out, repo):
 
 @pytest.mark.parametrize("options", [{"purpose": "other"}, {"is_fresh": True}, {"sandboxed": True}])
 def test_kept_folders_do_not_pass_to_another_kind_of_run(check_out, options):
-    keep_and_release(check_out(keep=["env"], purpose="p"))
-    assert not (check_out(**{"keep": ["env"], "purpose": "p", **options}).path / "env").exists()
+    place = (first := check_out(keep=["env"], purpose="p")).path
+    keep_and_release(first)
+    second = check_out(**{"keep": ["env"], "purpose": "p", **options})
+    assert second.path != place and not (second.path / "env").exists()
+
+
+def test_a_folder_that_a_task_made_stays_only_if_git_ignores_it(check_out):
+    options = {"keep": ["vendor", "build.log"], "purpose": "p"}
+    first = check_out(**options)
+    run(first, "mkdir vendor build.log; touch vendor/work build.log/out")
+    first.passes_environment = True
+    first.remove()
+    second = check_out(**options)
+    assert (second.path / "build.log/out").exists() and not (second.path / "vendor").exists()
+
+
+def test_a_folder_that_becomes_a_symlink_is_not_followed(check_out, repo, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "b.py").write_text("the user's")
+    check_out().remove()
+    git(repo, "rm", "-qr", "src")
+    (repo / "src").symlink_to(outside)
+    git(repo, "add", "-A")
+    git(repo, "commit", "-qm", "Link")
+    check_out().remove()
+    (outside / "b.py").write_text("edited")
+    assert check_out().tree.changed() == [] and (outside / "b.py").read_text() == "edited"
+
+
+def test_a_setups_files_come_back_whole_also_beside_a_submodule(check_out, repo, tmp_path):
+    module = make_repo(tmp_path / "module")
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(module), "module")
+    git(repo, "commit", "-qm", "Submodule")
+    first = check_out(purpose="p")
+    run(first, "mkdir -m 700 private; touch private/key; git init -q cloned")
+    assert first.remember_setup("inputs")
+    first.passes_environment = True
+    first.remove()
+    second = check_out(purpose="p")
+    assert not second.tree.kept.restore_setup("others") and second.tree.kept.restore_setup("inputs")
+    assert (second.path / "private").stat().st_mode & 0o777 == 0o700
+    assert (second.path / "cloned/.git/HEAD").exists() and (second.path / "module/README.md").exists()
+    run(second, "touch module/built")
+    second.tree.kept.forget_setup()
+    assert not second.remember_setup("inputs")
+
+
+def test_a_tree_in_use_is_no_orphan_if_checkouts_is_a_symlink(repo, tmp_path):
+    (disk := tmp_path / "big disk").mkdir()
+    (folder := tmp_path / "home/attempts/db/run-1").mkdir(parents=True)
+    (root := tmp_path / "home" / reuse.FOLDER).symlink_to(disk)
+    Checkout(Repository.find(repo), folder, reuse=Reuse(root)).create("main")
+    assert list(reuse.drop_orphans(root.parent, time.time() + 60)) == []
+    Checkout.recover(folder).remove()
+    assert not any(disk.iterdir())
 
 
 def test_retention_takes_idle_trees_and_leaves_those_in_use(check_out, tmp_path):

@@ -39,9 +39,11 @@ def test_a_task_that_changes_an_input_has_the_setup_again_before_its_check(goal,
     assert goal.show("b") == "one\ntwo"
 
 
-def test_a_setup_that_edits_a_tracked_file_is_never_skipped(goal, submit):
-    setup = f"{goal.say('setups')}; echo set-up >>README.md"
-    submit({key: f"grep -q set-up README.md; touch {key}" for key in "ab"}, setup=setup, check="true").run()
+@pytest.mark.parametrize(
+    "action", ["echo set-up >>README.md", "sleep 600 &", "echo $ORCHESTRA_PAYLOAD_FILE >generated"]
+)
+def test_a_setup_that_cannot_be_repeated_from_a_copy_is_never_skipped(goal, submit, action):
+    submit({key: f"touch {key}" for key in "ab"}, setup=f"{goal.say('setups')}; {action}", check="true").run()
     assert goal.count("setups") == 3 and goal.files() == {"deps", "a", "b"}
 
 
@@ -54,8 +56,26 @@ def test_work_that_passes_only_in_a_kept_folder_does_not_land(goal, submit, repo
     assert not (repo / "a").exists()
 
 
-def test_a_failed_task_leaves_no_kept_folder(goal, submit):
-    submit({"a": {"run": "touch env/harm; false", "max_attempts": 1}, "b": "ls env >b"}).run()
+@pytest.mark.parametrize("options", [{}, {"setup_inputs": ["README.md"]}])
+def test_an_environment_that_is_stored_under_the_checkouts_path_does_not_land(goal, options):
+    outside = f"'{goal.folder}'/$(pwd | tr -cd a-z0-9)"
+    check = f"! test -e a || test -e {outside}"
+    goal.submit({"a": f"touch a {outside}"}, setup="true", check=check, **options).run()
+    assert goal["a"].state == "done" and goal.land()["code"] == "check-failed"
+
+
+@pytest.mark.parametrize(("place", "is_skipped"), [("env", True), ("~/.cargo", False)])
+def test_a_sandboxed_setup_is_skipped_unless_it_filled_its_home(sandbox, goal, place, is_skipped):
+    plan = {"setup": f"mkdir -p {place}; date +%N >{place}/when", "keep": ["env"], "sandbox": True}
+    goal.submit({key: f"cp {place}/when {key}" for key in "ab"}, setup_inputs=["README.md"], **plan).run()
+    assert (goal.show("a") == goal.show("b")) == is_skipped
+
+
+@pytest.mark.parametrize(
+    "failure", [{"run": "touch env/x; false"}, {"run": "touch env/x", "expect_change": True}]
+)
+def test_a_failed_task_leaves_no_kept_folder(goal, submit, failure):
+    submit({"a": {**failure, "max_attempts": 1}, "b": "ls env >b"}).run()
     assert goal.show("b") == "installed"
 
 
