@@ -25,7 +25,7 @@ from orchestra.workers.worker import results
 
 ObjectId = Annotated[str, Field(pattern="^[0-9a-f]{40}([0-9a-f]{24})?$")]
 
-PAGE_ROWS = 200
+PAGE_ROWS = 100
 _CONTEXT = 3
 _ALL = slice(None)
 _KINDS = {diffs.SYMLINK: "symlink", diffs.GITLINK: "submodule"}

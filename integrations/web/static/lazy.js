@@ -4,13 +4,18 @@ import { h } from "./dom.js";
 import { redraw } from "./store.js";
 
 const heights = new Map();
+// Kept, so that drawing passes over them.
+const spaces = new Map();
 let near = new Set();
 
 /** `draw` may give nothing while it loads. `estimate` is the height in pixels until the part has been seen. */
 export function lazy(key, estimate, draw) {
   const content = near.has(key) && draw();
-  const space = () => h(".space", { vars: { height: `${heights.get(key) ?? estimate}px` } });
-  return h(".lazy", { key, "data-lazy": key, "data-drawn": Boolean(content) }, content || space());
+  if (content) return h(".lazy", { key, "data-lazy": key, "data-drawn": true }, content);
+  const height = `${heights.get(key) ?? estimate}px`;
+  if (spaces.get(key)?.height !== height)
+    spaces.set(key, { height, part: h(".lazy", { key, "data-lazy": key }, h(".space", { vars: { height } })) });
+  return spaces.get(key).part;
 }
 
 /** A long list, `size` items at a time. `draw` is given the index of the first. */

@@ -9,7 +9,7 @@ import { anchorOf, commentBox, startComment } from "./comments.js";
 
 export const LINE_HEIGHT = 20;
 const UNFOLD_STEP = 20;
-const UNFOLD_MOST = 200;
+const UNFOLD_MOST = 100;
 // By file and fold, the range of it that was opened.
 const unfolded = new Map();
 // By file, how many rows it shows, and how many are in a page.
@@ -63,41 +63,47 @@ function rows(place, all) {
   return [found, added];
 }
 
-function line({ diff, file, isSplit }, row, sides) {
-  const comments = new Set();
-  const cells = (side) => {
-    const kind = row.same ? "same" : side === "old" ? "removed" : "added";
-    if (!row[kind]) return h(".absent", { key: side });
-    const isRemoved = kind === "removed";
-    const number = isRemoved ? row.old : row.new;
-    const anchor = anchorOf(file, number, isRemoved);
-    const comment = diff.comments.get(anchor);
-    if (comment) comments.add(comment);
-    const shown = isSplit || !row.same ? { [`data-${side}`]: row[side] } : { "data-old": row.old, "data-new": row.new };
-    const props = { key: side, "data-kind": kind, "data-side": side };
-    const onclick = () => startComment(diff, file, number, isRemoved, row[kind].map(([text]) => text).join(""));
-    return [
-      h("button.gutter", {
-        ...props,
-        ...shown,
-        id: side === "new" || isRemoved ? anchor : null,
-        tabindex: -1,
-        "aria-label": `${diff.takesComments ? "Comment on " : ""}${isRemoved ? "removed " : ""}line ${number}`,
-        onclick: diff.takesComments ? onclick : null,
-      }),
-      h(".code", props, code(row[kind]), row.noLineEnd?.[side] && h("span.no-line-end", { title: "No line end at the end of the file" })),
-    ];
-  };
+/** A drawing describes only the rows that it has not seen, since most drawings change none. */
+function line(place, row, sides) {
+  const { diff, file } = place;
+  const name = `${sides} ${diff.takesComments}`;
+  if (drawn.get(row)?.reply !== diff.reply) drawn.set(row, { reply: diff.reply });
+  const known = drawn.get(row);
   const key = sides.map((side) => `${side} ${row[side]}`).join();
-  return [h(".row", { key }, sides.map(cells)), [...comments].map(commentBox)];
+  known[name] ??= h(".row", { key }, sides.map((side) => cells(place, row, side)));
+  if (!diff.comments.size) return known[name];
+  const anchors = [
+    row.removed && sides.includes("old") && anchorOf(file, row.old, true),
+    row.new && sides.includes("new") && anchorOf(file, row.new, false),
+  ];
+  return [known[name], anchors.map((anchor) => diff.comments.has(anchor) && commentBox(diff.comments.get(anchor)))];
 }
 
-function code(runs) {
-  const run = ([text, kind, isChanged]) =>
-    kind || isChanged ? h(isChanged ? "mark" : "span", { class: kind && `token-${kind}` }, visible(text)) : visible(text);
-  if (!drawn.has(runs)) drawn.set(runs, h("span", null, runs.map(run)));
-  return drawn.get(runs);
+function cells({ diff, file, isSplit }, row, side) {
+  const kind = row.same ? "same" : side === "old" ? "removed" : "added";
+  const runs = row[kind];
+  if (!runs) return h(".absent", { key: side });
+  const isRemoved = kind === "removed";
+  const number = isRemoved ? row.old : row.new;
+  const props = { key: side, "data-kind": kind, "data-side": side };
+  const numbers = row.same && !isSplit ? { "data-old": row.old, "data-new": row.new } : { [`data-${side}`]: row[side] };
+  const comment = () => startComment(diff, file, number, isRemoved, runs.map(([text]) => text).join(""));
+  const noLineEnd = row.noLineEnd?.[side] && h("span.no-line-end", { title: "No line end at the end of the file" });
+  return [
+    h("button.gutter", {
+      ...props,
+      ...numbers,
+      id: side === "new" || isRemoved ? anchorOf(file, number, isRemoved) : null,
+      tabindex: -1,
+      "aria-label": `${diff.takesComments ? "Comment on " : ""}${isRemoved ? "removed " : ""}line ${number}`,
+      onclick: diff.takesComments ? comment : null,
+    }),
+    h(".code", props, h("div", null, runs.map(run), noLineEnd)),
+  ];
 }
+
+const run = ([text, kind, isChanged]) =>
+  kind || isChanged ? h(isChanged ? "mark" : "span", { class: kind && `token-${kind}` }, visible(text)) : visible(text);
 
 function fold(place, [start, end], heading) {
   if (start === end) return null;

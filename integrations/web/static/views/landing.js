@@ -53,6 +53,7 @@ async function confirm(goal, name) {
 async function land({ id, doneStamp, landing }, how) {
   if (landing) dismissed.add(landing.startedAt);
   redraw(asked.set(id, true));
+  document.querySelector("main").scrollTo(0, 0);
   const replied = call("land_reviewed", { ...how, goalId: id, doneStamp });
   refreshAll();
   const reply = await replied;
