@@ -16,15 +16,16 @@ RULES = {
         get_task list_tasks wait_tasks explain_task read_task_log read_task_diff browse_tasks list_events
         read_pane wait_for_pane find_pane control_status read_messages whoami get_org_chart get_config
         get_receipts list_budgets github_status screenshot_pane page_tasks get_goal_graph get_blocking_budget
-        list_statuses read_scrollback get_pane_config get_command_status""",
+        list_statuses read_scrollback get_pane_config get_command_status
+        get_goal_outcome list_goal_tasks get_task_standing""",
     ("reads", "filtered"): """
         list_queues get_status list_panes search_panes get_overview get_workspace list_schedules
         list_layouts list_projects validate_workspace describe_database list_pane_configs""",
     ("changes", "forbidden"): """
         enqueue_task claim_task ack_task nack_task extend_task cancel_task retry_task pause_queue purge_queue
         collect_garbage submit_plan staff_goal dismiss_workers spawn_workers stop_daemons set_budget
-        land_goal land_as_shown land_goal_with_check land_when_done drop_task
-        answer_question approve_task reject_task redo_task
+        land_goal land_reviewed land_goal_with_check land_when_done drop_task
+        answer_question approve_task reject_task redo_task send_review start_workers
         add_schedule run_due_schedules backup_database copy_database set_config
         open_pane close_pane rename_pane recolor_pane focus_pane move_pane restart_pane restart_app set_meta
         send_input send_keys prompt_pane queue_prompt lock_pane unlock_pane set_manual
@@ -34,7 +35,8 @@ RULES = {
         set_talk set_speech stop_speech browser_surface
         github_ingest github_sync github_pr github_init apply_retention
         show_pane run_command open_document zoom_pane resize_pane set_pane_config""",
-    ("reads for a person", "forbidden"): "list_mail read_pane_logo",
+    ("reads for a person", "forbidden"): """
+        list_mail read_pane_logo get_whole_chart list_changes read_changed_lines find_line_author""",
     ("changes", "not-found"): "remove_schedule",
     # These have no target but the caller itself and its parent.
     ("changes", "its own"): "send_to_parent ask_question set_status",
@@ -63,6 +65,8 @@ def world(manager, person, orchestra, repo, typing_on, monkeypatch):
         **dict.fromkeys(("goalId", "goal"), goal["goalId"]),
         "taskId": task,
         "doneStamp": "any",
+        **dict.fromkeys(("old", "new"), "0" * 40),
+        "comments": [{"taskId": task, "body": "x"}],
         "queue": goal["queue"],
         "name": SECRET,
         "tabId": pane["tabId"],
@@ -79,7 +83,7 @@ def world(manager, person, orchestra, repo, typing_on, monkeypatch):
         "query": "classi",
         "action": "url",
         **dict.fromkeys(("manual", "enabled", "zoomed", "confirm"), True),
-        **dict.fromkeys(("cols", "rows"), 50),
+        **dict.fromkeys(("cols", "rows", "line"), 50),
         "config": {"brightness": 10},
     }
     special = {

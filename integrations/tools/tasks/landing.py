@@ -12,7 +12,7 @@ from typing import Annotated
 from pydantic import Field
 
 from orchestra import limits
-from orchestra.errors import Conflict, Forbidden, InvalidInput, OrchestraError
+from orchestra.errors import Forbidden, InvalidInput, OrchestraError
 from orchestra.integrations.tools.core import views
 from orchestra.integrations.tools.core.call import Call, Services
 from orchestra.integrations.tools.core.definition import (
@@ -26,9 +26,9 @@ from orchestra.integrations.tools.core.definition import (
 from orchestra.org.authority import Right
 from orchestra.queue import branches, goals
 from orchestra.queue.goals import Goal
-from orchestra.queue.task import State, Task
+from orchestra.queue.task import Task
 from orchestra.workers.git import Repository
-from orchestra.workers.integrate.land import CHANGED_SINCE_SHOWN, Landing, Request, land
+from orchestra.workers.integrate.land import Landing, Request, land
 from orchestra.workers.maintenance.goals import advance
 from orchestra.workers.worker import pool
 from orchestra.workspace.panes import Pane
@@ -98,17 +98,6 @@ def land_goal_with_check(
     request = request_for(call, goal_id, into, only, skip, squash, repair, accept_red, dry_run)
     request = replace(request, check=check, verify=verify, tick=tick)
     return landing_view(request, run_landing(call, request), max_chars)
-
-
-@tool(None, Right.SPAWN, destructive=True)
-def land_as_shown(call: Call, goal_id: str, done_stamp: str, into: str | None = None) -> Reply:
-    """The page's Land. It always tries anew, and waits for the result. `doneStamp` is from get_goal_graph."""
-    request = request_for(call, goal_id, into, None, None, False, False, False, False)
-    _, tasks = call.database.read(call.goal, request.goal_id)
-    if views.done_stamp(tasks) != done_stamp:
-        raise Conflict(CHANGED_SINCE_SHOWN)
-    request = replace(request, shown=frozenset(task.id for task in tasks if task.state == State.DONE))
-    return landing_view(request, run_landing(call, request), REPLY_CHARACTERS)
 
 
 @tool(None, Right.SPAWN, destructive=True)

@@ -41,10 +41,10 @@ def refused(call, repo, code):
 
 def test_the_page_lands_nothing_that_was_done_while_it_waited_for_its_turn(call, finish, repo, monkeypatch):
     finish("a")
-    stamp, land = call("get_goal_graph", goalId="g")["doneStamp"], landing.land
+    stamp, land = call("get_goal_outcome", goalId="g")["doneStamp"], landing.land
     monkeypatch.setattr(landing, "land", lambda *arguments: finish("a", "b") and land(*arguments))
     before = git(repo, "rev-parse", "HEAD")
-    assert "changed since you looked" in call("land_as_shown", goalId="g", doneStamp=stamp).get("error", "")
+    assert "changed since you looked" in call("land_reviewed", goalId="g", doneStamp=stamp).get("error", "")
     assert git(repo, "rev-parse", "HEAD") == before
 
 
