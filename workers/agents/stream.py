@@ -83,7 +83,7 @@ class Events:
         pattern = _SAFE_ID.fullmatch(conversation_id) and cls.transcript_pattern(conversation_id)
         return next(account.glob(pattern), None) if account and pattern else None
 
-    def resume(self, conversation_id: str, totals: str | None, account: Path | None) -> bool:
+    def resume(self, conversation_id: str, totals: str | None, account: Path | None, cwd: Path) -> bool:
         """Before a run: leave out what the conversation has used so far. False if it is not here."""
         if not (account and (transcript := self.find_transcript(conversation_id, account))):
             return False
@@ -147,9 +147,9 @@ class StreamReader:
         self._last_output: deque[str] = deque(maxlen=_LAST_LINES)
         self._last_errors: deque[str] = deque(maxlen=_LAST_LINES)
 
-    def resume(self, conversation_id: str, totals: str | None, account: Path | None) -> bool:
+    def resume(self, conversation_id: str, totals: str | None, account: Path | None, cwd: Path) -> bool:
         """Prepare for a run that goes on with a conversation. False if that cannot be resumed here."""
-        return bool(self._events and self._events.resume(conversation_id, totals, account))
+        return bool(self._events and self._events.resume(conversation_id, totals, account, cwd))
 
     @property
     def resumed(self) -> Path | None:

@@ -15,7 +15,7 @@ from orchestra.queue.task import Outcome
 from orchestra.workers.git import MergeConflict, WorkRefused
 from orchestra.workers.git.secrets import masked
 from orchestra.workers.worker.steps.checkout import check_out, commit, do_work, set_up
-from orchestra.workers.worker.steps.evidence import fit_result, protect_and_review, require_checkout
+from orchestra.workers.worker.steps.evidence import fit_result, protect_and_review, require_means
 from orchestra.workers.worker.steps.start import begin, find_start
 from orchestra.workers.worker.steps.state import AttemptState, Ended, Work
 from orchestra.workers.worker.steps.verify import check, merge
@@ -41,7 +41,7 @@ def run_attempt(
         with attempt.cleanup:
             begin(attempt, task_options)
             find_start(attempt)
-            require_checkout(attempt)
+            require_means(attempt)
             if attempt.finished is None or attempt.repair:
                 runner = check_out(attempt)
                 set_up(attempt, runner)

@@ -42,6 +42,8 @@ _LONG_FIELDS = (
     "allow",
     "denied",
     "editedTests",
+    "reviewSummary",
+    "resultSchema",
     "setup",
     "check",
     "env",

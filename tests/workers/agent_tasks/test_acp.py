@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from orchestra.workers.agents.acp.events import AcpEvents
+
 from support import cli, git, wait_until
 
 FAKE = [sys.executable, str(Path(__file__).parents[2] / "fake_acp.py")]
@@ -118,6 +120,11 @@ def test_a_retry_resumes_its_conversation_and_pays_only_for_the_new_part(bench, 
     assert [(one.outcome, one.cost_usd) for one in done.history] == [("check-failed", 1), ("done", 0.5)]
     assert done.result == "Fixed."
     assert "ended as check-failed" in (state / f"{done.history[0].conversation_id}-1").read_text()
+
+
+def test_it_does_not_resume_in_another_folder(tmp_path):
+    totals = json.dumps({"usd": 1, "tokens": [], "cwd": str(tmp_path / "a")})
+    assert [AcpEvents().resume("id", totals, None, tmp_path / name) for name in "ab"] == [True, False]
 
 
 def test_it_starts_anew_if_it_cannot_resume(bench, add, orchestra, state):

@@ -174,6 +174,12 @@ def test_an_agent_without_a_checkout_cannot_be_held_to_them(bench, orchestra):
     assert "`protect` needs a checkout" in orchestra.task(added).error and not (bench.repo / "a.txt").exists()
 
 
+def test_a_missing_reviewer_is_noticed_before_the_work_is_paid_for(bench, orchestra):
+    added = bench.add("write a.txt a", review="codex")
+    bench.drain()
+    assert "reviewer codex is not on" in orchestra.task(added).error and orchestra.receipt(added).runs == 0
+
+
 def test_a_result_that_does_not_fit_goes_back_and_reaches_no_dependent(bench, orchestra):
     script = """say '{"count": "two"}'; on-prompt '$.count: '"'two' is not" say '{"count": 2}'"""
     after = {"key": "b", "run": 'cp "$ORCHESTRA_INPUTS_FILE" "$ORCHESTRA_RESULT_FILE"', "after": "a"}

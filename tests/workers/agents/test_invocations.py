@@ -217,3 +217,28 @@ def test_an_attached_image_is_left_out_of_codexs_resume_line():
 def test_a_check_may_also_be_run_without_its_report(asked):
     check = 'pytest -q --junitxml="$ORCHESTRA_JUNIT_FILE"'
     assert replace(asked, check=check).commands == ["git", check, "pytest -q"]
+
+
+NAME = {"type": "object", "properties": {"name": {"type": "string", "default": ""}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_passed"),
+    [
+        ({"type": "object", "properties": {"who": {"$ref": "#/$defs/N"}}, "$defs": {"N": NAME}}, True),
+        ({"type": "array", "items": NAME}, False),
+        ({"type": "object", "properties": {"any": {"type": "object"}}}, False),
+        ({"type": "object", "properties": {"one": {"oneOf": [NAME]}}}, False),
+    ],
+)
+def test_codex_gets_only_a_schema_that_its_strict_mode_takes(schema, is_passed, tmp_path):
+    files = (
+        KNOWN["codex"].invocation(Request(tmp_path, tmp_path, {"HOME": str(tmp_path)}, schema=schema)).files
+    )
+    strict = {
+        "type": "object",
+        "properties": {"name": {"type": "string"}},
+        "required": ["name"],
+        "additionalProperties": False,
+    }
+    assert [json.loads(text)["$defs"]["N"] for text in files.values()] == [strict] * is_passed

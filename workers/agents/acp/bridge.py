@@ -166,7 +166,13 @@ class Bridge:
             await asyncio.sleep(left)
         await self._choose_mode(session["modes"])
         model = await self._choose_model(session)
-        emit("session", id=self._session, model=model, resumes=resumes or bool(able["loadSession"]))
+        emit(
+            "session",
+            id=self._session,
+            cwd=place["cwd"],
+            model=model,
+            resumes=resumes or bool(able["loadSession"]),
+        )
 
     async def _choose_mode(self, modes: Fields) -> None:
         """The user's own settings may start it in a mode in which it never asks."""

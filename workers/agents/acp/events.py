@@ -29,7 +29,7 @@ class AcpEvents(Events):
 
     def __init__(self) -> None:
         super().__init__()
-        self._saying = self._message_id = ""
+        self._saying = self._message_id = self._cwd = ""
         self._stderr = b""
         self._resumes = False
         self._overstepped: AgentError | None = None
@@ -41,18 +41,19 @@ class AcpEvents(Events):
     def recognises(event: Fields) -> bool:
         return event["type"].text.startswith("acp.")
 
-    def resume(self, conversation_id: str, totals: str | None, account: Path | None) -> bool:
+    def resume(self, conversation_id: str, totals: str | None, account: Path | None, cwd: Path) -> bool:
         """It has no transcript that we can read, so what it had used is kept with the earlier attempt."""
         earlier = Fields.parse(totals or "")
         self.earlier_usd = earlier["usd"].number or 0
         self.earlier_tokens = Tokens(*(count.count for count in earlier["tokens"].items[:3]))
-        return bool(earlier)
+        # It might go on in the session's own folder, which may be another task's by now.
+        return earlier["cwd"].text == str(cwd)
 
     @property
     def totals(self) -> str | None:
         usd = self.earlier_usd if self._total_usd is None else self._total_usd
         tokens = astuple(self._total_tokens or self.earlier_tokens)[:3]
-        return json.dumps({"usd": usd, "tokens": tokens}) if self._resumes else None
+        return json.dumps({"usd": usd, "tokens": tokens, "cwd": self._cwd}) if self._resumes else None
 
     def take_stderr(self, data: bytes) -> None:
         self._stderr = (self._stderr + data)[-_KEPT_STDERR:]
@@ -66,7 +67,7 @@ class AcpEvents(Events):
         match kind:
             case "session":
                 self.conversation_id, self.model = event["id"].text, event["model"].text
-                self._resumes = bool(event["resumes"])
+                self._resumes, self._cwd = bool(event["resumes"]), event["cwd"].text
                 yield self.started()
             case "text":
                 self.final_message = self._saying = (self._saying + event["text"].text)[:LONGEST_MESSAGE]

@@ -14,14 +14,18 @@ from orchestra.workers.worker.steps.state import AttemptState, Ended
 _MOST_PATHS_NAMED = 50
 
 
-def require_checkout(attempt: AttemptState) -> None:
-    """An agent in the user's own folder leaves no commit to hold to these."""
+def require_means(attempt: AttemptState) -> None:
+    """Before the work is paid for: a commit to hold to `protect` and `review`, and a reviewer to read it."""
     asked = [name for name in ("protect", "review") if getattr(attempt.spec, name)]
     if asked and attempt.is_agents and attempt.repository is None:
         fix = 'Give it isolation "worktree" in a git repository, or set `protect = []` and `review = false`.'
         raise Ended(
             Outcome.SETUP_FAILED, f"`{asked[0]}` needs a checkout of the task's own. {fix}", final=True
         )
+    if attempt.spec.review and attempt.repository:
+        from orchestra.workers.worker.steps.review import require_reviewer
+
+        require_reviewer(attempt)
 
 
 def schema_of(attempt: AttemptState) -> Mapping[str, Any] | None:

@@ -1,5 +1,6 @@
 """The step in which a reviewer reads a task's commit, before its check."""
 
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,7 +18,7 @@ from orchestra.workers.agents.report import AgentErrorKind
 from orchestra.workers.agents.request import fenced
 from orchestra.workers.git import Repository
 from orchestra.workers.git.secrets import masked
-from orchestra.workers.worker.accounts import model_of, review_offer
+from orchestra.workers.worker.accounts import model_of, review_offer, reviewers
 from orchestra.workers.worker.steps.state import AttemptState, Ended
 from orchestra.workers.worker.work import reviewer
 from orchestra.workers.worker.work.reviewer import Reviewer, ReviewFailed, ReviewRefused, Verdict
@@ -26,6 +27,21 @@ _SECONDS = 900.0
 # For each part of a change. Each is a paid run.
 _MOST_TRIES = 3
 _POLL_SECONDS = 0.5
+
+
+def require_reviewer(attempt: AttemptState) -> None:
+    settings, env = config.load(attempt.home), _environment(attempt)
+    programs = [agent_named(name, settings).program for name in reviewers(attempt.spec, settings, env)]
+    if not any(shutil.which(program, path=env.get("PATH")) for program in programs):
+        fix = "Install it, or name another with `review`."
+        raise Ended(
+            Outcome.SETUP_FAILED, f"The reviewer {programs[0]} is not on the worker's PATH. {fix}", final=True
+        )
+
+
+def _environment(attempt: AttemptState) -> dict[str, str]:
+    """A sandboxed task's variables must not reach a program that runs outside."""
+    return {**attempt.inherited, **({} if attempt.spec.is_sandboxed else attempt.spec.env or {})}
 
 
 def review(
@@ -82,9 +98,7 @@ class _Asking:
     def __init__(self, attempt: AttemptState, made_in: int, worker_token: str | None) -> None:
         self._attempt, self._made_in = attempt, made_in
         self._settings = config.load(attempt.home)
-        spec = attempt.spec
-        # A sandboxed task's variables must not reach a program that runs outside.
-        self._env = {**attempt.inherited, **({} if spec.is_sandboxed else spec.env or {})}
+        spec, self._env = attempt.spec, _environment(attempt)
         self._offer = review_offer(self._settings, attempt.options, spec, self._env, worker_token)
         self.agent = self._offer.accounts[0].agent
 

@@ -156,10 +156,10 @@ class _AgentRun:
         login: Login | None,
     ) -> tuple[ExitStatus, Report] | None:
         """In an earlier attempt's conversation. None if that is not here, or the agent cannot take it up."""
-        if login:
-            conversation.restore(earlier, login)
+        if login and not conversation.restore(earlier, login):
+            return None
         account = request.account or agent.transcripts_in(request.env)
-        if not meter.reader.resume(earlier.id, earlier.totals, account):
+        if not meter.reader.resume(earlier.id, earlier.totals, account, request.cwd):
             return None
         self.attempt.output.say(f"It resumes its conversation {earlier.id}.")
         request = replace(request, conversation=earlier.id, transcript=meter.reader.resumed)

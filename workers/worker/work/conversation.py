@@ -68,12 +68,14 @@ def keep(
         log.warning("A retry of %s will not resume its conversation: %s", attempt.task.name, error)
 
 
-def restore(earlier: Earlier, login: Login) -> None:
-    """Before the agent starts in its sandbox."""
-    if login.account and earlier.kept.exists():
-        name, _, text = earlier.kept.read_bytes().partition(b"\0")
-        (path := login.account / name.decode()).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text)
+def restore(earlier: Earlier, login: Login) -> bool:
+    """Before the agent starts in its sandbox. False if nothing was kept."""
+    if not (login.account and earlier.kept.exists()):
+        return False
+    name, _, text = earlier.kept.read_bytes().partition(b"\0")
+    (path := login.account / name.decode()).parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text)
+    return True
 
 
 def _kept(home: Home, task: Task, number: int) -> Path:

@@ -18,7 +18,7 @@ VERSIONS = {
     "@anthropic-ai/claude-code": "2.1.358",
     "@openai/codex": "0.177.3",
     "@google/gemini-cli": "0.72.0",
-    "@agentclientprotocol/claude-agent-acp": "0.49.0",
+    "@agentclientprotocol/claude-agent-acp": "0.117.1",
     "opencode-ai": "1.19.5",
 }
 HERE = Path(__file__).resolve().parent

@@ -4,12 +4,15 @@ import json
 import os
 import shutil
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import pytest
 
 from orchestra import config
 from orchestra.workers import Pipeline
+from orchestra.workers.agents.request import Request
+from orchestra.workers.checks import runner
 
 from .model import Mcp, Say, Shell, Typed, Write
 from .test_budgets import MODELS, PRICES
@@ -49,6 +52,16 @@ def run(orchestra, repo, monkeypatch):
     return run
 
 
+def noting_cwd(folders):
+    usual = Request.__init__
+
+    def make(request, *given, **named):
+        usual(request, *given, **named)
+        folders.append(request.cwd.resolve())
+
+    return make
+
+
 def outcomes(orchestra):
     return [attempt.outcome for attempt in orchestra.task("a").history]
 
@@ -75,14 +88,19 @@ def test_an_acp_agent_is_refused_what_its_task_does_not_allow(agent, run, model,
 
 
 @pytest.mark.parametrize(
-    ("agent", "sandbox"), [*((name, False) for name in ALL), *((name, True) for name in MODELS)]
+    ("agent", "place"), [*product(ALL, ["same-folder"]), *product(MODELS, ["new-folder", "sandbox"])]
 )
-def test_it_resumes_after_a_failed_check(agent, sandbox, run, model, orchestra, repo):
+def test_it_resumes_after_a_failed_check(agent, place, run, model, orchestra, repo, monkeypatch):
+    sandbox, folders = place == "sandbox", []
+    monkeypatch.setattr(Request, "__init__", noting_cwd(folders))
+    if place == "new-folder":
+        monkeypatch.setattr(runner, "Reuse", lambda *_: None)
     model.on("Work on", Write("first.txt", "only-in-the-conversation"), Say("Done."))
     model.on("ended as check-failed", Write("second.txt", "b"), Say("Fixed."))
     run("Work on", agent=agent, sandbox=sandbox, max_attempts=2, check="test ! -e first.txt -o -e second.txt")
     first, second = orchestra.task("a").history
     assert outcomes(orchestra) == ["check-failed", "done"] and (repo / "second.txt").exists()
+    assert sandbox or len({*folders}) == (2 if place == "new-folder" else 1)
     assert "only-in-the-conversation" in json.dumps(model.requests[-1].body)
     assert second.tokens == first.tokens and second.cost_usd == pytest.approx(first.cost_usd, abs=1e-6)
     assert agent not in PRICES or first.cost_usd == pytest.approx(2 * PRICES[agent], abs=1e-6)
