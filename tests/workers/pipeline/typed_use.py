@@ -42,4 +42,6 @@ async def main() -> None:
     async with AsyncOrchestra.open() as orchestra:
         assert_type(await orchestra.queue("q").enqueue("a", priority=1), Task)
         await orchestra.queue("q").enqueue(1)  # type: ignore
+
+
 assert_type(flow.run(flow.agent("Count", returns=list[int])), list[int])
