@@ -24,12 +24,13 @@ _COUNT = r"(?:[1-9][0-9]{0,2}+)?+"
 _DRAWING = (
     rf"\[(?:0?m|[0-2]?[JK]|{_COUNT}(?:[@-ILMPSTXZ`abdf]|;{_COUNT}[Hf])|{_PEN}(?:;{_PEN}){{0,5}}m)|[DEM]|\(B"
 )
-# The commonest of them, spelt without the repeats that make a regex three times slower.
+# The commonest of them, spelt without the repeats and inner groups that make a regex three times slower.
 _USUAL = (
-    r"\[(?:0m|K|m|[01];[349][0-7]m|[34]8;5;(?:1[0-9]|[0-9]|)[0-9]m|[1-9](?:[0-9]|)(?:[Hm]|;[1-9](?:[0-9]|)H))"
+    r"\[(?:0m|K|m|[01];[349][0-7]m|[34]8;5;[0-9][0-9]m|[1-9][0-9][Hm]|[1-9][Hm]|[34]8;5;[0-9]m"
+    r"|[34]8;5;1[0-9][0-9]m|[1-9](?:[0-9]|);[1-9](?:[0-9]|)H)"
 )
 _AROUND_FRAMES = r"\[\?(?:25|2026)[hl]"
-_OTHER = re.compile(rf"\x1b(?!{_USUAL}|{_DRAWING}|{_AROUND_FRAMES}){AFTER_ESCAPE}".encode())
+_OTHER = re.compile(rf"\x1b(?!{_USUAL})(?!{_DRAWING}|{_AROUND_FRAMES}){AFTER_ESCAPE}".encode())
 # Those of the others for which pyte needs more than the cursor and the pen.
 _NEEDS_CELLS = re.compile(rb"\x1b(?:[cH]|#8|\[(?:.*[@JKLMPSTXbg]|.*!p|\?.*(?:47|1049).*[hl]))")
 _STRING = re.compile(rb"\x1b[]PX^_k]")

@@ -48,7 +48,7 @@ class Terminal:
         if _first_lasting(whole, len(whole)) is not None:
             self._unchecked = len(self.backlog)
             self._may_ask = self._may_ask or len(whole) > _SEARCHED_BYTES or bool(_QUERY.search(whole))
-            for osc in _OSC.findall(whole):
+            for osc in _OSC.findall(whole) if b"]" in whole else ():
                 self._note(osc.decode(errors="replace"))
         return whole
 
