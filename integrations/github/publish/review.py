@@ -24,9 +24,11 @@ SECONDS = 240
 
 
 def review(repo: RepoSync, checkout: Clone, job: Job, old: str, new: str) -> Verdict:
-    """The verdict on each part of the change is kept for these two commits."""
+    """The verdict on each part of the change is kept for these two commits and the job's summary."""
     diff = checkout.diff(old, new)
     change = f"Commit messages:\n{printable(checkout.messages(new, old))}\nDiff:\n{diff}"
+    if job.summary:
+        change = f"The agent's message, which is published too:\n{job.summary}\n\n{change}"
     if reverted_lines := checkout.reverted_lines(old, new, diff):
         change += (
             f"\nAdded by one commit and removed by a later one, and so pushed as history:\n{reverted_lines}\n"
