@@ -7,14 +7,13 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from orchestra import limits
 from orchestra.config import Settings
 from orchestra.errors import GitError, InvalidInput, listing
 from orchestra.options import Spec, agent_names
 from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.build import build_tasks, read_plan
 from orchestra.plan.formats.source import Source
-from orchestra.plan.lists import ListFile
+from orchestra.plan.lists import ListFile, stored_path
 from orchestra.plan.project import find_defaults
 from orchestra.plan.submit import CompiledPlan, goal_of, queue_of
 from orchestra.plan.subtasks import inherited_options
@@ -46,11 +45,11 @@ def compile_plan(
     parent: Task | None = None,
     sandbox: bool = False,
     may_be_empty: bool = False,
-    keys_of: Callable[[CompiledPlan], Collection[str]] = lambda _: (),
+    join: Callable[[CompiledPlan], tuple[Goal, Collection[str]]] | None = None,
 ) -> CompiledPlan:
     """Check a plan and pin its base. Nothing is stored yet. With a `parent`, they are its subtasks.
 
-    `keys_of` gives the tasks that its goal has already, which `after` may name.
+    If an `after` names a task that the plan lacks, `join` gives the goal to add to, and its tasks' keys.
     """
     plan = read_plan(source, may_be_empty)
     if not cwd.is_dir():
@@ -98,7 +97,10 @@ def compile_plan(
     compiled = (
         CompiledPlan(goal, [], has_commit=cache(repository.has)) if repository else CompiledPlan(goal, [])
     )
-    outside = [parent.name] if parent else () if source.task_list else keys_of(compiled)
+    outside: Collection[str] = [parent.name] if parent else ()
+    named = {key for task in plan.task for key in task.after} - {task.key for task in plan.task}
+    if join and named and not (source.task_list and source.path):
+        goal, outside = join(compiled)
     tasks = build_tasks(source, plan, project, place, inherited, outside)
     isolated = [task.spec for task in tasks if task.spec and task.spec.isolation == "worktree"]
     found = source.task_list
@@ -109,6 +111,7 @@ def compile_plan(
     path = _plan_path(source, root)
     return replace(
         compiled,
+        goal=goal,
         tasks=tasks,
         warnings=warnings,
         budget=plan.budget or project.budget,
@@ -132,10 +135,7 @@ def _from_parent(parent: Task, repository: Repository | None) -> Spec:
 
 def _plan_path(source: Source, root: Path) -> str:
     """Empty for a plan that came as text, or through a pipe."""
-    if source.path is None or not source.path.is_file():
-        return ""
-    path = source.path.parent.resolve() / source.path.name
-    return limits.storable(str(path.relative_to(root) if path.is_relative_to(root) else path))
+    return stored_path(source.path, root) if source.path and source.path.is_file() else ""
 
 
 def keep_bases(directory: Path, tasks: Iterable[Task]) -> list[str]:

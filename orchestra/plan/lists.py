@@ -7,16 +7,22 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from sqlalchemy import delete, select
 
-from orchestra.plan.formats.task_list import Entry, TaskList, derived_key, identity
+from orchestra import limits
+from orchestra.plan.formats.task_list import ABOUT_THE_LIST, Entry, TaskList, derived_key, identity
 from orchestra.queue.task import NewTask, State, Task, Waiting
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.branches import list_files
 
 # A mention of another spec-kit task changes when they are renumbered.
 _TASK_ID = re.compile(r"\bT[0-9]{3}[a-z]?\b")
+_DERIVED_KEY = re.compile(r".*-[0-9a-f]{6}(?:~[0-9]+)?")
+# Stored prompts may begin with a mark such as "[/]".
+_MARK = re.compile(r"\A\[[^\w\s\]]\]\s*")
+_TOPIC = re.compile(r"[*_`]*([\w./-]{1,60})[*_`]* ?:[*_`]*\s+")
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,11 @@ class ListFile:
     format: str
     # Every landing of the goal ticks it.
     ticks: bool = False
+
+
+def stored_path(file: Path, root: Path) -> str:
+    path = file.absolute().parent.resolve() / file.name
+    return limits.storable(str(path.relative_to(root) if path.is_relative_to(root) else path))
 
 
 def remember(tx: Transaction, goal_id: str, file: ListFile) -> None:
@@ -43,18 +54,35 @@ def file_of(tx: Transaction, goal_id: str) -> ListFile | None:
 def match(found: TaskList, tasks: Sequence[Task]) -> Iterator[tuple[Entry, Task]]:
     """Each entry with the task that has its text, if one has."""
 
-    def known_by(text: str) -> str:
-        return identity(text if found.is_ours else _TASK_ID.sub("T", text))
+    def known_by(key: str, text: str) -> str:
+        return identity(_labelled(key, text)[1] if found.is_ours else _TASK_ID.sub("T", text))
 
     entries: dict[str, list[Entry]] = defaultdict(list)
     stored: dict[str, list[Task]] = defaultdict(list)
     for entry in found.entries:
-        entries[known_by(entry.text)].append(entry)
+        entries[known_by(entry.key, entry.text)].append(entry)
     for task in tasks:
         if task.spec and task.spec.prompt and not task.parent_id:
-            stored[known_by(task.spec.prompt)].append(task)
+            stored[known_by(task.key or "", task.spec.prompt)].append(task)
     for text, alike in stored.items():
-        yield from _pair(entries[text], alike, by_key=found.is_ours)
+        for entry, task in _pair(entries[text], alike, by_key=found.is_ours):
+            assert task.spec and task.spec.prompt
+            labels = {_labelled(entry.key, entry.text)[0], _labelled(task.key or "", task.spec.prompt)[0]}
+            # "api: Add tests" and "web: Add tests" are two tasks.
+            if not found.is_ours or len(labels - {None}) < 2:
+                yield entry, task
+
+
+def _labelled(key: str, text: str) -> tuple[str | None, str]:
+    """The word before its colon, and the rest. In a TODO.md, other items make that word a key or a topic."""
+    text = _MARK.sub("", text)
+    label, topic = None if _DERIVED_KEY.fullmatch(key) else key, _TOPIC.match(text)
+    return (topic[1], text[topic.end() :]) if topic and label in (None, topic[1]) else (label, text)
+
+
+def is_from_list(task: Task) -> bool:
+    """Others were added to the goal, and the list has no say in them."""
+    return bool(task.spec and ABOUT_THE_LIST in (task.spec.context or "") and not task.parent_id)
 
 
 def _pair(entries: list[Entry], tasks: list[Task], by_key: bool) -> Iterator[tuple[Entry, Task]]:
@@ -106,7 +134,8 @@ def follow(found: TaskList, tasks: Sequence[Task], planned: dict[str, NewTask]) 
     edits.stored = {}
     for task in (one for one in tasks if one.key):
         key = keys.get(task.id) or task.key or ""
-        is_gone = not task.parent_id and not (task.id in keys and key in planned)
+        is_entry = task.id in keys or is_from_list(task) or (key in listed and _is_prompt(task))
+        is_gone = is_entry and not (task.id in keys and key in planned)
         is_reworded = task.id not in keys and key in planned and key not in edits.unchanged
         if is_reworded and _has_begun(task):
             is_gone = False  # It stays under its key, and the user decides whether to pay again.
@@ -148,6 +177,10 @@ def _has_moved(
     parents = (keys_by_id[parent] for parent in task.depends_on if parent in keys_by_id)
     before = {key for key in parents if stored[key].state != State.DONE}
     return before != set(unfinished) or (new.priority != task.priority and not task.claims)
+
+
+def _is_prompt(task: Task) -> bool:
+    return bool(task.spec and task.spec.prompt and not task.parent_id)
 
 
 def _has_begun(task: Task) -> bool:

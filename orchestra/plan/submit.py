@@ -91,10 +91,16 @@ def goal_of(tx: Transaction, plan: CompiledPlan) -> Goal | None:
     return None if plan.fresh else find_goal.to_resume(_goals_of(tx, plan), plan.goal)
 
 
-def keys_of(tx: Transaction, plan: CompiledPlan) -> set[str]:
-    """Those of the goal that it would go on with."""
+def join(tx: Transaction, plan: CompiledPlan) -> tuple[Goal, set[str]]:
+    """For a plan that adds to a goal: its `goal`, and the keys there. A file may have begun that goal."""
     goal = goal_of(tx, plan)
-    return {task.key for task in queries.of_goal(tx, goal.id) if task.key} if goal else set()
+    if goal is None and not plan.goal.plan:
+        paths = {one.plan for one in goals.named(tx, plan.goal.name)}
+        tried = (replace(plan, goal=replace(plan.goal, plan=path)) for path in paths)
+        found = [(one, its_goal) for one in tried if (its_goal := goal_of(tx, one))]
+        if len(found) == 1:
+            plan, goal = found[0]
+    return plan.goal, {task.key for task in queries.of_goal(tx, goal.id) if task.key} if goal else set()
 
 
 def compare(tx: Transaction, plan: CompiledPlan) -> Changes:
@@ -133,6 +139,13 @@ def compare(tx: Transaction, plan: CompiledPlan) -> Changes:
             f"Add {flags} to replace it and what depends on it, or --fresh to begin a new goal."
         )
     replaced = [task.seq for task in stored.values() if task.seq in outdated]
+    for key, task in stored.items():
+        is_lost = task.seq in outdated - rerun - {*edits.outdated} and key not in planned
+        if is_lost and task.state.is_live and not task.parent_id:
+            raise Conflict(
+                f"The task {task.name!r} is not in the list, and comes after one that this edit moves or "
+                f"removes. Take it out with `orchestra drop {task.id8}`, and add it again afterwards."
+            )
     added = [new for key, new in planned.items() if key not in kept]
     moved = {
         key: stored[key]
@@ -160,6 +173,8 @@ def submit(tx: Transaction, plan: CompiledPlan, creator: Creator) -> Submission:
     tx.lock(f"goal:{plan.goal.name}")
     find_goal.adopt(tx, _goals_of(tx, plan), plan.goal)
     changes = compare(tx, plan)
+    if creator.subject not in (None, ROOT):
+        _require_approvals_kept(tx, changes)
     if changes.is_addition:
         plan = replace(plan, land=plan.land or None)
     goal = changes.goal or _begin_goal(tx, replace(plan.goal, queue=queue_of(tx, plan)), creator)
@@ -210,6 +225,8 @@ def submit(tx: Transaction, plan: CompiledPlan, creator: Creator) -> Submission:
             by_key[key] = queries.get(tx, by_key[key].id)
     planned = [by_key.pop(new.key or "") for new in plan.tasks]
     dropped = [key for key, task in by_key.items() if task.state.is_live and not task.parent_id]
+    if any(map(lists.is_from_list, changes.kept.values())) and plan.list_file:
+        dropped = [key for key in dropped if lists.is_from_list(by_key[key])]
     if dropped and not changes.is_addition:
         warnings.append(
             f"No longer in the plan, but still in the queue: {', '.join(dropped[:10])}. Cancel them."
@@ -217,6 +234,19 @@ def submit(tx: Transaction, plan: CompiledPlan, creator: Creator) -> Submission:
     if plan.fresh:
         warnings += _unfinished_before(tx, goal)
     return Submission(goal, planned, len(batch) - len(changes.moved), warnings)
+
+
+def _require_approvals_kept(tx: Transaction, changes: Changes) -> None:
+    """An approval that is replaced and not asked again would let the rest of its work land."""
+    asked = {new.key: new for new in changes.added if new.spec and new.spec.approval}
+    for old in queries.by_seqs(tx, changes.replaced):
+        if old.spec and old.spec.approval and old.state != State.DONE:
+            about = {parent.key for parent in queries.parents(tx, old)}
+            if old.key not in asked or not about <= set(asked[old.key].depends_on):
+                raise Forbidden(
+                    f"That would remove the approval {old.name}, which only a person can. "
+                    "Put it in the plan as it was, or call redo_task on the work that it is about."
+                )
 
 
 def _set_budget(tx: Transaction, goal: Goal, plan: CompiledPlan) -> list[str]:

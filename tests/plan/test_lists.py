@@ -6,13 +6,16 @@ import json
 import random
 import re
 import shutil
+from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
+from sqlalchemy import delete
 
 from orchestra import InvalidInput, files
 from orchestra.plan.formats import detect
 from orchestra.plan.formats.source import Source
+from orchestra.store.schema.branches import list_files
 
 DATA = Path(__file__).parent / "data/lists"
 SAMPLES = dict(line.split("\t") for line in (DATA / "INDEX").read_text().splitlines()[1:])
@@ -118,6 +121,9 @@ def test_speckit_orders_what_its_marks_would_run_together():
         ("Can start after Foundational, and reuses T002", "b", "T002"),
         ("Foundational\n- US1 BLOCKS US2", "b", "T002"),
         ("Mostly styling", "b", "T002"),
+        ("After Foundational\n  - Depends on US1", "b", "T002"),
+        ("After Foundational", "b.py, with the form of Story 1 and src/c", "T002"),
+        ("After Foundational", "b.py and src/a", "T001 T002"),
     ],
 )
 def test_stories_run_side_by_side_only_where_the_list_says_so(note, file, after):
@@ -171,6 +177,101 @@ def test_a_spec_that_git_ignores_gets_a_warning(submit, repo):
 def test_legends_and_criteria_are_no_tasks():
     text = "## Status Legend\n- [ ] Not started\n## Tasks\n- [ ]\\* 1. One\n## Success\n- [ ] It is fast"
     assert (graph(text, KIRO), len(read(text, KIRO).warnings)) == ({"1": ""}, 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("[ ] ~~T002~~ No longer applies", "done"),
+        ("[ ] ~~T002 [P] Add b~~ (too slow)", "done"),
+        ("[ ] T002 [P] ~~Add b~~ **SUPERSEDED** by T003", "done"),
+        ("[ ] ~~Add b, in\n  two lines~~", "done"),
+        ("[DONE] T002 Add b", "done"),
+        ("[SKIP] T002 Add b", "is put aside"),
+        ("[-] T002 Add b (skipped: not asked for)", "is put aside"),
+        ("[ ] T002 [US1] **DEFERRED**: Add b", "is put aside"),
+        ("[-] T002 Add b", None),
+        ("[in progress] T002 Add b", None),
+        ("[ ] T002 ~~Add a~~ Add b", None),
+        ("[ ] T002 Deferred loading for cancelled orders (removed by mistake)", None),
+    ],
+)
+def test_a_task_is_left_out_only_if_its_line_says_so(line, reason):
+    found = read(f"## Phase 1\n- [ ] T001 Add a\n- {line}\n- [ ] T003 Add c", SPECKIT)
+    assert [entry.skipped for entry in found.entries] == [None, reason, None]
+    assert found.entries[2].after == ["T001" if reason else "T002"]
+    assert len(found.warnings) == (reason == "is put aside")
+
+
+def test_headings_put_work_aside_but_not_in_our_own_lists():
+    text = "## 1. Now\n- [ ] 1.1 One\n## 2. Deferred\n- [ ] 2.1 Two\n## Acceptance\n- [ ] It is fast"
+    assert (graph(text, OPENSPEC), len(read(text, OPENSPEC).warnings)) == ({"1.1": ""}, 2)
+    assert len(graph(text, "t.md", "markdown")) == 3
+    text = "## Now\n- One\n## Notes\n- Two\n## Won't do\n- Three\n## Completed\n### May\n- Four"
+    assert [entry.text for entry in read(text, "TODO.md").open] == ["One"]
+
+
+def test_a_box_that_is_no_task_gets_a_warning():
+    text = "### - [ ] A\n- [ ] B\n\n> - [ ] C\n## Legend\n- [ ] Open\n- [x] Done\n- [ ] Draw the legend"
+    assert "line 1, 4, 8 is in a heading" in read(text, "t.md").warnings[0]
+    with pytest.raises(InvalidInput, match="line 2, put"):
+        read("## Now\n- One\n## Earlier\n- [x] Two", "t.md")
+
+
+@pytest.mark.parametrize("note", ["T001 blocks T003", "T003 (the service) depends on T001", "T001 → T003"])
+def test_the_notes_on_dependencies_part_parallel_tasks(note):
+    text = f"- [ ] T001 [P] A\n- [ ] T002 [P] B\n- [ ] T003 [P] C\n## Dependencies\n- {note}"
+    assert graph(text, SPECKIT) == {"T001": "", "T002": "", "T003": "T001"}
+
+
+def test_phases_that_order_nothing_get_a_warning():
+    text = "## Phase 1\n- [ ] Task 1.1: One\n## Phase 2\n- [ ] Task 2.1: Two"
+    assert "--format ralph-fixplan" in read(text, SPECKIT).warnings[0]
+    assert graph(re.sub(r"Task (.)\.1", r"T\1", text), SPECKIT) == {"T1": "", "T2": "T1"}
+
+
+def test_a_subtask_may_repeat_its_parents_dependency():
+    tasks = [item(2), item(3, 2, subtasks=[item(1, 2), item(2, 1), item(3, 2)])]
+    assert graph({"tasks": tasks}, "t.json") == {"2": "", "3.1": "2", "3.2": "2 3.1", "3.3": "2 3.2"}
+
+
+def test_ralphs_stories_may_have_dependencies():
+    stories = [{"id": "a", "title": "A", "dependencies": ["b"]}, {"id": "b", "title": "B"}]
+    assert graph({"userStories": stories}, "prd.json") == {"b": "", "a": "b"}
+
+
+@pytest.mark.parametrize(
+    ("heading", "text", "verifies"),
+    [
+        ("Billing", "Determine whether the cache counts", True),
+        ("Billing", "Sanity-check the dates", True),
+        ("Billing", "Final verification", True),
+        ("4. Testing & Validation", "The suite passes", True),
+        ("Accounts", "Send verification mails", False),
+        ("Phase 3: Email Verification", "Send the mail", False),
+        ("Input validation", "Validate the address", False),
+    ],
+)
+def test_which_tasks_only_verify(heading, text, verifies):
+    assert read(f"## {heading}\n- [ ] {text}", "t.md").open[0].may_change_nothing == verifies
+
+
+def test_beads_blocks_as_its_own_ready_list_does():
+    closed, soon = {"status": "closed"}, datetime.now(UTC) + timedelta(hours=1)
+    text = issues(
+        *(("pin", {}, {"status": "pinned"}), ("a", {"pin": "blocks"})),
+        *(
+            ("fan", {"a": "blocks"}, closed),
+            ("part", {"fan": "parent-child"}),
+            ("join", {"fan": "waits-for"}),
+        ),
+        *(("whole", {"fan": "waits-for"}), ("half", {"whole": "parent-child"})),
+        ("ice", {}, {"defer_until": soon.astimezone(timezone(timedelta(hours=-8))).isoformat()}),
+        ("cold", {"ice": "parent-child"}),
+        ("twice", {}, {"updated_at": "2026-01-01T09:00:00.123456789+09:00"}),
+        ("twice", {}, {"updated_at": "2026-01-01T01:00:00Z", **closed}),
+    )
+    assert graph(text, BEADS) == {"a": "", "part": "", "join": "part", "whole": "half part", "half": "part"}
 
 
 def test_spellings_and_repeats_in_json_lists():
@@ -246,6 +347,8 @@ def test_beads_has_epics_and_kinds_of_dependency():
         ({"userStories": [{"id": "a", "title": "A", "priority": "high"}]}, "prd.json", "must be a number"),
         ({"userStories": {"a": 1}}, "prd.json", "must be an array"),
         ("".join(f"{'  ' * depth}- [ ] a\n" for depth in range(60)), "t.md", "nested over"),
+        ("### - [ ] One\n- Why\n- How", "t.md", ":1: its checkboxes are no list items"),
+        ("- A note\n\n| [ ] | T001 | One |", "t.md", ":3: its checkboxes are no list items"),
         ("- [ ] One\n\u200b- [ ] Two", "t.md", ":2: an invisible character"),
         ("## Phase 1\n### T001: One\n- [ ] It works", SPECKIT, "its tasks are headings"),
     ],
@@ -362,3 +465,54 @@ def test_our_own_list_goes_on_when_its_notes_and_steps_change(submit, orchestra)
     reply = submit("# Title\nWhy\n\n- [ ] a: One\n  - [x] Step\n- [ ] Two\n  - [x] Step\n- Three", "t.md")
     assert (reply["added"], orchestra.task("a").spec.context[:13]) == (0, "## Title\n\nWhy")
     assert "line 8, put [ ] before it" in reply["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "format"),
+    [
+        (SPECKIT, "## Phase 1\n- [ ] T001 [P] One\n- [ ] T002 Two", "markdown"),
+        ("t.md", "- [ ] 1. One\n- [ ] 2. Two", "markdown"),
+        ("t.md", "- a: One\n  - [ ] Step\n- [ ] Two (after: a)", "bullets"),
+    ],
+)
+def test_a_goal_that_was_stored_without_a_format_goes_on(name, text, format, submit, orchestra, repo):
+    (repo / name).parent.mkdir(parents=True, exist_ok=True)
+    first = submit(text, name, format="bullets")
+    orchestra.database.write(lambda tx: tx.run(delete(list_files)))
+    for warnings in (1, 0):
+        reply = submit(text, name)
+        assert (reply["goalId"], reply["format"], reply["added"]) == (first["goalId"], format, 0)
+        assert [task["key"] for task in reply["tasks"]] == [task["key"] for task in first["tasks"]]
+        assert len(reply["warnings"]) == warnings
+    assert submit(text, name, fresh=True).get("format") != format
+
+
+def test_the_keys_of_stored_goals_are_still_derived():
+    assert graph("- [ ] Add thing 2\n  - [x] step", "t.md") == {"add-thing-2-x-c2697f": ""}
+
+
+def test_one_tick_does_not_make_notes_of_a_goals_other_tasks(submit):
+    submit("- One\n- Two\n- Three", "t.md")
+    reply = submit("- [x] One\n- Two\n- Three\n- Four", "t.md")
+    assert (reply["format"], reply["added"], len(reply["tasks"])) == ("bullets", 1, 3)
+    submit("- [ ] One\n- [ ] Two\n## Notes\n- A\n- B", "u.md")
+    assert submit("- [ ] One\n- Two\n## Notes\n- A\n- B", "u.md")["added"] == 0
+
+
+def test_a_topic_may_become_a_key_but_another_key_is_another_task(submit):
+    versions = ["- docs: One", "- docs: One\n- docs: Two", "- ~~docs: One~~\n- docs: Two", "- docs: Two"]
+    assert [submit(text, "TODO.md")["added"] for text in versions] == [1, 1, 0, 0]
+    versions = ["- Add tests", "- api: Add tests", "- web: Add tests"]
+    assert [submit(text, "t.md")["added"] for text in versions] == [1, 0, 1]
+
+
+def test_tasks_that_were_added_to_a_lists_goal_outlast_its_edits(again, submit, orchestra):
+    again("A", "B")
+    added = [
+        {"key": "docs", "prompt": "Docs", "after": "T001"},
+        {"key": "ok", "approval": "?", "after": "T002"},
+    ]
+    assert submit(json.dumps({"name": "001-a", "task": added}), "../more.json")["goalId"] == "001-a.1"
+    assert (again("A", "B", "C"), again.reply["warnings"]) == (1, [])
+    assert "'ok' is not in the list" in again("A", "New", "B")["error"]
+    assert {orchestra.task(key).state for key in ("docs", "ok")} == {"queued"}

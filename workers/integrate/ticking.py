@@ -2,8 +2,9 @@
 
 import os
 import shutil
-import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from orchestra import files
@@ -80,8 +81,7 @@ class Ticks:
             return
         path = (self.target.repository.root / self.file.path).resolve()
         try:
-            if ticked := self._ticked(self.file, path.read_bytes()):
-                _replace(path, ticked)
+            _rewrite(path, partial(self._ticked, self.file))
         except OSError as error:
             self.keys = []
             self.warnings.append(f"{self.file.path} was not ticked: {error.strerror}.")
@@ -107,7 +107,9 @@ class Ticks:
             entry for entry, task in pairs if task.id in landed and entry.tick and entry.skipped != DONE
         ]
         matched = {task.id for _, task in pairs}
-        if lost := [task.name for task in landed.values() if task.id not in matched and task.branch]:
+        if lost := [
+            x.name for x in landed.values() if x.id not in matched and x.branch and lists.is_from_list(x)
+        ]:
             self.warnings.append(
                 f"Not ticked, because {file.path} no longer has their text: {listing(lost)}."
             )
@@ -115,12 +117,20 @@ class Ticks:
         return files.encode_like(data, found.ticked(text, entries)) if entries else None
 
 
-def _replace(path: Path, data: bytes) -> None:
+def _rewrite(path: Path, change: Callable[[bytes], bytes | None]) -> None:
     """Whole or not at all, since git may have no copy of it."""
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-        with open(draft := Path(folder, path.name), "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        shutil.copymode(path, draft)
-        draft.replace(path)
+    # Always the same name, so that the next landing clears away the draft of one that was killed.
+    draft = path.with_name(f".{path.name}.orchestra-tick")
+    try:
+        while (changed := change(before := path.read_bytes())) is not None:
+            draft.unlink(missing_ok=True)
+            with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
+                file.write(changed)
+                file.flush()
+                os.fsync(file.fileno())
+            shutil.copymode(path, draft)
+            if path.read_bytes() == before:  # An editor or the list's own tool may have saved it meanwhile.
+                draft.replace(path)
+                return
+    finally:
+        draft.unlink(missing_ok=True)

@@ -19,7 +19,7 @@ from orchestra.integrations.tools.tasks.landing import require_may_land
 from orchestra.integrations.tools.tasks.queue import admitted
 from orchestra.options import KINDS, Where, options_in
 from orchestra.org.authority import Right
-from orchestra.plan import submit, subtasks
+from orchestra.plan import reading, submit, subtasks
 from orchestra.plan.formats.source import Source
 from orchestra.plan.formats.task_list import DONE
 from orchestra.queue import creators, goals, queries
@@ -78,6 +78,9 @@ def submit_plan(
     branch. Submitting again keeps tasks with the same key; `rerun` replaces some, and `fresh` all."""
     directory = call.path("cwd", cwd).resolve()
     notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
+    kept_format: list[str] = []
+    if path and not (format or fresh):
+        format, kept_format = _format_so_far(call, call.path("path", path, directory), directory)
     source = _source(call, plan, path, format, directory)
     own = call.database.read(call.task_with_history, None) if call.caller.task_id else None
     parent = None if "name" in source.table else own
@@ -92,12 +95,10 @@ def submit_plan(
         notes=notes,
         parent=parent,
         sandbox=sandbox,
-        keys_of=lambda empty: (
-            call.database.read(submit.keys_of, replace(empty, fresh=fresh)) if not own else ()
-        ),
+        join=None if own or fresh else partial(call.database.read, submit.join),
     )
     compiled = replace(compiled, rerun=rerun or (), fresh=fresh, given_budget=Limit(budget_usd))
-    compiled = replace(compiled, may_be_partial=path is None)
+    compiled = replace(compiled, may_be_partial=path is None, warnings=[*kept_format, *compiled.warnings])
     if tick:
         if not (land and compiled.list_file):
             raise InvalidInput(
@@ -184,6 +185,18 @@ def _source(
     if format and not isinstance(plan, str):
         raise InvalidInput("`format` is for a `path`, or a plan given as text. Leave it out.")
     return Source.from_text(plan, "plan", format) if isinstance(plan, str) else Source("plan", plan or {})
+
+
+def _format_so_far(call: Call, file: Path, directory: Path) -> tuple[str | None, list[str]]:
+    """If it is not the one that would be detected. With a warning, the first time."""
+    goal = call.database.read(reading.begun, file, directory)
+    format = goal and reading.format_to_keep(goal, file)
+    if not (goal and format) or format == goal.format:
+        return format or None, []
+    return format, [
+        f"The list is read as {format}, so that {goal.goal_id} goes on with the tasks that it has. "
+        "--format or --fresh changes that."
+    ]
 
 
 def _checkout_of(call: Call, task: Task, directory: Path) -> Path:

@@ -12,10 +12,10 @@ from orchestra.plan.formats.task_list import (
     Entry,
     TaskList,
     hold_back_blocked,
-    only_verifies,
     paragraphs,
     shortened,
 )
+from orchestra.plan.formats.wording import only_verifies
 
 _OPEN = ("", "open", "in-progress", "hooked")
 _GROUPS = "only groups other issues"
@@ -24,16 +24,8 @@ _CONTAINERS = ("epic", "molecule", "milestone", "convoy")
 _NO_WORK = ("message", "gate", "event", "agent", "role", "rig", "merge-request", "decision")
 _ORDER = ("blocks", "parent-child", "waits-for", "conditional-blocks")
 _NO_ORDER = (
-    *(
-        "related",
-        "relates-to",
-        "discovered-from",
-        "replies-to",
-        "duplicates",
-        "supersedes",
-        "tracks",
-        "until",
-    ),
+    *("related", "relates-to", "discovered-from", "replies-to", "duplicates", "supersedes"),
+    *("tracks", "until"),
     *("authored-by", "assigned-to", "approved-by", "attests", "caused-by", "validates", "delegated-from"),
 )
 _USUAL_PRIORITY = 2
@@ -51,9 +43,11 @@ def read(document: Document, _path: Path) -> TaskList:
     records = [one for one in document.records() if one.text("_type") in ("", "issue")]
     issues: dict[str, Record] = {}
     # A merge can leave an issue in the file twice.
-    for record in sorted(records, key=lambda one: one.text("updated_at")):
+    for record in sorted(records, key=lambda one: _time(one, "updated_at")):
         issues[record.required("id")] = record
     deleted = {key for key, one in issues.items() if one.word("status") == "tombstone"}
+    # Such an issue blocks nothing, and passes on no blocker of its own.
+    settled = {key for key, one in issues.items() if one.word("status") in ("closed", "pinned")}
     issues = {key: issues[key] for key in sorted(issues.keys() - deleted, key=lambda key: issues[key].start)}
     links: _Links = defaultdict(list)
     warnings = []
@@ -73,18 +67,22 @@ def read(document: Document, _path: Path) -> TaskList:
     entries = {key: _entry(key, issue) for key, issue in issues.items()}
     for key, entry in entries.items():
         parents = [one for one in _reach(links, "parent-child", key) if one in issues]
-        blockers = [*links["blocks", key], *links["waits-for", key]]
-        for parent in (one for one in parents if links["blocks", one]):
+        holders = [key, *(one for one in parents if one not in settled)]
+        blockers = _blockers(links, key)
+        for parent in holders[1:]:
             # A parent that waits for its own children holds none of them back.
-            blockers += sorted(set(links["blocks", parent]).difference(_reach(links, "children", parent)))
-        waited = (name for name in (*blockers, *links["children", key]) if name in issues)
+            if inherited := set(_blockers(links, parent)):
+                blockers += sorted(inherited.difference(_reach(links, "children", parent)))
+        # A parent is closed after its children, so a child that waited for it would never start.
+        names = (name for name in (*blockers, *links["children", key]) if name not in parents)
+        waited = (name for name in names if name in issues and issues[name].word("status") != "pinned")
         entry.after = [one for name in waited for one in _work_of(name, entries, links) if one != key]
         entry.may_change_nothing |= bool(links["children", key])
         wholes = (f"It is a part of: {shortened(entries[one].text)}" for one in reversed(parents))
         entry.context = paragraphs(*wholes, entry.context)
         outside = [name for name in blockers if name.startswith("external:")]
-        outside += [one for one in parents if issues[one].word("status") == "deferred"]
-        outside += [f"the failure of {one}" for one in links["conditional-blocks", key]]
+        outside += [one for one in holders[1:] if _is_deferred(issues[one])]
+        outside += [f"the failure of {name}" for one in holders for name in links["conditional-blocks", one]]
         if outside and entry.skipped in (None, BLOCKED):
             entry.skipped = f"waits for {outside[0]}"
     hold_back_blocked(list(entries.values()))
@@ -105,7 +103,7 @@ def _entry(key: str, issue: Record) -> Entry:
         issue.line,
         text,
         shortened(issue.labelled("notes", "Notes")),
-        _skipped(issue, now),
+        _skipped(issue),
         priority=_USUAL_PRIORITY - int(priority) if priority in tuple("01234") else 0,
         may_change_nothing=only_verifies(text),
         # beads refuses a closed issue without `closed_at`, and imports only what has a later `updated_at`.
@@ -113,7 +111,7 @@ def _entry(key: str, issue: Record) -> Entry:
     )
 
 
-def _skipped(issue: Record, now: str) -> str | None:
+def _skipped(issue: Record) -> str | None:
     status, kind = issue.word("status"), issue.word("issue_type")
     if status == "closed":
         return DONE
@@ -123,9 +121,31 @@ def _skipped(issue: Record, now: str) -> str | None:
         return _GROUPS
     if kind in _NO_WORK or any(issue.values.get(flag) for flag in ("pinned", "is_template", "ephemeral")):
         return "is not work for an agent"
-    if issue.text("defer_until") > now:
+    if _is_deferred(issue):
         return "deferred"
     return BLOCKED if status == BLOCKED else None
+
+
+def _is_deferred(issue: Record) -> bool:
+    return issue.word("status") == "deferred" or _time(issue, "defer_until") > datetime.now(UTC).timestamp()
+
+
+def _time(issue: Record, name: str) -> float:
+    """beads writes local times with their offsets, which do not sort as text."""
+    try:
+        return datetime.fromisoformat(issue.text(name)).timestamp()
+    except ValueError:
+        return 0
+
+
+def _blockers(links: _Links, key: str) -> list[str]:
+    """`waits-for` names an issue that fans out, and means its children too."""
+    spawners = links["waits-for", key]
+    return [
+        *links["blocks", key],
+        *spawners,
+        *(child for one in spawners for child in links["children", one]),
+    ]
 
 
 def _reach(links: _Links, kind: str, key: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,14 @@ from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.plan.formats import beads, kiro, markdown, openspec, outline, ralph, speckit, taskmaster
 from orchestra.plan.formats.outline import Outline
 from orchestra.plan.formats.records import Document
-from orchestra.plan.formats.task_list import Mistake, TaskList
+from orchestra.plan.formats.task_list import ASIDE, Mistake, TaskList
 
 # Our own TOML or JSON, which is no list.
 PLAN = "plan"
 
 _MARKDOWN: dict[str, Callable[[Outline, Path], TaskList]] = {
     "markdown": markdown.read,
+    "bullets": markdown.read_bullets,
     "todo": markdown.read_todo,
     "speckit": speckit.read,
     "kiro": kiro.read,
@@ -29,6 +30,8 @@ _JSON: dict[str, Callable[[Document, Path], TaskList]] = {
     "beads": beads.read,
 }
 FORMATS = (PLAN, *_MARKDOWN, *_JSON)
+SUFFIXES = (".md", ".markdown")
+OURS = ("markdown", "bullets", "todo")
 
 
 def read(text: str, name: str, path: Path | None, asked: str | None = None) -> TaskList | None:
@@ -40,6 +43,12 @@ def read(text: str, name: str, path: Path | None, asked: str | None = None) -> T
 def read_markdown(text: str, name: str, path: Path | None) -> TaskList:
     with _called(name):
         return _read_markdown(outline.read(text), path or Path("/", name), "")
+
+
+def names_its_format(text: str) -> bool:
+    with suppress(Mistake):
+        return "format" in outline.read(text).settings(is_strict=False)[0]
+    return False
 
 
 @contextmanager
@@ -55,7 +64,7 @@ def _read(text: str, path: Path, asked: str | None) -> TaskList | None:
     is_json = text.lstrip("\N{BYTE ORDER MARK} \t\r\n").startswith("{")
     chosen, _, tag = (asked or "").partition(":")
     chosen = chosen and _named(chosen, tag, is_json)
-    if not chosen and path.suffix.lower() not in (".md", ".markdown"):
+    if not chosen and path.suffix.lower() not in SUFFIXES:
         chosen = _json_format(text, path) if is_json or path.suffix.lower() == ".jsonl" else PLAN
     if chosen == PLAN:
         return None
@@ -101,11 +110,18 @@ def _read_markdown(document: Outline, path: Path, chosen: str) -> TaskList:
         )
     if hidden := document.hidden_boxes():
         raise Mistake(hidden[0], "an invisible character stands before this task's dash. Remove it.")
-    if chosen not in ("markdown", "todo") and speckit.has_tasks_as_headings(document):
+    is_ours, stray = chosen in OURS, document.stray_boxes()
+    if not is_ours and speckit.has_tasks_as_headings(document):
         raise Mistake(
             None,
             "its tasks are headings, so it does not say which are done. Write each as `- [ ] T001 ...`, with "
             "its details indented below. Or give --format markdown to run its list items.",
+        )
+    if stray and not (is_ours or document.boxed):
+        raise Mistake(
+            stray[0],
+            "its checkboxes are no list items. Write each task as `- [ ] ...`, with its details indented "
+            "below. Or give --format markdown to run its list items.",
         )
     readings = []
     for name in [chosen] if chosen else _candidates(document, path):
@@ -121,7 +137,13 @@ def _read_markdown(document: Outline, path: Path, chosen: str) -> TaskList:
             f"its format is not clear, and the readings differ: {choices}. Nothing was run. "
             f"Choose one, as in --format {readings[-1].format}.",
         )
-    return readings[0]
+    found = readings[0]
+    found.warn(stray, "The box on line {} is in a heading, table, quote or legend, and so is no task.")
+    found.warn(
+        (entry.line for entry in found.entries if entry.skipped == ASIDE),
+        "The item on line {} is skipped, since its words or its heading put it aside.",
+    )
+    return found
 
 
 def _candidates(document: Outline, path: Path) -> list[str]:
@@ -137,18 +159,14 @@ def _candidates(document: Outline, path: Path) -> list[str]:
     if by_path:
         return by_path if not by_content or by_path[0] in by_content else [*by_path, *by_content]
     if markdown.says_after(document):
-        return ["todo" if _is_todo(path) else "markdown"]
+        return ["todo" if markdown.is_todo_path(path) else "markdown"]
     if ralph.is_fix_plan(path):
         return ["ralph-fixplan"]
-    if by_content or _is_todo(path):
+    if by_content or markdown.is_todo_path(path):
         return by_content[:1] or ["todo"]
     if has_ids:
         return ["markdown", "speckit"]
     return ["markdown", "kiro"] if document.most_boxes(kiro.TASK) else ["markdown"]
-
-
-def _is_todo(path: Path) -> bool:
-    return path.stem.lower() == "todo"
 
 
 def _graph(found: TaskList) -> dict[int, set[int | None]]:

@@ -2,11 +2,21 @@
 
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
-from orchestra.errors import listing
+from orchestra.plan.formats import wording
 from orchestra.plan.formats.outline import TICKS, Box, Item, Outline
-from orchestra.plan.formats.task_list import Entry, Mistake, TaskList, derived_key, number_repeats
+from orchestra.plan.formats.task_list import (
+    ASIDE,
+    DONE,
+    NO_BOX,
+    Entry,
+    Mistake,
+    TaskList,
+    derived_key,
+    number_repeats,
+)
 
 _KEY = re.compile(r"(\*\*|__|`|)(?P<key>\w[\w\u0300-\u036f./-]{0,59}?)(?:\1 ?:|:\1)(?:\s+|$)")
 _CODE = r"```.*?```|~~~.*?~~~|`[^`\n]*`"
@@ -15,6 +25,7 @@ _AFTER = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _OPENS_AFTER = re.compile(rf"{_CODE}|(?P<open>\(\s*after\s*:)", re.IGNORECASE | re.DOTALL)
+_PHASE = re.compile(r"\W*(?:phase|step|stage|milestone)\s+[0-9]", re.IGNORECASE)
 _ANCHOR = re.compile(r"\[[^\]]*\]\(#[^)]*\)")
 
 # By each name that `after` may use, the tasks that have it.
@@ -26,6 +37,14 @@ def says_after(outline: Outline) -> bool:
     return any(found["open"] for item in outline.items for found in _OPENS_AFTER.finditer(item.text()))
 
 
+def is_todo_path(path: Path) -> bool:
+    return path.stem.lower() in ("todo", "todos")
+
+
+def read_bullets(outline: Outline, path: Path) -> TaskList:
+    return read(replace(outline, takes_every_item=True), path, is_todo_path(path))
+
+
 def read_todo(outline: Outline, path: Path) -> TaskList:
     return read(outline, path, is_todo=True)
 
@@ -35,7 +54,7 @@ def read(outline: Outline, _path: Path, is_todo: bool = False) -> TaskList:
     boxes = [box for box in outline.boxes((*TICKS, "-")) if not _ANCHOR.fullmatch(box.item.first)]
     labels = {box: _KEY.match(box.text.partition("\n")[0]) for box in boxes}
     if is_todo:  # There, "docs: ..." is a topic that many items share.
-        uses = Counter(label["key"] for box, label in labels.items() if label and not box.is_done)
+        uses = Counter(label["key"] for label in labels.values() if label)
         labels = {box: None if label and uses[label["key"]] > 1 else label for box, label in labels.items()}
     known = {label["key"].casefold() for label in labels.values() if label}
     known |= {box.item.number for box in boxes if box.item.number}
@@ -50,15 +69,37 @@ def read(outline: Outline, _path: Path, is_todo: bool = False) -> TaskList:
                 box.item.line.number, "this task does not say what to do. Write that after its key."
             )
         if prompt or label:
-            entries[box] = outline.entry(box, label["key"] if label else derived_key(prompt), prompt, notes)
+            # Stored keys of open tasks count the ticks of their steps.
+            key = label["key"] if label else derived_key(prompt, with_ticks=not box.is_done)
+            entries[box] = outline.entry(box, key, prompt, notes)
             entries[box].after = after
+            if not is_todo:  # In a list that was written to be run, only a mark holds a task back.
+                entries[box].skipped = DONE if box.is_done else None
+            elif not (box.item.has_box or box.is_done) and _is_among_notes(box):
+                entries[box].skipped = ASIDE
     found = TaskList(list(entries.values()), settings=settings, setting_lines=setting_lines, is_ours=True)
     if is_todo:
         number_repeats(found.open)
     _refuse_repeats(found.open)
     _resolve(entries)
     _add_unboxed(outline, found)
+    phases = {
+        title
+        for box in entries
+        if not box.is_done
+        for title in box.item.section.topics
+        if _PHASE.match(title)
+    }
+    if len(phases) > 1 and not any(entry.after or entry.ticked_after for entry in found.open):
+        found.warnings.append(
+            "The list has phases, but its tasks all run side by side. To run them from top to bottom, give "
+            "--format ralph-fixplan. Or order them with (after: KEY)."
+        )
     return found
+
+
+def _is_among_notes(box: Box) -> bool:
+    return any(map(wording.NOTES_HEADING.fullmatch, box.item.section.topics))
 
 
 def _without_after(box: Box, text: str, known: set[str]) -> tuple[str, list[str]]:
@@ -126,12 +167,16 @@ def _add_unboxed(outline: Outline, found: TaskList) -> None:
         return bool(item.first) and not (is_finished or any(one.has_box for one in item.with_descendants()))
 
     runs = {item.run for item in outline.boxed}
-    if plain := [item for item in outline.items if item.run in runs and is_note(item)]:
-        found.entries += [
-            Entry(derived_key(item.text()), item.line.number, item.text(), skipped="has no checkbox")
-            for item in plain
-        ]
-        found.warnings.append(
-            "In a file with checkboxes, an item without one is a note. To run the item on line "
-            f"{listing([str(item.line.number) for item in plain], 5)}, put [ ] before it."
-        )
+    plain = [item for item in outline.items if runs and is_note(item)]
+    # Where no box is open, the plain items are all that there could be to run.
+    doubtful = [item for item in plain if item.run in runs or not found.open or _is_keyed(item)]
+    found.entries += [Entry(derived_key(x.text()), x.line.number, x.text(), skipped=NO_BOX) for x in doubtful]
+    found.warn(
+        (item.line.number for item in doubtful),
+        "In a file with checkboxes, an item without one is a note. To run the item on line {}, put [ ] "
+        "before it, or give --format bullets.",
+    )
+
+
+def _is_keyed(item: Item) -> bool:
+    return bool(re.match(r"[a-z][\w./-]*: ", item.first)) or "(after:" in item.first

@@ -25,13 +25,18 @@ def has_its_marks(outline: Outline) -> bool:
 def read(outline: Outline, path: Path) -> TaskList:
     if path.parts[-5:-2] == ("openspec", "changes", "archive"):
         raise Mistake(None, "this change is archived, so it is finished. To run it, move it out of archive/.")
-    notes, entries = outline.general_notes(), []
+    notes, entries = outline.general_notes(), {}
     for box in outline.boxes(("x", "X")):
         label = TASK.match(box.text)
         if text := (box.text[label.end() :] if label else box.text):
-            entries.append(outline.entry(box, label["id"] if label else derived_key(text), text, notes))
-    number_repeats(entries)
-    one_at_a_time(entries)
+            entries[box] = outline.entry(box, label["id"] if label else derived_key(text), text, notes)
     siblings = [path.with_name(name) for name in ("proposal.md", "design.md")]
     siblings += sorted(path.parent.glob("specs/*/spec.md")) if is_its_path(path) else []
-    return TaskList(entries, path.parent.name if is_its_path(path) else None, siblings)
+    found = TaskList(list(entries.values()), path.parent.name if is_its_path(path) else None, siblings)
+    number_repeats(found.entries)
+    groups = {box.item.section for box in entries if TASK.match(box.text)}
+    if groups:
+        groups |= {one for one in outline.sections if any(title[:1].isdigit() for title in one.topics)}
+        found.skip_checklists(entry for box, entry in entries.items() if box.item.section not in groups)
+    one_at_a_time(found.entries)
+    return found

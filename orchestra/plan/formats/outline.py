@@ -13,11 +13,13 @@ from typing import NamedTuple
 
 from pydantic.alias_generators import to_camel
 
-from orchestra.plan.formats.task_list import DONE, Edit, Entry, Mistake, only_verifies, paragraphs, shortened
+from orchestra.plan.formats import wording
+from orchestra.plan.formats.task_list import ASIDE, DONE, Edit, Entry, Mistake, paragraphs, shortened
 from orchestra.plan.model import Defaults
 
-# A letter is a mark only before a task's id, since "[P]" and "[1]" are also labels.
-_BOX = r"\[(?P<mark>\s*[xX]\s*|\s*|[^\w\s\]]\ufe0f?|\w(?=\]\s+\W*(?:T[0-9]|[0-9]+\.[0-9])))\](?![(\[])"
+# A letter or a word is a mark only before a task's id, since "[P]" and "[1]" are also labels.
+_WORD = rf"(?:\w|(?-x:{wording.STATUS}))(?=\]\s+\W*(?:T[0-9]|[0-9]+\.[0-9]))"
+_BOX = rf"\[(?P<mark>\s*[xX]\s*|\s*|[^\w\s\]]\ufe0f?|{_WORD})\](?![(\[])"
 _ITEM = re.compile(
     rf"""(?: (?: [-*+•–—] | (?P<number>[0-9]{{1,9}})[.)] ) (?: \s+ | $ | (?=\[.?\]) )
            | (?: [-•] | (?P<tight>[0-9]{{1,9}})[.)] ) (?=[^\W\d])
@@ -30,8 +32,7 @@ _HEADING = re.compile(r"(#{1,6})(\s.*)?")
 _RULE = re.compile(r"([-*_=])(\s*\1){2,}")
 _FENCE = re.compile(r"`{3,}(?!.*`)|~{3,}")
 _SETTING = re.compile(r"""([\w-]+)\s*:\s*(?:"([^"]*)"|'([^']*)'|(.+))""")
-_FINISHED_HEADING = re.compile(r"[✓✔]|\[[xX]\]")
-_LEGEND = re.compile(r"\W*(?:(?:task|status|checkbox)\s+)*legend\W*", re.IGNORECASE)
+_STRAY_BOX = re.compile(r"(?:>[>\s]*[-*]\s|\|(?:[^|`]*\|)*\s*|(?:[-*]\s+)?)\[ \]\s")
 _HIDDEN_BOX = re.compile(r"[\x1b\u200b-\u200f\u2060\ufeff]\S{0,8}?[-*] \[ \] ")
 _DEEPEST = 50
 
@@ -53,6 +54,7 @@ class Section:
     title: str = ""
     level: int = 0
     parent: "Section | None" = None
+    line: int = 0
     prose: list[Line] = field(default_factory=list)
     items: list["Item"] = field(default_factory=list)
 
@@ -63,7 +65,12 @@ class Section:
     @property
     def is_finished(self) -> bool:
         """A column of a board, such as "Done ✓"."""
-        return bool(_FINISHED_HEADING.search(self.title))
+        return any(map(wording.FINISHED_HEADING.search, self.topics))
+
+    @property
+    def topics(self) -> list[str]:
+        """Its title and those above it, without the file's."""
+        return [one.title for one in self.path if one is self or one.level > 1]
 
 
 @dataclass(eq=False)
@@ -78,7 +85,12 @@ class Item:
 
     @property
     def first(self) -> str:
-        return self.match["text"]
+        text = self.match["text"]
+        return text.replace("~~", "") if self.is_struck else text
+
+    @property
+    def mark(self) -> str:
+        return (self.match["mark"] or "").strip(" \t\xa0\ufe0f")
 
     @property
     def number(self) -> str | None:
@@ -88,12 +100,13 @@ class Item:
     def has_box(self) -> bool:
         return self.match["mark"] is not None
 
-    @property
+    @cached_property
     def is_struck(self) -> bool:
-        return bool(re.fullmatch(r"~~(?:(?!~~).)+~~", self.first))
+        text = self.match["text"]
+        return "~~" in text and wording.is_struck("\n".join([text, *(line.text for line in self.below)]))
 
     def is_done(self, ticks: Collection[str]) -> bool:
-        return self.is_struck or (self.match["mark"] or "").strip(" \t\xa0\ufe0f") in ticks
+        return self.is_struck or self.mark in ticks or wording.is_done_mark(self.mark)
 
     def with_descendants(self) -> Iterator["Item"]:
         yield self
@@ -102,17 +115,14 @@ class Item:
 
     def text(self, without: Iterable["Item"] = ()) -> str:
         gone = {line.number for item in without for line in (item.line, *item.below)}
-        first = self.first[2:-2] if self.is_struck else self.first
-        return f"{first}\n{_joined(line for line in self.below if line.number not in gone)}".rstrip()
+        return f"{self.first}\n{_joined(line for line in self.below if line.number not in gone)}".rstrip()
 
     def tick(self, mark: str) -> list[Edit]:
         """One without a box is struck out, since a single box would make all the others notes."""
         start, end = (self.line.offset + at for at in self.match.span("mark" if self.has_box else "text"))
-        return (
-            [Edit(start, end, mark if self.has_box else f"~~{self.first}~~")]
-            if self.first or self.has_box
-            else []
-        )
+        if self.has_box:
+            return [Edit(start, end, mark)]
+        return [Edit(start, end, f"~~{self.first}~~")] if self.first and "~~" not in self.first else []
 
 
 @dataclass(eq=False)
@@ -131,14 +141,28 @@ class Box:
 class Outline:
     front_matter: list[Line]
     sections: list[Section]
+    # Otherwise, one box makes notes of the items without.
+    takes_every_item: bool = False
 
     @cached_property
     def items(self) -> list[Item]:
-        return [item for one in self.sections if not _LEGEND.fullmatch(one.title) for item in one.items]
+        return [
+            item for one in self.sections if not wording.LEGEND.fullmatch(one.title) for item in one.items
+        ]
 
     @cached_property
     def boxed(self) -> list[Item]:
-        return [one for item in self.items for one in item.with_descendants() if one.has_box]
+        items = () if self.takes_every_item else self.items
+        return [one for item in items for one in item.with_descendants() if one.has_box]
+
+    def stray_boxes(self) -> list[int]:
+        """The lines of the open boxes in headings, tables and quotes, and of those that no legend needs."""
+        lines = [one.line for one in self.sections if _STRAY_BOX.match(one.title)]
+        for one in self.sections:
+            lines += [line.number for line in one.prose if _STRAY_BOX.match(line.text)]
+            if wording.LEGEND.fullmatch(one.title):
+                lines += [item.line.number for item in one.items if item.has_box and not item.mark][1:]
+        return sorted(lines)
 
     def hidden_boxes(self) -> list[int]:
         """The lines of open tasks that begin with a character which cannot be seen."""
@@ -206,13 +230,17 @@ class Outline:
         """With its headings, their prose, and the items that it is nested in as its context."""
         section = box.item.section
         parents = (f"It is a part of: {shortened(one.text)}" for one in box.above)
+        is_aside = any(
+            wording.is_put_aside(one.item.mark, one.item.first, section.topics) and not one.is_done
+            for one in (*box.above, box)
+        )
         return Entry(
             key,
             box.item.line.number,
             text,
             paragraphs(*(self._notes[one] for one in section.path), *parents, notes),
-            DONE if box.is_done else None,
-            may_change_nothing=only_verifies(text, section.title if section.level > 1 else ""),
+            DONE if box.is_done else ASIDE if is_aside else None,
+            may_change_nothing=wording.only_verifies(text, section.title if section.level > 1 else ""),
             tick=box.tick,
         )
 
@@ -229,7 +257,7 @@ class Outline:
         plain = (
             item
             for item in section.items
-            if self.boxed and not any(x.has_box for x in item.with_descendants())
+            if self.boxed and not any(x.has_box or x.is_struck for x in item.with_descendants())
         )
         return _joined(sorted([*section.prose, *(line for one in plain for line in (one.line, *one.below))]))
 
@@ -320,10 +348,10 @@ def _fill(lines: Iterable[Line], sections: list[Section], depth: int = 0) -> lis
             current.below.append(line)
             continue
         if heading := _HEADING.fullmatch(line.text):
-            _begin(sections, (heading[2] or "").strip().rstrip("#").strip(), len(heading[1]))
+            _begin(sections, (heading[2] or "").strip().rstrip("#").strip(), len(heading[1]), line)
         elif _RULE.fullmatch(line.text):
             if _is_underlined(section.prose, line):
-                _begin(sections, section.prose.pop().text, 1 if line.text[0] == "=" else 2)
+                _begin(sections, section.prose.pop().text, 1 if line.text[0] == "=" else 2, line)
         elif match := _ITEM.fullmatch(line.text):
             if depth > _DEEPEST:
                 raise Mistake(line.number, f"this list is nested over {_DEEPEST} levels deep. Flatten it.")
@@ -349,9 +377,9 @@ def _is_underlined(prose: list[Line], rule: Line) -> bool:
     return is_below and rule.text[0] in "=-" and not re.search(r"\*\*|[.!]$", prose[-1].text)
 
 
-def _begin(sections: list[Section], title: str, level: int) -> None:
+def _begin(sections: list[Section], title: str, level: int, line: Line) -> None:
     parent = next(one for one in reversed(sections[-1].path) if one.level < level)
-    sections.append(Section(title, level, parent))
+    sections.append(Section(title, level, parent, line.number))
 
 
 def _joined(lines: Iterable[Line]) -> str:

@@ -14,10 +14,10 @@ from orchestra.plan.formats.task_list import (
     in_order,
     number_repeats,
     one_at_a_time,
-    only_verifies,
     paragraphs,
     shortened,
 )
+from orchestra.plan.formats.wording import only_verifies
 
 
 def is_fix_plan(path: Path) -> bool:
@@ -48,8 +48,9 @@ def read_prd(document: Document, path: Path) -> TaskList:
         _entry(key, stories[key], about) for key in sorted(stories, key=lambda key: _rank(stories[key]))
     ]
     for entry in entries:
-        # Some loops add this field.
-        entry.after = [str(name) for name in stories[entry.key].array("dependsOn") if str(name) in stories]
+        # Some loops add such a field.
+        names = (name for field in ("dependsOn", "dependencies") for name in stories[entry.key].array(field))
+        entry.after = [name for name in map(str, names) if name in stories]
     entries = in_order(entries)
     one_at_a_time(entries)
     # The file is written anew for each feature, and only its branch tells them apart.

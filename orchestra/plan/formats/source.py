@@ -14,7 +14,7 @@ from orchestra import files, limits
 from orchestra.errors import InvalidInput, listing
 from orchestra.home import checkout_around
 from orchestra.plan.formats import detect, outline
-from orchestra.plan.formats.task_list import DONE, TaskList, paragraphs
+from orchestra.plan.formats.task_list import ABOUT_THE_LIST, DONE, TaskList, paragraphs
 from orchestra.plan.model import Defaults, PlanTask
 from orchestra.validation import describe
 
@@ -156,7 +156,7 @@ def _pointers(found: TaskList, path: Path) -> str:
     siblings = [shown(one) for one in found.siblings if one.exists()]
     start = ", from the repository's root" if root else ""
     return paragraphs(
-        "## The list",
+        ABOUT_THE_LIST,
         f"Your task is one of those in {shown(path)}. Do only yours, and do not tick it off there.",
         "" if found.is_ours else _TESTS_FIRST,
         f"Read what you need of these{start}: {', '.join(siblings)}" if siblings else "",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby
 from pathlib import Path
 
 from orchestra.plan.formats.outline import TICKS, Box, Outline, Section
@@ -17,17 +17,20 @@ from orchestra.plan.formats.task_list import (
     pass_over_ticked,
 )
 
-_ID = r"T[0-9]{2,}(?:[a-z]|[.-][0-9a-z](?![0-9a-z]))?(?!\w)"
+_ID = r"T[0-9]+(?:[a-z]|[.-][0-9a-z](?![0-9a-z]))?(?!\w)"
 _TAG = r"[*`]*\[(?:P|US ?[0-9][^\]]{0,20})\][*`]*"
 TASK = re.compile(rf"(?:{_TAG}\s*)*[*`\[]*(?P<id>{_ID})[*`\]:.]*(?:\s+[-–—](?=\s))?(?:\s*{_TAG})*\s*")
 _IDS = rf"{_ID}(?:(?:[\s,&/+*`–—-]|and|to|through)+{_ID})*"
 _NEEDS = re.compile(
-    rf"\b(?:(depends?\s+on|dependenc(?:y|ies)|blocked\s+by)|after|requires)[\s:*`]+({_IDS})", re.I
+    rf"\b(?:(depends?(?:\s+on)?|deps|dependenc(?:y|ies)|blocked\s+by)|after|requires)[\s:*`]+({_IDS})", re.I
 )
 _ONLY_NEEDS = re.compile(rf"\s?\((?:depends\s+on|after):?\s+{_IDS}\)", re.IGNORECASE)
+# As in "T008 blocks T009", and in "T009 (the service) depends on T008".
+_BLOCKS = re.compile(rf"({_IDS})[^\n;.]{{0,40}}?(?:\bblocks?\b|\bbefore\b|→|->)[^\n;.]{{0,40}}?(?=({_IDS}))")
+_FOLLOWS = re.compile(rf"({_IDS})[^\n;.]{{0,40}}?\b(?:depends? on|after|requires?)\b[^\n;.]{{0,40}}?({_IDS})")
 _RANGE = re.compile(rf"({_ID})(?:\s*(?:[-–—]|to|through)\s*({_ID}))?")
 _FILE = re.compile(r"[\w./@\[\]-]*(?:\w\.[a-z]\w{0,7}|Dockerfile|Makefile)")
-_STORY = re.compile(r"\b(?:US|User\s+Story)[\s-]?([0-9]+)", re.IGNORECASE)
+_STORY = re.compile(r"\b(?:US|Story)[\s-]?([0-9]+)", re.IGNORECASE)
 _PHASE = re.compile(r"\bPhase\s+([0-9]+)", re.IGNORECASE)
 _STANDS_ALONE = re.compile(r"foundation|no dependenc|independent of", re.IGNORECASE)
 _DENIED = re.compile(
@@ -70,6 +73,7 @@ def read(outline: Outline, path: Path) -> TaskList:
     found.skip_checklists(task.entry for task in every if task.phase not in phases)
     tasks = {task.entry.key: task for task in every if task.phase in phases}
     _add_stated_dependencies(list(tasks.values()), found.warnings)
+    _add_noted_dependencies(outline, [task.entry for task in tasks.values()])
     _order_phases(outline, [tasks[one.key] for one in in_order([task.entry for task in tasks.values()])])
     pass_over_ticked(found.entries)
     if is_its_path(path):
@@ -104,6 +108,26 @@ def _add_stated_dependencies(tasks: list[_Task], warnings: list[str]) -> None:
                 task.entry.after += [keys[at] for at in named if at < index or (at > index and is_firm)]
 
 
+def _about_order(outline: Outline) -> list[Section]:
+    return [one for one in outline.sections if any("ependenc" in title.lower() for title in one.topics)]
+
+
+def _add_noted_dependencies(outline: Outline, entries: list[Entry]) -> None:
+    """Those of the section on dependencies. Being guesses from prose, they only part `[P]` neighbours."""
+    positions = {entry.key: index for index, entry in enumerate(entries)}
+
+    def named(names: str) -> list[int]:
+        ends = ((positions.get(first), positions.get(last or first)) for first, last in _RANGE.findall(names))
+        return [
+            at for low, high in ends if low is not None and high is not None for at in range(low, high + 1)
+        ]
+
+    notes = "\n".join(map(outline.prose, _about_order(outline)))
+    for earlier, later in [*_BLOCKS.findall(notes), *(pair[::-1] for pair in _FOLLOWS.findall(notes))]:
+        for index in named(later):
+            entries[index].after += [entries[at].key for at in named(earlier) if at < index]
+
+
 def _order_phases(outline: Outline, tasks: list[_Task]) -> None:
     phases = [(phase, list(members)) for phase, members in groupby(tasks, lambda task: task.phase)]
     alone = _independent_stories(outline, phases)
@@ -136,13 +160,24 @@ def _stages(tasks: list[_Task]) -> Iterator[list[_Task]]:
 def _files(text: str) -> set[str]:
     """Those that it works on: the paths after "in" or the like, or else its first path."""
     words = [word.strip("`*\"'(),;:").rstrip(".") for word in text.split()]
-    paths = [
-        (before.lower(), word.removeprefix("./"))
-        for before, word in pairwise(["", *words])
-        if len(word) < 300 and _FILE.fullmatch(word) and word not in _SIBLINGS and "contracts/" not in word
-    ]
-    targets = {path for before, path in paths if before in ("in", "into", "to", "at", "file")}
-    return targets or set([path for _, path in paths if "/" in path][:1])
+    paths, targets, is_target = [], set(), False
+    for word in words:
+        if len(word) < 300 and _FILE.fullmatch(word) and word not in _SIBLINGS and "contracts/" not in word:
+            paths.append(word.removeprefix("./"))
+            targets |= {paths[-1]} if is_target else set()
+        elif word != "and" or not is_target:
+            is_target = word.lower() in (
+                "in",
+                "into",
+                "to",
+                "at",
+                "file",
+                "files",
+                "update",
+                "modify",
+                "extend",
+            )
+    return targets or set([path for path in paths if "/" in path][:1])
 
 
 def _independent_stories(outline: Outline, phases: list[tuple[Section, list[_Task]]]) -> set[Section]:
@@ -153,21 +188,31 @@ def _independent_stories(outline: Outline, phases: list[tuple[Section, list[_Tas
         task.entry.key: phase for phase, tasks in phases for task in tasks if phase in stories.values()
     }
     order = list(stories.values())
-    about_order = [
-        one for one in outline.sections if any("ependenc" in up.title for up in one.path[2:] or [one])
-    ]
-    free, tied = set(), set()
-    for statement in (
-        one for section in about_order for one in re.split(r"\n(?! +\w)", outline.prose(section))
-    ):
-        said = _DENIED.sub("", statement)
-        named = {
+
+    def named(text: str) -> set[Section]:
+        said = _DENIED.sub("", text)
+        return {
             names[name]
             for names, pattern in ((stories, _STORY), (by_number, _PHASE), (by_task, re.compile(_ID)))
             for name in pattern.findall(said)
             if name in names
         }
-        if len(named) == 1 and _STANDS_ALONE.search(statement) and not re.search(r"(?i)\bstories\b", said):
-            free |= named
-        tied |= set(sorted(named, key=order.index)[1:])
+
+    free, tied = set(), set()
+    for section in _about_order(outline):
+        # What is nested in a bullet, or stands under a heading, is about the story that that names.
+        for block in re.split(r"\n(?! )", outline.prose(section)):
+            subjects = named(block.partition("\n")[0])
+            subjects = subjects if len(subjects) == 1 else set()
+            for statement in re.split(r"\n(?! +\w)", block):
+                own = named(statement)
+                is_about_others = re.search(r"(?i)\bstories\b", _DENIED.sub("", statement))
+                if len(own) == 1 and _STANDS_ALONE.search(statement) and not is_about_others:
+                    free |= own
+                tied |= set(sorted(own | subjects | named(section.title), key=order.index)[1:])
+    for phase, tasks in phases:
+        if phase in order:
+            notes = re.sub(r"(?im)^\W*checkpoint.*", "", outline.prose(phase))
+            mentioned = named("\n".join([notes, *(task.box.text for task in tasks)]))
+            tied |= {phase} if any(order.index(one) < order.index(phase) for one in mentioned) else set()
     return free - tied

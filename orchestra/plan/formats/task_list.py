@@ -15,24 +15,15 @@ from orchestra.errors import listing
 
 DONE = "done"
 BLOCKED = "blocked"
+ASIDE = "is put aside"
+NO_BOX = "has no checkbox"
+# In the context of each task that came from a list's file.
+ABOUT_THE_LIST = "## The list"
 
 _KEY_WORDS = 4
 _TITLE_CHARACTERS = 100
 _CONTEXT_CHARACTERS = 4000
 _NESTED_MARK = re.compile(r"(?m)^([ \t]*(?:[-*+•–—]|[0-9]+[.)])[ \t]*)\[[^\w\]]?[xX]? ?\]")
-_CHECKPOINT = r"(?:\w+\W+){0,2}(?:check-?point|verification)\b|.{0,6}(?:检查点|チェックポイント|체크포인트)"
-_VERIFIES = (
-    r"(?:(?:manual|final)(?:ly)?\W+)?(?:verif\w+|confirm|(?:re-?)?run|execute|review|audit|inspect|smoke"
-    r"|read (?:the )?existing|manual(?:ly)?\W+\w+|final\W+\w+)\b|验证|確認|运行"
-)
-# "Validate the input" and "Test the parser" ask for code.
-_MAY_VERIFY = (
-    r"(?:validate|check|ensure|make sure|test)\b.*\b(?:that|all|pass(?:es)?|green|suite|builds?|lint"
-    r"|quickstart|manual(?:ly)?|works?|regressions?|end.to.end)\b"
-)
-_ONLY_VERIFIES = re.compile(rf"\W*(?:{_CHECKPOINT}|{_VERIFIES}|{_MAY_VERIFY})", re.IGNORECASE)
-_WRITES = re.compile(r"\W*(?:add|build|create|document|fix|implement|remove|update|write)\b", re.IGNORECASE)
-_VERIFYING_HEADING = re.compile(r"\b(?:verif\w+|validation|QA)\b", re.IGNORECASE)
 
 
 class Mistake(Exception):
@@ -103,8 +94,13 @@ class TaskList:
         if skipped := [entry for entry in entries if not entry.skipped]:
             for entry in skipped:
                 entry.skipped = "has no id, and is not among the tasks"
-            lines = listing([str(entry.line) for entry in skipped], 5)
-            self.warnings.append(f"The box on line {lines} is skipped. To run it, give it a task's id.")
+        self.warn(
+            (one.line for one in skipped), "The box on line {} is skipped. To run it, give it a task's id."
+        )
+
+    def warn(self, lines: Iterable[int], message: str) -> None:
+        if numbers := [str(line) for line in lines]:
+            self.warnings.append(message.format(listing(numbers, 5)))
 
     def ticked(self, text: str, finished: Collection[Entry]) -> str:
         """The list's text with these entries marked as done, and the parents that they complete."""
@@ -126,9 +122,9 @@ def identity(text: str) -> str:
     return " ".join(_NESTED_MARK.sub(r"\1[ ]", unicodedata.normalize("NFC", text)).split())
 
 
-def derived_key(text: str) -> str:
+def derived_key(text: str, with_ticks: bool = False) -> str:
     """From the task's own words alone, so that no other line can change it."""
-    words = identity(text)
+    words = " ".join(unicodedata.normalize("NFC", text).split()) if with_ticks else identity(text)
     slug = "-".join(re.findall(r"[^\W_]+", words.lower())[:_KEY_WORDS])[:30].strip("-") or "task"
     return f"{slug}-{hashlib.sha256(words.encode(errors='replace')).hexdigest()[:6]}"
 
@@ -144,14 +140,6 @@ def without_repeats(keys: Iterable[str]) -> Iterator[str]:
 def number_repeats(entries: Collection[Entry]) -> None:
     for entry, key in zip(entries, without_repeats([entry.key for entry in entries]), strict=True):
         entry.key = key
-
-
-def only_verifies(text: str, heading: str = "") -> bool:
-    """A guess from its first words. Such a task is done even if it changes no file."""
-    first = text.partition("\n")[0][:300]
-    return not _WRITES.match(first) and bool(
-        _ONLY_VERIFIES.match(first) or _VERIFYING_HEADING.search(heading)
-    )
 
 
 def paragraphs(*parts: str | None) -> str:

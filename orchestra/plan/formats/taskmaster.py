@@ -1,6 +1,7 @@
 """Task Master's `.taskmaster/tasks/tasks.json`: tasks and subtasks with their dependencies, under tags."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,11 @@ from orchestra.plan.formats.task_list import (
     Mistake,
     TaskList,
     hold_back_blocked,
-    only_verifies,
     paragraphs,
     shortened,
     without_repeats,
 )
+from orchestra.plan.formats.wording import only_verifies
 
 _DEFAULT_TAG = "master"
 _SKIPPED = {"done": DONE, "completed": DONE, "review": "in review"} | {
@@ -61,8 +62,13 @@ def read(document: Document, path: Path, tag: str = "") -> TaskList:
             own.may_change_nothing |= bool(wanted)
             needs.append((own, task, None, None))
     for entry, record, parent_key, parent in needs:
-        names = [_sibling(str(name), entry.key, parent_key, meant) for name in record.array("dependencies")]
-        names += map(str, parent.array("dependencies")) if parent else ()
+        names = list(map(str, record.array("dependencies")))
+        if parent and parent_key:
+            inherited = list(map(str, parent.array("dependencies")))
+            names = [
+                *(_sibling(one, entry.key, subtasks[parent_key], inherited) for one in names),
+                *inherited,
+            ]
         if entry.skipped in (None, BLOCKED) and (unknown := [name for name in names if name not in meant]):
             raise Mistake(
                 entry.line,
@@ -124,7 +130,13 @@ def _entry(key: str, record: Record, parent: Entry | None = None) -> Entry:
     )
 
 
-def _sibling(name: str, key: str, parent: str | None, meant: dict[str, list[str]]) -> str:
-    """In a subtask, a bare number is a sibling's, if there is one."""
-    sibling = f"{parent}.{name}"
-    return sibling if parent and sibling != key and sibling in meant else name
+def _sibling(name: str, key: str, siblings: Iterable[str], inherited: list[str]) -> str:
+    """In a subtask, a bare number is a sibling's. Not a later one's, if the parent depends on it."""
+    sibling, order = f"{key.rpartition('.')[0]}.{name}", list(siblings)
+    if (
+        sibling not in order
+        or sibling == key
+        or (name in inherited and order.index(sibling) > order.index(key))
+    ):
+        return name
+    return sibling

@@ -1,15 +1,18 @@
 """Another tool's list, from `run` to its ticks."""
 
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
+from sqlalchemy import text as sql
 
 from orchestra.integrations.tools.core.call import Services
 from orchestra.workers import Worker, land
+from orchestra.workers.integrate import ticking
 
 from callers import Agent
-from support import cli, git
+from support import cli, connect, git, wait_until
 
 SAMPLE = Path(__file__).parents[2] / "plan/data/lists/speckit"
 LIST = "specs/001-seed-swap/tasks.md"
@@ -43,6 +46,32 @@ def test_a_speckit_list_lands_and_ends_ticked(repo, orchestra, tmp_path):
     assert "nothing to run" in cli("run", LIST, cwd=repo, expect=2).stderr
 
 
+@pytest.mark.cold_daemons
+def test_a_list_that_the_release_began_goes_on_with_its_keys(released, repo, tmp_path):
+    (path := repo / ".kiro/specs/a/tasks.md").parent.mkdir(parents=True)
+    script = f"write {tmp_path}/began now; wait-for {tmp_path}/go; write two 2"
+    text = f"1. [ ] One\n  - [x] Step\n- Two [[agent: {script}]] (after: 1)\n"
+    path.write_text(text)
+    (repo / "orchestra.toml").write_text('agent = "stand-in"')
+    commit_all(repo)
+
+    def tasks():
+        with connect() as connection:
+            return connection.execute(sql("SELECT key, id FROM orchestra_tasks ORDER BY seq")).all()
+
+    with released.start("run", path, "-j", "1", cwd=repo) as run:
+        try:
+            wait_until((tmp_path / "began").exists)
+        finally:
+            run.send_signal(signal.SIGINT)
+    before = tasks()
+    released.cli("server", "stop", "--all")
+    (tmp_path / "go").touch()
+    assert "Landed 2 tasks" in cli("run", path, "--land", "--tick", cwd=repo).stdout
+    assert tasks() == before
+    assert path.read_text().startswith("1. [x] One\n  - [x] Step\n- ~~Two")
+
+
 TEXT = "- [ ] a: One\r\n- [ ] b: Two\r\n"
 
 
@@ -66,6 +95,24 @@ def test_only_what_landed_is_ticked_and_edits_stay_uncommitted(finished, repo, o
     assert "uncommitted edits" in cli("land", "t", "--tick").stderr
     assert finished.read_bytes().decode() == "Mine\n" + TEXT.replace("[ ]", "[x]")
     assert "Mine" not in git(repo, "show", "HEAD:t.md")
+
+
+def test_an_interrupted_tick_loses_nothing_and_is_made_up_for(finished, repo, orchestra, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def save_once(*_):
+        finished.write_bytes(b"Mine\n" + TEXT.encode())
+
+    monkeypatch.setattr(ticking.shutil, "copymode", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        land(orchestra, "t", tick=True)
+    assert (finished.read_bytes().decode(), git(repo, "status", "--porcelain")) == (TEXT, "?? t.md")
+    (repo / ".t.md.orchestra-tick").write_text("What a kill leaves")
+    monkeypatch.setattr(ticking.shutil, "copymode", save_once)
+    land(orchestra, "t", tick=True)
+    assert finished.read_bytes().decode() == "Mine\n" + TEXT.replace("[ ]", "[x]")
+    assert (git(repo, "status", "--porcelain"), git(repo, "rev-list", "--count", "HEAD")) == ("?? t.md", "4")
 
 
 def test_ticks_are_committed_on_any_branch_and_can_be_made_up_for(finished, repo, orchestra):

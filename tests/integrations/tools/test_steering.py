@@ -71,6 +71,14 @@ def test_neither_gets_past_an_approval(boss, call, work, orchestra, repo):
     assert not list(repo.glob("*.txt"))
 
 
+def test_a_rerun_does_not_take_an_approval_away(boss, call, orchestra):
+    boss("submit_plan", plan=plan("a", "b", GATE))
+    for tasks in (["a"], ["a", {"key": "gate", "after": "a"}], ["a", GATE | {"after": "a"}]):
+        assert "remove the approval gate" in boss("submit_plan", plan=plan(*tasks), rerun=["a"])["error"]
+    assert boss("submit_plan", plan=plan("a", GATE), rerun=["a"])["added"] == 2
+    assert call("submit_plan", plan=plan("a"), rerun=["a"])["added"] == 1
+
+
 def test_a_plan_adds_to_its_goal_without_repeating_it(boss, orchestra):
     boss("submit_plan", plan=plan("a", "b") | {"budget_usd": 5})
     reply = boss("submit_plan", plan=plan({"key": "c", "after": "a"}))
