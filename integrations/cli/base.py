@@ -1,9 +1,10 @@
 """What all commands share: the way to the tools, the common flags, and how errors end a command."""
 
+import contextlib
 import functools
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,20 @@ if TYPE_CHECKING:
 
 Reply = dict[str, Any]
 WHOLE = 2**40
+_MAY_TAKE_LONG = {
+    "submit_plan": "Reading the plan",
+    "land_goal": "Landing",
+    "land_goal_with_check": "Landing",
+    "collect_garbage": "Clearing up",
+    "apply_retention": "Clearing up",
+    "purge_queue": "Deleting tasks",
+    "backup_database": "Copying the database",
+    "copy_database": "Copying the database",
+    **dict.fromkeys(("github_ingest", "github_sync", "github_pr"), "Working with GitHub"),
+    "redo_task": "Replaying the goal's branch",
+    "drop_task": "Replaying the goal's branch",
+}
+_ERASE_LINE = "\r\x1b[K"
 
 
 class Client:
@@ -49,6 +64,11 @@ class Client:
         self._is_local = not self.home.is_sandboxed
 
     def try_call(self, tool: str, arguments: Reply) -> Reply:
+        is_shown = tool in _MAY_TAKE_LONG and not self.as_json and sys.stderr.isatty()
+        with _timer(_MAY_TAKE_LONG[tool]) if is_shown else contextlib.nullcontext():
+            return self._ask(tool, arguments)
+
+    def _ask(self, tool: str, arguments: Reply) -> Reply:
         if server := self._connect():
             try:
                 return server.ask({"tool": tool, "arguments": arguments})
@@ -84,6 +104,29 @@ class Client:
             self.services.close()
 
 
+@contextlib.contextmanager
+def _timer(doing: str) -> Iterator[None]:
+    """From the second second on, a line of the terminal counts them. It is erased at the end."""
+    import threading
+
+    is_over = threading.Event()
+
+    def count() -> None:
+        seconds = 0
+        while not is_over.wait(1):
+            if (seconds := seconds + 1) > 1:
+                click.echo(f"{_ERASE_LINE}{dim(f'{doing}... {seconds}s')}", err=True, nl=False)
+        if seconds > 1:
+            click.echo(_ERASE_LINE, err=True, nl=False)
+
+    (thread := threading.Thread(target=count, daemon=True)).start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
+
+
 def warn(message: str) -> None:
     click.echo(f"{click.style('warning:', fg='yellow')} {plain(message)}", err=True)
 
@@ -98,7 +141,7 @@ def show_steps() -> None:
 
     class Steps(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            click.echo(dim(plain(record.getMessage(), 200)), err=True)
+            click.echo(_ERASE_LINE * sys.stderr.isatty() + dim(plain(record.getMessage(), 200)), err=True)
 
     for name in ("orchestra.landing", "orchestra.checks"):
         logger = logging.getLogger(name)

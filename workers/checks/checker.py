@@ -67,7 +67,8 @@ class Checker:
         """Unless it `is_fresh`, the check may use the folders that were kept from an earlier setup."""
         if not self.lines or (remembered and self.has_passed(commit)):
             return None
-        self.output(f"[orchestra] Checking {commit[:12]} in a clean checkout.\n".encode())
+        kind = "clean" if is_fresh or not keeps_environment(self.spec) else "separate"
+        self.output(f"[orchestra] Checking {commit[:12]} in a {kind} checkout.\n".encode())
         with clean_checkout(
             *(self.home, self.repository, commit, self.spec, self.env, self.output),
             lambda folder: write_inputs(self.task, self.parents, folder.path, (), **(self.variables or {})),

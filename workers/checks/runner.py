@@ -38,9 +38,9 @@ _OWN_TO_EACH_RUN = ("ORCHESTRA_PORT", "ORCHESTRA_CACHE_DIR")
 # What a setup may leave in a sandbox's home without needing it later.
 _DOWNLOAD_CACHES = (".cache/pip/", ".cache/uv/", ".npm/")
 _EXIT_SECONDS = 0.2
-_CANNOT_SKIP = (
-    "The next task will run the setup too. To skip it, a setup must edit no tracked file, leave nothing "
-    "running, and install into folders that `keep` names."
+KEPT_HINT = (
+    "It ran with folders that were kept from an earlier task, and they are now discarded. If it passes "
+    "without them, a task has changed them or `setup_inputs` lacks a file."
 )
 
 
@@ -55,8 +55,9 @@ def new_checkout(
     # A sandboxed task may be a stranger's, so what it leaves goes only to the rest of its own goal.
     owner = spec.is_sandboxed and (spec.network, task and (task.goal_id or task.id))
     variables = sorted((spec.env or {}).items())
-    # With the boot, since a power cut can damage files that were never flushed.
-    purpose = [spec.setup, spec.cwd, spec.copy, spec.keep, variables, owner, os.getenv("PATH"), boot_id()]
+    # A power cut can damage files that were never flushed, and a venv breaks when the home moves.
+    machine = [os.getenv("PATH"), boot_id(), os.path.realpath(home.path / FOLDER)]
+    purpose = [spec.setup, spec.cwd, spec.copy, spec.keep, variables, owner, machine]
     digest = hashlib.sha256(json.dumps(purpose).encode()).hexdigest()[:16] if keeps_environment(spec) else ""
     reuse = Reuse(home.folder(FOLDER), spec.keep or (), digest, is_fresh)
     folder.checkout = Checkout(repository, folder.path, spec.is_sandboxed, reuse)
@@ -114,6 +115,8 @@ class CheckoutRunner:
     _set_up_for: str | None = field(default=None, init=False)
     # Whether its setup or one of its checks has failed.
     has_failed: bool = field(default=False, init=False)
+    # Whether it began with folders that an earlier run left.
+    has_kept: bool = field(default=False, init=False)
 
     def environment(self) -> dict[str, str]:
         """Made anew for each step, since where it has to lead depends on the files that are there."""
@@ -154,25 +157,23 @@ class CheckoutRunner:
 
     def setup(self) -> None:
         """What it starts, a database say, serves the work and the check."""
+        kept = self.checkout.tree.kept if self.checkout else None
+        self.has_kept = bool(kept and kept.folders)
         if not self.spec.setup:
             return
-        kept = self.checkout.tree.kept if self.checkout else None
         self._set_up_for = inputs = self._setup_inputs()
         if kept and inputs and kept.restore_setup(inputs):
             self._say("setup: skipped, since its inputs have not changed")
             return
-        was_kept = bool(kept and kept.folders)
         try:
-            is_remembered = self._run_setup(inputs)
+            self._run_setup(inputs)
         except StepFailed as failed:
-            if failed.ending.stopped or not (kept and was_kept) or self._has_services():
+            if failed.ending.stopped or not (kept and self.has_kept) or self._has_services():
                 raise
-            self.has_failed = False
+            self.has_failed = self.has_kept = False
             self._say("The setup is tried again, without the kept folders.")
             kept.drop()
-            is_remembered = self._run_setup(inputs)
-        if inputs and not is_remembered:
-            self._say(_CANNOT_SKIP)
+            self._run_setup(inputs)
 
     def setup_again_if_due(self) -> None:
         """Before a check, since the work may have changed the setup's inputs."""
@@ -181,14 +182,23 @@ class CheckoutRunner:
             self._set_up_for = inputs
             self._run_setup(None)
 
-    def _run_setup(self, inputs: str | None) -> bool:
-        """Whether a later setup with the same inputs can be skipped."""
+    def _run_setup(self, inputs: str | None) -> None:
+        """With `inputs`, a later setup that has the same can be skipped."""
         if self.checkout:
             self.checkout.tree.kept.forget_setup()
         self._step("setup", self.spec.setup or "", self.spec.timeout)
-        if inputs and (has_installs(self._redirected) or self._has_filled_home() or self._has_services()):
-            inputs = None
-        return bool(self.checkout and self.checkout.remember_setup(inputs))
+        obstacle = self._obstacle_to_skipping() if inputs else None
+        if self.checkout:
+            obstacle = self.checkout.remember_setup(None if obstacle else inputs) or obstacle
+        if inputs and obstacle:
+            self._say(f"The next task will run the setup too, because it {obstacle}.")
+
+    def _obstacle_to_skipping(self) -> str | None:
+        if has_installs(self._redirected):
+            return "installed into the active venv, and not into a folder that `keep` names"
+        if self._has_filled_home():
+            return "wrote to the sandbox's home, which is not kept"
+        return "left a process running" if self._has_services() else None
 
     def _has_filled_home(self) -> bool:
         """A sandbox's, which goes with its run."""
@@ -217,7 +227,10 @@ class CheckoutRunner:
         if not (self.checkout and (globs := self.spec.setup_inputs)):
             return None
         if not (digest := self.checkout.digest_of(globs)):
-            self._say(f"No tracked or copied file matches setup_inputs: {listing(globs)}")
+            self._say(
+                f"The setup is never skipped, since no tracked or copied file matches {listing(globs)}."
+            )
+            return None
         named = sorted(pair for pair in self.variables.items() if pair[0] in (self.spec.setup or ""))
         return hashlib.sha256(ascii([digest, named]).encode()).hexdigest()
 
@@ -277,6 +290,8 @@ class CheckoutRunner:
                 is_truncated=len(kept) == _KEPT_OUTPUT,
             )
             self.has_failed = True
+            if step == "check" and self.has_kept:
+                self._say(KEPT_HINT)
             raise StepFailed(step, line, how, ending, output, failure)
 
     def _report(self) -> bytes | None:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from orchestra.errors import GitError, SandboxUnavailable
+from orchestra.errors import GitError, SandboxUnavailable, listing
 from orchestra.workers.git import (
     config,
     copying,
@@ -26,7 +26,7 @@ from orchestra.workers.git import (
     untrusted_files,
     upgrade,
 )
-from orchestra.workers.git.command import Git, file_errors, without_location
+from orchestra.workers.git.command import Git, file_errors, printable, without_location
 from orchestra.workers.git.diffs import staged_gitlinks
 from orchestra.workers.git.durability import flush
 from orchestra.workers.git.final_state import FinalState, FinalStateReader
@@ -164,19 +164,25 @@ class Checkout:
         return hashlib.sha256(os.fsencode("\0".join(found))).hexdigest() if found else ""
 
     @file_errors("keep what the setup made")
-    def remember_setup(self, inputs: str | None) -> bool:
-        """After a setup. False if what it did cannot be repeated without running it."""
+    def remember_setup(self, inputs: str | None) -> str | None:
+        """After a setup. If it cannot be repeated without running it, this returns what it did."""
         kept, tree = self.tree.kept, self.tree
         if not (self._reuse and self._reuse.purpose) or (changed := tree.changed()) is None:
-            return False
+            return "ran in a checkout that cannot be reused"
         kept.notice(filter(tree.is_new, changed))
-        as_cloned = {
+        if inputs is None:
+            return None
+        untouched = {
             path for path, then in self._cloned.items() if submodules.stamps(self.path / path) == then
         }
-        changed = [path for path in changed if path not in self._copied and path not in as_cloned]
-        if inputs is None or not all(map(tree.is_new, changed)):
-            return False
-        return kept.remember_setup(inputs, changed, self._copied)
+        changed = [path for path in changed if path not in self._copied and path not in untouched]
+        if edited := [printable(path) for path in changed if not tree.is_new(path)]:
+            return f"edited {listing(edited)}"
+        if not kept.remember_setup(inputs, changed, self._copied):
+            return (
+                f"left too much to copy outside the kept folders, in {listing(list(map(printable, changed)))}"
+            )
+        return None
 
     @file_errors("prepare the checkout")
     def begin_work(self, is_as_created: bool = False) -> None:

@@ -101,6 +101,8 @@ class Kept:
             return False
         if known != inputs or not (all(map(self._is_free, paths)) and self.folders.issuperset(folders)):
             return False
+        if not all(os.path.lexists(self._copy / path) for path in paths):
+            return False
         _copy(self._copy, self._tree, paths)
         return True
 

@@ -12,6 +12,7 @@ Only the files are reused. The git folders are made anew for each run.
 
 import contextlib
 import hashlib
+import logging
 import marshal
 import os
 import shutil
@@ -29,6 +30,8 @@ from orchestra.workers.git.repository import Repository
 from orchestra.workers.git.stamps import ROOT, Stamps
 from orchestra.workers.git.untrusted_files import delete
 from orchestra.workers.process.environment import REDIRECTED
+
+log = logging.getLogger("orchestra.git")
 
 FOLDER, TREE = "checkouts", "tree"
 _IDLE, _STATE = "idle-", "state"
@@ -93,24 +96,17 @@ class Tree:
         """Leave exactly a commit's files, with their `index`. `settings` is all that shapes their content."""
         # A power cut can lose a file's content and leave its time.
         settings = hashlib.sha256(os.fsencode(boot_id() + settings)).hexdigest()
-        stale = self._sweep() if settings == self._settings else None
-        differing = None if stale is None else self._differing(git, commit)
+        moved = self._move(git, index, commit) if settings == self._settings else None
         stamps, self._stamps = self._stamps, None
-        if stamps and stale is not None and differing is not None:
-            shutil.copy2(self.folder / "index", index)
-            if differing:
-                git.run("read-tree", "-m", "-u", self._commit, commit)
-            swept = set(stale).difference(stamps.folders, differing)
-            git.feed("checkout-index", "--index", "-z", "--stdin", records=sorted(swept))
-            to_stamp = [*stale, *differing]
-        else:
+        if stamps is None or moved is None:
+            stamps = Stamps()
             delete(self.path)
             self.path.mkdir()
+            index.unlink(missing_ok=True)
             git.run("read-tree", "--reset", "-u", commit)
-            stamps, to_stamp = Stamps(), None
         if self._reuse:
             shutil.copy2(index, self.folder / "index")
-        if stamps.record(self.path, to_stamp):
+        if stamps.record(self.path, moved):
             self._stamps, self._commit, self._settings = stamps, commit, settings
 
     def changed(self) -> list[str] | None:
@@ -161,14 +157,24 @@ class Tree:
             delete(self.path / path)
         return stale
 
-    def _differing(self, git: Git, commit: str) -> list[str] | None:
-        """The paths that git will write or delete. None if the rest cannot stay as they are."""
+    def _move(self, git: Git, index: Path, commit: str) -> list[str] | None:
+        """Returns the paths that need a new stamp, or None if the files have to be replaced."""
         try:
-            paths = [change.path for change in changes(git, self._commit, commit)]
-        except GitError:  # The user has pruned the last commit.
+            if (stale := self._sweep()) is None or self._stamps is None:
+                return None
+            differing = [change.path for change in changes(git, self._commit, commit)]
+            # Git would not convert the files again that new attributes apply to.
+            if any(os.path.basename(path) == ".gitattributes" for path in differing):
+                return None
+            shutil.copy2(self.folder / "index", index)
+            if differing:
+                git.run("read-tree", "-m", "-u", self._commit, commit)
+            swept = set(stale).difference(self._stamps.folders, differing)
+            git.feed("checkout-index", "--index", "-z", "--stdin", records=sorted(swept))
+        except (GitError, OSError) as error:  # The last commit was pruned, say, or the folder was damaged.
+            log.info("The checkout %s is replaced: %s", self.path, error)
             return None
-        # Git would not convert the files again that new attributes apply to.
-        return None if any(os.path.basename(path) == ".gitattributes" for path in paths) else paths
+        return [*stale, *differing]
 
 
 def _time(path: Path) -> float:

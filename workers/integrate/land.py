@@ -185,6 +185,7 @@ class _Landing:
         if (done.applied or ticks.commit) and not request.dry_run:
             result.commit = self._commit_as_user(done, ticks)
             self._require_still_chosen(chosen)
+            log.info("moving %s", result.branch)
             result.checkout = self._target.fast_forward(result.commit)
             if self._target.tip is None:
                 result.warnings.append(f"There was no branch {result.branch}, so it was made.")

@@ -1,9 +1,11 @@
 """Proposing a repository's `orchestra.toml` from the files in it. None of its code is run."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from posixpath import dirname, join, normpath
 from typing import Any
 
 import tomlkit
@@ -27,6 +29,7 @@ _NODE_LOCKS = {
 _NODE_INPUTS = (".npmrc", ".yarnrc.yml", "pnpm-workspace.yaml")
 _INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
 _PYTHON_INPUTS = ("pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "poetry.lock", ".python-version")
+_INCLUDED = re.compile(r"(?m)^\s*(?:-r|-c|--requirement|--constraint)[ =]*(\S+)")
 _COMPILED = re.compile(r"\.(c|cc|cpp|pyx|rs|f90)$")
 _PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 # The report tells a new failure from the base's. Given no name, pytest writes none.
@@ -176,6 +179,13 @@ def _python(project: _Project) -> _Commands | None:
         install = f" && .venv/bin/pip install -q {' '.join(wanted)}" if wanted else ""
         setup, check = f"python3 -m venv .venv{install}", f".venv/bin/{_PYTEST}"
     inputs = [name for name in (*_PYTHON_INPUTS, *requirements) if name in project.paths]
+    dynamic = json.dumps(project.table("pyproject.toml", "tool", "setuptools", "dynamic"))
+    # Lists of packages that the others name: by `-r`, or as setuptools' dynamic dependencies.
+    for name in inputs:
+        text = project.text(name) if name.endswith((".txt", ".in")) else ""
+        named = [normpath(join(dirname(name), one)) for one in _INCLUDED.findall(text)]
+        named += re.findall(r'"([^"]+\.(?:txt|in))"', dynamic)
+        inputs += [one for one in dict.fromkeys(named) if one in project.paths and one not in inputs]
     is_compiled = any(map(_COMPILED.search, project.paths))
     return _Commands(setup, check if has_tests else None, [".venv"], None if is_compiled else inputs)
 

@@ -138,7 +138,16 @@ def test_files_that_git_would_now_write_otherwise_are_written_again(check_out, r
     assert (check_out().path / "still").read_bytes() == b"s\r\n"
 
 
-@pytest.mark.parametrize("harm", ["chmod 700 .", "cd ..; mv tree old; ln -s $REPO tree", "cd ..; rm -r tree"])
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "chmod 700 .",
+        "cd ..; mv tree old; ln -s $REPO tree",
+        "cd ..; rm -r tree",
+        "rm ../index",
+        "echo x >../index; rm a.txt",
+    ],
+)
 def test_a_tree_that_cannot_be_proved_clean_is_replaced(check_out, repo, harm):
     first = check_out()
     before = stamp(first)
@@ -228,7 +237,7 @@ def test_a_setups_files_come_back_whole_also_beside_a_submodule(check_out, repo,
     git(repo, "commit", "-qm", "Submodule")
     first = check_out(purpose="p")
     run(first, "mkdir -m 700 private; touch private/key; git init -q cloned")
-    assert first.remember_setup("inputs")
+    assert first.remember_setup("inputs") is None
     first.passes_environment = True
     first.remove()
     second = check_out(purpose="p")
@@ -237,7 +246,7 @@ def test_a_setups_files_come_back_whole_also_beside_a_submodule(check_out, repo,
     assert (second.path / "cloned/.git/HEAD").exists() and (second.path / "module/README.md").exists()
     run(second, "touch module/built")
     second.tree.kept.forget_setup()
-    assert not second.remember_setup("inputs")
+    assert second.remember_setup("inputs") == "edited module"
 
 
 def test_a_tree_in_use_is_no_orphan_if_checkouts_is_a_symlink(repo, tmp_path):

@@ -47,6 +47,11 @@ def test_a_setup_that_cannot_be_repeated_from_a_copy_is_never_skipped(goal, subm
     assert goal.count("setups") == 3 and goal.files() == {"deps", "a", "b"}
 
 
+def test_inputs_that_match_no_file_never_skip_the_setup(goal, submit):
+    submit({"a": "echo two >>deps", "b": "touch b"}, setup_inputs=["typo"], check="true").run()
+    assert goal.count("setups") == 3
+
+
 def test_work_that_passes_only_in_a_kept_folder_does_not_land(goal, submit, repo):
     tasks = {"a": "touch env/by-hand a", "b": "touch b"}
     submit(tasks, check="! test -e b || test -e env/by-hand").run()

@@ -76,6 +76,11 @@ def test_the_proposal_follows_the_files(home, tmp_path, files, setup, check):
     ("files", "keep", "inputs"),
     [
         ({"pyproject.toml": "", "uv.lock": ""}, [".venv"], ["pyproject.toml", "uv.lock"]),
+        (
+            {"requirements.txt": "-r deps/a.txt", "deps/a.txt": "-c b.txt\n-r a.txt", "deps/b.txt": ""},
+            [".venv"],
+            ["requirements.txt", "deps/a.txt", "deps/b.txt"],
+        ),
         ({"setup.py": "", "fast.pyx": ""}, [".venv"], None),
         ({"package.json": "{}", "yarn.lock": ""}, ["node_modules"], ["package.json", "yarn.lock"]),
         ({"package.json": "{}", "a/package.json": "{}"}, ["**/node_modules"], ["**/package.json"]),
