@@ -33,6 +33,9 @@ function open(className, label, content, place = () => {}) {
     };
     dialog.onclose = () => {
       dialog.remove();
+      // What opened it may have gone meanwhile.
+      if (document.activeElement === document.body)
+        document.querySelector("main").focus({ preventScroll: true });
       resolve(null);
     };
     // A stray click must not throw away what was written.

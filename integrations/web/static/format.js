@@ -34,7 +34,12 @@ export function cost({ costUsd, estimatedRuns, unpricedRuns }) {
 
 /** Code must read as it runs, so characters that do not show, or that reorder others, are spelled out. */
 export const visible = (text) =>
-  text.replace(/[\0-\b\n-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g, (character) => {
-    const code = character.charCodeAt(0);
-    return code < 32 ? String.fromCharCode(0x2400 + code) : `‹U+${code.toString(16).toUpperCase().padStart(4, 0)}›`;
-  });
+  text.replace(
+    /[\0-\b\n-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g,
+    (character) => {
+      const code = character.charCodeAt(0);
+      return code < 32
+        ? String.fromCharCode(0x2400 + code)
+        : `‹U+${code.toString(16).toUpperCase().padStart(4, 0)}›`;
+    },
+  );

@@ -14,7 +14,10 @@ export function lazy(key, estimate, draw) {
   if (content) return h(".lazy", { key, "data-lazy": key, "data-drawn": true }, content);
   const height = `${heights.get(key) ?? estimate}px`;
   if (spaces.get(key)?.height !== height)
-    spaces.set(key, { height, part: h(".lazy", { key, "data-lazy": key }, h(".space", { vars: { height } })) });
+    spaces.set(key, {
+      height,
+      part: h(".lazy", { key, "data-lazy": key }, h(".space", { vars: { height } })),
+    });
   return spaces.get(key).part;
 }
 

@@ -26,7 +26,10 @@ export function changePlace() {
   const [top, link] = places.get(entry);
   holdPlace(() => {
     main().scrollTop = top;
-    if (link) main().querySelector(`a[href="${CSS.escape(link)}"]`)?.focus({ preventScroll: true });
+    if (link)
+      main()
+        .querySelector(`a[href="${CSS.escape(link)}"]`)
+        ?.focus({ preventScroll: true });
   });
 }
 

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from orchestra.workers.panes.client import Launch, PaneHost
@@ -74,3 +76,15 @@ def test_the_mouse_is_reported_as_the_program_asked(asked, sent):
     assert (
         b"".join(encode_mouse(one, 2, 4, 3, screen.modes()) for one in ("press", "drag", "release")) == sent
     )
+
+
+def test_scrollback_joins_its_screen_during_a_flood(home):
+    with PaneHost(home) as host:
+        host.spawn([Launch("p", ["/bin/sh", "-c", "seq 999999999"], "/", dict(os.environ), cols=20, rows=5)])
+        assert host.wait("p", regex=r"^\d{4}", timeout_ms=60_000).matched
+        found = [host.read_scrollback("p", 50) for _ in range(5)]
+        host.end("p")
+    for one in found:
+        # The last row may hold half a number.
+        numbers = [int(row[0].text) for row in [*one.rows, *one.screen[:-1]]]
+        assert numbers == list(range(numbers[0], numbers[0] + 54))

@@ -99,7 +99,7 @@ def test_landing_returns_the_focus_and_claims_nothing_without_a_reply(page, expe
 def test_a_task_that_is_sent_back_leads_to_its_successor(page, expect, done_task):
     open_goal(page, "small")
     page.locator(".commit .name").click()
-    page.get_by_role("button", name="Send back").press("Enter")
+    page.locator(".page-head").get_by_role("button", name="Send back").press("Enter")
     before = page.url
     page.keyboard.type("Once more")
     page.keyboard.press("Control+Enter")
@@ -521,6 +521,13 @@ def test_what_holds_a_task_up_is_a_button_and_no_command(page, expect, person, o
     expect(page.locator(".notice")).to_contain_text("which is queued")
     person("pause_queue", queue="poor")
     fix("Resume")
+    page.go_back()
+    page.locator(".task-row", has_text="first").click()
+    press(page, "Message")
+    page.keyboard.type("Keep it small")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".toast").last).to_have_text("Sent.")
+    assert person("list_mail")["messages"][0]["to"] == f"task:{goal['tasks'][0]['id']}"
     fix("Start workers")
     expect(page.locator(".subline .badge")).to_have_text("Done")
 

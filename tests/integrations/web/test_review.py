@@ -1,5 +1,7 @@
 """Reviewing and landing a goal in a real Chromium."""
 
+import json
+
 import pytest
 
 from page_steps import MARKUP, land, open_goal, open_tab, press
@@ -116,6 +118,23 @@ def test_the_review_by_keyboard(page, expect, shop, orchestra, run_plan, repo):
     keys("Enter")
     expect(page.get_by_role("status", name="Landing")).to_contain_text("2 tasks landed")
     assert (repo / "notes.txt").exists()
+
+
+def test_a_commit_shows_its_verdict_and_its_flags(page, expect, person, run_plan, repo, tmp_path):
+    verdict = json.dumps({"verdict": "approve", "risk": 1, "summary": MARKUP})
+    person(
+        "set_config", key="agents.judge.command", value=["sh", "-c", 'cat > /dev/null; echo "$0"', verdict]
+    )
+    commit_to_main(repo, "test_a.py", "old\n")
+    flaky = f"test ! -e new || test -e {tmp_path}/failed || ! touch {tmp_path}/failed"
+    run_plan("flags", {"key": "a", "run": "touch new; echo new > test_a.py"}, review="judge", check=flaky)
+    open_goal(page, "flags")
+    badges = ["Check passed", "Approved by judge", "Flaky", "Edited tests"]
+    expect(page.locator(".commit .badge")).to_have_text(badges)
+    expect(page.locator(".outcome .badge")).to_have_text(["Flaky: 1", "Edited tests: 1"])
+    page.locator(".commit .name").click()
+    open_tab(page, "Summary")
+    expect(page.get_by_role("region", name="Receipt")).to_contain_text(f"Approved by judge {MARKUP}")
 
 
 def test_each_kind_of_file_shows_as_what_it_is(page, expect, run_plan, repo, tmp_path):

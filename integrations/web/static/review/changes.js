@@ -8,7 +8,7 @@ import { href } from "../route.js";
 import { holdPlace } from "../scrolling.js";
 import { query, redraw } from "../store.js";
 import { badge, diffstat, loaded, meter } from "../views/parts.js";
-import { sendButton } from "./comments.js";
+import { sendButton, written } from "./comments.js";
 import { commentsOf, preferSplit, prefersSplit, setViewed, viewedState } from "./drafts.js";
 import { expectedLines, LINE_HEIGHT, lines } from "./lines.js";
 
@@ -21,12 +21,19 @@ const STATUSES = {
   renamed: ["Renamed", "accent"],
   edited: ["Edited", "quiet"],
 };
-const MODES = { 100644: "a plain file", 100755: "an executable", 120000: "a symbolic link", 160000: "a submodule" };
+const MODES = {
+  100644: "a plain file",
+  100755: "an executable",
+  120000: "a symbolic link",
+  160000: "a submodule",
+};
 const isNarrow = matchMedia("(width < 1000px)");
 // Files that were opened or closed by hand, whatever their mark says.
 const toggled = new Map();
 let filter = { scope: null, text: "" };
 let showsList = null;
+// The file at the top of the screen.
+let atTop = null;
 
 /**
  * `target` is for list_changes, which is asked again when `version` changes. Marks are kept under `scope`,
@@ -50,7 +57,10 @@ export function changes({ target, version, scope, review, task, takesComments, n
       ".review",
       { class: takesComments && "takes-comments" },
       toolbar(diff, hasList),
-      notice(reply.conflicts, "Other work changed the same lines meanwhile, so the reviewed version has conflict markers in"),
+      notice(
+        reply.conflicts,
+        "Other work changed the same lines meanwhile, so the reviewed version has conflict markers in",
+      ),
       notice(reply.missing, "This repository lacks the commits of"),
       h(
         ".review-body",
@@ -95,13 +105,23 @@ function toolbar({ reply: { files }, scope, review, task, takesComments, isSplit
       meter(viewed / files.length, "accent", "Files viewed"),
     ),
     !isNarrow.matches &&
-      h(".choice", { role: "group", "aria-label": "Layout" }, layout("Unified", false), layout("Side by side", true)),
-    takesComments && commentsOf(review).some((one) => one.body.trim()) && sendButton(review, task, "primary"),
+      h(
+        ".choice",
+        { role: "group", "aria-label": "Layout" },
+        layout("Unified", false),
+        layout("Side by side", true),
+      ),
+    takesComments && written(review).length > 0 && sendButton(review, task, "primary"),
   );
 }
 
 const folderOf = (file) => file?.name.slice(0, file.name.lastIndexOf("/")).replace(/^\//, "");
 const keyOf = ({ scope }, file) => `${scope} ${file.name}`;
+
+function commentCount({ review }, { path, taskId }) {
+  const { length } = written(review).filter((one) => one.file === path && (!taskId || one.taskId === taskId));
+  return length > 0 && h("small.comment-count", { title: "Comments" }, icon("message"), length);
+}
 
 function fileList(diff, files) {
   const entry = (file, before) => {
@@ -112,12 +132,27 @@ function fileList(diff, files) {
       showFile(keyOf(diff, file));
     };
     return [
-      folder && folder !== folderOf(before) && h(".folder", { title: folder }, icon("folder"), h("span.grow", null, visible(folder))),
+      folder &&
+        folder !== folderOf(before) &&
+        h(
+          ".folder",
+          { title: folder },
+          icon("folder"),
+          h("span.grow", null, h("bdi", null, visible(folder))),
+        ),
       h(
         "button",
-        { key: file.name, class: folder && "inside", title: file.path, "data-tone": STATUSES[file.status][1], onclick },
+        {
+          key: file.name,
+          class: folder && "inside",
+          "aria-current": keyOf(diff, file) === atTop || null,
+          title: file.path,
+          "data-tone": STATUSES[file.status][1],
+          onclick,
+        },
         icon(file.status),
         h("span.grow", null, visible(file.path.split("/").at(-1))),
+        commentCount(diff, file),
         isViewed && h("span", { role: "img", "aria-label": "viewed" }, icon("check")),
       ),
     ];
@@ -141,6 +176,7 @@ function fileList(diff, files) {
 
 /** Bring a file to the top, and the focus to it. */
 export function showFile(key) {
+  atTop = key;
   const show = () => {
     const part = document.querySelector(`.files > [data-lazy="${CSS.escape(key)}"]`);
     part?.scrollIntoView();
@@ -155,7 +191,8 @@ function fileCard(diff, file) {
   const key = keyOf(diff, file);
   const state = viewedState(diff.scope, file);
   const isOpen = toggled.get(key) ?? state !== "viewed";
-  const hasLines = file.kind !== "binary" && file.kind !== "submodule" && file.insertions + file.deletions > 0;
+  const hasLines =
+    file.kind !== "binary" && file.kind !== "submodule" && file.insertions + file.deletions > 0;
   const height = HEAD_HEIGHT + (isOpen && hasLines ? expectedLines(diff, file) * LINE_HEIGHT : 0);
   return lazy(key, height, () => {
     // A file that closes under its own sticky head would leave the person far below it.
@@ -176,14 +213,28 @@ function fileCard(diff, file) {
       h(
         "header.file-head",
         null,
-        h("button.opener", { "aria-expanded": isOpen, onclick: toggle }, icon("down"), h("span.path", null, visible(name))),
+        h(
+          "button.opener",
+          { "aria-expanded": isOpen, onclick: toggle },
+          icon("down"),
+          h("span.path", null, visible(name)),
+        ),
         file.status !== "edited" && badge(STATUSES[file.status]),
         state === "changed" && badge(["Changed since you viewed it", "attention"]),
         file.taskId && !diff.task && h("a.link", { href: href("task", { id: file.taskId }) }, file.taskName),
         hasLines && diffstat(file),
-        h("button.viewed", { role: "checkbox", "aria-checked": state === "viewed", onclick: mark }, icon("check"), "Viewed"),
+        commentCount(diff, file),
+        h(
+          "button.viewed",
+          { role: "checkbox", "aria-checked": state === "viewed", onclick: mark },
+          icon("check"),
+          "Viewed",
+        ),
       ),
-      isOpen && [notesOn(file, hasLines).map((note) => h("p.file-note", null, note)), hasLines && lines(diff, file)],
+      isOpen && [
+        notesOn(file, hasLines).map((note) => h("p.file-note", null, note)),
+        hasLines && lines(diff, file),
+      ],
     );
   });
 }
@@ -193,8 +244,12 @@ function notesOn({ kind, status, oldMode, newMode, oldId, newId, oldBytes, newBy
   const isSame = oldId === newId;
   return [
     oldId && newId && oldMode !== newMode && `It was ${MODES[oldMode]}, and is now ${MODES[newMode]}.`,
-    kind === "symlink" && !(oldId && newId && oldMode !== newMode) && "A symbolic link. Its line is the target.",
-    kind === "binary" && !isSame && `A binary file: ${both(oldId && bytes(oldBytes), newId && bytes(newBytes))}`,
+    kind === "symlink" &&
+      !(oldId && newId && oldMode !== newMode) &&
+      "A symbolic link. Its line is the target.",
+    kind === "binary" &&
+      !isSame &&
+      `A binary file: ${both(oldId && bytes(oldBytes), newId && bytes(newBytes))}`,
     kind === "submodule" && `A submodule: ${both(oldId?.slice(0, 10), newId?.slice(0, 10))}`,
     isSame && status === "renamed" && "Its content is the same.",
     kind === "text" && !hasLines && !isSame && "An empty file.",
@@ -202,4 +257,19 @@ function notesOn({ kind, status, oldMode, newMode, oldId, newId, oldBytes, newBy
   ].filter(Boolean);
 }
 
+/** The first file on the screen, unless `preferred` is on it too. */
+export function fileOnScreen(preferred = null) {
+  const top = document.querySelector(".review-bar")?.getBoundingClientRect().bottom;
+  return [preferred, ...document.querySelectorAll(".files > [data-drawn]")].find((part) => {
+    const box = part?.getBoundingClientRect();
+    return box?.bottom > top + 16 && box.top < innerHeight;
+  });
+}
+
+function followScroll({ target }) {
+  const key = target.matches?.("main") && fileOnScreen()?.dataset.lazy;
+  if (key && key !== atTop) redraw((atTop = key));
+}
+
+addEventListener("scroll", followScroll, { capture: true, passive: true });
 isNarrow.addEventListener("change", () => redraw((showsList = null)));

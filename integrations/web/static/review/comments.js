@@ -14,7 +14,7 @@ import { commentsOf, deleteComments, saveComment } from "./drafts.js";
 export const anchorOf = (file, line, removed) =>
   encodeURIComponent(`${removed ? `-${file.oldId}` : file.newId} ${line} ${file.path}`);
 
-const written = (review) => commentsOf(review).filter((one) => one.body.trim());
+export const written = (review) => commentsOf(review).filter((one) => one.body.trim());
 
 export async function startComment({ review, goalId, reply }, file, line, removed, code) {
   const anchor = anchorOf(file, line, removed);
@@ -26,7 +26,7 @@ export async function startComment({ review, goalId, reply }, file, line, remove
       : await call("find_line_author", { goalId, repository, old, new: tip, path: file.path, line, removed });
     if (!owner.ok) return toast(owner.error, true);
     const { taskId, taskName, path } = owner;
-    comment = { review, anchor, file: file.name, taskId, taskName, path, line: owner.line, removed, code };
+    comment = { review, anchor, file: file.path, taskId, taskName, path, line: owner.line, removed, code };
   }
   saveComment({ body: "", ...comment, before: comment.before ?? comment.body ?? "" });
   focusWhenDrawn(`comment ${anchor}`);
@@ -115,7 +115,14 @@ export async function sendBack(review, task, note = "", refusal = null) {
   });
   if (!given) return;
   const going = written(review).filter(({ anchor }) => comments.some((one) => one.anchor === anchor));
-  const said = going.map(({ taskId, path, line, removed, code, body }) => ({ taskId, path, line, removed, code, body }));
+  const said = going.map(({ taskId, path, line, removed, code, body }) => ({
+    taskId,
+    path,
+    line,
+    removed,
+    code,
+    body,
+  }));
   if (given.note?.trim()) said.push({ taskId: task.id, body: given.note });
   const reply = await act("send_review", { comments: said }, "Sent back.");
   if (!reply.ok) return sendBack(review, task, given.note, reply.error);

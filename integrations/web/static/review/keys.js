@@ -1,7 +1,7 @@
 // The keys of a review: from file to file, and from line to line.
 
 import { isShortcut } from "../shortcuts.js";
-import { showFile } from "./changes.js";
+import { fileOnScreen, showFile } from "./changes.js";
 
 const STOPS = ".opener, .gutter, .fold > button";
 const ROW = ".row, .fold, .file-head";
@@ -20,17 +20,7 @@ export function onReviewKey(event) {
   event.preventDefault();
 }
 
-/** The one with the focus if that is on the screen, and else the first that is. */
-function currentFile(target) {
-  const top = document.querySelector(".review-bar")?.getBoundingClientRect().bottom;
-  const isOnScreen = (part) => {
-    const box = part.getBoundingClientRect();
-    return box.bottom > top + 16 && box.top < innerHeight;
-  };
-  return [target.closest(".files > .lazy"), ...document.querySelectorAll(".files > .lazy")].find(
-    (part) => part && isOnScreen(part),
-  );
-}
+const currentFile = (target) => fileOnScreen(target.closest(".files > .lazy"));
 
 function step(target, by) {
   const commits = [...document.querySelectorAll(".commit .name")];

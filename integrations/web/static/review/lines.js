@@ -31,7 +31,8 @@ export function lines(diff, file) {
     query("read_changed_lines", { repository: diff.reply.repository, path, oldId, newId, ...part }, "fixed");
   const size = sizes.get(id);
   const count = size ? Math.ceil(size.total / size.pageRows) : 1;
-  const share = (number) => (size ? Math.min(size.pageRows, size.total - number * size.pageRows) / size.total : 1);
+  const share = (number) =>
+    size ? Math.min(size.pageRows, size.total - number * size.pageRows) / size.total : 1;
   const height = Math.max(expectedLines(diff, file), size?.total ?? 0) * LINE_HEIGHT;
   const page = (_, number) =>
     lazy(`${id} ${isSplit} ${number}`, height * share(number), () => {
@@ -70,13 +71,20 @@ function line(place, row, sides) {
   if (drawn.get(row)?.reply !== diff.reply) drawn.set(row, { reply: diff.reply });
   const known = drawn.get(row);
   const key = sides.map((side) => `${side} ${row[side]}`).join();
-  known[name] ??= h(".row", { key }, sides.map((side) => cells(place, row, side)));
+  known[name] ??= h(
+    ".row",
+    { key },
+    sides.map((side) => cells(place, row, side)),
+  );
   if (!diff.comments.size) return known[name];
   const anchors = [
     row.removed && sides.includes("old") && anchorOf(file, row.old, true),
     row.new && sides.includes("new") && anchorOf(file, row.new, false),
   ];
-  return [known[name], anchors.map((anchor) => diff.comments.has(anchor) && commentBox(diff.comments.get(anchor)))];
+  return [
+    known[name],
+    anchors.map((anchor) => diff.comments.has(anchor) && commentBox(diff.comments.get(anchor))),
+  ];
 }
 
 function cells({ diff, file, isSplit }, row, side) {
@@ -86,9 +94,11 @@ function cells({ diff, file, isSplit }, row, side) {
   const isRemoved = kind === "removed";
   const number = isRemoved ? row.old : row.new;
   const props = { key: side, "data-kind": kind, "data-side": side };
-  const numbers = row.same && !isSplit ? { "data-old": row.old, "data-new": row.new } : { [`data-${side}`]: row[side] };
+  const numbers =
+    row.same && !isSplit ? { "data-old": row.old, "data-new": row.new } : { [`data-${side}`]: row[side] };
   const comment = () => startComment(diff, file, number, isRemoved, runs.map(([text]) => text).join(""));
-  const noLineEnd = row.noLineEnd?.[side] && h("span.no-line-end", { title: "No line end at the end of the file" });
+  const noLineEnd =
+    row.noLineEnd?.[side] && h("span.no-line-end", { title: "No line end at the end of the file" });
   return [
     h("button.gutter", {
       ...props,
@@ -103,7 +113,9 @@ function cells({ diff, file, isSplit }, row, side) {
 }
 
 const run = ([text, kind, isChanged]) =>
-  kind || isChanged ? h(isChanged ? "mark" : "span", { class: kind && `token-${kind}` }, visible(text)) : visible(text);
+  kind || isChanged
+    ? h(isChanged ? "mark" : "span", { class: kind && `token-${kind}` }, visible(text))
+    : visible(text);
 
 function fold(place, [start, end], heading) {
   if (start === end) return null;
@@ -131,7 +143,11 @@ function fold(place, [start, end], heading) {
         iconButton("up", `Show the last ${UNFOLD_STEP} of these lines`, open(end - UNFOLD_STEP, end)),
       ],
     ),
-    h("button", { onclick: open(start, Math.min(end, start + UNFOLD_MOST)) }, `Show ${some}${plural(count, "line")}`),
+    h(
+      "button",
+      { onclick: open(start, Math.min(end, start + UNFOLD_MOST)) },
+      `Show ${some}${plural(count, "line")}`,
+    ),
     h("span.grow", null, reply?.error ?? visible(heading ?? "")),
   );
 }

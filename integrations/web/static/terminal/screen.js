@@ -126,7 +126,10 @@ export class Screen {
 
   #isSelected() {
     const selection = getSelection();
-    return !selection.isCollapsed && [selection.anchorNode, selection.focusNode].some((end) => this.element.contains(end));
+    return (
+      !selection.isCollapsed &&
+      [selection.anchorNode, selection.focusNode].some((end) => this.element.contains(end))
+    );
   }
 
   /** A selection that is only beginning would be lost if its row were painted again. */
@@ -139,7 +142,8 @@ export class Screen {
       this.#isPressed = false;
       this.paint();
     };
-    for (const type of ["mouseup", "dragend", "blur"]) addEventListener(type, release, { signal: released.signal });
+    for (const type of ["mouseup", "dragend", "blur"])
+      addEventListener(type, release, { signal: released.signal });
   }
 
   #cellAt({ clientX, clientY }) {
@@ -150,7 +154,10 @@ export class Screen {
     probe.remove();
     const within = (value, count) => Math.min(Math.max(Math.floor(value), 0), count - 1);
     const { cols, rows } = this.#frame;
-    return { column: within((clientX - left) / (width / cols), cols), row: within((clientY - top) / height, rows) };
+    return {
+      column: within((clientX - left) / (width / cols), cols),
+      row: within((clientY - top) / height, rows),
+    };
   }
 
   // It is laid out from the bottom, so scrollTop is 0 there and negative above.

@@ -30,7 +30,9 @@ export function commits(goal) {
       }),
     );
   return [
-    goal.commits ? list(true, goal.commits, 80, commit) : h("p.card.hint", null, "No task has made a commit yet."),
+    goal.commits
+      ? list(true, goal.commits, 80, commit)
+      : h("p.card.hint", null, "No task has made a commit yet."),
     others > 0 && section("Other tasks", list(false, others, 39, taskRow)),
   ];
 }
@@ -42,7 +44,8 @@ export function verdict({ reviewer, reviewVerdict, reviewSummary }) {
 
 function commit(task) {
   const { id, receipt, flags } = task;
-  const flag = (name) => badge([FLAGS[name], "attention"], name === "edited-tests" && receipt.editedTests.join("\n"));
+  const flag = (name) =>
+    badge([FLAGS[name], "attention"], name === "edited-tests" && receipt.editedTests.join("\n"));
   return h(
     ".commit",
     { key: id },
@@ -60,7 +63,8 @@ function commit(task) {
         receipt.verified && badge(["Check passed", "done"], receipt.check),
         verdict(receipt),
         flags.map(flag),
-        task.wasSentBack && h("a.link", { href: href("task", { id, tab: "since" }) }, "Changes since your review"),
+        task.wasSentBack &&
+          h("a.link", { href: href("task", { id, tab: "since" }) }, "Changes since your review"),
       ),
     ),
     h(".figures", null, diffstat(receipt), receipt.runs > 0 && h("small", null, cost(receipt))),

@@ -22,12 +22,18 @@ function draw(tasks) {
   const curve = (x, from, to) => `C${x + GAP_X / 2} ${from} ${x + GAP_X / 2} ${to} ${x + GAP_X} ${to}`;
   const edge = (from, to) => {
     const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x - GAP_X, to.y + HEIGHT / 2];
-    const way = x1 === x2 ? curve(x1, y1, y2) : `${curve(x1, y1, from.laneY)}H${x2}${curve(x2, from.laneY, y2)}`;
+    const way =
+      x1 === x2 ? curve(x1, y1, y2) : `${curve(x1, y1, from.laneY)}H${x2}${curve(x2, from.laneY, y2)}`;
     return h("path", { d: `M${x1} ${y1}${way}`, class: from.task.state === "done" && "passed" });
   };
   const node = ({ task, x, y }) => {
     const state = stateOf(task);
-    const props = { key: task.id, href: href("task", { id: task.id }), title: task.title, "data-tone": state[1] };
+    const props = {
+      key: task.id,
+      href: href("task", { id: task.id }),
+      title: task.title,
+      "data-tone": state[1],
+    };
     return h(
       "a.node",
       { ...props, vars: { x: `${x}px`, y: `${y}px` } },
@@ -60,10 +66,12 @@ function layOut(tasks) {
   const columns = Object.values(Object.groupBy(places, columnOf));
   if (columns.length > 1) columns.forEach(giveRows);
   else {
-    const put = (place, at) => Object.assign(place, { column: at % LONE_COLUMNS, row: Math.floor(at / LONE_COLUMNS) });
+    const put = (place, at) =>
+      Object.assign(place, { column: at % LONE_COLUMNS, row: Math.floor(at / LONE_COLUMNS) });
     places.forEach(put);
   }
-  for (const place of places) for (const from of place.parents) from.reach = Math.max(from.reach ?? 0, place.column);
+  for (const place of places)
+    for (const from of place.parents) from.reach = Math.max(from.reach ?? 0, place.column);
   let y = 0;
   for (const row of Object.values(Object.groupBy(places, (place) => place.row))) {
     // For each lane under this row, the last column that it is taken for.

@@ -4,8 +4,7 @@ import { ask } from "../dialogs.js";
 import { h } from "../dom.js";
 import { duration, nameOf, number, plural, total } from "../format.js";
 import { icon, iconButton } from "../icons.js";
-import { sendBack } from "../review/comments.js";
-import { commentsOf } from "../review/drafts.js";
+import { sendBack, written } from "../review/comments.js";
 import { href } from "../route.js";
 import { call } from "../socket.js";
 import { redraw, refreshAll } from "../store.js";
@@ -36,11 +35,15 @@ export function landButton(goal, name) {
 
 async function confirm(goal, name) {
   const left = total(goal.counts) - goal.counts.done - goal.dropped;
-  const unsent = commentsOf(goal.id).length;
+  const unsent = written(goal.id).length;
   const given = await ask({
     title: `Land ${name}`,
     body: [
-      h("p", null, `This lands ${plural(goal.ready.commits, "commit")}. The branch moves only if the checks pass on the result.`),
+      h(
+        "p",
+        null,
+        `This lands ${plural(goal.ready.commits, "commit")}. The branch moves only if the checks pass on the result.`,
+      ),
       left > 0 && h("p", null, `${plural(left, "task")} ${left === 1 ? "is" : "are"} not done.`),
       unsent > 0 && h("p.refusal", null, `You have not sent ${plural(unsent, "comment")} back.`),
     ],
@@ -88,7 +91,12 @@ const notice = (tone, title, body, corner) =>
 function progress({ landing }) {
   const { steps = [], startedAt } = landing?.state === "running" ? landing : {};
   const step = (text, at, all) =>
-    h("li.line", null, at === all.length - 1 ? dot(["Running", "running"]) : icon("check"), h("code.grow", null, text));
+    h(
+      "li.line",
+      null,
+      at === all.length - 1 ? dot(["Running", "running"]) : icon("check"),
+      h("code.grow", null, text),
+    );
   clearTimeout(tick);
   tick = setTimeout(redraw, 1000);
   return notice(
@@ -134,10 +142,19 @@ function repairing(goal, { culprits = [] }) {
   const names = culprits.map((task, at) => [at > 0 && ", ", taskLink(task)]);
   const { done } = goal.counts;
   const count = `${number(done)} of ${plural(total(goal.counts) - goal.dropped, "task")} done.`;
-  if (goal.settled) return ["accent", "The workers have finished", h("p", null, `${count} Look at what changed, and land again.`)];
+  if (goal.settled)
+    return [
+      "accent",
+      "The workers have finished",
+      h("p", null, `${count} Look at what changed, and land again.`),
+    ];
   return culprits.length
     ? ["running", "Repairing…", h("p", null, "Sent back for repair: ", names, `. ${count}`)]
-    : ["running", "Nothing was sent back for repair", h("p", null, `The goal's other tasks have to finish first. ${count}`)];
+    : [
+        "running",
+        "Nothing was sent back for repair",
+        h("p", null, `The goal's other tasks have to finish first. ${count}`),
+      ];
 }
 
 function refusal(goal, landing) {
@@ -145,7 +162,11 @@ function refusal(goal, landing) {
   const { into, skip, acceptRed } = landing.asked ?? {};
   const again = (label, more, kind) => {
     const how = { into, skip, acceptRed, ...more };
-    return h("button.button", { class: kind, "data-acts": JSON.stringify(how), onclick: () => land(goal, how) }, label);
+    return h(
+      "button.button",
+      { class: kind, "data-acts": JSON.stringify(how), onclick: () => land(goal, how) },
+      label,
+    );
   };
   const culprit = (task) =>
     h(
@@ -164,7 +185,8 @@ function refusal(goal, landing) {
       null,
       fixes.includes("repair") && again("Repair", { repair: true, skip: null }, "primary"),
       fixes.includes("accept-red") && again("Accept those failures and land", { acceptRed: true }),
-      fixes.includes("skip") && again("Land the rest", { skip: [...(skip ?? []), ...culprits.map((task) => task.id)] }),
+      fixes.includes("skip") &&
+        again("Land the rest", { skip: [...(skip ?? []), ...culprits.map((task) => task.id)] }),
       landing.goalId && again("Try again"),
     ),
   ];

@@ -42,7 +42,12 @@ export function remedies(why) {
       if (!isOwn(why)) return h("a.button", { href: href("task", { id: target }) }, "Go to the approval");
       return [
         button("Reject", () => reject(target, name)),
-        actButton("Approve", "approve_task", { taskId: target }, { done: `Approved ${name}.`, kind: "primary" }),
+        actButton(
+          "Approve",
+          "approve_task",
+          { taskId: target },
+          { done: `Approved ${name}.`, kind: "primary" },
+        ),
       ];
     case "answer":
       return button("Answer", () => answer(why.remedy, name), "primary");
@@ -87,7 +92,8 @@ function retry(taskId, name) {
 }
 
 async function acceptRed(goalId) {
-  const body = "The goal's tasks then pass if the check fails only as it does on the base. Failed tasks are retried.";
+  const body =
+    "The goal's tasks then pass if the check fails only as it does on the base. Failed tasks are retried.";
   if (await ask({ title: "Accept the base's failures?", body, confirm: "Accept" }))
     act("retry_task", { taskId: goalId, acceptRed: true }, "Accepted.");
 }

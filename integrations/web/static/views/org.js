@@ -1,12 +1,12 @@
 // Who reports to whom, and what they tell each other.
 
-import { sendText } from "../dialogs.js";
 import { h } from "../dom.js";
 import { ago, plural } from "../format.js";
 import { icon, iconButton } from "../icons.js";
-import { act, query } from "../store.js";
+import { query } from "../store.js";
 import { showPaneOf } from "./pane-actions.js";
 import { activityOf, badge, command, dot, empty, loaded, page, section } from "./parts.js";
+import { writeTo } from "./task-actions.js";
 
 export function orgView() {
   const mail = query("list_mail");
@@ -61,8 +61,15 @@ export function orgView() {
 function branch(under, parent) {
   const item = (one) => {
     const address = one.paneId ?? one.address;
-    const write = !one.closed && iconButton("message", `Send a message to ${one.label}`, () => writeTo(address, one.label));
-    return h("li", { key: address }, h(".line", null, one.paneId ? member(one) : other(one), write), branch(under, address));
+    const write =
+      !one.closed &&
+      iconButton("message", `Send a message to ${one.label}`, () => writeTo(address, one.label));
+    return h(
+      "li",
+      { key: address },
+      h(".line", null, one.paneId ? member(one) : other(one), write),
+      branch(under, address),
+    );
   };
   return under.has(parent) && h("ul", null, under.get(parent).map(item));
 }
@@ -86,12 +93,6 @@ function other({ label, closed }) {
     null,
     dot([word, "quiet"]),
     h(".grow", null, h("strong", null, label), h("small.block", null, word)),
-  );
-}
-
-function writeTo(to, name) {
-  sendText({ title: `Message to ${name}`, confirm: "Send" }, { label: "Message", required: true }, (body) =>
-    act("send_message", { to, body, from: "person" }, "Sent."),
   );
 }
 

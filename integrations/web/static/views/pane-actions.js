@@ -19,7 +19,8 @@ export async function showPaneOf(name) {
 
 async function frameOf(name) {
   const { ok, paneId, code, error } = await call("find_pane", { name });
-  if (!ok) toast(code === "not-found" ? "It is not running in a pane. A task's output is under Log." : error, true);
+  if (!ok)
+    toast(code === "not-found" ? "It is not running in a pane. A task's output is under Log." : error, true);
   if (!ok || !(await act("focus_pane", { paneId })).ok) return;
   const tab = (await allTabs()).find(({ panes }) => panes.some((pane) => pane.paneId === paneId));
   go("workspace", { window: tab?.windowId });
@@ -75,7 +76,8 @@ export async function move({ paneId, label }, tab) {
 }
 
 export async function close({ paneId, label, status }) {
-  const body = status === "exited" ? "Its program has ended." : "Its processes end. A worker saves its work first.";
+  const body =
+    status === "exited" ? "Its program has ended." : "Its processes end. A worker saves its work first.";
   if (await ask({ title: `Close ${label}?`, body, confirm: "Close the pane", danger: true }))
     act("close_pane", { paneId });
 }

@@ -128,7 +128,9 @@ function onKey(event, pane, tab, screen) {
     End: () => screen.resume(),
   };
   // On a Mac, Option changes the character.
-  let action = event.altKey ? (withAlt[event.key] ?? withAlt[event.code.slice(3).toLowerCase()]) : plain[event.key];
+  let action = event.altKey
+    ? (withAlt[event.key] ?? withAlt[event.code.slice(3).toLowerCase()])
+    : plain[event.key];
   if (isPlain(event) && event.key in DIRECTIONS) action = () => step(pane, tab, DIRECTIONS[event.key]);
   else if (isPlain(event) && event.key.length === 1)
     action = () => toast("Press Enter to type into the pane, or Esc to leave it.");

@@ -121,7 +121,11 @@ function rail(here, status, needs) {
             h("h2", null, "Goals"),
             status.goals.slice(0, RAIL_GOALS).map(goal),
             status.goals.length > RAIL_GOALS &&
-              h("a.rail-link.hint", { href: href("work") }, `${number(status.goals.length + status.goalsLeftOut - RAIL_GOALS)} more`),
+              h(
+                "a.rail-link.hint",
+                { href: href("work") },
+                `${number(status.goals.length + status.goalsLeftOut - RAIL_GOALS)} more`,
+              ),
           ),
         projects(),
       ),

@@ -1,10 +1,17 @@
-// Ending a task, and taking it out of its goal.
+// Writing to a task, ending it, and taking it out of its goal.
 
-import { ask, toast } from "../dialogs.js";
+import { ask, sendText, toast } from "../dialogs.js";
 import { nameOf, number } from "../format.js";
 import { deleteComments } from "../review/drafts.js";
 import { call } from "../socket.js";
 import { act } from "../store.js";
+
+/** `to` may be a pane too. */
+export function writeTo(to, name) {
+  sendText({ title: `Message to ${name}`, confirm: "Send" }, { label: "Message", required: true }, (body) =>
+    act("send_message", { to, body, from: "person" }, "Sent."),
+  );
+}
 
 export async function cancel(task) {
   const question = {

@@ -3,8 +3,7 @@
 import { h } from "../dom.js";
 import { ago, cost, dollars, duration, nameOf, number } from "../format.js";
 import { changes } from "../review/changes.js";
-import { sendButton } from "../review/comments.js";
-import { commentsOf } from "../review/drafts.js";
+import { sendButton, written } from "../review/comments.js";
 import { href } from "../route.js";
 import { query, redraw } from "../store.js";
 import { verdict } from "./commits.js";
@@ -12,7 +11,7 @@ import { remedies, stateWith } from "./needs.js";
 import { showPaneOf } from "./pane-actions.js";
 import { badge, button, command, diffstat, empty, facts, loaded, page, section, subnav } from "./parts.js";
 import { statusStrip } from "./statuses.js";
-import { cancel, drop } from "./task-actions.js";
+import { cancel, drop, writeTo } from "./task-actions.js";
 
 const LOG_CHARACTERS = 100000;
 // The log on show, and how much of its end is read.
@@ -24,6 +23,7 @@ const TONES = {
   cancelled: "quiet",
   deferred: "quiet",
   waited: "quiet",
+  "no-reviewer": "quiet",
   question: "attention",
   "needs-repair": "attention",
   "base-failing": "attention",
@@ -51,9 +51,14 @@ export function taskView({ id, tab = "summary", attempt }) {
     const showsDiff = tab === "diff" || tab === "since";
     const actions = [
       task.state === "claimed" && button("Watch its pane", () => showPaneOf(task.id)),
+      isLive && task.spec?.prompt && button("Message", () => writeTo(`task:${task.id}`, nameOf(task))),
       isLive && button("Cancel", () => cancel(task)),
-      task.goalId && !why.replaced && !why.landed && task.waiting !== "dropped" && button("Drop", () => drop(task)),
-      takesComments && !(showsDiff && commentsOf(review).some((one) => one.body.trim())) && sendButton(review, task),
+      task.goalId &&
+        !why.replaced &&
+        !why.landed &&
+        task.waiting !== "dropped" &&
+        button("Drop", () => drop(task)),
+      takesComments && !(showsDiff && written(review).length) && sendButton(review, task),
     ];
     const below = [
       badge(state),
@@ -76,7 +81,8 @@ export function taskView({ id, tab = "summary", attempt }) {
 
 function standing(why, [, tone]) {
   const moves = remedies(why);
-  const reason = why.waiting === "dropped" ? "It was dropped, and does not land. Send back runs it again." : why.reason;
+  const reason =
+    why.waiting === "dropped" ? "It was dropped, and does not land. Send back runs it again." : why.reason;
   return h(
     ".notice",
     { "data-tone": tone },
@@ -90,7 +96,8 @@ const replaced = ({ successorId }) =>
     ".notice",
     { "data-tone": "attention" },
     h("p.grow", null, "This task was replaced, so this version of it does not land."),
-    successorId && h("a.button.primary", { href: href("task", { id: successorId }) }, "Go to the current version"),
+    successorId &&
+      h("a.button.primary", { href: href("task", { id: successorId }) }, "Go to the current version"),
   );
 
 function summary(task) {
@@ -180,6 +187,7 @@ function receipt(task) {
     ["Commit", code(task.commit?.slice(0, 10))],
     ["Branch", code(task.branch)],
     ["Agent", [...new Set([found.agent, found.model])].filter(Boolean).join(", ")],
+    ["Worked by", found.workedBy?.map((run) => h("p", null, run))],
     ["Cost", found.runs > 0 && cost(found)],
     ["Tokens", found.tokens && number(found.tokens)],
     ["Refused", found.denied?.join(", ")],
@@ -192,7 +200,8 @@ function log(task, attempt) {
   const name = `${task.id} ${attempt}`;
   if (logShown.name !== name) logShown = { name, maxChars: LOG_CHARACTERS };
   // The last reply stays until the longer one has come.
-  logShown.reply = query("read_task_log", { taskId: task.id, attempt, maxChars: logShown.maxChars }) ?? logShown.reply;
+  logShown.reply =
+    query("read_task_log", { taskId: task.id, attempt, maxChars: logShown.maxChars }) ?? logShown.reply;
   return loaded(logShown.reply, (reply) => [
     h(
       ".log",

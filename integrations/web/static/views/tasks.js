@@ -71,7 +71,8 @@ export function tasksView({ queue, goalId, state, text, before }) {
 }
 
 // Only once the address has changed, so that Back still knows the place.
-const toTop = () => addEventListener("hashchange", () => document.querySelector("main").scrollTo(0, 0), { once: true });
+const toTop = () =>
+  addEventListener("hashchange", () => document.querySelector("main").scrollTo(0, 0), { once: true });
 
 function none(isFiltered) {
   return isFiltered

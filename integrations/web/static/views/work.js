@@ -41,7 +41,10 @@ export function workView() {
       "Work",
       { below },
       status.failingAlerts && failingAlerts(status.failingAlerts),
-      section("Needs you", needsYou.length ? few("needs", needsYou, needRow, status.needsLeftOut) : allClear()),
+      section(
+        "Needs you",
+        needsYou.length ? few("needs", needsYou, needRow, status.needsLeftOut) : allClear(),
+      ),
       h(
         ".columns",
         null,
@@ -99,7 +102,8 @@ function few(name, items, draw, leftOut = 0) {
     ".card.list",
     null,
     shown.map(draw),
-    hidden + leftOut > 0 && h("button.show-more", { onclick: more }, `Show more (${number(hidden + leftOut)})`),
+    hidden + leftOut > 0 &&
+      h("button.show-more", { onclick: more }, `Show more (${number(hidden + leftOut)})`),
   );
 }
 
