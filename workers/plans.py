@@ -49,7 +49,7 @@ def compile_plan(
 ) -> CompiledPlan:
     """Check a plan and pin its base. Nothing is stored yet. With a `parent`, they are its subtasks.
 
-    If an `after` names a task that the plan lacks, `join` gives the goal to add to, and its tasks' keys.
+    For a plan that may add to a goal, `join` gives that goal, and the keys that an `after` may name.
     """
     plan = read_plan(source, may_be_empty)
     if not cwd.is_dir():
@@ -99,7 +99,7 @@ def compile_plan(
     )
     outside: Collection[str] = [parent.name] if parent else ()
     named = {key for task in plan.task for key in task.after} - {task.key for task in plan.task}
-    if join and named and not (source.task_list and source.path):
+    if join and ((named and not source.task_list) or (source.path is None and (named or plan.name))):
         goal, outside = join(compiled)
     tasks = build_tasks(source, plan, project, place, inherited, outside)
     isolated = [task.spec for task in tasks if task.spec and task.spec.isolation == "worktree"]

@@ -11,6 +11,7 @@ from orchestra.integrations.cli.base import WHOLE, Client, Reply, command, warn
 from orchestra.integrations.cli.land import land_and_repair, show_landing
 from orchestra.locks import try_holding
 
+_FEW = 10
 _JOBS = 3
 
 
@@ -174,11 +175,16 @@ def _preview(reply: Reply) -> str:
         text.table(rows, ("TASK", "STATE", "STEP", "AFTER", "RUN", "CHECK")),
     ]
     if reply["skipped"]:
+        done = [x["key"] for x in reply["skipped"] if x["reason"] == "done"]
         skipped = (
-            [f"line {x['line']}", text.plain(x["reason"]), text.plain(x["title"], 60)]
+            [f"line {x['line']}", text.plain(x["key"]), text.plain(x["reason"]), text.plain(x["title"], 60)]
             for x in reply["skipped"]
+            if x["reason"] != "done" or len(done) <= _FEW
         )
-        parts.append(f"Skipped:\n{text.table(skipped, indent='  ')}")
+        rest = f"  {len(done)} done: {text.plain(listing(done, _FEW))}" if len(done) > _FEW else ""
+        parts.append("\n".join(filter(None, ("Skipped:", text.table(skipped, indent="  "), rest))))
+    if lenient := [task["key"] for task in tasks if task.get("expectChange") is False]:
+        parts.append(f"Done even if no file changes: {text.plain(listing(lenient, 50))}")
     steps = text.count(max(task.get("step", 0) for task in tasks), "step")
     parts.append(f"{steps}, with up to {text.count(reply['mostAtOnce'], 'task')} at once.")
     return "\n\n".join(parts) + " A dry run: nothing was enqueued."

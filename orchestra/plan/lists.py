@@ -5,11 +5,11 @@ People and tools insert, renumber and tick entries as the work goes on, so an en
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sqlalchemy import delete, select
+from sqlalchemy import select, update
 
 from orchestra import limits
 from orchestra.plan.formats.task_list import ABOUT_THE_LIST, Entry, TaskList, derived_key, identity
@@ -32,6 +32,8 @@ class ListFile:
     format: str
     # Every landing of the goal ticks it.
     ticks: bool = False
+    # The ids of the tasks that were ticked. If the entry of one is open, someone has opened it again.
+    ticked: frozenset[str] = frozenset()
 
 
 def stored_path(file: Path, root: Path) -> str:
@@ -40,15 +42,22 @@ def stored_path(file: Path, root: Path) -> str:
 
 
 def remember(tx: Transaction, goal_id: str, file: ListFile) -> None:
-    tx.run(delete(list_files).where(list_files.c.goal == goal_id))
-    tx.insert(
-        list_files, {"goal": goal_id, "path": file.path, "format": file.format, "ticks": int(file.ticks)}
-    )
+    values = {"path": file.path, "format": file.format, "ticks": int(file.ticks)}
+    if file_of(tx, goal_id):
+        tx.run(update(list_files).where(list_files.c.goal == goal_id).values(values))
+    else:
+        tx.insert(list_files, {"goal": goal_id, **values})
+
+
+def remember_ticked(tx: Transaction, goal_id: str, task_ids: Collection[str]) -> None:
+    tx.run(update(list_files).where(list_files.c.goal == goal_id).values(ticked=" ".join(sorted(task_ids))))
 
 
 def file_of(tx: Transaction, goal_id: str) -> ListFile | None:
-    rows = tx.rows(select(*list_files.c["path", "format", "ticks"]).where(list_files.c.goal == goal_id))
-    return next((ListFile(path, format, bool(ticks)) for path, format, ticks in rows), None)
+    columns = list_files.c["path", "format", "ticks", "ticked"]
+    for path, format, ticks, ticked in tx.rows(select(*columns).where(list_files.c.goal == goal_id)):
+        return ListFile(path, format, bool(ticks), frozenset((ticked or "").split()))
+    return None
 
 
 def match(found: TaskList, tasks: Sequence[Task]) -> Iterator[tuple[Entry, Task]]:

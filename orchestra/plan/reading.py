@@ -44,7 +44,7 @@ def begun(tx: Transaction, file: Path, cwd: Path) -> Begun | None:
     for goal in goals.find(tx, stored.directory == limits.storable(str(root))):
         listed = lists.file_of(tx, goal.id) if goal.plan in (plan, "") else None
         if plan in (goal.plan, listed and listed.path) or (goal.plan is None and goal.name == file.stem):
-            return Begun(goal.id, listed and listed.format, queries.of_goal(tx, goal.id))
+            return Begun(goal.id, listed.format if listed else None, queries.of_goal(tx, goal.id))
     return None
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy import select, update
 
 from orchestra import events
-from orchestra.errors import Conflict, Forbidden, InvalidInput, did_you_mean
+from orchestra.errors import Conflict, Forbidden, InvalidInput, did_you_mean, listing
 from orchestra.options import Spec
 from orchestra.org.authority import ROOT
 from orchestra.plan import find_goal, lists
@@ -92,12 +92,17 @@ def goal_of(tx: Transaction, plan: CompiledPlan) -> Goal | None:
 
 
 def join(tx: Transaction, plan: CompiledPlan) -> tuple[Goal, set[str]]:
-    """For a plan that adds to a goal: its `goal`, and the keys there. A file may have begun that goal."""
+    """For a plan that adds to a goal: its `goal`, and the keys there. A file may have begun that goal.
+
+    Its name may be the goal's id, which is what the caller was told.
+    """
     goal = goal_of(tx, plan)
     if goal is None and not plan.goal.plan:
-        paths = {one.plan for one in goals.named(tx, plan.goal.name)}
-        tried = (replace(plan, goal=replace(plan.goal, plan=path)) for path in paths)
-        found = [(one, its_goal) for one in tried if (its_goal := goal_of(tx, one))]
+        name = plan.goal.name
+        found = []
+        for one in goals.named(tx, name) or filter(None, [goals.get(tx, name)]):
+            tried = replace(plan, goal=replace(plan.goal, name=one.name, plan=one.plan))
+            found += [(tried, one)] if goal_of(tx, tried) == one else []
         if len(found) == 1:
             plan, goal = found[0]
     return plan.goal, {task.key for task in queries.of_goal(tx, goal.id) if task.key} if goal else set()
@@ -131,12 +136,20 @@ def compare(tx: Transaction, plan: CompiledPlan) -> Changes:
             new = _as_stored(new, task, keep_order=not plan.task_list.is_ours, keys_by_id=keys_by_id)
         return _differs(new, task, allowances[task.seq], keys_by_id)
 
-    changed = [key for key, task in kept.items() if key in planned and differs(key, task)]
-    if changed:
-        flags = " ".join(f"--rerun {shlex.quote(key)}" for key in changed[:10])
+    def reruns(keys: list[str]) -> str:
+        return " ".join(f"--rerun {shlex.quote(key)}" for key in keys[:10])
+
+    if changed := [key for key, task in kept.items() if key in planned and differs(key, task)]:
         raise Conflict(
             f"The task {', '.join(map(repr, changed[:10]))} has changed since it was submitted. "
-            f"Add {flags} to replace it and what depends on it, or --fresh to begin a new goal."
+            f"Add {reruns(changed)} to replace it and what depends on it, or --fresh to begin a new goal."
+        )
+    # Not run without asking: a stash or a checkout also takes ticks away.
+    file = lists.file_of(tx, goal.id) if plan.list_file else None
+    if reopened := [key for key, task in kept.items() if file and key in planned and task.id in file.ticked]:
+        raise Conflict(
+            f"The task {', '.join(map(repr, reopened[:10]))} has landed and was ticked, but is open in the "
+            f"list. Add {reruns(reopened)} to run it again, or tick it."
         )
     replaced = [task.seq for task in stored.values() if task.seq in outdated]
     for key, task in stored.items():
@@ -231,6 +244,8 @@ def submit(tx: Transaction, plan: CompiledPlan, creator: Creator) -> Submission:
         warnings.append(
             f"No longer in the plan, but still in the queue: {', '.join(dropped[:10])}. Cancel them."
         )
+    if changes.is_addition:
+        warnings += _unchecked(changes)
     if plan.fresh:
         warnings += _unfinished_before(tx, goal)
     return Submission(goal, planned, len(batch) - len(changes.moved), warnings)
@@ -247,6 +262,15 @@ def _require_approvals_kept(tx: Transaction, changes: Changes) -> None:
                     f"That would remove the approval {old.name}, which only a person can. "
                     "Put it in the plan as it was, or call redo_task on the work that it is about."
                 )
+
+
+def _unchecked(changes: Changes) -> list[str]:
+    specs = (task.spec for task in changes.kept.values() if task.spec)
+    check = next((spec.check for spec in specs if spec.check and not spec.own_check), None)
+    keys = [new.key or "" for new in changes.added if new.spec and not (new.spec.check or new.spec.approval)]
+    if not (check and keys):
+        return []
+    return [f"The goal's check, {check!r}, is not run for {listing(keys, 5)}. Repeat `check` in each plan."]
 
 
 def _set_budget(tx: Transaction, goal: Goal, plan: CompiledPlan) -> list[str]:

@@ -122,7 +122,8 @@ def test_speckit_orders_what_its_marks_would_run_together():
         ("Foundational\n- US1 BLOCKS US2", "b", "T002"),
         ("Mostly styling", "b", "T002"),
         ("After Foundational\n  - Depends on US1", "b", "T002"),
-        ("After Foundational", "b.py, with the form of Story 1 and src/c", "T002"),
+        ("After Foundational", "b.py, with the form of Story 1 and src/c", "T001 T002"),
+        ("After Foundational - May integrate with US1 but should be independently testable", "b", "T001"),
         ("After Foundational", "b.py and src/a", "T001 T002"),
     ],
 )
@@ -213,8 +214,8 @@ def test_headings_put_work_aside_but_not_in_our_own_lists():
 
 def test_a_box_that_is_no_task_gets_a_warning():
     text = "### - [ ] A\n- [ ] B\n\n> - [ ] C\n## Legend\n- [ ] Open\n- [x] Done\n- [ ] Draw the legend"
-    assert "line 1, 4, 8 is in a heading" in read(text, "t.md").warnings[0]
-    with pytest.raises(InvalidInput, match="line 2, put"):
+    assert "no task: lines 1, 4, 8" in read(text, "t.md").warnings[0]
+    with pytest.raises(InvalidInput, match="line 2, add"):
         read("## Now\n- One\n## Earlier\n- [x] Two", "t.md")
 
 
@@ -235,6 +236,13 @@ def test_a_subtask_may_repeat_its_parents_dependency():
     assert graph({"tasks": tasks}, "t.json") == {"2": "", "3.1": "2", "3.2": "2 3.1", "3.3": "2 3.2"}
 
 
+def test_another_name_for_a_fix_plan_a_topic_and_a_comment():
+    assert read("- [ ] One\n- [ ] Two", "IMPLEMENTATION_PLAN.md").format == "ralph-fixplan"
+    assert read("- bug: hover preview", "TODO.md").open[0].text == "bug: hover preview"
+    found = read(issues(("a", {}, {"status": "in_progress", "comments": [{"text": "Use argon2"}]})), BEADS)
+    assert "argon2" in found.open[0].context and "has begun a" in found.warnings[0]
+
+
 def test_ralphs_stories_may_have_dependencies():
     stories = [{"id": "a", "title": "A", "dependencies": ["b"]}, {"id": "b", "title": "B"}]
     assert graph({"userStories": stories}, "prd.json") == {"b": "", "a": "b"}
@@ -247,6 +255,9 @@ def test_ralphs_stories_may_have_dependencies():
         ("Billing", "Sanity-check the dates", True),
         ("Billing", "Final verification", True),
         ("4. Testing & Validation", "The suite passes", True),
+        ("Accounts", "Sync the branch (may change nothing)", True),
+        ("Accounts", "Run migrations at startup (must change a file)", False),
+        ("Accounts", "Confirm dialog before deleting", False),
         ("Accounts", "Send verification mails", False),
         ("Phase 3: Email Verification", "Send the mail", False),
         ("Input validation", "Validate the address", False),
@@ -348,6 +359,9 @@ def test_beads_has_epics_and_kinds_of_dependency():
         ({"userStories": {"a": 1}}, "prd.json", "must be an array"),
         ("".join(f"{'  ' * depth}- [ ] a\n" for depth in range(60)), "t.md", "nested over"),
         ("### - [ ] One\n- Why\n- How", "t.md", ":1: its checkboxes are no list items"),
+        ("## How\n1. Plan\n### 1. [ ] Set up", "fix_plan.md", ":3: its checkboxes are no list items"),
+        ("## How\n- Plan\n## Items", "fix_plan.md", "it has no checkboxes"),
+        ("- a\n<<<<<<< HEAD\n- b\n=======\n- c\n>>>>>>> x", "t.md", ":2: this is the marker of a merge"),
         ("- A note\n\n| [ ] | T001 | One |", "t.md", ":3: its checkboxes are no list items"),
         ("- [ ] One\n\u200b- [ ] Two", "t.md", ":2: an invisible character"),
         ("## Phase 1\n### T001: One\n- [ ] It works", SPECKIT, "its tasks are headings"),
@@ -464,7 +478,7 @@ def test_our_own_list_goes_on_when_its_notes_and_steps_change(submit, orchestra)
     assert submit("- [ ] a: One\n  - [ ] Step\n- [ ] Two\n  - [ ] Step", "t.md")["added"] == 2
     reply = submit("# Title\nWhy\n\n- [ ] a: One\n  - [x] Step\n- [ ] Two\n  - [x] Step\n- Three", "t.md")
     assert (reply["added"], orchestra.task("a").spec.context[:13]) == (0, "## Title\n\nWhy")
-    assert "line 8, put [ ] before it" in reply["warnings"][0]
+    assert "line 8, add [ ]" in reply["warnings"][0]
 
 
 @pytest.mark.parametrize(

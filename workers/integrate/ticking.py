@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,13 +13,15 @@ from orchestra.errors import InvalidInput, listing
 from orchestra.plan import lists
 from orchestra.plan.formats.task_list import DONE
 from orchestra.plan.lists import ListFile
+from orchestra.queue.task import Task
+from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 from orchestra.workers.git.config import with_identity
 from orchestra.workers.git.landing import Branch
 from orchestra.workers.git.user_commits import Committer
 from orchestra.workers.integrate.choice import Choice
 
-_SUBJECT = "Mark the landed tasks as done"
+_SUBJECT = "Mark the landed tasks of {} as done"
 # For a hook that wants Conventional Commits.
 _TYPED_SUBJECT = "chore: mark the landed tasks as done"
 
@@ -43,7 +46,11 @@ class Ticks:
     target: Branch
     choice: Choice
     warnings: list[str]
+    # The tasks that the branch had before this landing.
+    already: Sequence[Task] = ()
     keys: list[str] = field(default_factory=list)
+    # Of the landed tasks that the list shows as done.
+    _ids: set[str] = field(default_factory=set)
     # On top of the commit that `prepare` was given.
     commit: str | None = None
     _is_in_place: bool = False
@@ -67,13 +74,16 @@ class Ticks:
         mode, _, blob = entries[0].partition("\t")[0].split()
         if ticked := self._ticked(self.file, git.blobs([blob])[blob]):
             tree = git.tree_with(git.tree_id(tip), {path: f"{mode} {git.store(ticked)}"})
-            self.commit = with_identity(git).commit_tree(tree, [tip], _SUBJECT)
+            self.commit = with_identity(git).commit_tree(tree, [tip], _TYPED_SUBJECT)
 
     def commit_as_user(self, committer: Committer, parent: str) -> str:
         if not (self.file and self.commit):
             return parent
-        body = f"\n\nIn {self.file.path}:\n" + "".join(f"- {key}\n" for key in self.keys)
-        subject = _TYPED_SUBJECT if committer.objection_to(_SUBJECT + body) else _SUBJECT
+        body = (
+            f"\n\nIn {self.file.path}:\n{textwrap.fill(', '.join(self.keys), 72, break_on_hyphens=False)}\n"
+        )
+        subject = _SUBJECT.format((self.choice.tasks[0].goal_id or "").rpartition(".")[0])
+        subject = _TYPED_SUBJECT if committer.objection_to(subject + body) else subject
         return committer.remake(self.commit, parent, subject + body, "the ticks")
 
     def write_in_place(self) -> None:
@@ -83,8 +93,13 @@ class Ticks:
         try:
             _rewrite(path, partial(self._ticked, self.file))
         except OSError as error:
-            self.keys = []
+            self.keys, self._ids = [], set()
             self.warnings.append(f"{self.file.path} was not ticked: {error.strerror}.")
+
+    def remember(self, database: Database, goal_id: str, is_on_base: bool) -> None:
+        """Ticks that went to another branch are not in the list that is run."""
+        if self.file and self._ids - self.file.ticked and (is_on_base or self._is_in_place):
+            database.write(lists.remember_ticked, goal_id, self._ids | self.file.ticked)
 
     def _ticked(self, file: ListFile, data: bytes) -> bytes | None:
         # Most landings tick nothing, and pydantic is slow to import.
@@ -103,9 +118,14 @@ class Ticks:
             task.id: task for task in self.choice.chosen if not (task.parent_id or task.id in unfinished)
         }
         pairs = list(lists.match(found, sorted(self.choice.tasks, key=lambda task: task.seq)))
-        entries = [
-            entry for entry, task in pairs if task.id in landed and entry.tick and entry.skipped != DONE
-        ]
+        stale = file.ticked.intersection(task.id for task in self.already)
+        still_open = [(entry, task) for entry, task in pairs if task.id in landed and entry.skipped != DONE]
+        entries = [entry for entry, task in still_open if entry.tick and task.id not in stale]
+        if reopened := [entry.key for entry, task in still_open if task.id in stale]:
+            self.warnings.append(
+                f"Not ticked, because they were opened again in the list: {listing(reopened)}."
+            )
+        self._ids = {task.id for x, task in pairs if task.id in landed and (x.tick or x.skipped == DONE)}
         matched = {task.id for _, task in pairs}
         if lost := [
             x.name for x in landed.values() if x.id not in matched and x.branch and lists.is_from_list(x)

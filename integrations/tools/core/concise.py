@@ -42,9 +42,11 @@ _CALLS = {
     r"orchestra (?:list|status)\b": "get_overview",
 }
 _FLAG = re.compile(r"(?<![\w-])--(rerun|fresh|only|skip|into|repair|format|land|tick|accept-red)\b")
+_RERUN = re.compile(rf"--rerun {_WORD}")
+_RERUNS = re.compile(rf"{_RERUN.pattern}(?: {_RERUN.pattern})*")
 _FOR_A_PERSON = re.compile(r"orchestra (approve|budget|gc)\b")
 _NEXT_CALL = {
-    "invalid-input": "Correct that, and call {} again.",
+    "invalid-input": "Then call {} again.",
     "not-found": "get_overview lists your goals and tasks.",
     "conflict": "get_overview shows where things stand.",
     "forbidden": 'send_message(to="root", body) asks a person.',
@@ -58,7 +60,9 @@ def reply(tool: str, whole: Reply) -> Reply:
     if tool in ("drop_task", "list_tasks") and "tasks" in short:
         short["tasks"] = [task(one) for one in short["tasks"]]
     if "code" in short and not any(name in short["error"] for name in _other_tools(tool)):
-        short["error"] += " " + _NEXT_CALL.get(short["code"], "Then call {} again.").format(tool)
+        short["error"] += " " + _NEXT_CALL.get(short["code"], "Once that has changed, call {} again.").format(
+            tool
+        )
     return short
 
 
@@ -98,6 +102,9 @@ def _as_calls(advice: Any) -> Any:
         return [_as_calls(one) for one in advice]
     if _FOR_A_PERSON.match(advice):
         return f"Only a person can: {advice}"
+    advice = _RERUNS.sub(
+        lambda found: f"rerun=[{', '.join(map(_filled('{}'), _RERUN.finditer(found[0])))}]", advice
+    )
     for command, call in _CALLS.items():
         advice = re.sub(command, _filled(call), advice)
     return _FLAG.sub(lambda flag: f"`{flag[1].replace('-red', 'Red')}`", advice)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from orchestra.errors import Forbidden, InvalidInput, OrchestraError, did_you_mean
+from orchestra.errors import Conflict, Forbidden, InvalidInput, OrchestraError, did_you_mean
 from orchestra.integrations.tools.core import views
 from orchestra.integrations.tools.core.call import Call
 from orchestra.integrations.tools.core.definition import (
@@ -168,6 +168,7 @@ def redo_task(call: Call, task_id: str, feedback: str) -> Reply:
     return {
         "task": views.task_view(task, 1000),
         "descendants": len(descendants),
+        **({"descendantKeys": [one.name for one in descendants[:20]]} if descendants else {}),
         **resume_workers(call, goal_ids, or_as_caller=not call.caller.task_id),
     }
 
@@ -175,10 +176,20 @@ def redo_task(call: Call, task_id: str, feedback: str) -> Reply:
 @tool("queue", Right.WRITE, destructive=True)
 def drop_task(call: Call, task_id: str) -> Reply:
     """Take your task and its descendants out of their goal, so that they do not land. Their work is kept."""
-    tasks = call.database.write(lambda tx: control.drop(tx, _own_task(call, tx, task_id)))
+
+    def drop(tx: Transaction) -> tuple[list[Task], str | None]:
+        task = _own_task(call, tx, task_id)
+        # A landing takes a task's branch away.
+        has_landed = task.state == State.DONE and task.commit and not task.branch
+        said = f"Task {task.name} has landed, and a drop does not take its commit back."
+        if has_landed and not call.caller.is_person:
+            raise Conflict(f"{said} Add a task that reverts it with submit_plan.")
+        return control.drop(tx, task), said if has_landed else None
+
+    tasks, warning = call.database.write(drop)
     from orchestra.workers.integrate.goal_branch import refresh
 
-    problem = refresh(call.database, tasks[0].goal_id or "")
+    problem = refresh(call.database, tasks[0].goal_id or "") or warning
     return {
         "tasks": views.task_list(tasks, REPLY_CHARACTERS, brief_if_need_be=True),
         **({"warning": problem} if problem else {}),
@@ -191,7 +202,9 @@ def _own_task(call: Call, tx: Transaction, name: str) -> Task:
 
     An approval among its descendants may be anyone's: it then asks again, or goes on holding the work back.
     """
-    task = call.task(tx, name or "?")
+    if not name:
+        raise InvalidInput("taskId is empty. Give a task's key or id.")
+    task = call.task(tx, name)
     if call.caller.is_person:
         return task
     if task.spec and task.spec.approval:

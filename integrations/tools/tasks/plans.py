@@ -41,6 +41,8 @@ from orchestra.workers.worker import pool
 from orchestra.workers.worker.recovery import attempts_root
 
 _PANE_ID_CHARACTERS = 16
+# Of more tasks than this, a manager is told only the keys.
+_FEW = 10
 _PREVIEWED = ("run", "prompt", "context", "approval", "agent", "setup", "check", "isolation", "expect_change")
 _TASK_KEYS = ", ".join(
     f"{name}: []" if option.type.is_list else name
@@ -78,6 +80,8 @@ def submit_plan(
     branch. Submitting again keeps tasks with the same key; `rerun` replaces some, and `fresh` all."""
     directory = call.path("cwd", cwd).resolve()
     notes = notes and limits.check_text("notes", notes, limits.PAYLOAD_BYTES)
+    if path and (call.path("path", path, directory) / "tasks.md").is_file():
+        path = str(Path(path, "tasks.md"))
     kept_format: list[str] = []
     if path and not (format or fresh):
         format, kept_format = _format_so_far(call, call.path("path", path, directory), directory)
@@ -95,7 +99,7 @@ def submit_plan(
         notes=notes,
         parent=parent,
         sandbox=sandbox,
-        join=None if own or fresh else partial(call.database.read, submit.join),
+        join=None if own or fresh else lambda empty: call.database.read(submit.join, empty),
     )
     compiled = replace(compiled, rerun=rerun or (), fresh=fresh, given_budget=Limit(budget_usd))
     compiled = replace(compiled, may_be_partial=path is None, warnings=[*kept_format, *compiled.warnings])
@@ -119,7 +123,8 @@ def submit_plan(
     if not own and any(new.spec and new.spec.isolation == "worktree" for new in compiled.tasks):
         require_redirectable(call.env, Path(compiled.goal.directory))
     if dry_run:
-        return _preview(compiled, queue, call.database.read(submit.compare, compiled), max_chars)
+        changes = call.database.read(submit.compare, compiled)
+        return _preview(compiled, queue, changes, max_chars, call.is_concise)
 
     listed = views.concise_list if call.is_concise else partial(views.task_list, brief_if_need_be=True)
 
@@ -147,6 +152,11 @@ def submit_plan(
         }
         room = max_chars - views.size([about, done.warnings]) - workers * _PANE_ID_CHARACTERS
         shown = listed(done.tasks, room)
+        if call.is_concise and len(done.tasks) > _FEW:
+            named = (
+                views.view(x, ("key",) if x.state == State.QUEUED else ("key", "state")) for x in done.tasks
+            )
+            shown = views.fitting(named, room)
         return {
             **about,
             "tasks": shown,
@@ -221,12 +231,16 @@ def _origin(compiled: submit.CompiledPlan) -> Reply:
     return views.view(compiled.goal, ("base_branch", "base_commit")) | read_as
 
 
-def _more(shown: Sequence[Reply], tasks: Sequence[Task | NewTask]) -> Reply:
+def _more(
+    shown: Sequence[Reply], tasks: Sequence[Task | NewTask], fix: str = "Other tools take their keys."
+) -> Reply:
     left_out = len(tasks) - len(shown)
-    return {"more": f"{left_out} tasks are left out. Other tools take their keys."} if left_out else {}
+    return {"more": f"{left_out} tasks are left out. {fix}"} if left_out else {}
 
 
-def _preview(compiled: submit.CompiledPlan, queue: str, changes: submit.Changes, max_chars: int) -> Reply:
+def _preview(
+    compiled: submit.CompiledPlan, queue: str, changes: submit.Changes, max_chars: int, is_concise: bool
+) -> Reply:
     steps: dict[str | Task, int] = {}
     for new in compiled.tasks:
         kept = changes.kept.get(new.key or "")
@@ -237,6 +251,8 @@ def _preview(compiled: submit.CompiledPlan, queue: str, changes: submit.Changes,
         kept = changes.kept.get(new.key or "")
         step = {"step": steps[new.key]} if new.key in steps else {}
         spec = views.view(new.spec, _PREVIEWED)
+        if is_concise and compiled.task_list:  # The manager has the list, and its tasks share their options.
+            spec = {"title": (new.title or "")[:60], **views.view(new.spec, ("expect_change",))}
         return {
             "key": new.key,
             "state": kept.state if kept else "new",
@@ -248,7 +264,7 @@ def _preview(compiled: submit.CompiledPlan, queue: str, changes: submit.Changes,
     entries = compiled.task_list.entries if compiled.task_list else []
     skipped = [
         {**views.view(one, ("key", "line", "title")), "reason": one.skipped}
-        for one in sorted(entries, key=lambda one: one.skipped == DONE)
+        for one in sorted(entries, key=lambda one: (one.skipped == DONE, one.line))
         if one.skipped
     ]
     about = {
@@ -258,7 +274,9 @@ def _preview(compiled: submit.CompiledPlan, queue: str, changes: submit.Changes,
         **_origin(compiled),
         "mostAtOnce": max(Counter(steps.values()).values(), default=0),
         "skippedCount": len(skipped),
-        "skipped": views.fitting(skipped, max_chars // 4),
+        "skipped": views.fitting(
+            (x for x in skipped if not (is_concise and x["reason"] == DONE)), max_chars // 4
+        ),
     }
     shown = views.fitting(map(preview, compiled.tasks), max_chars - views.size([about, compiled.warnings]))
     return {
@@ -266,7 +284,7 @@ def _preview(compiled: submit.CompiledPlan, queue: str, changes: submit.Changes,
         "dryRun": True,
         "tasks": shown,
         "warnings": compiled.warnings,
-        **_more(shown, compiled.tasks),
+        **_more(shown, compiled.tasks, "Pass a larger maxChars."),
     }
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from orchestra.errors import listing
 from orchestra.plan.formats.records import Document, Record
 from orchestra.plan.formats.task_list import (
     BLOCKED,
@@ -17,7 +18,8 @@ from orchestra.plan.formats.task_list import (
 )
 from orchestra.plan.formats.wording import only_verifies
 
-_OPEN = ("", "open", "in-progress", "hooked")
+_BEGUN = ("in-progress", "hooked")
+_OPEN = ("", "open", *_BEGUN)
 _GROUPS = "only groups other issues"
 _CONTAINERS = ("epic", "molecule", "milestone", "convoy")
 # Records that beads keeps for its agents, and questions for people.
@@ -86,6 +88,11 @@ def read(document: Document, _path: Path) -> TaskList:
         if outside and entry.skipped in (None, BLOCKED):
             entry.skipped = f"waits for {outside[0]}"
     hold_back_blocked(list(entries.values()))
+    taken = [key for key, one in issues.items() if one.word("status") in _BEGUN and not entries[key].skipped]
+    if taken:
+        warnings.insert(
+            0, f"Someone has begun {listing(taken, 5)}, which will run too. To leave one out, defer it."
+        )
     return TaskList(list(entries.values()), warnings=warnings[:_MOST_WARNINGS])
 
 
@@ -98,11 +105,12 @@ def _entry(key: str, issue: Record) -> Entry:
     )
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     priority = issue.text("priority")
+    comments = (one.labelled("text", "A comment") for one in issue.children("comments"))
     return Entry(
         key,
         issue.line,
         text,
-        shortened(issue.labelled("notes", "Notes")),
+        shortened(paragraphs(issue.labelled("notes", "Notes"), *comments)),
         _skipped(issue),
         priority=_USUAL_PRIORITY - int(priority) if priority in tuple("01234") else 0,
         may_change_nothing=only_verifies(text),

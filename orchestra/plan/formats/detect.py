@@ -110,6 +110,8 @@ def _read_markdown(document: Outline, path: Path, chosen: str) -> TaskList:
         )
     if hidden := document.hidden_boxes():
         raise Mistake(hidden[0], "an invisible character stands before this task's dash. Remove it.")
+    if line := document.conflict_marker():
+        raise Mistake(line, "this is the marker of a merge conflict. Resolve the conflict.")
     is_ours, stray = chosen in OURS, document.stray_boxes()
     if not is_ours and speckit.has_tasks_as_headings(document):
         raise Mistake(
@@ -138,10 +140,10 @@ def _read_markdown(document: Outline, path: Path, chosen: str) -> TaskList:
             f"Choose one, as in --format {readings[-1].format}.",
         )
     found = readings[0]
-    found.warn(stray, "The box on line {} is in a heading, table, quote or legend, and so is no task.")
+    found.warn(stray, "A box in a heading, table, quote or legend is no task: {}.")
     found.warn(
         (entry.line for entry in found.entries if entry.skipped == ASIDE),
-        "The item on line {} is skipped, since its words or its heading put it aside.",
+        "Skipped, since its words or its heading put the work aside: {}.",
     )
     return found
 
@@ -160,7 +162,13 @@ def _candidates(document: Outline, path: Path) -> list[str]:
         return by_path if not by_content or by_path[0] in by_content else [*by_path, *by_content]
     if markdown.says_after(document):
         return ["todo" if markdown.is_todo_path(path) else "markdown"]
-    if ralph.is_fix_plan(path):
+    if ralph.is_fix_plan(path) and not document.boxed:
+        raise Mistake(
+            None,
+            "it has no checkboxes, so its list items may all be notes. Put [ ] before each task. Or give "
+            "--format ralph-fixplan to run every item.",
+        )
+    if ralph.is_fix_plan(path) or (not by_content and ralph.has_its_marks(document, path)):
         return ["ralph-fixplan"]
     if by_content or markdown.is_todo_path(path):
         return by_content[:1] or ["todo"]

@@ -62,7 +62,7 @@ def read(outline: Outline, _path: Path, is_todo: bool = False) -> TaskList:
     entries: dict[Box, Entry] = {}
     for box, label in labels.items():
         # In "Remove: the old endpoint", the key is also the verb.
-        is_cut = label and not re.fullmatch(r"[A-Z][a-z]+", label["key"])
+        is_cut = label and not is_todo and not re.fullmatch(r"[A-Z][a-z]+", label["key"])
         prompt, after = _without_after(box, box.text[label.end() :] if label and is_cut else box.text, known)
         if not prompt and (label or after) and not box.is_done:
             raise Mistake(
@@ -126,7 +126,8 @@ def _refuse_repeats(entries: list[Entry]) -> None:
         if (earlier := first_lines.setdefault(entry.key, entry.line)) != entry.line:
             raise Mistake(
                 entry.line,
-                f"line {earlier} has the key {entry.key!r} too. Begin each with its own, as `login: ...`.",
+                f"line {earlier} has the key {entry.key!r} too. Begin each with its own, as `login: ...`. "
+                "If it is only a topic, give --format todo.",
             )
 
 
@@ -173,8 +174,8 @@ def _add_unboxed(outline: Outline, found: TaskList) -> None:
     found.entries += [Entry(derived_key(x.text()), x.line.number, x.text(), skipped=NO_BOX) for x in doubtful]
     found.warn(
         (item.line.number for item in doubtful),
-        "In a file with checkboxes, an item without one is a note. To run the item on line {}, put [ ] "
-        "before it, or give --format bullets.",
+        "In a file with checkboxes, an item without one is a note. To run {}, add [ ], or give "
+        "--format bullets.",
     )
 
 

@@ -32,7 +32,7 @@ _HEADING = re.compile(r"(#{1,6})(\s.*)?")
 _RULE = re.compile(r"([-*_=])(\s*\1){2,}")
 _FENCE = re.compile(r"`{3,}(?!.*`)|~{3,}")
 _SETTING = re.compile(r"""([\w-]+)\s*:\s*(?:"([^"]*)"|'([^']*)'|(.+))""")
-_STRAY_BOX = re.compile(r"(?:>[>\s]*[-*]\s|\|(?:[^|`]*\|)*\s*|(?:[-*]\s+)?)\[ \]\s")
+_STRAY_BOX = re.compile(r"(?:>[>\s]*[-*]\s|\|(?:[^|`]*\|)*\s*|(?:(?:[-*]|[0-9.]+)\s+)?)\[ \]\s")
 _HIDDEN_BOX = re.compile(r"[\x1b\u200b-\u200f\u2060\ufeff]\S{0,8}?[-*] \[ \] ")
 _DEEPEST = 50
 
@@ -166,9 +166,15 @@ class Outline:
 
     def hidden_boxes(self) -> list[int]:
         """The lines of open tasks that begin with a character which cannot be seen."""
+        return [line.number for line in self._other_lines if _HIDDEN_BOX.match(line.text)]
+
+    def conflict_marker(self) -> int | None:
+        return next((line.number for line in self._other_lines if line.text.startswith("<<<<<<< ")), None)
+
+    @cached_property
+    def _other_lines(self) -> list[Line]:
         below = (line for item in self.items for line in item.below)
-        lines = (*below, *(line for one in self.sections for line in one.prose))
-        return sorted(line.number for line in lines if _HIDDEN_BOX.match(line.text))
+        return sorted([*below, *(line for one in self.sections for line in one.prose)])
 
     def most_boxes(self, pattern: re.Pattern[str]) -> bool:
         """Whether half of the boxes begin so, not counting the steps inside such a one."""

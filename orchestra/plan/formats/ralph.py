@@ -24,6 +24,12 @@ def is_fix_plan(path: Path) -> bool:
     return path.name.lower().removeprefix("@") == "fix_plan.md"
 
 
+def has_its_marks(outline: Outline, path: Path) -> bool:
+    """Other loops have other names for the file."""
+    is_titled = any(one.level == 1 and "fix plan" in one.title.lower() for one in outline.sections)
+    return bool(outline.boxed) and (is_titled or path.name.upper() == "IMPLEMENTATION_PLAN.MD")
+
+
 def read_fix_plan(outline: Outline, path: Path) -> TaskList:
     notes = outline.general_notes()
     boxes = (box for box in outline.boxes(TICKS) if box.text)

@@ -34,7 +34,7 @@ _STORY = re.compile(r"\b(?:US|Story)[\s-]?([0-9]+)", re.IGNORECASE)
 _PHASE = re.compile(r"\bPhase\s+([0-9]+)", re.IGNORECASE)
 _STANDS_ALONE = re.compile(r"foundation|no dependenc|independent of", re.IGNORECASE)
 _DENIED = re.compile(
-    r"(?:no dependenc\w+ on|independent of|parallel (?:with|to))"
+    r"(?:no dependenc\w+ on|independent of|independently of|parallel (?:with|to)|may integrate with)"
     r"(?:[\s,/*]|and|or|US[0-9]+|User Story [0-9]+|other (?:user )?stories)+",
     re.IGNORECASE,
 )
@@ -134,6 +134,7 @@ def _order_phases(outline: Outline, tasks: list[_Task]) -> None:
     ends: Sequence[Entry] = ()
     foundation: Sequence[Entry] | None = None
     writers: dict[str, _Task] = {}
+    story_ends: dict[str, Sequence[Entry]] = {}
     for phase, members in phases:
         is_story = _STORY.search(phase.title)
         is_beside = phase in alone and foundation is not None
@@ -145,10 +146,14 @@ def _order_phases(outline: Outline, tasks: list[_Task]) -> None:
         ends = [*ends, *last] if is_beside else last
         for stage in stages:
             for task in stage:
+                for number in _STORY.findall(task.box.text) if is_beside else ():
+                    task.entry.after += [one.key for one in story_ends.get(number, ())]
                 for file in _files(task.entry.text):
                     other, writers[file] = writers.get(file), task
                     if other and (other in stage or (is_beside and other.phase is not phase)):
                         task.entry.after.append(other.entry.key)
+        if is_story:
+            story_ends[is_story[1]] = last
 
 
 def _stages(tasks: list[_Task]) -> Iterator[list[_Task]]:
@@ -210,9 +215,7 @@ def _independent_stories(outline: Outline, phases: list[tuple[Section, list[_Tas
                 if len(own) == 1 and _STANDS_ALONE.search(statement) and not is_about_others:
                     free |= own
                 tied |= set(sorted(own | subjects | named(section.title), key=order.index)[1:])
-    for phase, tasks in phases:
-        if phase in order:
-            notes = re.sub(r"(?im)^\W*checkpoint.*", "", outline.prose(phase))
-            mentioned = named("\n".join([notes, *(task.box.text for task in tasks)]))
-            tied |= {phase} if any(order.index(one) < order.index(phase) for one in mentioned) else set()
+    for phase in order:
+        notes = re.sub(r"(?im)^\W*checkpoint.*", "", outline.prose(phase))
+        tied |= {phase} if any(order.index(one) < order.index(phase) for one in named(notes)) else set()
     return free - tied

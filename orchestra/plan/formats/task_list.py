@@ -94,13 +94,11 @@ class TaskList:
         if skipped := [entry for entry in entries if not entry.skipped]:
             for entry in skipped:
                 entry.skipped = "has no id, and is not among the tasks"
-        self.warn(
-            (one.line for one in skipped), "The box on line {} is skipped. To run it, give it a task's id."
-        )
+        self.warn((one.line for one in skipped), "Skipped, for want of a task's id: {}.")
 
     def warn(self, lines: Iterable[int], message: str) -> None:
         if numbers := [str(line) for line in lines]:
-            self.warnings.append(message.format(listing(numbers, 5)))
+            self.warnings.append(message.format(f"line{'s' * (len(numbers) > 1)} {listing(numbers, 5)}"))
 
     def ticked(self, text: str, finished: Collection[Entry]) -> str:
         """The list's text with these entries marked as done, and the parents that they complete."""

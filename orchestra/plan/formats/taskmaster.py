@@ -98,7 +98,9 @@ def _tag(top: Record, path: Path, asked: str) -> str:
         asked = str(files.parse(files.read_text(state), str(state)).get("currentTag") or "")
     tag = asked or (tags[0] if len(tags) == 1 else _DEFAULT_TAG)
     if not tags:
-        raise Mistake(None, 'it has no "tasks", so it is no list of Task Master\'s.')
+        raise Mistake(
+            None, 'Task Master\'s list is {"TAG": {"tasks": [...]}} or {"tasks": [...]}, and this is neither.'
+        )
     if tag not in tags:
         raise Mistake(
             None, f"it has no tag {tag!r}, only {listing(tags)}. Give --format taskmaster:{tags[0]}."

@@ -35,16 +35,18 @@ _CHECKPOINT = (
     r"|.{0,6}(?:检查点|チェックポイント|체크포인트)"
 )
 _VERIFIES = (
-    r"(?:(?:manual|final)(?:ly)?\W+)?(?:verif\w+|confirm|(?:re-?)?run|execute|review|audit|inspect|smoke"
-    r"|assert|determine|investigate|measure|(?:re|sanity|double|spot).?check|read (?:the )?existing"
-    r"|manual(?:ly)?\W+\w+|final\W+\w+)\b|验证|確認|确认|运行|检查"
+    r"(?:(?:manual|final)(?:ly)?\W+)?(?:verif\w+|(?:re-?)?run|execute|inspect|smoke|assert|determine|measure"
+    r"|(?:confirm|review|audit)(?! (?:dialog|modal|button|page|screen|form|log)\b)|investigate"
+    r"|(?:re|sanity|double|spot).?check|read (?:the )?existing|manual(?:ly)?\W+\w+|final\W+\w+)\b"
+    r"|验证|確認|确认|运行|检查"
 )
 # "Validate the input" and "Test the parser" ask for code.
 _MAY_VERIFY = (
-    r"(?:validate|check|ensure|make sure|test|perform)\b.*\b(?:that|whether|if|all|no|still|pass(?:es)?|green"
-    r"|suite|builds?|lint|quickstart|manual(?:ly)?|works?|regressions?|end.to.end|audit|review|env\w*)\b"
+    r"(?:validate|check|ensure|make sure|test|perform)\b.*\b(?:that|whether|all|no|still|pass(?:es)?|green"
+    r"|suite|builds?|lint|quickstart|manual(?:ly)?|works?|regressions?|end.to.end|audit|review|env\w*|via)\b"
 )
 _ONLY_VERIFIES = re.compile(rf"\W*(?:{_CHECKPOINT}|{_VERIFIES}|{_MAY_VERIFY})", re.IGNORECASE)
+_SAYS_SO = re.compile(r"\((?:may change nothing|(?P<must>must change a file))\)", re.IGNORECASE)
 _WRITES = re.compile(r"\W*(?:add|build|create|document|fix|implement|remove|update|write)\b", re.IGNORECASE)
 # Not "Email verification" or "Input validation", which are features.
 _VERIFYING_HEADING = re.compile(
@@ -54,7 +56,9 @@ _VERIFYING_HEADING = re.compile(
 
 
 def only_verifies(text: str, heading: str = "") -> bool:
-    """A guess from its first words. Such a task is done even if it changes no file."""
+    """A guess from its first words, unless it says. Such a task is done even if it changes no file."""
+    if said := _SAYS_SO.search(text):
+        return not said["must"]
     first = text.partition("\n")[0][:300]
     return not _WRITES.match(first) and bool(
         _ONLY_VERIFIES.match(first) or _VERIFYING_HEADING.search(heading[:300])

@@ -81,4 +81,6 @@ list_files = Table(
     text_column("path"),
     text_column("format"),
     number_column("ticks"),
+    # The ids of the tasks that a landing has ticked there, with spaces between.
+    text_column("ticked", nullable=True),
 )

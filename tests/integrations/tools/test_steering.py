@@ -1,5 +1,7 @@
 """What a manager may do to tasks that have run."""
 
+import json
+
 import pytest
 
 from orchestra.integrations.tools.core.identity import McpClient
@@ -39,6 +41,7 @@ def test_a_manager_redoes_and_drops_its_own_tasks(boss, work, orchestra, repo):
     work()
     assert boss("land_goal", goalId="g")["state"] == "landed"
     assert sorted(path.name for path in repo.glob("*.txt")) == ["a.txt", "c.txt"]
+    assert "a task that reverts it" in boss("drop_task", taskId="c")["error"]
 
 
 @pytest.mark.parametrize(("tool", "more"), [("drop_task", {}), ("redo_task", {"feedback": "No."})])
@@ -95,6 +98,16 @@ def test_a_plan_adds_to_its_goal_without_repeating_it(boss, orchestra):
     assert boss("submit_plan", plan=plan("a", {"key": "d", "after": "c"}), rerun=["a"])["code"] == "conflict"
 
 
+def test_a_manager_previews_a_list_cheaply_and_adds_to_its_goal(boss, repo):
+    items = "".join(f"- t{n}: Do it\n" for n in range(40))
+    (repo / "t.md").write_text(f"---\nagent: stand-in\ncheck: 'true'\n---\n{'Notes. ' * 300}\n\n{items}")
+    for reply in (boss("submit_plan", path="t.md", dryRun=True), boss("submit_plan", path="t.md")):
+        assert (len(reply["tasks"]), len(json.dumps(reply)) < 3500) == (40, True)
+    for name, task in (("t", "a"), ("t.1", {"key": "b", "after": "t0"})):
+        reply = boss("submit_plan", plan=plan(task) | {"name": name})
+        assert (reply["goalId"], "Repeat `check`" in reply["warnings"][-1]) == ("t.1", True)
+
+
 def test_a_manager_is_told_only_what_changed_and_others_all(boss, call, orchestra):
     cursor = boss("submit_plan", plan=plan("a", "b"))["cursor"]
     boss("cancel_task", taskId="b")
@@ -115,7 +128,7 @@ def test_a_manager_is_told_only_what_changed_and_others_all(boss, call, orchestr
         ("redo_task", {"taskId": "a", "feedback": "No."}, "get_overview"),
         ("wait_tasks", {"goalId": "unheard-of"}, "get_overview"),
         ("wait_tasks", {}, "call wait_tasks again"),
-        ("submit_plan", {"plan": plan({"key": "a", "run": "other"})}, "Add `rerun` a"),
+        ("submit_plan", {"plan": plan({"key": "a", "run": "other"})}, 'Add rerun=["a"] to'),
         ("explain_task", {"taskId": "orchestra why it's"}, "get_overview"),
     ],
 )
