@@ -29,7 +29,8 @@ def finished(orchestra, repo, command, monkeypatch):
 
 def test_json_is_the_tools_reply(command, finished):
     shapes = {
-        "status": {"now", "needsYou", "queues", "goals", "running", "workers", "statuses", "lowDisks"},
+        "status": {"now", "needsYou", "queues", "goals", "running", "workers", "statuses", "lowDisks"}
+        | {"needsLeftOut", "goalsLeftOut"},
         "list goal": {"queue", "tasks", "counts", "latestSeq"},
         "show goal/good": {"task"},
         "why last": {"taskId", "key", "state", "waiting", "reason", "fix", "blockedBy"},
