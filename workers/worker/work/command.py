@@ -4,7 +4,7 @@ import os
 
 from orchestra.errors import Stopped
 from orchestra.queue.task import Outcome
-from orchestra.workers.checks.runner import CheckoutRunner
+from orchestra.workers.checks.runner import KEPT_HINT, CheckoutRunner
 from orchestra.workers.process.environment import shell
 from orchestra.workers.process.supervisor.protocol import describe_exit
 from orchestra.workers.worker.steps.state import AttemptState, Ended
@@ -23,5 +23,7 @@ def run_command(attempt: AttemptState, runner: CheckoutRunner) -> str:
     if ending.exit_code == os.EX_TEMPFAIL:
         raise Ended(Outcome.DEFERRED)
     if ending.exit_code:
+        if runner.has_kept:
+            attempt.output.say(KEPT_HINT)
         raise Ended(Outcome.FAILED, f"The command {describe_exit(ending.exit_code, spec.is_sandboxed)}.")
     return ""  # Only an agent has a last message.
