@@ -180,7 +180,8 @@ class _Landing:
         if not (done.applied or result.already) and result.choice.left_out:
             reasons = listing([f"{one.task.name} ({one.reason})" for one in result.choice.left_out])
             raise Refused("nothing-to-land", f"Nothing of {self._name} can land yet: {reasons}.")
-        ticks = Ticks(None if request.dry_run else task_list, self._target, result.choice, result.warnings)
+        task_list = None if request.dry_run else task_list
+        ticks = Ticks(task_list, self._target, result.choice, result.warnings, result.already)
         ticks.prepare(done.tip)
         if (done.applied or ticks.commit) and not request.dry_run:
             result.commit = self._commit_as_user(done, ticks)
@@ -190,6 +191,7 @@ class _Landing:
             if self._target.tip is None:
                 result.warnings.append(f"There was no branch {result.branch}, so it was made.")
         ticks.write_in_place()
+        ticks.remember(self._database, request.goal_id, self._is_on_base)
         result.ticked = ticks.keys
         base = self._base if done.applied and self._base != result.previous else None
         if base and repository.is_ancestor(result.previous, base):

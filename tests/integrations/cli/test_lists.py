@@ -35,9 +35,10 @@ def test_a_speckit_list_lands_and_ends_ticked(repo, orchestra, tmp_path):
     text = text.replace("Write the handbook in docs/use.md", "Verify it all [[agent: say Fine]]")
     (repo / LIST).write_text(text)
     commit_all(repo)
-    preview = cli("run", LIST, "--dry-run", cwd=repo).stdout
+    preview = cli("run", Path(LIST).parent, "--dry-run", cwd=repo).stdout
     assert "001-seed-swap: 9 tasks (read as speckit)" in preview
     assert "Lay out the skeleton" in preview and "7 steps, with up to 2 tasks at once" in preview
+    assert "Done even if no file changes: T0" in preview
     assert "Ticked in the list: T002" in cli("run", LIST, "-j", "2", "--land", "--tick", cwd=repo).stdout
     assert (repo / LIST).read_text() == text.replace("- [ ]", "- [X]")
     assert (git(repo, "status", "--porcelain"), git(repo, "rev-list", "--count", "HEAD")) == ("", "11")
@@ -113,6 +114,22 @@ def test_an_interrupted_tick_loses_nothing_and_is_made_up_for(finished, repo, or
     land(orchestra, "t", tick=True)
     assert finished.read_bytes().decode() == "Mine\n" + TEXT.replace("[ ]", "[x]")
     assert (git(repo, "status", "--porcelain"), git(repo, "rev-list", "--count", "HEAD")) == ("?? t.md", "4")
+
+
+def test_a_task_that_is_opened_again_is_not_ticked_until_it_has_run_again(finished, repo, orchestra):
+    commit_all(repo)
+    land(orchestra, "t", tick=True)
+    git(repo, "revert", "--no-edit", git(repo, "log", "-1", "--format=%H", "--", "a.txt"))
+    finished.write_bytes(reopened := finished.read_bytes().replace(b"[x]", b"[ ]", 1))
+    commit_all(repo)
+    assert "opened again" in cli("land", "t", "--tick").stderr
+    assert "--rerun a to run it again" in cli("run", "t.md", expect=2).stderr
+    assert finished.read_bytes() == reopened
+    Worker(
+        orchestra.queue(Agent(Services(orchestra))("submit_plan", path="t.md", rerun=["a"])["queue"])
+    ).run()
+    land(orchestra, "t", tick=True)
+    assert (finished.read_bytes().decode(), (repo / "a.txt").exists()) == (TEXT.replace("[ ]", "[x]"), True)
 
 
 def test_ticks_are_committed_on_any_branch_and_can_be_made_up_for(finished, repo, orchestra):
