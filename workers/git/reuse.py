@@ -103,7 +103,7 @@ class Tree:
             delete(self.path)
             self.path.mkdir()
             index.unlink(missing_ok=True)
-            git.run("read-tree", "--reset", "-u", commit)
+            git.with_settings("checkout.workers=0").run("read-tree", "--reset", "-u", commit)  # On all cores.
         if self._reuse:
             shutil.copy2(index, self.folder / "index")
         if stamps.record(self.path, moved):
