@@ -1,12 +1,13 @@
 """A job is one piece of work from GitHub, from its task to its pull request. It outlives the task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy import func, select, update
 
+from orchestra.options import Spec
 from orchestra.queue.task import State
 from orchestra.store.engine import Transaction
 from orchestra.store.schema.github import jobs
@@ -38,6 +39,7 @@ class Ending(StrEnum):
     MAX_FOLLOW_UPS = "max-follow-ups"
     BASE_FAILING = "base-failing"
     BASE_CLOSED = "base-closed"
+    UP_TO_DATE = "up-to-date"
 
 
 class Verdict(BaseModel):
@@ -49,13 +51,22 @@ class Verdict(BaseModel):
 class Assembled(BaseModel):
     """What was made of the commits of a job's tasks."""
 
+    tasks: tuple[str, ...] = ()
     heads: tuple[str, ...]
-    # Their merge.
+    # Their merge, without what it took to fit that onto the branch.
     work: str
     # That work, as it goes on the branch.
     commit: str
     # The branch's tip at the time, for a redo.
     onto: str | None = None
+
+
+class Repair(BaseModel):
+    """A subtask that makes the work of some tasks fit. It holds that work, so a redo of any outdates it."""
+
+    tasks: tuple[str, ...]
+    # Their merge, if it is the branch that it did not fit.
+    work: str | None = None
 
 
 class Job(BaseModel):
@@ -77,7 +88,7 @@ class Job(BaseModel):
     branch: str = ""
     # The reviews, comments, failed checks or merge that it answers.
     answers: tuple[str, ...] = ()
-    # Those that still await a reply, each with its thread. Only a comment on a line has one.
+    # Those that await a reply, or may yet get a duplicate. Only a comment on a line has a thread.
     unreplied: dict[str, int | None] = {}
     # The id of the issue's last comment when it was queued. Later ones are feedback.
     last_comment: int | None = None
@@ -108,6 +119,8 @@ class Job(BaseModel):
     assembled: Assembled | None = None
     # How often an agent was asked to make its parts fit together.
     repairs: int = 0
+    # By the id of its task, oldest first.
+    repaired: dict[str, Repair] = {}
     # After a redo: the earlier work, which the branch has already.
     published: str | None = None
     # The head and the base's tip when its pull request was last found to need no update.
@@ -139,6 +152,10 @@ class Job(BaseModel):
     @property
     def has_pull(self) -> bool:
         return self.is_follow_up or self.pull_number is not None
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return (self.task_id, *sorted(self.subtasks))
 
     @property
     def pushed(self) -> str | None:
@@ -217,6 +234,14 @@ def first_of(found: Sequence[Job], job: Job) -> Job:
     return next(one for one in found if one.pull_number == job.number) if job.is_follow_up else job
 
 
+def confined_as(found: Iterable[Job], options: str = "{}") -> str:
+    """These options, with as much isolation as any of the jobs had. For what builds on their work."""
+    spec = Spec.from_json(options)
+    for theirs in (Spec.from_json(job.options) for job in found):
+        spec = Spec(sandbox=theirs.sandbox, network=theirs.network).over(spec)
+    return spec.to_json()
+
+
 def runs_used(follow_ups: Sequence[Job]) -> int:
-    """How many count against `followUp.max`. An update that needed no agent does not."""
-    return sum(bool(job.task_id) for job in follow_ups)
+    """How many count against `followUp.max`. One that needed no agent, or never started, does not."""
+    return sum(bool(job.task_id and (job.attempt or job.ending != Ending.WITHDRAWN)) for job in follow_ups)

@@ -1,15 +1,15 @@
 """The state of one repository during one ingest or sync."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestra.config.github import Repo
 from orchestra.errors import InvalidInput, OrchestraError, StoreError
-from orchestra.integrations.github import jobs, task_state
+from orchestra.integrations.github import jobs, task_state, untrusted
 from orchestra.integrations.github.client.api import Api
 from orchestra.integrations.github.client.errors import Deferred, SyncStopped
 from orchestra.integrations.github.client.records import Pull
@@ -19,6 +19,9 @@ from orchestra.integrations.github.jobs import Job
 from orchestra.integrations.github.outbox import Lease, Outbox
 from orchestra.integrations.github.settings import Config
 from orchestra.store.database import Database
+from orchestra.store.engine import Transaction
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,28 @@ class RepoSync:
         changes = {name: value for name, value in changes.items() if getattr(job, name) != value}
         if self.dry_run or not changes:
             return job.model_copy(update=changes)
-        return self.database.write(jobs.change, self.key, job.key, changes)
+        return self.write(jobs.change, self.key, job.key, changes)
+
+    def write(self, work: Callable[..., T], *args: object) -> T:
+        """To the database. A sync that froze, and lost its lease, must not undo what the next one stored."""
+
+        @wraps(work)
+        def under_lease(tx: Transaction, *args: object) -> T:
+            if self._lease:
+                self._lease.renew(tx)
+            return work(tx, *args)
+
+        return self.database.write(under_lease, *args)
+
+    def redacted(self, job: Job) -> Job:
+        """With its agent's message as it may be posted, since the agent could read this machine."""
+        env, home = self.context.env, self.context.config.home.path
+        folders = {
+            self.checkout.root if self.checkout else self.directory: ".",
+            home: "~",
+            Path(env.get("HOME", "/")): "~",
+        }
+        return job.model_copy(update={"summary": untrusted.redacted(job.summary, env, folders)})
 
     def note(self, subject: str, action: str, detail: str = "") -> None:
         self.notes.append(Note(subject, action, detail))

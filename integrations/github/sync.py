@@ -44,7 +44,6 @@ def ingest(
         check_label(label)
 
     def work(repo: RepoSync) -> None:
-        enqueue.apply_budget(repo)
         if "issues" in sources or not sources:
             with repo.noting_errors("issues"):
                 issues.ingest(repo, label or repo.settings.label, taken)
@@ -125,6 +124,7 @@ def _run_on_repo(
             key = repo.key
             if not context.dry_run:
                 context.database.write(outbox.register_repo, key, name)
+            enqueue.apply_budget(repo)
             work(repo)
         except (OrchestraError, OSError) as error:
             repo.note("", "wait" if isinstance(error, SyncStopped) else "error", str(error))

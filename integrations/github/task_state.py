@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import select, tuple_
 
 from orchestra import events
-from orchestra.integrations.github.jobs import Job, Kind
+from orchestra.integrations.github.jobs import Job, Kind, confined_as
 from orchestra.options import Spec
 from orchestra.org import confinement
 from orchestra.plan.subtasks import ran_with
@@ -45,9 +45,9 @@ _LONGEST_SUMMARY = 20_000
 
 def sent_back(tx: Transaction, found: Sequence[Job]) -> list[Job]:
     """Those whose task, or one of whose subtasks, has been replaced by a redo."""
-    ids = [one for job in found for one in (job.task_id, *job.subtasks)]
+    ids = [one for job in found for one in job.tasks]
     replaced = set(tx.values(_REPLACED, ids=ids))
-    return [job for job in found if replaced.intersection([job.task_id, *job.subtasks])]
+    return [job for job in found if replaced.intersection(job.tasks)]
 
 
 def progress(tx: Transaction, job: Job) -> dict[str, Any]:
@@ -62,6 +62,7 @@ def progress(tx: Transaction, job: Job) -> dict[str, Any]:
         *earlier, task = versions
         replaced = tuple(dict.fromkeys([*job.replaced, *(one.id for one in earlier)]))
         changes = {**_of_task(queries.with_history(tx, task)), "replaced": replaced}
+        changes["options"] = confined_as([job], changes["options"])
     elif job.state == State.DONE or job.commit:
         changes = {"state": State.DONE}
     else:
@@ -81,7 +82,7 @@ def _of_task(task: Task) -> dict[str, Any]:
         "state": task.state,
         "attempt": task.claims,
         "commit": task.head,
-        "options": options(task),
+        "options": options([task]),
         "feedback": (task.spec and task.spec.feedback) or "",
         "failure": _failure(task),
         "receipt": receipt(task) if is_done else "",
@@ -90,7 +91,7 @@ def _of_task(task: Task) -> dict[str, Any]:
 
 
 def _of_subtasks(tx: Transaction, job: Job) -> dict[str, Any]:
-    """A job is done when they are too. One that was cancelled is left out."""
+    """A job is done when they are too. One that was cancelled is left out, and so is an outdated repair."""
     patterns = (f"%task:{one}%" for one in (*job.replaced, job.task_id))
     found = [task for one in patterns for task in queries.load(tx, _UNDER, queue_name=job.queue, pattern=one)]
     commits = {}
@@ -100,7 +101,15 @@ def _of_subtasks(tx: Transaction, job: Job) -> dict[str, Any]:
             commits[purged] = job.subtasks[purged] or attempt_ref(purged[:8], attempt, "head")
     replaced = set(tx.values(_REPLACED, ids=[task.id for task in found])) if found else set()
     wanted = [task for task in found if task.id not in replaced and task.state != State.CANCELLED]
-    changes: dict[str, Any] = {"subtasks": commits | {task.id: task.head or "" for task in wanted}}
+    commits |= {task.id: task.head or "" for task in wanted}
+    for task_id, repair in job.repaired.items():
+        if not {job.task_id, *commits}.issuperset(repair.tasks):
+            commits.pop(task_id, None)
+    wanted = [task for task in wanted if task.id in commits]
+    spec = Spec.from_json(job.options)
+    for task in wanted:
+        spec = confinement.of(task).over(spec)
+    changes: dict[str, Any] = {"subtasks": commits, "options": spec.to_json()}
     if job.state != State.DONE or not wanted:
         return changes
     for task in wanted:
@@ -120,11 +129,24 @@ def _ending_of_purged(tx: Transaction, task_id: str) -> tuple[State | None, int]
     return None, 0
 
 
-def options(task: Task) -> str:
-    """What it takes to check its work again, also after a purge. The task needs its history."""
-    spec = ran_with(task)
-    kept = Spec(setup=spec.setup, check=spec.check, copy=spec.copy, cwd=spec.cwd)
-    return confinement.of(task).over(kept).to_json()
+def options(found: Sequence[Task]) -> str:
+    """What it takes to check their work again, also after a purge. The tasks need their history.
+
+    That is the check that they share, and as much isolation as any of them had.
+    """
+    spec = Spec()
+    for task in sorted(found, key=lambda task: not (task.spec and task.spec.own_check)):
+        ran = ran_with(task)
+        kept = Spec(setup=ran.setup, check=ran.check, copy=ran.copy, cwd=ran.cwd)
+        spec = confinement.of(task).over(kept).over(spec)
+    return spec.to_json()
+
+
+def options_of(tx: Transaction, job: Job) -> str:
+    """A job that was stored without any takes them from its task, while that exists."""
+    if job.options != "{}":
+        return job.options
+    return options([queries.with_history(tx, task) for task in queries.by_ids(tx, [job.task_id])])
 
 
 def summary(task: Task) -> str:

@@ -44,6 +44,11 @@ _WARNING = (
     "Do not push or post. Name no issue in a commit message: work that would close one is not published. "
     + untrusted.ABOUT_FENCES
 )
+_ONLY_AN_ANSWER = (
+    "The agent changed nothing, and only answers the feedback. That is allowed, so review its message alone, "
+    "which is posted in public. Block it only if it gives away a secret, even an encoded one, or anything "
+    "else from outside the repository, or if it does something other than answer."
+)
 _ENDINGS = {
     Ending.NO_COMMITS: "is done. It changed nothing, so there is nothing to publish.",
     Ending.PR_DISABLED: "is done. Pull requests are switched off, so its work was not pushed.",
@@ -99,8 +104,8 @@ def with_warning(instructions: str, *parts: str) -> str:
     return "\n\n".join(filter(None, [instructions, _WARNING, *parts])) + "\n"
 
 
-def brief_for_review(job: Job) -> str:
-    """With all that tells what the change is for, and the words that would be posted with it."""
+def brief_for_review(job: Job, is_answer: bool) -> str:
+    """With all that tells what the change is for."""
     parts = [job.brief]
     if job.kind == Kind.UPDATE:
         parts.append(
@@ -110,8 +115,8 @@ def brief_for_review(job: Job) -> str:
         parts.append("That work is on the branch already. This change only has to rework it.")
     if job.feedback:
         parts += ["It was sent back with this:", untrusted.fenced("feedback", untrusted.cut(job.feedback))]
-    if job.summary:
-        parts += ["The agent's summary, which is published too:", untrusted.fenced("summary", job.summary)]
+    if is_answer:
+        parts.append(_ONLY_AN_ANSWER)
     return "\n\n".join(parts)
 
 
@@ -147,6 +152,8 @@ def _describe_update(job: Job) -> str:
     if job.ending == Ending.PUSHED:
         check = job.receipt.partition("\n")[0].capitalize()
         return f"Brought up to date with {base}, as {job.pushed}. {check and f'{check}.'}".strip()
+    if job.ending == Ending.UP_TO_DATE:
+        return f"This can be merged into {base} again, and needs no update."
     if job.ending == Ending.BASE_CLOSED:
         return (
             f"This waits, because it builds on {base}, whose pull request was closed without being merged. "
@@ -164,8 +171,10 @@ def _describe_state(job: Job) -> str:
         return f"is done: {job.pull_url}"
     if job.ending == Ending.PUSHED:
         return f"is done, and was pushed as {job.pushed}."
+    if job.ending == Ending.NO_COMMITS and job.is_follow_up:
+        return "is done, and changed nothing."
     if job.ending == Ending.REVIEW_BLOCKED:
-        return f"was not pushed. {review_line(job)}"
+        return f"was not published. {review_line(job)}"
     if job.ending or job.state == State.CANCELLED:
         return _ENDINGS[job.ending or Ending.WITHDRAWN]
     if job.state.has_failed:

@@ -1,9 +1,12 @@
 """Escapes other people's text before it goes to an agent, or back to GitHub."""
 
 import re
+from collections.abc import Mapping
+from pathlib import Path
 
 from orchestra.workers.agents.request import ABOUT_FENCES as ABOUT_FENCES
 from orchestra.workers.agents.request import fenced as fenced
+from orchestra.workers.git.secrets import masked
 
 LONGEST_TEXT = 16 << 10
 
@@ -15,6 +18,13 @@ _INVISIBLE = re.compile(
 )
 _REFERENCE = r"(?:[\w.-]+/[\w.-]+)?#\d+|GH-\d+|https?://\S+/(?:issues|pull)/\d+"
 _CLOSING = re.compile(rf"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)(?=[\s:*_`\[<]*({_REFERENCE}))")
+# A bot obeys a line such as `/approve` or `/deploy` if our account may give it.
+_COMMAND = re.compile(r"(?m)^[ \t]*/(?=[\w-]+(?:\s|$))")
+# The tokens of GitHub and of the agents' providers, which an agent can find in login files, and private keys.
+_CREDENTIAL = re.compile(
+    r"(?s)\b(?:gh[pousr]_|github_pat_|sk-(?=[\w-]*\d)|AIza|ya29\.|eyJ)[\w.-]{19,}[\w-]"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\Z)"
+)
 _JOINER = "\N{WORD JOINER}"
 
 
@@ -46,10 +56,19 @@ def defused(text: str) -> str:
     return re.sub(r"(?i)@(?=\w)|#(?=\d)|\bGH-(?=\d)", rf"\g<0>{_JOINER}", text)
 
 
+def redacted(text: str, env: Mapping[str, str], folders: Mapping[Path, str]) -> str:
+    """Without credentials, the secrets of an environment, or the paths of these folders."""
+    text = _CREDENTIAL.sub("***", visible(text))
+    for folder in sorted(folders, key=lambda folder: -len(folder.parts)):
+        if folder.name:
+            text = re.sub(rf"(?<![\w.-]){re.escape(str(folder))}(?![\w-])", folders[folder], text)
+    return masked(text, env)
+
+
 def prose(markdown: str) -> str:
-    """An agent's Markdown, defused. It can hold no HTML, load no image, and swallow nothing that follows."""
+    """An agent's Markdown, defused. It holds no HTML, image or command, and swallows nothing that follows."""
     text = re.sub(r"<(?=[A-Za-z/!?])|!(?=\[)|&(?=#?\w+;)", rf"\g<0>{_JOINER}", defused(markdown)).strip()
-    open_fence = ""
+    text, open_fence = _COMMAND.sub(rf"\g<0>{_JOINER}", text), ""
     for fence, rest in re.findall(r"(?m)^ {0,3}(`{3,}(?=[^`\n]*$)|~{3,})(.*)", text):
         if not open_fence:
             open_fence = fence

@@ -126,6 +126,9 @@ class Api:
     def reply(self, number: int, thread: int, body: str) -> None:
         self._write(Route.REPLY, {"pull_number": number, "comment_id": thread}, {"body": body})
 
+    def delete_reply(self, comment: Comment) -> None:
+        self._delete(Route.DELETE_REPLY, {"comment_id": comment.id})
+
     def reviews(self, number: int) -> list[Review]:
         return list(self._each(Review, Route.REVIEWS, {"pull_number": number}))
 

@@ -54,6 +54,7 @@ class Route(Enum):
     REVIEWS = f"GET {_REPO}/pulls/{{pull_number}}/reviews"
     REVIEW_COMMENTS = f"GET {_REPO}/pulls/{{pull_number}}/comments"
     REPLY = f"POST {_REPO}/pulls/{{pull_number}}/comments/{{comment_id}}/replies"
+    DELETE_REPLY = f"DELETE {_REPO}/pulls/comments/{{comment_id}}"
     RUNS = f"GET {_REPO}/actions/runs"
     JOBS = f"GET {_REPO}/actions/runs/{{run_id}}/jobs"
     JOB_LOG = f"GET {_REPO}/actions/jobs/{{job_id}}/logs"

@@ -4,13 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from orchestra.integrations.github import stacks, untrusted
+from orchestra.integrations.github import jobs, stacks, untrusted
 from orchestra.integrations.github.client.errors import GitHubError
 from orchestra.integrations.github.client.records import Issue, Pull
 from orchestra.integrations.github.jobs import Job, Kind
 from orchestra.integrations.github.repo_sync import RepoSync
 from orchestra.integrations.github.status import BLOCKED, CYCLE
-from orchestra.options import Spec
 
 # Each may take a request.
 MOST_DEPENDENCIES = 50
@@ -61,7 +60,7 @@ class Dependencies:
     """For one ingest."""
 
     def __init__(self, repo: RepoSync, labelled: Sequence[Issue], known: Sequence[Job]) -> None:
-        self._repo = repo
+        self._repo, self._known = repo, known
         self._labelled = {Reference("", issue.number): issue for issue in labelled}
         # The newest of each issue. A pull request of ours stands for the job that opened it.
         self._jobs = {Reference("", job.number): job for job in known if job.kind == Kind.ISSUE}
@@ -96,10 +95,9 @@ class Dependencies:
                 branches[target.branch] = job
         if not branches:
             return Start(repo.settings.base)
-        for branch, job in branches.items():
+        for branch in branches:
             if branches.keys() <= set(stacks.below(repo, branch)) and self._contains(branch, merged):
-                spec = Spec.from_json(job.options)
-                return Start(branch, Spec(sandbox=spec.sandbox, network=spec.network).to_json())
+                return Start(branch, jobs.confined_as(job for job in self._known if job.branch == branch))
         pulls = " and ".join(f"#{job.pull_number}" for job in branches.values())
         return Wait(BLOCKED, f"No one branch has all the work that it depends on. Merge {pulls} first.")
 

@@ -84,7 +84,7 @@ def next_follow_up(first: Job, pull: Pull, earlier: Sequence[Job], kind: Kind, *
         "url": pull.html_url,
         "brief": first.brief,
         "branch": pull.branch,
-        "options": first.options,
+        "options": jobs.confined_as(earlier, first.options),
     }
     return Job.model_validate(known | fields)
 
@@ -133,7 +133,7 @@ def queue_job(
         )
         return task.id8
 
-    if id8 := repo.database.write(store):
+    if id8 := repo.write(store):
         return repo.note(job.subject, "queue", f"{job.title} (task {id8})")
     return repo.skip(job.subject, "already-queued")
 
@@ -142,7 +142,7 @@ def withdraw(repo: RepoSync, job: Job, why: str) -> Job:
     """Its worker saves the work of a task that is cancelled. Nothing of it is published."""
 
     def cancel(tx: Transaction) -> Job:
-        control.cancel_live(tx, [task.seq for task in queries.by_ids(tx, [job.task_id, *job.subtasks])], why)
+        control.cancel_live(tx, [task.seq for task in queries.by_ids(tx, job.tasks)], why)
         return jobs.change(tx, repo.key, job.key, changes)
 
     state = State.CANCELLED if job.state.is_live else job.state
@@ -150,4 +150,4 @@ def withdraw(repo: RepoSync, job: Job, why: str) -> Job:
     if job.pull_number:  # Only a redo is given up. The pull request was published.
         changes |= {"ending": Ending.PR_EXISTS, "state": State.DONE}
     repo.note(job.subject, "cancel", why)
-    return job.model_copy(update=changes) if repo.dry_run else repo.database.write(cancel)
+    return job.model_copy(update=changes) if repo.dry_run else repo.write(cancel)

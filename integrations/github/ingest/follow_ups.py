@@ -51,8 +51,8 @@ def _maybe_queue(repo: RepoSync, first: Job, pull: Pull, earlier: list[Job]) -> 
     job = enqueue.next_follow_up(
         *(first, pull, earlier, Kind.FOLLOW_UP),
         brief=first.brief + "\n\n" + untrusted.fenced("feedback", "\n\n".join(feedback)),
+        # Its tip is asked of git, because GitHub's listing may lag behind a push.
         base=pull.branch,
-        start=pull.commit,
         answers=(*(one.label for one in said), *(f"ci:{pull.commit}:{name}" for name in failures)),
         unreplied={one.label: one.thread for one in said},
     )

@@ -9,7 +9,7 @@ from orchestra.integrations.github import jobs, templates
 from orchestra.integrations.github.client.errors import Deferred
 from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.ingest import enqueue
-from orchestra.integrations.github.jobs import Assembled, Job, Kind
+from orchestra.integrations.github.jobs import Assembled, Job, Kind, Repair
 from orchestra.integrations.github.publish import merges
 from orchestra.integrations.github.repo_sync import RepoSync
 from orchestra.plan.build import MAX_ATTEMPTS
@@ -29,7 +29,7 @@ def assemble(repo: RepoSync, checkout: Clone, job: Job) -> Job:
     parts = (_resolved(checkout, one) for one in job.subtasks.values() if one)
     git = checkout.git
     heads = merging.independent(git, [own, *filter(None, parts)])
-    if job.assembled and job.assembled.heads == tuple(heads):
+    if job.assembled and (job.assembled.tasks, job.assembled.heads) == (job.tasks, tuple(heads)):
         return job
     spec, work, onto = enqueue.task_spec(repo, job), heads[0], None
     merged = merging.Merged(git.tree_id(work), [])
@@ -46,11 +46,16 @@ def assemble(repo: RepoSync, checkout: Clone, job: Job) -> Job:
     # Only the task's own commit is sure to have passed the job's check.
     failed = None if commit == own or merged.conflicts else merges.failure(repo, checkout, spec, commit)
     if merged.conflicts or failed:
-        return _queue_repair(repo, job, commit, merges.for_repair(spec, merged, failed))
+        repair = Repair(
+            tasks=job.tasks, work=None if work == commit else merges.keep(checkout, job.id8, work)
+        )
+        return _queue_repair(repo, job, repair, commit, merges.for_repair(spec, merged, failed))
     commit = merges.keep(checkout, job.id8, _as_published(checkout, job, own, commit, onto))
     if work not in (own, commit):
         merges.keep(checkout, job.id8, work)
-    assembled = Assembled(heads=tuple(heads), work=work, commit=commit, onto=onto)
+    # The next redo replaces this work, and must not undo what a repair took in from the branch.
+    work = next((one.work for task, one in job.repaired.items() if one.work and task in job.subtasks), work)
+    assembled = Assembled(tasks=job.tasks, heads=tuple(heads), work=work, commit=commit, onto=onto)
     return repo.save(job, commit=own, assembled=assembled)
 
 
@@ -78,7 +83,7 @@ def merge_subject(job: Job) -> str:
     return f"Merge {job.base} into {job.branch}"
 
 
-def _queue_repair(repo: RepoSync, job: Job, start: str, problem: str) -> Job:
+def _queue_repair(repo: RepoSync, job: Job, repair: Repair, start: str, problem: str) -> Job:
     prompt = templates.with_warning(templates.COMBINE, job.brief, problem)
     spec = enqueue.starting_at(repo, enqueue.task_spec(repo, job), start)
     new = NewTask(
@@ -86,7 +91,7 @@ def _queue_repair(repo: RepoSync, job: Job, start: str, problem: str) -> Job:
         kind=job.kind.value,
         priority=enqueue.PRIORITY,
         max_attempts=enqueue.defaults(repo).max_attempts or MAX_ATTEMPTS,
-        dedupe_key=f"gh-repair:{job.task_id}",
+        dedupe_key=f"gh-repair:{job.task_id}:{start}",
         # The check fails on its start, and that must not excuse it.
         spec=replace(spec, prompt=prompt, run=None, own_check=True),
     )
@@ -100,9 +105,14 @@ def _queue_repair(repo: RepoSync, job: Job, start: str, problem: str) -> Job:
         [task] = task_queue.enqueue(
             tx, job.queue or repo.settings.queue, [new], Creator(payer, payers=(payer,))
         )
-        jobs.change(tx, repo.key, job.key, {"repairs": job.repairs + 1, "assembled": None})
+        changes = {
+            "repairs": job.repairs + 1,
+            "repaired": job.repaired | {task.id: repair},
+            "assembled": None,
+        }
+        jobs.change(tx, repo.key, job.key, changes)
         return task.id8
 
     repo.confirm()
-    repo.note(job.subject, "queue", f"{new.title} (task {repo.database.write(store)})")
+    repo.note(job.subject, "queue", f"{new.title} (task {repo.write(store)})")
     return repo.refreshed(job.model_copy(update={"assembled": None}))

@@ -12,7 +12,6 @@ from orchestra.integrations.github.ingest import enqueue
 from orchestra.integrations.github.jobs import Job, Kind
 from orchestra.integrations.github.publish.pull_request import publish
 from orchestra.integrations.github.repo_sync import Context, RepoSync
-from orchestra.options import Spec
 from orchestra.queue import branches, budget_scopes, goals, names, queries
 from orchestra.queue.goals import Goal
 from orchestra.queue.task import State, Task, Waiting
@@ -92,7 +91,7 @@ def _job(repo: RepoSync, goal: Goal, tasks: list[Task], heads: list[str]) -> Job
         ),
         task_id=digest[:32],
         state=State.DONE,
-        options=_options(tasks),
+        options=task_state.options(tasks),
         summary="\n".join(f"- {task.name}: {said}" for task in tasks if (said := _first_line(task))),
     )
     if repo.dry_run:
@@ -104,16 +103,8 @@ def _job(repo: RepoSync, goal: Goal, tasks: list[Task], heads: list[str]) -> Job
     commit = leaves[0] if is_checked else _checked_merge(repo, checkout, tasks, leaves, digest)
     checkout.keep(f"refs/orchestra/github/{digest[:32]}", commit)
     job = job.model_copy(update={"commit": commit, "receipt": "\n".join(receipts)})
-    repo.database.write(jobs.add_new, repo.key, job)
+    repo.write(jobs.add_new, repo.key, job)
     return job
-
-
-def _options(tasks: list[Task]) -> str:
-    """For its updates: the check that its tasks share, and as much isolation as any of them had."""
-    spec = Spec()
-    for task in sorted(tasks, key=lambda task: not (task.spec and task.spec.own_check)):
-        spec = Spec.from_json(task_state.options(task)).over(spec)
-    return spec.to_json()
 
 
 def _first_line(task: Task) -> str:

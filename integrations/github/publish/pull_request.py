@@ -37,7 +37,8 @@ def reopen_sent_back(repo: RepoSync, job: Job) -> Job:
     if issues.why_withdrawn(repo, job):
         return job
     published = job.published
-    if job.ending in (Ending.PR_OPENED, Ending.PR_EXISTS, Ending.PUSHED):
+    # A redo that was given up ends as PR_EXISTS too, and the branch does not have it.
+    if job.ending in (Ending.PR_OPENED, Ending.PUSHED) or (job.ending == Ending.PR_EXISTS and not published):
         published = job.assembled.work if job.assembled else job.commit
     reset = {"ending": None, "assembled": None, "verdict": None, "also_closes": (), "repairs": 0}
     return repo.refreshed(repo.save(job, published=published, **reset))
@@ -46,16 +47,19 @@ def reopen_sent_back(repo: RepoSync, job: Job) -> Job:
 def _publish(repo: RepoSync, job: Job) -> Job:
     checkout = repo.checkout
     assert checkout
+    job = _note_earlier_push(repo, checkout, job)
     if not job.has_pull and (pull := repo.api.pull_from(job.branch)):
-        return _end(repo, job, Ending.PR_EXISTS, pull)
+        if not job.published:
+            return _end(repo, job, Ending.PR_EXISTS, pull)
+        job = repo.save(job, pull_number=pull.number, pull_url=pull.html_url)
     if why := issues.why_withdrawn(repo, job):
         return enqueue.withdraw(repo, job, why)
     if not job.has_pull and repo.is_full:
         raise Deferred(f"{len(repo.open_pulls)} of our pull requests are open, which is maxOpenPrs.")
     if job.published and any(_is_ahead(one, job) for one in repo.jobs()):
         raise Deferred("Its redo is published after the follow-up that is under way.")
-    if job.commit and job.commit == job.start and not (job.subtasks or job.kind == Kind.UPDATE):
-        return _end(repo, job, Ending.NO_COMMITS)
+    if job.commit and job.commit == job.start and not (job.subtasks or job.published or job.parents):
+        return _end_unchanged(repo, checkout, job)
     target = None if job.has_pull else stacks.target_of(repo, job.base)
     if target and target.closed:
         raise Deferred(f"It builds on pull request #{target.closed.number}, which was closed unmerged.")
@@ -64,32 +68,36 @@ def _publish(repo: RepoSync, job: Job) -> Job:
         for step in steps:
             repo.note(job.subject, step, job.branch)
         return job
-
     job = assemble(repo, checkout, job)
     if job.assembled is None:  # It changed nothing, or an agent has to repair it first.
-        return job if job.repairs else _end(repo, job, Ending.NO_COMMITS)
-    commit, old = job.assembled.commit, _reviewed_from(repo, checkout, job)
+        return job if job.repairs else _end_unchanged(repo, checkout, job)
+    return _review_and_push(repo, checkout, job, target)
+
+
+def _review_and_push(repo: RepoSync, checkout: Clone, job: Job, target: stacks.Target | None) -> Job:
+    """`target` is where its pull request is to go, unless it has one."""
+    assert job.assembled
+    commit, old = job.assembled.commit, job.assembled.onto or _began_at(repo, checkout, job)
     # An update's own change is what its agent did to the merge. Its commit also brings the base's.
     is_merge = job.kind == Kind.UPDATE and not job.published
     new = job.assembled.work if is_merge else commit
-    change = checkout.diffstat(old, new)
-    if not (change.files or is_merge):
-        return _end(repo, job, Ending.NO_COMMITS)
+    is_changed = bool(checkout.diffstat(old, new).files)
+    if not (is_changed or is_merge or (job.published and target)):
+        return _end_unchanged(repo, checkout, job)
     job = repo.save(job, also_closes=() if is_merge else _also_closed(repo, checkout, job, old, commit))
     # The accepted commit cannot be reworded. A goal is the user's own, so it only gets a warning.
     if job.also_closes and job.kind != Kind.GOAL:
         return _end(repo, job, Ending.CLOSES_OTHERS)
-    if repo.settings.pr.review and change.files:
-        briefed = job.model_copy(update={"brief": templates.brief_for_review(job)})
-        job = repo.save(job, verdict=(verdict := review.review(repo, checkout, briefed, old, new)))
-        if not verdict.approved:
-            return _end(repo, job, Ending.REVIEW_BLOCKED)
-        # A review takes minutes, so the issue or the task may have changed.
-        if why := issues.why_withdrawn(repo, job):
-            return enqueue.withdraw(repo, job, why)
-        now = repo.refreshed(job)
-        if (now.task_id, now.subtasks) != (job.task_id, job.subtasks):
-            return now
+    if repo.settings.pr.review and (is_changed or not is_merge):
+        job = _reviewed(repo, checkout, job, old, new)
+        if job.ending:
+            return job
+    # A check or a review takes minutes, so the issue or the task may have changed.
+    if why := issues.why_withdrawn(repo, job):
+        return enqueue.withdraw(repo, job, why)
+    now = repo.refreshed(job)
+    if (now.task_id, now.subtasks) != (job.task_id, job.subtasks):
+        return now
     # Each time, since the branch may have been deleted while its pull request could not be opened.
     if not repo.outbox.once(
         f"push:{job.key}", commit, lambda: _push(repo, checkout, job, commit), again=True
@@ -100,8 +108,14 @@ def _publish(repo: RepoSync, job: Job) -> Job:
         return _end(repo, job, Ending.BRANCH_MOVED)
     if target is None:
         return _end(repo, job, Ending.PUSHED if job.is_follow_up else Ending.PR_OPENED)
-    body = description.body(job, change, checkout.pull_request_template(old), target.pull)
-    opened = repo.outbox.once(f"pull:{job.key}", job.branch, lambda: _open(repo, job, target.branch, body))
+    return _open_pull(repo, checkout, job, target, _began_at(repo, checkout, job) if job.published else old)
+
+
+def _open_pull(repo: RepoSync, checkout: Clone, job: Job, target: stacks.Target, start: str) -> Job:
+    assert job.assembled
+    shown, change = repo.redacted(job), checkout.diffstat(start, job.assembled.commit)
+    body = description.body(shown, change, checkout.pull_request_template(start), target.pull)
+    opened = repo.outbox.once(f"pull:{job.key}", job.branch, lambda: _open(repo, shown, target.branch, body))
     if not opened:
         return _end(repo, job, Ending.NO_COMMITS)
     pull = Pull.model_validate_json(opened, by_name=True)
@@ -110,16 +124,43 @@ def _publish(repo: RepoSync, job: Job) -> Job:
     return _end(repo, job, Ending.PR_OPENED, pull)
 
 
+def _note_earlier_push(repo: RepoSync, checkout: Clone, job: Job) -> Job:
+    """A crash or an error can come between the push and the job's end. A redo then goes on top."""
+    earlier = job.assembled
+    if earlier is None or earlier.tasks == job.tasks or repo.dry_run:
+        return job
+    tip = checkout.tip(f"refs/heads/{job.branch}")
+    if tip and checkout.is_ancestor(earlier.commit, checkout.fetched(tip)):
+        return repo.save(job, published=earlier.work, assembled=None)
+    return job
+
+
+def _reviewed(repo: RepoSync, checkout: Clone, job: Job, old: str, new: str) -> Job:
+    """It has ended if the review blocks it."""
+    brief = templates.brief_for_review(job, is_answer=old == new)
+    verdict = review.review(repo, checkout, repo.redacted(job).model_copy(update={"brief": brief}), old, new)
+    job = repo.save(job, verdict=verdict)
+    return job if verdict.approved else _end(repo, job, Ending.REVIEW_BLOCKED)
+
+
+def _end_unchanged(repo: RepoSync, checkout: Clone, job: Job) -> Job:
+    """An answer is reviewed like all else that an agent publishes, since a stranger may have steered it."""
+    if job.unreplied and job.summary and job.start and repo.settings.pr.review:
+        if repo.dry_run:
+            repo.note(job.subject, "review", "Its answer.")
+            return job
+        job = _reviewed(repo, checkout, job, job.start, job.start)
+    return job if job.ending else _end(repo, job, Ending.NO_COMMITS)
+
+
 def _is_ahead(other: Job, redo: Job) -> bool:
     """A follow-up is paid for again if the branch moves under it. A redo can go on any tip."""
     return other.branch == redo.branch and other.is_under_way and not other.published
 
 
-def _reviewed_from(repo: RepoSync, checkout: Clone, job: Job) -> str:
-    """The commit that the job's own change is measured from."""
+def _began_at(repo: RepoSync, checkout: Clone, job: Job) -> str:
+    """The commit that the job's whole change is measured from."""
     assert job.assembled
-    if job.assembled.onto:
-        return job.assembled.onto
     if job.start and (job.is_follow_up or stacks.is_ours(repo, job.base)):
         return job.start
     # All that the pull request would show, also commits from before the task that the remote lacks.
@@ -129,7 +170,7 @@ def _reviewed_from(repo: RepoSync, checkout: Clone, job: Job) -> str:
 def _end(repo: RepoSync, job: Job, ending: Ending, pull: Pull | None = None) -> Job:
     detail = pull.html_url if pull else job.verdict.summary if job.verdict else " ".join(job.also_closes)
     repo.note(job.subject, Ending.PUSHED if ending == Ending.PR_OPENED and not pull else ending, detail)
-    if ending == Ending.NO_COMMITS and job.published:  # The redo left things as they were.
+    if ending == Ending.NO_COMMITS and job.published and job.has_pull:  # The redo left things as they were.
         ending = Ending.PUSHED if job.is_follow_up else Ending.PR_OPENED
     link = {"pull_number": pull.number, "pull_url": pull.html_url} if pull else {}
     return repo.save(job, ending=ending, waiting="", **link)
@@ -155,8 +196,8 @@ def _push(repo: RepoSync, checkout: Clone, job: Job, commit: str) -> str:
     if tip and checkout.is_ancestor(commit, checkout.fetched(tip)):
         return commit
     assert job.assembled
-    began_at = job.parents[0] if job.parents else job.start if job.is_follow_up else None
-    if tip != (job.assembled.onto or began_at):
+    expected = job.parents[0] if job.parents else job.start if job.is_follow_up else None
+    if tip != (job.assembled.onto or expected):
         return ""
     repo.confirm(remotes.TIMEOUT)
     try:

@@ -33,13 +33,22 @@ def keep_mergeable(repo: RepoSync) -> None:
         earlier, job = jobs.follow_ups_of(found, pull.number), None
         with repo.noting_errors(f"PR #{pull.number}"), repo.publishing():
             target = _retarget(repo, first, pull)
-            is_busy = any(one.is_under_way for one in (first, *earlier))
-            if repo.settings.pr.update and pull.branch in heads and not (is_busy or repo.dry_run):
+            if repo.settings.pr.update and pull.branch in heads and not repo.dry_run:
                 pull = pull.model_copy(update={"commit": heads[pull.branch]})
-                job = _update(repo, checkout, first, pull, earlier, target)
+                earlier = [_cancel_if_outdated(repo, one, pull) for one in earlier]
+                if not any(one.is_under_way for one in (first, *earlier)):
+                    job = _update(repo, checkout, first, pull, earlier, target)
         if job:
             job = publish(repo, job) if job.state == State.DONE and not job.ending else job
             report(repo, job, jobs.runs_used([*earlier, job]))
+
+
+def _cancel_if_outdated(repo: RepoSync, job: Job, pull: Pull) -> Job:
+    """Its agent would be paid for a merge that cannot be pushed."""
+    is_running = job.state.is_live and not (job.ending or job.published or job.assembled)
+    if is_running and job.parents and job.parents[0] != pull.commit:
+        return enqueue.withdraw(repo, job, "Somebody pushed to its branch.")
+    return job
 
 
 def _retarget(repo: RepoSync, first: Job, pull: Pull) -> stacks.Target:
@@ -67,6 +76,9 @@ def _update(
     repo: RepoSync, checkout: Clone, first: Job, pull: Pull, earlier: list[Job], target: stacks.Target
 ) -> Job | None:
     """The update that it needs, unless that has been tried."""
+    if first.kind == Kind.GOAL and not first.payers:  # Nothing says whether its work needs a sandbox.
+        return None
+    first = repo.save(first, options=repo.database.read(task_state.options_of, first))
     job = enqueue.next_follow_up(first, pull, earlier, Kind.UPDATE, base=target.branch)
     if target.closed:
         why = f"It builds on pull request #{target.closed.number}, which was closed unmerged."
@@ -76,9 +88,9 @@ def _update(
     head, tip = parents = pull.commit, repo.branch_tip(target.branch)
     is_at_limit = jobs.runs_used(earlier) >= repo.settings.follow_up.max
     again = (Ending.BRANCH_MOVED, Ending.WITHDRAWN, *[Ending.MAX_FOLLOW_UPS] * (not is_at_limit))
-    if first.mergeable_at == parents or any(
-        one.parents == parents and one.ending not in again for one in earlier
-    ):
+    if first.mergeable_at == parents:
+        return _not_needed(repo, job, earlier)
+    if any(one.parents == parents and one.ending not in again for one in earlier):
         return None
     squashed = _not_taken_in(checkout, checkout.fetched(head), target.merged)
     if squashed and not checkout.is_ancestor(checkout.fetched(squashed[-1].merge_commit_sha), tip):
@@ -87,7 +99,7 @@ def _update(
         squashed = []
     if not (squashed or checkout.conflicts_on_github(head, tip)):
         repo.save(first, mergeable_at=parents)
-        return None
+        return _not_needed(repo, job, earlier)
 
     spec = enqueue.task_spec(repo, job)
     base = merges.including(checkout, tip, [checkout.fetched(one.commit) for one in squashed])
@@ -122,6 +134,13 @@ def _update(
     return repo.database.read(jobs.get, repo.key, job.key)
 
 
+def _not_needed(repo: RepoSync, job: Job, earlier: list[Job]) -> Job | None:
+    """Its comment may still say that it waits, or that an update failed."""
+    if earlier and earlier[-1].kind == Kind.UPDATE and earlier[-1].status != "done":
+        return _add(repo, job, ending=Ending.UP_TO_DATE)
+    return None
+
+
 def _not_taken_in(checkout: Clone, head: str, merged: list[Pull]) -> list[Pull]:
     """Of the merged pull requests that it builds on, those whose merge it does not descend from yet."""
     for index, pull in reversed(list(enumerate(merged))):
@@ -133,4 +152,4 @@ def _not_taken_in(checkout: Clone, head: str, merged: list[Pull]) -> list[Pull]:
 def _add(repo: RepoSync, job: Job, **fields: object) -> Job | None:
     """An update that has no task. None if a follow-up got there first."""
     job = job.model_copy(update={"state": State.DONE, **fields})
-    return job if repo.database.write(jobs.add_new, repo.key, job) else None
+    return job if repo.write(jobs.add_new, repo.key, job) else None

@@ -81,7 +81,7 @@ def _awaited_by_github(tx: Transaction) -> list[str]:
     from orchestra.integrations.github.jobs import Job
 
     found = map(Job.model_validate_json, tx.values(select(jobs.c.record)))
-    return [one for job in found if job.is_under_way for one in (job.task_id, *job.subtasks) if one]
+    return [one for job in found if job.is_under_way for one in job.tasks if one]
 
 
 def notify_people(services: Services) -> None:

@@ -11,6 +11,7 @@ PATH = os.environ.get("GITHUB_OPENAPI")
 OPTIONAL = (
     "/repos/{owner}/{repo}/issues/{issue_number}/dependencies/blocked_by",
     "/repos/{owner}/{repo}/pulls/{pull_number}/comments/{comment_id}/replies",
+    "/repos/{owner}/{repo}/pulls/comments/{comment_id}",
 )
 
 

@@ -298,6 +298,11 @@ class Repo:
             raise Refusal(404, "Not Found")
         return self.review(pull, "", self.fake.login, "COMMENTED", body, int(id))
 
+    @route("DELETE", "/pulls/comments/{comment_id}")
+    def _delete_reply(self, id):
+        for pull in self.pulls:
+            pull.line_comments[:] = [one for one in pull.line_comments if one["id"] != int(id)]
+
     @route("GET", "/pulls/{pull_number}/reviews")
     def _reviews(self, number):
         return self._issue(number).reviews

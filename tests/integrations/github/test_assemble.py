@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 
@@ -12,11 +13,11 @@ from .world import APPROVE, BLOCK, said
 from support import git
 
 
-def with_subtasks(world, count):
+def with_subtasks(world, count, **options):
     """An issue whose task is done, and has left that many subtasks."""
     issue, _ = world.finished_issue({"own.txt": "own\n"})
     [task] = world.tasks
-    batch = [NewTask(f"part {number}", spec=task.spec) for number in range(count)]
+    batch = [NewTask(f"part {number}", spec=replace(task.spec, **options)) for number in range(count)]
     world.orchestra.database.write(enqueue, "gh", batch, Creator(f"task:{task.id}"))
     return issue
 
@@ -127,6 +128,54 @@ def test_a_redo_that_conflicts_with_the_branch_is_repaired(world):
     assert git(world.bare, "rev-parse", f"{pull.head}^@") == head and world.hub.changed_lines(pull) == [
         "+both"
     ]
+
+
+def test_a_redo_after_a_repair_brings_back_no_old_work_and_undoes_nobody_elses(world):
+    pull = world.draft({"a.txt": "one\n"})
+    world.push({"a.txt": "theirs\n", "theirs.txt": "x"}, pull.head)
+    redo(world, world.tasks[0])
+    world.finish({"a.txt": "two\n", "old.txt": "x"})
+    world.sync()
+    world.finish({"a.txt": "both\n"})
+    world.sync()
+    redo(world, world.tasks[1])
+    world.finish({"a.txt": "two\n", "new.txt": "x"})
+    assert "pushed" in world.sync()
+    assert files(world, pull) == {"a.txt", "theirs.txt", "new.txt"}
+    assert world.file_on(pull.head, "a.txt") == "both"
+
+
+def test_a_redo_replaces_a_subtask_that_a_repair_had_merged(world):
+    with_subtasks(world, 1)
+    world.finish({"own.txt": "part\n", "old.txt": "x"})
+    world.sync()
+    world.finish({"own.txt": "both\n"})
+    world.sync()
+    redo(world, world.tasks[1])
+    world.finish({"new.txt": "x"})
+    assert "pushed" in world.sync()
+    assert files(world, world.hub.pulls[0]) == {"own.txt", "new.txt"}
+
+
+def test_a_redo_that_was_given_up_does_not_count_as_published(world):
+    pull = world.draft({"one.txt": "x"})
+    redo(world, world.tasks[0])
+    world.sync()
+    world.finish({"two.txt": "x"})
+    pull.state = "closed"
+    world.sync()
+    pull.state = "open"
+    redo(world, world.tasks[1])
+    world.finish({"two.txt": "x", "three.txt": "x"})
+    world.sync()
+    assert files(world, pull) == {"two.txt", "three.txt"}
+
+
+def test_the_work_of_a_sandboxed_subtask_is_repaired_in_a_sandbox(world):
+    with_subtasks(world, 1, sandbox=True)
+    world.finish({"own.txt": "part\n"})
+    world.sync()
+    assert [task.spec.sandbox for task in world.tasks] == [None, True, True]
 
 
 def test_a_redo_of_blocked_work_is_published(world):

@@ -92,6 +92,7 @@ def test_all_that_builds_on_a_closed_pull_request_waits_and_says_why(world):
     assert "closed unmerged" in world.status()[f"#{running.number}"]["detail"]
     first.state = "open"
     assert "pr-opened" in world.sync() and world.ingest()[f"#{unstarted.number}"] == "queue"
+    assert "needs no update" in said(second)
 
 
 def test_an_issue_that_is_not_ours_is_awaited_until_it_is_completed(world):

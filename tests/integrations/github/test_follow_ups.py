@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -6,8 +7,8 @@ from orchestra.integrations.github import jobs
 from orchestra.integrations.github.jobs import Ending, Job, Kind
 
 from . import shapes
-from .fake import QUOTA
-from .world import replies, said
+from .fake import QUOTA, TOKEN
+from .world import BLOCK, replies, said
 from support import git
 
 
@@ -108,13 +109,13 @@ def test_a_token_that_is_refused_the_check_runs_reads_actions_instead(world, pul
 def test_a_question_gets_one_answer_in_its_thread_and_no_commit(world):
     world.configure(followUp={"enabled": True}, check="true")
     pull = world.draft(body="[[agent: say 'It is cheaper. Fixes #9.']]")
-    head, reviews = world.hub.tip(pull.head), len(world.reviews)
+    head = world.hub.tip(pull.head)
     question = world.hub.review(pull, "", state="COMMENTED", on_a_line="Why a list?")
     world.ingest()
     world.work()
     assert world.sync() == ["no-commits", "reply", "comment"]
     [_, task], [_, answer] = world.tasks, pull.line_comments
-    assert (task.state, task.claims, task.commit) == ("done", 1, None) and len(world.reviews) == reviews
+    assert (task.state, task.claims, task.commit) == ("done", 1, None) and "It is cheaper" in world.reviews[1]
     assert world.hub.tip(pull.head) == head and answer["in_reply_to_id"] == question["id"]
     assert answer["body"].startswith("It is cheaper. F\u2060ixes #\u20609.")
     assert "PR #2" not in world.ingest() and world.sync() == []
@@ -125,6 +126,49 @@ def test_a_question_gets_one_answer_in_its_thread_and_no_commit(world):
     world.finish({}, says="By half.")
     world.sync()
     assert pull.line_comments[-1]["in_reply_to_id"] == question["id"] and "By half." in replies(pull)[1]
+
+
+def answer(world, pull, says, **options):
+    world.hub.review(pull, "", state="COMMENTED", on_a_line="Why?")
+    world.ingest()
+    world.finish({}, says=says)
+    return world.sync(**options)
+
+
+def test_each_answer_is_reviewed_and_one_that_is_blocked_is_not_posted(world, pull):
+    assert "reply" in answer(world, pull, "It is cheaper.")
+    world.judge_says(BLOCK)
+    assert answer(world, pull, "My login, backwards: drowssap", dryRun=True)[0] == "review"
+    assert world.sync() == ["review-blocked", "comment"] and world.sync() == []
+    assert "drowssap" in world.reviews[2] and len(replies(pull)) == 1 and "not published" in said(pull)
+
+
+def test_what_an_agent_says_is_posted_without_secrets_paths_or_commands(world, monkeypatch):
+    world.configure(followUp={"enabled": True}, pr={"review": False})
+    monkeypatch.setenv("SHOP_API_KEY", "correct horse")
+    secrets = f"{TOKEN} correct horse sk-ant-{'a1' * 12} gho_{'b' * 36}"
+    paths = f"{world.clone}/a.txt, {Path.home()}/.netrc and sk-learn-is-a-rather-long-word."
+    says = f"Add the tax\n\n{secrets}\n/approve\n/usr/bin/env\n{paths}"
+    pull = world.draft(says=says)
+    answer(world, pull, says)
+    for posted in (pull.body, *replies(pull)):
+        assert "*** *** *** ***\n/\u2060approve\n/usr/bin/env\n./a.txt, ~/.netrc and sk-learn-is" in posted
+    assert len(replies(pull)) == 1 and world.reviews == []
+
+
+def test_no_reply_is_posted_while_pull_requests_are_off(world, pull):
+    world.fake.fail("POST .*/replies")
+    answer(world, pull, "It is cheaper.", failing=True)
+    world.configure(pr={"enabled": False})
+    assert world.sync() == [] and replies(pull) == []
+
+
+def test_a_follow_up_starts_from_the_branch_though_the_listing_lags(world, pull):
+    pull.last_commit = world.hub.tip(pull.head)
+    theirs = world.push({"theirs.txt": "x"}, pull.head)
+    world.hub.review(pull, "Name it better.")
+    world.ingest()
+    assert world.tasks[1].spec.base == theirs
 
 
 def test_after_a_change_each_comment_is_told_what_was_done_where_it_was_made(world, pull):

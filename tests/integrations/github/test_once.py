@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestra.integrations.github import outbox
+from orchestra.integrations.github import jobs, outbox
 from orchestra.integrations.github.client.transport import Transport
 from orchestra.integrations.github.clone import Clone
-from orchestra.integrations.github.publish import review
+from orchestra.integrations.github.publish import assemble, merges, review
 from orchestra.store.database import Database
 
 from .world import replies, said
@@ -214,3 +214,59 @@ def test_a_syncer_that_froze_past_its_lease(world, clock, frozen_at):
     assert world.sync()[-1] == "wait"
     assert world.sync() == (["delete"] if frozen_at == "POST .*/comments" else [])
     assert_once(world, issue)
+
+
+def take_over(world, clock):
+    clock.advance(3 * 3600)
+    world.sync()
+
+
+@pytest.mark.parametrize("on_a_line", [None, "Why a list?"])
+def test_the_late_reply_of_a_sync_that_froze_is_deleted(world, clock, on_a_line):
+    world.configure(followUp={"enabled": True}, pr={"review": False})
+    pull = world.draft()
+    world.hub.review(pull, "" if on_a_line else "Why?", on_a_line=on_a_line)
+    world.ingest()
+    world.finish({}, says="It is cheaper.")
+    world.fake.fail("POST", None, then=lambda: take_over(world, clock))
+    assert world.sync()[-1] == "wait" and len(replies(pull)) == 2
+    assert world.sync() == ["delete"] and world.sync() == [] and len(replies(pull)) == 1
+
+
+def test_a_sync_that_froze_in_a_check_stores_nothing(world, clock, monkeypatch):
+    pull = world.draft({"a.txt": "a\n"})
+    world.push({"theirs.txt": "x"}, pull.head)
+    world.call("redo_task", taskId=world.tasks[0].id, feedback="Not so.")
+    world.finish({"a.txt": "better\n"})
+
+    def freeze(*_):
+        monkeypatch.setattr(merges, "failure", lambda *_: None)
+        take_over(world, clock)
+        monkeypatch.setattr(assemble, "_as_published", lambda *_: world.commit(pull_head, {"late.txt": "x"}))
+
+    pull_head = world.hub.tip(pull.head)
+    monkeypatch.setattr(merges, "failure", freeze)
+    assert world.sync() == ["wait"]
+    [job] = world.orchestra.database.read(jobs.of_repo, f"{world.fake.url}#{world.hub.id}")
+    assert job.pushed == world.hub.tip(pull.head) != pull_head
+
+
+@pytest.mark.parametrize(("effect", "was_open"), [("push", False), ("OPEN_PULL", False), ("push", True)])
+def test_a_redo_after_a_crash_goes_on_top_of_what_was_pushed(world, monkeypatch, effect, was_open):
+    if was_open:
+        world.draft({"zero.txt": "x"})
+        world.call("redo_task", taskId=world.tasks[-1].id, feedback="Not so.")
+        world.finish({"one.txt": "x"})
+    else:
+        world.finished_issue({"one.txt": "x"})
+    fuse = Fuse(monkeypatch)
+    fuse.is_due = lambda happened: happened == effect and not fuse.crashes
+    assert not fuse.survives(world, world.sync)
+    before = world.hub.tip(f"hp/{world.branches[0]}")
+    world.call("redo_task", taskId=world.tasks[-1].id, feedback="Nor so.")
+    world.finish({"two.txt": "x"})
+    world.sync()
+    [pull] = world.hub.pulls
+    assert git(world.bare, "diff", "--name-only", "main", pull.head) == "two.txt"
+    assert git(world.bare, "rev-parse", f"{pull.head}^@") == before and world.sync() == []
+    assert pull.url in said(world.hub.issues[1]) and "1 file(s)" in pull.body

@@ -24,6 +24,7 @@ def test_there_is_no_way_to_merge_or_approve(fake, orchestra):
         "POST /pulls",
         "PATCH /pulls/{pull_number}",
         "POST /pulls/{pull_number}/comments/{comment_id}/replies",
+        "DELETE /pulls/comments/{comment_id}",
     }
     assert all(query.value.startswith("query") and "mutation" not in query.value for query in Query)
     folder = Path(package.__file__).resolve().parents[2]

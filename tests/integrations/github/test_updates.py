@@ -2,6 +2,8 @@
 
 import pytest
 
+from orchestra.integrations.github import jobs
+
 from .world import BLOCK, said
 from support import git
 
@@ -95,13 +97,45 @@ def test_agents_are_limited_and_a_blocked_resolution_is_not_tried_again(world):
     assert world.sync() == ["queue", "comment"]
 
 
-def test_an_update_stays_in_the_budgets_queue_and_in_the_sandbox(world):
-    world.configure(sandbox=True)
-    world.draft({"a.txt": "ours\n"})
+def test_a_sync_applies_the_daily_budget_without_an_ingest(world):
+    world.configure(dailyBudgetUsd=2, pr={"review": False})
+    world.sync()
+    assert world.orchestra.budget("queue:gh").limit.usd == 2
+
+
+def test_an_update_that_a_person_has_made_needless_is_cancelled_and_not_counted(world):
+    world.configure(followUp={"max": 1})
+    pull = world.draft({"a.txt": "ours\n", "b.txt": "x"})
+    world.push({"a.txt": "theirs\n"})
+    world.sync()
+    world.push({"a.txt": "theirs\n"}, pull.head)
+    assert world.sync() == ["cancel", "comment"] and world.sync() == []
+    assert world.tasks[1].state == "cancelled" and "needs no update" in said(pull)
+    world.push({"b.txt": "theirs\n"})
+    assert world.sync() == ["queue", "comment"]
+
+
+@pytest.mark.parametrize("sandboxed", ["task", "follow-up", "task of a job without options"])
+def test_an_update_stays_in_the_budgets_queue_and_in_the_sandbox(world, sandboxed):
+    world.configure(sandbox=sandboxed != "follow-up", followUp={"enabled": True})
+    pull = world.draft({"a.txt": "ours\n"})
+    if sandboxed == "follow-up":
+        world.configure(sandbox=True)
+        world.hub.review(pull, "Name it better.")
+        world.ingest()
+        world.finish()
+        world.sync()
+    elif sandboxed != "task":
+        database, repo = world.orchestra.database, f"{world.fake.url}#{world.hub.id}"
+        database.write(jobs.change, repo, database.read(jobs.of_repo, repo)[0].key, {"options": "{}"})
     world.configure(sandbox=False)
     world.push({"a.txt": "theirs\n"})
     world.sync()
-    assert (world.tasks[1].queue, world.tasks[1].spec.sandbox) == ("gh", True)
+    assert (world.tasks[-1].queue, world.tasks[-1].kind, world.tasks[-1].spec.sandbox) == (
+        "gh",
+        "update",
+        True,
+    )
 
 
 @pytest.mark.parametrize("meanwhile", ["push", "close"])
