@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy import func, select, update
 
+from orchestra.config.github import FollowUp
 from orchestra.options import Spec
 from orchestra.queue.task import State
 from orchestra.store.engine import Transaction
@@ -35,7 +36,7 @@ class Ending(StrEnum):
     CLOSES_OTHERS = "closes-others"
     WITHDRAWN = "withdrawn"
     BRANCH_MOVED = "branch-moved"
-    # Why an update was not made.
+    # Why an update or a follow-up was not made.
     MAX_FOLLOW_UPS = "max-follow-ups"
     BASE_FAILING = "base-failing"
     BASE_CLOSED = "base-closed"
@@ -94,6 +95,9 @@ class Job(BaseModel):
     last_comment: int | None = None
     # Of an update: the pull request's head, and the tip of `base` that is merged into it.
     parents: tuple[str, ...] = ()
+    # The paths that its agent had to resolve, and whether the base has all of the change by now.
+    conflicts: tuple[str, ...] = ()
+    leaves_nothing: bool = False
 
     # The budget scopes that pay for the review of a goal, which has no task of its own.
     payers: tuple[str, ...] = ()
@@ -162,6 +166,10 @@ class Job(BaseModel):
         return self.assembled.commit if self.assembled else self.commit
 
     @property
+    def has_only_answered(self) -> bool:
+        return self.ending == Ending.NO_COMMITS and any(not one.startswith("ci:") for one in self.answers)
+
+    @property
     def is_under_way(self) -> bool:
         return self.ending is None and not self.state.has_failed
 
@@ -221,8 +229,8 @@ def change(tx: Transaction, repo: str, key: str, changes: dict[str, Any]) -> Job
 
 
 def newest(found: list[Job]) -> list[Job]:
-    """The last job of each issue, and the last follow-up or update of each pull request."""
-    return list({job.subject: job for job in found if job.kind == Kind.ISSUE or job.is_follow_up}.values())
+    """The last job of each issue."""
+    return list({job.number: job for job in found if job.kind == Kind.ISSUE}.values())
 
 
 def follow_ups_of(found: Sequence[Job], pull_number: int) -> list[Job]:
@@ -242,6 +250,11 @@ def confined_as(found: Iterable[Job], options: str = "{}") -> str:
     return spec.to_json()
 
 
-def runs_used(follow_ups: Sequence[Job]) -> int:
-    """How many count against `followUp.max`. One that needed no agent, or never started, does not."""
-    return sum(bool(job.task_id and (job.attempt or job.ending != Ending.WITHDRAWN)) for job in follow_ups)
+def runs_used(earlier: Sequence[Job], kind: Kind, limits: FollowUp) -> int:
+    """How many of a kind count against `followUp.max`. One that needed no agent, or never began, does not."""
+    paid = [
+        job
+        for job in earlier
+        if job.kind == kind and job.task_id and (job.attempt or job.ending != Ending.WITHDRAWN)
+    ]
+    return len(paid) - min(sum(job.has_only_answered for job in paid), limits.max_answers)

@@ -13,7 +13,7 @@ from orchestra.workers.onboarding.doctor import Check, Finding, Place
 
 _NAME = "github"
 _NO_CHECKS = (
-    "Fine-grained tokens cannot be given it. Follow-ups read Actions and commit statuses instead. "
+    "Fine-grained tokens cannot be given it. Follow-ups go on with what the token may read. "
     "To see other apps' checks too, use a classic token with the scope `repo`."
 )
 

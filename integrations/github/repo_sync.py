@@ -130,7 +130,7 @@ class RepoSync:
         """With its agent's message as it may be posted, since the agent could read this machine."""
         env, home = self.context.env, self.context.config.home.path
         folders = {
-            self.checkout.root if self.checkout else self.directory: ".",
+            self.directory: ".",
             home: "~",
             Path(env.get("HOME", "/")): "~",
         }

@@ -15,7 +15,7 @@ from orchestra.integrations.github.ingest import ci, enqueue, follow_ups, issues
 from orchestra.integrations.github.jobs import Ending
 from orchestra.integrations.github.publish import replies, updates
 from orchestra.integrations.github.publish.pull_request import publish, reopen_sent_back, reopen_unpublished
-from orchestra.integrations.github.publish.status_comment import report, report_waiting
+from orchestra.integrations.github.publish.status_comment import report, report_pull, report_waiting
 from orchestra.integrations.github.repo_sync import Context, Note, RepoSync
 from orchestra.queue.task import State
 
@@ -79,16 +79,21 @@ def _publish_and_report(repo: RepoSync, retry: bool) -> None:
     waiting = repo.database.read(status.waiting_for_dependencies, repo.key)
     ended = [job for job in found if job.ending not in (None, Ending.WITHDRAWN, Ending.BRANCH_MOVED)]
     sent_back = {job.key for job in repo.database.read(task_state.sent_back, ended)}
-    for job in found:
+    for index, job in enumerate(found):
         with repo.noting_errors(job.subject):
             job = reopen_sent_back(repo, job) if job.key in sent_back else job
             job = reopen_unpublished(repo, job) if retry else job
         if job.state == State.DONE and not job.ending:
             job = publish(repo, job)
+        found[index] = job
         replies.send(repo, job)
         # An issue that was labelled again, and now waits, has only that to report.
         if job.key in current and job.number not in waiting:
-            report(repo, job, jobs.runs_used(jobs.follow_ups_of(found, job.number)))
+            report(repo, job)
+    for first in found:
+        if first.pull_number:
+            with repo.noting_errors(f"PR #{first.pull_number}"):
+                report_pull(repo, first, jobs.follow_ups_of(found, first.pull_number))
     for number, why in waiting.items():
         report_waiting(repo, number, why)
 

@@ -41,6 +41,7 @@ _VERSIONS = queries.selecting(
 # A task pays for every task under it, however deep.
 _UNDER = queries.selecting(IN_QUEUE, tasks.c.goal.is_(None), tasks.c.payers.like(text("pattern")))
 _LONGEST_SUMMARY = 20_000
+_OF_ITS_CHECK = ("setup", "check", "copy", "cwd", "keep", "setup_inputs")
 
 
 def sent_back(tx: Transaction, found: Sequence[Job]) -> list[Job]:
@@ -137,7 +138,7 @@ def options(found: Sequence[Task]) -> str:
     spec = Spec()
     for task in sorted(found, key=lambda task: not (task.spec and task.spec.own_check)):
         ran = ran_with(task)
-        kept = Spec(setup=ran.setup, check=ran.check, copy=ran.copy, cwd=ran.cwd)
+        kept = Spec(**{name: getattr(ran, name) for name in _OF_ITS_CHECK})
         spec = confinement.of(task).over(kept).over(spec)
     return spec.to_json()
 

@@ -18,6 +18,8 @@ _INVISIBLE = re.compile(
 )
 _REFERENCE = r"(?:[\w.-]+/[\w.-]+)?#\d+|GH-\d+|https?://\S+/(?:issues|pull)/\d+"
 _CLOSING = re.compile(rf"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)(?=[\s:*_`\[<]*({_REFERENCE}))")
+_HTML = re.compile(r"<(?=[A-Za-z/!?])|!(?=\[)|&(?=#?\w+;)")
+_FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*$)|~{3,})(.*)")
 # A bot obeys a line such as `/approve` or `/deploy` if our account may give it.
 _COMMAND = re.compile(r"(?m)^[ \t]*/(?=[\w-]+(?:\s|$))")
 # The tokens of GitHub and of the agents' providers, which an agent can find in login files, and private keys.
@@ -66,15 +68,20 @@ def redacted(text: str, env: Mapping[str, str], folders: Mapping[Path, str]) -> 
 
 
 def prose(markdown: str) -> str:
-    """An agent's Markdown, defused. It holds no HTML, image or command, and swallows nothing that follows."""
-    text = re.sub(r"<(?=[A-Za-z/!?])|!(?=\[)|&(?=#?\w+;)", rf"\g<0>{_JOINER}", defused(markdown)).strip()
-    text, open_fence = _COMMAND.sub(rf"\g<0>{_JOINER}", text), ""
-    for fence, rest in re.findall(r"(?m)^ {0,3}(`{3,}(?=[^`\n]*$)|~{3,})(.*)", text):
-        if not open_fence:
-            open_fence = fence
-        elif fence.startswith(open_fence) and not rest.strip():
-            open_fence = ""
-    return f"{text}\n{open_fence}" if open_fence else text
+    """An agent's Markdown, defused. It holds no HTML, image or command, and swallows nothing that follows.
+
+    Mentions and commands are defused in code too, because bots read the raw text.
+    """
+    lines, open_fence, is_sure = [], "", True
+    for line in _COMMAND.sub(rf"\g<0>{_JOINER}", defused(markdown)).strip().split("\n"):
+        lines.append(line if open_fence and is_sure else _HTML.sub(rf"\g<0>{_JOINER}", line))
+        if found := _FENCE.match(line):
+            if not open_fence:
+                # One that is indented may belong to a list, and end with it.
+                open_fence, is_sure = found[1], is_sure and not line.startswith(" ")
+            elif found[1].startswith(open_fence) and not found[2].strip(" \t"):
+                open_fence = ""
+    return "\n".join([*lines, open_fence] if open_fence else lines)
 
 
 def quoted(text: str) -> str:

@@ -97,7 +97,12 @@ class Pr(_EitherCase):
 
 class FollowUp(_EitherCase):
     enabled: bool = Field(default=False, description="Act on reviews and failed CI on our pull requests.")
-    max: int = Field(default=3, ge=1, description="The most follow-up tasks for one pull request.")
+    max: int = Field(
+        default=3, ge=1, description="The most follow-ups for a pull request, and the most updates."
+    )
+    max_answers: int = Field(
+        default=10, ge=0, description="So many that only answer do not count as follow-ups."
+    )
 
 
 class Repo(_EitherCase):

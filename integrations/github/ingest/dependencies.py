@@ -15,11 +15,13 @@ from orchestra.integrations.github.status import BLOCKED, CYCLE
 MOST_DEPENDENCIES = 50
 _NAME = r"[\w-]+/\.?[\w-][\w.-]*"
 _REFERENCE = rf"(?:({_NAME})?#|GH-|https?://[^\s/]+/({_NAME})/(?:issues|pull)/)(\d{{1,9}})\b"
-# Also in a list, with or without boxes to tick.
-_BETWEEN = r"(?:[\s,:&*_+-]|\band\b|\[[ x]\]){0,40}"
+# Also in a list, with or without boxes to tick, and with a remark in brackets.
+_BETWEEN = r"(?:[\s,:&*_+<>-]|\b(?:and|issues?|prs?|pull requests?)\b|\[[ x]\]|\([^()#\n]{0,60}\)){0,40}"
 _DEPENDS = re.compile(
-    rf"(?i)(?<!\bnot )(?<!\bno longer )(?<![a-z])(?:depends[ -]on|blocked[ -]by)(?:{_BETWEEN}{_REFERENCE})+"
+    r"(?i)(?<!\bnot )(?<!\bno longer )(?<![a-z])(?:depend(?:s|ent)[ -](?:up)?on|blocked[ -]by)"
+    rf"(?:{_BETWEEN}{_REFERENCE})+"
 )
+_LINK = re.compile(r"\[[^\[\]\n]*\]\((https?://[^\s()]+)\)")
 _QUOTED = re.compile(r"(?ms)^ {0,3}(```|~~~).*?(?:^ {0,3}\1|\Z)|`[^`\n]*`|^ {0,3}>[^\n]*")
 _WAY_OUT = "To go on without it, remove the dependency."
 
@@ -47,7 +49,7 @@ class Wait(NamedTuple):
 
 def named_in(body: str, own: str) -> list[Reference]:
     """`own` is the repository that the text is from. Code and quotations do not count."""
-    text = _QUOTED.sub("\N{HORIZONTAL ELLIPSIS}", untrusted.as_rendered(body))
+    text = _QUOTED.sub("\N{HORIZONTAL ELLIPSIS}", _LINK.sub(r"\1", untrusted.as_rendered(body)))
     found = (one for phrase in _DEPENDS.finditer(text) for one in re.findall(_REFERENCE, phrase[0], re.I))
     return [_reference(short or in_url, int(number), own) for short, in_url, number in found]
 

@@ -6,12 +6,13 @@ Each follow-up remembers what it answers, so nothing is missed or done twice aft
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from orchestra.integrations.github import jobs, untrusted
+from orchestra.integrations.github import jobs, templates, untrusted
 from orchestra.integrations.github.client.errors import Gone
 from orchestra.integrations.github.client.records import Comment, Pull
 from orchestra.integrations.github.ingest import ci, enqueue, trust
 from orchestra.integrations.github.jobs import Ending, Job, Kind
 from orchestra.integrations.github.repo_sync import RepoSync
+from orchestra.queue.task import State
 
 LONGEST_FEEDBACK = 64 << 10
 
@@ -39,10 +40,8 @@ def _maybe_queue(repo: RepoSync, first: Job, pull: Pull, earlier: list[Job]) -> 
     failures = _failed_checks(repo, pull, answered)
     if not (said or failures):
         return
-    if (used := jobs.runs_used(earlier)) >= repo.settings.follow_up.max:
-        repo.skip(
-            f"PR #{pull.number}", "max-follow-ups", f"It has had {used} follow-ups, which is the limit."
-        )
+    if jobs.runs_used(earlier, Kind.FOLLOW_UP, repo.settings.follow_up) >= repo.settings.follow_up.max:
+        _note_limit(repo, first, pull, earlier)
         return
     # What does not fit waits for the next one.
     while len(said) > 1 and sum(len(one.text) for one in said) > LONGEST_FEEDBACK:
@@ -58,6 +57,16 @@ def _maybe_queue(repo: RepoSync, first: Job, pull: Pull, earlier: list[Job]) -> 
     )
     # A comment may need only an answer.
     enqueue.queue_follow_up(repo, job, **({"expect_change": False} if said else {}))
+
+
+def _note_limit(repo: RepoSync, first: Job, pull: Pull, earlier: list[Job]) -> None:
+    """As a job without a task, so that the next sync says it on the pull request."""
+    repo.skip(f"PR #{pull.number}", Ending.MAX_FOLLOW_UPS, templates.at_limit("follow-ups"))
+    last = next(job for job in reversed(earlier) if job.kind == Kind.FOLLOW_UP)
+    if last.ending != Ending.MAX_FOLLOW_UPS and not repo.dry_run:
+        ended = {"state": State.DONE, "ending": Ending.MAX_FOLLOW_UPS}
+        job = enqueue.next_follow_up(first, pull, earlier, Kind.FOLLOW_UP, base=pull.branch, **ended)
+        repo.write(jobs.add_new, repo.key, job)
 
 
 def _trusted_comments(repo: RepoSync, first: Job, pull: Pull, answered: set[str]) -> Iterator[_Said]:

@@ -5,7 +5,8 @@ A merge that conflicts, or fails the check, goes to an agent as one more subtask
 
 from dataclasses import replace
 
-from orchestra.integrations.github import jobs, templates
+from orchestra.errors import listing
+from orchestra.integrations.github import jobs, templates, untrusted
 from orchestra.integrations.github.client.errors import Deferred
 from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.ingest import enqueue
@@ -16,6 +17,7 @@ from orchestra.plan.build import MAX_ATTEMPTS
 from orchestra.queue import enqueue as task_queue
 from orchestra.queue.task import Creator, NewTask, attempt_ref
 from orchestra.store.engine import Transaction
+from orchestra.workers.checks.runner import keeps_environment
 from orchestra.workers.git import merging
 from orchestra.workers.git.config import with_identity
 
@@ -33,6 +35,7 @@ def assemble(repo: RepoSync, checkout: Clone, job: Job) -> Job:
         return job
     spec, work, onto = enqueue.task_spec(repo, job), heads[0], None
     merged = merging.Merged(git.tree_id(work), [])
+    sides = {f"the part {one[:12]}": one for one in heads}
     if heads[1:]:
         merged = merges.merge(checkout, spec, *heads)
         work = merging.commit_merge(git, merged, heads, "Merge the work of subtasks")
@@ -40,16 +43,22 @@ def assemble(repo: RepoSync, checkout: Clone, job: Job) -> Job:
     if job.published:
         onto = checkout.fetch_branch(job.branch)
         if not (merged.conflicts or checkout.is_ancestor(onto, work)):
-            sides = (merges.including(checkout, one, [job.published]) for one in (onto, work))
-            merged = merges.merge(checkout, spec, *sides)
+            sides = {"the pull request": onto, "the redo": work}
+            stand_ins = (merges.including(checkout, one, [job.published]) for one in sides.values())
+            merged = merges.merge(checkout, spec, *stand_ins)
             commit = merging.commit_merge(git, merged, [onto, work], "Merge the redo")
-    # Only the task's own commit is sure to have passed the job's check.
-    failed = None if commit == own or merged.conflicts else merges.failure(repo, checkout, spec, commit)
+    # The task's own commit has passed the check, but perhaps only thanks to what an earlier task installed.
+    is_checked = commit == own and not (job.queue and keeps_environment(spec))
+    failed = None if is_checked or merged.conflicts else merges.failure(repo, checkout, spec, commit)
+    if failed and spec.accept_red and failed.may_be_accepted and job.start:
+        failed = None if failed.is_same_as(merges.failure(repo, checkout, spec, job.start)) else failed
     if merged.conflicts or failed:
         repair = Repair(
             tasks=job.tasks, work=None if work == commit else merges.keep(checkout, job.id8, work)
         )
-        return _queue_repair(repo, job, repair, commit, merges.for_repair(spec, merged, failed))
+        return _queue_repair(
+            repo, job, repair, commit, merges.for_repair(checkout, spec, merged, failed, sides)
+        )
     commit = merges.keep(checkout, job.id8, _as_published(checkout, job, own, commit, onto))
     if work not in (own, commit):
         merges.keep(checkout, job.id8, work)
@@ -73,7 +82,10 @@ def _as_published(checkout: Clone, job: Job, own: str, commit: str, onto: str | 
         newest = git.line("rev-list", "--no-merges", "--max-count=1", commit, f"^{onto}", f"^{job.published}")
         return git.commit_tree(tree, [onto], git.message(newest or own))
     if job.kind == Kind.UPDATE:
-        return git.commit_tree(tree, job.parents, merge_subject(job)) if job.task_id else commit
+        message = merge_subject(job)
+        if job.conflicts:
+            message += untrusted.defused(f"\n\nAn agent resolved the conflicts in {listing(job.conflicts)}.")
+        return git.commit_tree(tree, job.parents, message) if job.task_id else commit
     if job.subtasks and job.start and merging.conflicts_kept(git, commit, [job.start]):
         return git.commit_tree(tree, [job.start], git.message(commit if own == job.start else own))
     return commit

@@ -8,8 +8,6 @@ from orchestra.integrations.github.jobs import Job, Kind
 from orchestra.workers.git import Diffstat
 
 LONGEST_TITLE = 72
-# A longer first line is a paragraph, and not a title.
-_LONGEST_FIRST_LINE = 100
 _SECTION = re.compile(r"(?m)^(?=#{1,6} )")
 _CLOSING = "**Its commit messages would also close these, once merged.** Squash and reword to avoid that."
 
@@ -25,7 +23,7 @@ def body(job: Job, change: Diffstat, template: str, below: Pull | None) -> str:
     receipt = "\n".join(filter(None, [f"commit: {job.pushed}", f"change: {size}", job.receipt]))
     parts = [
         origins.get(job.kind, "For a goal that was run locally."),
-        f"This builds on #{below.number}. Merge that first." if below else "",
+        f"This builds on #{below.number}, and goes in after it." if below else "",
         _in_template(_split(job)[1], untrusted.as_rendered(untrusted.cut(template))),
         f"Receipt of `{job.id8}`:",
         untrusted.quoted(untrusted.cut(receipt)),
@@ -42,9 +40,10 @@ def _split(job: Job) -> tuple[str, str]:
     first, _, rest = job.summary.partition("\n")
     line = re.sub(r"(?i)^[#*\s]*(?:title\W*:\**)?", "", first).strip("* \r").removesuffix(".")
     is_section = first.startswith("##") and len(line.split()) < 3
-    if job.kind == Kind.GOAL or is_section or " " not in line or len(line) > _LONGEST_FIRST_LINE:
+    is_prose = len(line) > LONGEST_TITLE or line.endswith(":")
+    if job.kind == Kind.GOAL or is_section or is_prose or " " not in line:
         return "", job.summary
-    return untrusted.title(line, _LONGEST_FIRST_LINE), rest.strip()
+    return untrusted.title(line, LONGEST_TITLE), rest.strip()
 
 
 def _in_template(summary: str, template: str) -> str:

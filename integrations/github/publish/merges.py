@@ -1,6 +1,6 @@
 """The merges that a sync makes itself, and their checks. The rules are those of a goal's branch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from orchestra.errors import TIMEOUT, listing
@@ -60,12 +60,29 @@ def failure(repo: RepoSync, checkout: Clone, spec: Spec, commit: str) -> StepFai
     return failed
 
 
-def for_repair(spec: Spec, merged: Merged, failed: StepFailed | None, more: str = "") -> str:
-    """What an agent is told of a merge that needs it."""
-    paths = (
-        listing(list(map(printable, merged.conflicts)), merging.MAX_NAMED_PATHS) if merged.conflicts else ""
-    )
-    problem = (
-        masked(failed.report(" on the merge"), spec.env) if failed else f"The merge conflicts in {paths}."
-    )
-    return untrusted.fenced("merge", untrusted.visible(untrusted.cut(f"{problem}\n\n{more}".strip())))
+def for_repair(
+    checkout: Clone,
+    spec: Spec,
+    merged: Merged,
+    failed: StepFailed | None,
+    sides: Mapping[str, str],
+    more: str = "",
+) -> str:
+    """What an agent is told of a merge that needs it. `sides` are its commits, by what to call them."""
+    if failed:
+        lines = [masked(failed.report(" on the merge"), spec.env)]
+    else:
+        lines = [f"The merge conflicts in {listing(merged.conflicts, merging.MAX_NAMED_PATHS)}."]
+        lines += _without_markers(checkout, merged, sides)
+    text = printable("\n".join([*lines, "", more])).strip()
+    return untrusted.fenced("merge", untrusted.visible(untrusted.cut(text)))
+
+
+def _without_markers(checkout: Clone, merged: Merged, sides: Mapping[str, str]) -> Iterator[str]:
+    """Nothing in such a file shows that there is a conflict."""
+    paths = merged.conflicts[: merging.MAX_NAMED_PATHS]
+    marked = merging.with_markers(checkout.git, merged.tree, paths)
+    for path in (path for path in paths if printable(path) not in marked):
+        lacking = [name for name, one in sides.items() if not checkout.git.run("ls-tree", one, "--", path)]
+        why = f"{lacking[0]} has deleted or moved it" if lacking else "it cannot be merged by lines"
+        yield f"{path} has no markers, since {why}. It holds one side's version. Decide what becomes of it."

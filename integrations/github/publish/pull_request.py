@@ -81,14 +81,16 @@ def _review_and_push(repo: RepoSync, checkout: Clone, job: Job, target: stacks.T
     # An update's own change is what its agent did to the merge. Its commit also brings the base's.
     is_merge = job.kind == Kind.UPDATE and not job.published
     new = job.assembled.work if is_merge else commit
-    is_changed = bool(checkout.diffstat(old, new).files)
-    if not (is_changed or is_merge or (job.published and target)):
+    if not (is_merge or (job.published and target) or checkout.diffstat(old, new).files):
         return _end_unchanged(repo, checkout, job)
-    job = repo.save(job, also_closes=() if is_merge else _also_closed(repo, checkout, job, old, commit))
+    if is_merge:
+        job = repo.save(job, leaves_nothing=not checkout.diffstat(job.parents[1], commit).files)
+    else:
+        job = repo.save(job, also_closes=_also_closed(repo, checkout, job, old, commit))
     # The accepted commit cannot be reworded. A goal is the user's own, so it only gets a warning.
     if job.also_closes and job.kind != Kind.GOAL:
         return _end(repo, job, Ending.CLOSES_OTHERS)
-    if repo.settings.pr.review and (is_changed or not is_merge):
+    if repo.settings.pr.review and job.task_id:
         job = _reviewed(repo, checkout, job, old, new)
         if job.ending:
             return job
@@ -137,7 +139,8 @@ def _note_earlier_push(repo: RepoSync, checkout: Clone, job: Job) -> Job:
 
 def _reviewed(repo: RepoSync, checkout: Clone, job: Job, old: str, new: str) -> Job:
     """It has ended if the review blocks it."""
-    brief = templates.brief_for_review(job, is_answer=old == new)
+    is_answer = old == new and bool(job.unreplied or job.published)
+    brief = templates.brief_for_review(job, is_answer)
     verdict = review.review(repo, checkout, repo.redacted(job).model_copy(update={"brief": brief}), old, new)
     job = repo.save(job, verdict=verdict)
     return job if verdict.approved else _end(repo, job, Ending.REVIEW_BLOCKED)
@@ -145,7 +148,7 @@ def _reviewed(repo: RepoSync, checkout: Clone, job: Job, old: str, new: str) -> 
 
 def _end_unchanged(repo: RepoSync, checkout: Clone, job: Job) -> Job:
     """An answer is reviewed like all else that an agent publishes, since a stranger may have steered it."""
-    if job.unreplied and job.summary and job.start and repo.settings.pr.review:
+    if (job.unreplied or job.published) and job.summary and job.start and repo.settings.pr.review:
         if repo.dry_run:
             repo.note(job.subject, "review", "Its answer.")
             return job
@@ -168,10 +171,13 @@ def _began_at(repo: RepoSync, checkout: Clone, job: Job) -> str:
 
 
 def _end(repo: RepoSync, job: Job, ending: Ending, pull: Pull | None = None) -> Job:
-    detail = pull.html_url if pull else job.verdict.summary if job.verdict else " ".join(job.also_closes)
+    said = f"Review: {job.verdict.summary}" if job.verdict else " ".join(job.also_closes)
+    detail = pull.html_url if pull else said
     repo.note(job.subject, Ending.PUSHED if ending == Ending.PR_OPENED and not pull else ending, detail)
     if ending == Ending.NO_COMMITS and job.published and job.has_pull:  # The redo left things as they were.
         ending = Ending.PUSHED if job.is_follow_up else Ending.PR_OPENED
+        if made := job.assembled:
+            job = repo.save(job, assembled=made.model_copy(update={"commit": made.onto}))
     link = {"pull_number": pull.number, "pull_url": pull.html_url} if pull else {}
     return repo.save(job, ending=ending, waiting="", **link)
 

@@ -38,8 +38,8 @@ def _reply(repo: RepoSync, job: Job, number: int, thread: int | None, labels: li
     there = _comments(repo, number, thread)
     if there is None or (thread and not any(one.id == thread for one in there)):
         return "gone"
-    if not _ours(repo, there, labels):
-        body = f"{templates.reply(repo.redacted(job), labels)}\n\n{templates.reply_marker(labels[0])}"
+    if (said := templates.reply(repo.redacted(job), labels)) and not _ours(repo, there, labels):
+        body = f"{said}\n\n{templates.reply_marker(labels[0])}"
         if thread:
             repo.api.reply(number, thread, body)
         else:

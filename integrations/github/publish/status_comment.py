@@ -1,6 +1,6 @@
-"""Keeps one label and one comment on each issue up to date with its job's status."""
+"""Keeps one label and one comment on each issue up to date, and one comment on each pull request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from orchestra.integrations.github import templates
 from orchestra.integrations.github.client.errors import Gone
@@ -9,22 +9,35 @@ from orchestra.integrations.github.jobs import STATUSES, Job, Kind
 from orchestra.integrations.github.repo_sync import RepoSync
 
 
-def report(repo: RepoSync, job: Job, runs_used: int = 0) -> None:
-    """`runs_used` is how many follow-ups its pull request has had."""
-    if repo.settings.sync_back.labels and job.kind == Kind.ISSUE:
+def report(repo: RepoSync, job: Job) -> None:
+    """On its issue."""
+    if repo.settings.sync_back.labels:
         with repo.noting_errors(job.subject):
             _update(repo, job, "label", f"{repo.settings.prefix}:{job.status}", _label)
-    if repo.settings.sync_back.comments:
-        with repo.noting_errors(job.subject):
-            _update(repo, job, "comment", templates.status_comment(job, repo.settings, runs_used), _comment)
+    _say(repo, job, templates.issue_comment(job))
+
+
+def report_pull(repo: RepoSync, first: Job, follow_ups: Sequence[Job]) -> None:
+    """What has happened to a pull request since `first` opened it."""
+    found = (first, *follow_ups)
+    if not (follow_ups or first.published):
+        return
+    # One that is closed is told only of work that did not reach it.
+    if first.pull_number in repo.open_pulls or found[-1].status != "done":
+        job = first.model_copy(update={"kind": Kind.FOLLOW_UP, "number": first.pull_number})
+        _say(repo, job, templates.pull_comment(list(map(repo.redacted, found))))
 
 
 def report_waiting(repo: RepoSync, number: int, why: str) -> None:
     """On an issue that has no task yet. Its task's status takes over the same comment."""
     job = Job(key="waiting", kind=Kind.ISSUE, number=number, title="", brief="", base="")
+    _say(repo, job, templates.waiting_comment(why))
+
+
+def _say(repo: RepoSync, job: Job, body: str) -> None:
     if repo.settings.sync_back.comments:
         with repo.noting_errors(job.subject):
-            _update(repo, job, "comment", templates.waiting_comment(why), _comment)
+            _update(repo, job, "comment", body, _comment)
 
 
 def _update(

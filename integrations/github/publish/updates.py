@@ -3,7 +3,7 @@
 Conflicts are found with git, which uses no quota and is never "still being computed".
 """
 
-from orchestra.integrations.github import jobs, stacks, task_state
+from orchestra.integrations.github import jobs, stacks, task_state, templates
 from orchestra.integrations.github.client.records import Pull
 from orchestra.integrations.github.clone import Clone
 from orchestra.integrations.github.ingest import enqueue
@@ -11,7 +11,7 @@ from orchestra.integrations.github.jobs import Ending, Job, Kind
 from orchestra.integrations.github.publish import merges
 from orchestra.integrations.github.publish.assemble import merge_subject
 from orchestra.integrations.github.publish.pull_request import publish
-from orchestra.integrations.github.publish.status_comment import report
+from orchestra.integrations.github.publish.status_comment import report_pull
 from orchestra.integrations.github.repo_sync import RepoSync
 from orchestra.queue.task import State
 from orchestra.workers.git import merging
@@ -40,7 +40,7 @@ def keep_mergeable(repo: RepoSync) -> None:
                     job = _update(repo, checkout, first, pull, earlier, target)
         if job:
             job = publish(repo, job) if job.state == State.DONE and not job.ending else job
-            report(repo, job, jobs.runs_used([*earlier, job]))
+            report_pull(repo, first, [*earlier, job])
 
 
 def _cancel_if_outdated(repo: RepoSync, job: Job, pull: Pull) -> Job:
@@ -83,10 +83,10 @@ def _update(
     if target.closed:
         why = f"It builds on pull request #{target.closed.number}, which was closed unmerged."
         repo.skip(job.subject, Ending.BASE_CLOSED, why)
-        is_said = earlier and earlier[-1].ending == Ending.BASE_CLOSED
+        is_said = (last := _last_update(earlier)) and last.ending == Ending.BASE_CLOSED
         return None if is_said else _add(repo, job, ending=Ending.BASE_CLOSED)
     head, tip = parents = pull.commit, repo.branch_tip(target.branch)
-    is_at_limit = jobs.runs_used(earlier) >= repo.settings.follow_up.max
+    is_at_limit = jobs.runs_used(earlier, Kind.UPDATE, repo.settings.follow_up) >= repo.settings.follow_up.max
     again = (Ending.BRANCH_MOVED, Ending.WITHDRAWN, *[Ending.MAX_FOLLOW_UPS] * (not is_at_limit))
     if first.mergeable_at == parents:
         return _not_needed(repo, job, earlier)
@@ -97,19 +97,27 @@ def _update(
         if target.branch == squashed[-1].base:  # It was merged after the tip was read.
             return None
         squashed = []
-    if not (squashed or checkout.conflicts_on_github(head, tip)):
+    job = job.model_copy(update={"parents": parents})
+    # Commits that it has, and whose work the base has as other commits.
+    replaced = [checkout.fetched(one.commit) for one in squashed]
+    replaced += _rewritten(checkout, first, earlier, job) if target.pull else []
+    if not (replaced or checkout.conflicts_on_github(head, tip)):
         repo.save(first, mergeable_at=parents)
         return _not_needed(repo, job, earlier)
+    return _merge(repo, checkout, job, merges.including(checkout, tip, replaced), is_at_limit)
 
-    spec = enqueue.task_spec(repo, job)
-    base = merges.including(checkout, tip, [checkout.fetched(one.commit) for one in squashed])
+
+def _merge(repo: RepoSync, checkout: Clone, job: Job, base: str, is_at_limit: bool) -> Job | None:
+    """By itself if that is safe, or else by an agent. `base` is the base's tip, or a stand-in for it."""
+    spec, (head, tip) = enqueue.task_spec(repo, job), job.parents
     merged = merges.merge(checkout, spec, head, base)
-    start = merges.keep(checkout, "", merging.commit_merge(checkout.git, merged, parents, merge_subject(job)))
-    job = job.model_copy(update={"start": start, "parents": parents})
+    start = merging.commit_merge(checkout.git, merged, job.parents, merge_subject(job))
+    conflicts = tuple(map(printable, merged.conflicts[: merging.MAX_NAMED_PATHS]))
+    job = job.model_copy(update={"start": merges.keep(checkout, "", start), "conflicts": conflicts})
     failed = None if merged.conflicts else merges.failure(repo, checkout, spec, start)
     if failed and failed.is_same_as(merges.failure(repo, checkout, spec, tip)):
         if not (spec.accept_red and failed.may_be_accepted):
-            repo.skip(job.subject, Ending.BASE_FAILING, f"{failed} It does on {target.branch} too.")
+            repo.skip(job.subject, Ending.BASE_FAILING, f"{failed} It does on {job.base} too.")
             return _add(repo, job, ending=Ending.BASE_FAILING)
         return _add(repo, job, commit=start, receipt="check: fails as it does on the base")
     if not (merged.conflicts or failed):
@@ -120,13 +128,14 @@ def _update(
             receipt=f"check: {task_state.PASSED if spec.check else task_state.UNVERIFIED}",
         )
     if is_at_limit:
-        repo.skip(job.subject, Ending.MAX_FOLLOW_UPS, f"It takes an agent to merge {target.branch} into it.")
+        repo.skip(job.subject, Ending.MAX_FOLLOW_UPS, templates.at_limit("updates"))
         return _add(repo, job, ending=Ending.MAX_FOLLOW_UPS)
     meanwhile = checkout.git.run(
         *("rev-list", "--no-commit-header", "--format=- %h %s", f"--max-count={_MOST_COMMITS_NAMED}"),
         *(tip, f"^{head}", "--"),
     )
-    problem = merges.for_repair(spec, merged, failed, f"What the base gained:\n{printable(meanwhile)}")
+    sides, gained = {"the pull request": head, "the base": tip}, f"What the base gained:\n{meanwhile}"
+    problem = merges.for_repair(checkout, spec, merged, failed, sides, gained)
     # The check may fail on its start, and that must not excuse it.
     enqueue.queue_follow_up(
         repo, job.model_copy(update={"brief": f"{job.brief}\n\n{problem}"}), own_check=True
@@ -136,9 +145,23 @@ def _update(
 
 def _not_needed(repo: RepoSync, job: Job, earlier: list[Job]) -> Job | None:
     """Its comment may still say that it waits, or that an update failed."""
-    if earlier and earlier[-1].kind == Kind.UPDATE and earlier[-1].status != "done":
-        return _add(repo, job, ending=Ending.UP_TO_DATE)
-    return None
+    last = _last_update(earlier)
+    return _add(repo, job, ending=Ending.UP_TO_DATE, parents=()) if last and last.status != "done" else None
+
+
+def _last_update(earlier: list[Job]) -> Job | None:
+    return next((job for job in reversed(earlier) if job.kind == Kind.UPDATE), None)
+
+
+def _rewritten(checkout: Clone, first: Job, earlier: list[Job], job: Job) -> list[str]:
+    """The old tip of the branch that it builds on, if somebody has rebased that since."""
+    head, tip = job.parents
+    taken = [(first.base, first.start)]
+    taken += [(one.base, one.parents[1]) for one in earlier if one.parents and one.ending == Ending.PUSHED]
+    branch, old = taken[-1]
+    if branch != job.base or not (old and checkout.has(old)):
+        return []
+    return [old] if checkout.is_ancestor(old, head) and not checkout.is_ancestor(old, tip) else []
 
 
 def _not_taken_in(checkout: Clone, head: str, merged: list[Pull]) -> list[Pull]:

@@ -96,6 +96,7 @@ def test_a_redo_is_a_further_commit(engine, world):
     assert git(world.bare, "rev-parse", f"{pull.head}^") == head and world.hub.pulls == [pull]
     assert world.file_on(pull.head, "a.txt") == "price\nprice\ncents" and "Use cents." in world.reviews[1]
     assert "hp:done" in issue.labels and pull.url in said(issue)
+    assert f"redone as {world.hub.tip(pull.head)}" in said(pull)
 
 
 def test_redos_that_start_afresh_replace_the_work_and_keep_what_others_added(world):
@@ -176,6 +177,22 @@ def test_the_work_of_a_sandboxed_subtask_is_repaired_in_a_sandbox(world):
     world.finish({"own.txt": "part\n"})
     world.sync()
     assert [task.spec.sandbox for task in world.tasks] == [None, True, True]
+
+
+@pytest.mark.parametrize(("options", "action"), [("", "push"), ('keep = ["deps"]', "queue")])
+def test_work_that_may_have_passed_in_a_kept_environment_is_checked_afresh(world, options, action):
+    (world.clone / "orchestra.toml").write_text(options)
+    world.configure(check="test -e deps || test ! -e fix.txt")
+    world.finished_issue()
+    assert world.sync()[0] == action
+
+
+def test_a_redo_that_changes_nothing_names_the_commit_that_is_there(world):
+    pull = world.draft({"a.txt": "a"})
+    head = world.hub.tip(pull.head)
+    redo(world, world.tasks[0])
+    world.finish({"a.txt": "a"}, "Again", says="It was right.")
+    assert "push" not in world.sync() and head in said(pull) and "It was right." in world.reviews[1]
 
 
 def test_a_redo_of_blocked_work_is_published(world):

@@ -5,6 +5,7 @@ import pytest
 from orchestra.integrations.github.ingest.dependencies import named_in
 
 from .world import said
+from support import git
 
 
 @pytest.fixture(autouse=True)
@@ -19,6 +20,11 @@ def _no_review(request):
         ("Depends on #1, #2 and GH-3. See #4", [("", 1), ("", 2), ("", 3)]),
         ("**Blocked by:**\r\n- [ ] #1\r\n- [x] Acme/Shop#2\r\n\r\nLike #3", [("", 1), ("", 2)]),
         ("blocked by https://github.com/acme/lib/issues/7", [("acme/lib", 7)]),
+        (
+            "Depends upon issue #1, PR #2 (merged) and [it](https://h/acme/shop/pull/3)",
+            [("", 1), ("", 2), ("", 3)],
+        ),
+        ("Depends on #1 (as #2 does)", [("", 1)]),
         ("Not blocked by #1. It no longer depends on #2. Unblocked by #3", []),
         ("`Depends on #1`\n> Depends on #2\n```\nDepends on #3\n```\n<!-- Depends on #4 -->", []),
         ("It depends on the weather, as #1 does. Depends on #1st", []),
@@ -44,7 +50,7 @@ def test_the_second_follows_the_first_and_is_retargeted_and_checked(world, how, 
     world.sync()
     lower, upper = hub.pulls
     assert upper.base == lower.head and hub.changed_lines(upper) == ["-one", "+two"]
-    assert upper.url in said(second) and f"builds on #{lower.number}." in upper.body
+    assert upper.url in said(second) and f"builds on #{lower.number}," in upper.body
 
     world.push({"other.txt": "other\n"})
     world.push({"late.txt": "late\n"}, lower.head)
@@ -65,6 +71,15 @@ def test_a_stack_of_three_whose_middle_is_merged_into_the_first(world):
     world.hub.merge(first)
     assert world.sync() == ["retarget", "push", "pushed", "comment"] and world.sync() == []
     assert third.base == "main" and world.hub.changed_lines(third) == ["-two", "+three"]
+
+
+def test_the_second_shows_only_its_own_change_after_the_first_is_rebased(world):
+    first, second = world.draft({"a.txt": "a\n"}), world.draft({"b.txt": "b\n"}, "Depends on #1")
+    rebased = world.commit(world.push({"other.txt": "x\n"}), {"a.txt": "a\n"})
+    git(world.clone, "push", "-q", "origin", f"+{rebased}:refs/heads/{first.head}")
+    assert "pushed" in world.sync() and world.hub.changed_lines(second) == ["+b"]
+    world.push({"late.txt": "x\n"}, first.head)
+    assert world.sync() == []
 
 
 def test_the_first_is_merged_while_the_second_is_worked_on(world):

@@ -47,12 +47,15 @@ def test_trusted_feedback_becomes_one_task_on_the_same_branch(engine, world, pul
     world.ingest()
     [task] = world.tasks
     assert "One more thing." in task.spec.prompt
-    assert "Name it better" not in task.spec.prompt and "Follow-up 1" not in task.spec.prompt
+    assert "Name it better" not in task.spec.prompt and "was pushed" not in task.spec.prompt
     world.finish()
     world.sync()
     hub.comment(pull, "And another.", by="colleague")
     assert world.ingest()["PR #2"] == "max-follow-ups"
-    assert "Follow-up 2 of at most 2" in said(pull)
+    assert world.sync() == ["comment"] and world.ingest()["PR #2"] == "max-follow-ups" and world.sync() == []
+    assert said(pull).startswith("New feedback waits. It has had") and commit in said(pull)
+    world.configure(followUp={"max": 3})
+    assert world.ingest()["PR #2"] == "queue" and world.sync() == ["comment"] and "waits" not in said(pull)
 
 
 def test_failed_ci_is_answered_once_for_each_commit(world, pull):
@@ -154,6 +157,24 @@ def test_what_an_agent_says_is_posted_without_secrets_paths_or_commands(world, m
     for posted in (pull.body, *replies(pull)):
         assert "*** *** *** ***\n/\u2060approve\n/usr/bin/env\n./a.txt, ~/.netrc and sk-learn-is" in posted
     assert len(replies(pull)) == 1 and world.reviews == []
+
+
+def test_answers_and_updates_have_limits_of_their_own(world, pull):
+    world.configure(followUp={"max": 1, "maxAnswers": 1}, pr={"review": False})
+    answer(world, pull, "It is cheaper.")
+    assert answer(world, pull, "(no reply)") == ["no-commits", "comment"] and len(replies(pull)) == 1
+    world.hub.review(pull, "Why, though?")
+    assert world.ingest()["PR #2"] == "max-follow-ups"
+    world.push({"fix.txt": "theirs\n"})
+    assert "queue" in world.sync()
+
+
+def test_a_follow_up_that_failed_stays_on_the_pull_request(world, pull):
+    world.hub.review(pull, "Why?")
+    world.ingest()
+    world.queue.claim("worker-7")[0].nack("No.", requeue=False)
+    answer(world, pull, "It is cheaper.")
+    assert re.search(r"(?s)It only answered.*failed.*To try again, comment again", said(pull))
 
 
 def test_no_reply_is_posted_while_pull_requests_are_off(world, pull):

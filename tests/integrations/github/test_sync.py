@@ -287,6 +287,20 @@ def test_the_title_and_body_are_the_agents_summary_and_then_the_receipt(world):
     assert not re.search(r"[@&]\w|!\[|<!--\n", pull.body) and "Add the tax" in world.reviews[0]
 
 
+@pytest.mark.parametrize("line", ["Here is what I did:", "I have finished" + ", and it works" * 5])
+def test_a_first_line_that_is_no_title_stays_in_the_body(world, line):
+    pull = world.draft(says=f"{line}\n\nThe tax.")
+    assert pull.title.endswith("Mend it") and line in pull.body
+
+
+@pytest.mark.parametrize(
+    ("text", "is_kept"),
+    [("```\n<a>\n```", True), ("```\n```\n<a>", False), ("- x\n  ```\n<a>", False), ("`` ` ``\n<a>", False)],
+)
+def test_html_is_left_alone_only_in_a_block_of_code(text, is_kept):
+    assert ("<a>" in untrusted.prose(text)) == is_kept
+
+
 @pytest.mark.parametrize("path", [".github/PULL_REQUEST_TEMPLATE.md", "docs/pull_request_template.md"])
 @pytest.mark.parametrize(
     ("summary", "checklist"),

@@ -92,9 +92,35 @@ def test_agents_are_limited_and_a_blocked_resolution_is_not_tried_again(world):
     assert world.sync() == ["review-blocked", "comment"] and world.sync() == []
     world.push({"b.txt": "x"})
     assert world.sync() == ["skip", "comment"] and world.sync() == []
-    assert "followUp.max" in said(pull) and len(world.tasks) == 2 and world.hub.tip(pull.head) == head
+    assert (
+        "raise `follow_up.max`" in said(pull) and len(world.tasks) == 2 and world.hub.tip(pull.head) == head
+    )
     world.configure(followUp={"max": 2})
     assert world.sync() == ["queue", "comment"]
+
+
+def test_a_conflict_without_markers_is_explained_and_reviewed_though_nothing_is_changed(world):
+    world.push({"a.txt": "a\n"})
+    pull = world.draft({"a.txt": "a\nours\n"})
+    git(world.clone, "checkout", "-q", "--detach", world.hub.tip("main"))
+    git(world.clone, "rm", "-q", "a.txt")
+    git(world.clone, "push", "-q", "origin", f"{world.commit('HEAD', {})}:main")
+    world.sync()
+    assert "a.txt has no markers, since the base has deleted or moved it" in world.tasks[1].spec.prompt
+    world.finish({}, says="I could not decide.")
+    world.judge_says(BLOCK)
+    assert world.sync() == ["review-blocked", "comment"] and not world.hub.merged_tree(pull)
+    assert "I could not decide." in world.reviews[1] and "has no markers" in world.reviews[1]
+
+
+def test_it_says_what_its_agent_chose_and_that_nothing_is_left(world):
+    pull = world.draft({"a.txt": "ours\n"})
+    world.push({"a.txt": "theirs\n"})
+    world.sync()
+    world.finish({"a.txt": "theirs\n"}, says="Main does it already.")
+    world.sync()
+    assert all(words in said(pull) for words in ("you can close it", "Conflicts: a.txt", "Main does it"))
+    assert "conflicts in a.txt" in git(world.bare, "log", "-1", "--format=%b", pull.head)
 
 
 def test_a_sync_applies_the_daily_budget_without_an_ingest(world):
