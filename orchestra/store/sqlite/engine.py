@@ -20,11 +20,10 @@ from orchestra.store.sqlite.transaction import Connection, SqliteTransaction
 from orchestra.store.sqlite.write_lock import WriteLock
 
 OLDEST_SQLITE = (3, 35)
-# One task's commit writes six pages or so, each for a few bytes, which favours small pages.
-# A batch pays two system calls for each page, which favours large ones.
-PAGE_BYTES = 2048
+# A commit writes six pages or so, each for a few bytes. Small pages make that cheap.
+PAGE_BYTES = 1024
 # SQLite's usual 4 MB, in those pages. Each checkpoint syncs, whatever the durability.
-CHECKPOINT_PAGES = 2000
+CHECKPOINT_PAGES = 4000
 _DRIVER_ERRORS = (sqlite3.Error, OverflowError, UnicodeEncodeError)
 
 
