@@ -8,6 +8,7 @@ from orchestra.home import Home
 from orchestra.queue import queries
 from orchestra.queue.task import Attempt, Outcome, Task
 from orchestra.store.engine import Transaction
+from orchestra.workers.agents.fields import Fields
 from orchestra.workers.agents.stream import Events
 from orchestra.workers.git import untrusted_files
 from orchestra.workers.sandbox.login import Login
@@ -27,6 +28,11 @@ class Earlier:
     totals: str | None
     # Where its transcript is, if it ran in a sandbox.
     kept: Path
+
+    @property
+    def folder(self) -> Path | None:
+        """Where it took place, if it can be resumed only there, as an ACP agent's can."""
+        return Path(cwd) if (cwd := Fields.parse(self.totals or "")["cwd"].text) else None
 
 
 def earlier_conversation(attempt: AttemptState, agent: str) -> Earlier | None:
