@@ -258,6 +258,8 @@ def test_ralphs_stories_may_have_dependencies():
         ("Accounts", "Sync the branch (may change nothing)", True),
         ("Accounts", "Run migrations at startup (must change a file)", False),
         ("Accounts", "Confirm dialog before deleting", False),
+        ("Accounts", "Ensure no secrets are logged", True),
+        ("Accounts", "Ensure uniqueness by rejecting repeats (no limit)", False),
         ("Accounts", "Send verification mails", False),
         ("Phase 3: Email Verification", "Send the mail", False),
         ("Input validation", "Validate the address", False),

@@ -20,7 +20,7 @@ from orchestra.plan.formats.task_list import (
 _ID = r"T[0-9]+(?:[a-z]|[.-][0-9a-z](?![0-9a-z]))?(?!\w)"
 _TAG = r"[*`]*\[(?:P|US ?[0-9][^\]]{0,20})\][*`]*"
 TASK = re.compile(rf"(?:{_TAG}\s*)*[*`\[]*(?P<id>{_ID})[*`\]:.]*(?:\s+[-–—](?=\s))?(?:\s*{_TAG})*\s*")
-_IDS = rf"{_ID}(?:(?:[\s,&/+*`–—-]|and|to|through)+{_ID})*"
+_IDS = rf"{_ID}(?:(?:[\s,&/+*`–—-]|and|to|through)+{_ID}){{0,60}}"
 _NEEDS = re.compile(
     rf"\b(?:(depends?(?:\s+on)?|deps|dependenc(?:y|ies)|blocked\s+by)|after|requires)[\s:*`]+({_IDS})", re.I
 )

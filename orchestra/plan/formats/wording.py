@@ -42,8 +42,9 @@ _VERIFIES = (
 )
 # "Validate the input" and "Test the parser" ask for code.
 _MAY_VERIFY = (
-    r"(?:validate|check|ensure|make sure|test|perform)\b.*\b(?:that|whether|all|no|still|pass(?:es)?|green"
-    r"|suite|builds?|lint|quickstart|manual(?:ly)?|works?|regressions?|end.to.end|audit|review|env\w*|via)\b"
+    r"(?:validate|check|ensure|make sure|test|perform)(?: no\b|\b.*\b(?:that|whether|all|still"
+    r"|pass(?:es)?|green|suite|builds?|lint|quickstart|manual(?:ly)?|works?|regressions?"
+    r"|end.to.end|audit|review|env\w*|via)\b)"
 )
 _ONLY_VERIFIES = re.compile(rf"\W*(?:{_CHECKPOINT}|{_VERIFIES}|{_MAY_VERIFY})", re.IGNORECASE)
 _SAYS_SO = re.compile(r"\((?:may change nothing|(?P<must>must change a file))\)", re.IGNORECASE)
