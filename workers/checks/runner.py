@@ -49,7 +49,13 @@ def keeps_environment(spec: Spec) -> bool:
 
 
 def new_checkout(
-    home: Home, repository: Repository, folder: RunFolder, spec: Spec, task: Task | None, is_fresh: bool
+    home: Home,
+    repository: Repository,
+    folder: RunFolder,
+    spec: Spec,
+    task: Task | None,
+    is_fresh: bool,
+    place: Path | None = None,
 ) -> Checkout:
     """With `is_fresh`, nothing of an earlier setup is used. What this one makes is kept all the same."""
     # A sandboxed task may be a stranger's, so what it leaves goes only to the rest of its own goal.
@@ -59,7 +65,7 @@ def new_checkout(
     machine = [os.getenv("PATH"), boot_id(), os.path.realpath(home.path / FOLDER)]
     purpose = [spec.setup, spec.cwd, spec.copy, spec.keep, variables, owner, machine]
     digest = hashlib.sha256(json.dumps(purpose).encode()).hexdigest()[:16] if keeps_environment(spec) else ""
-    reuse = Reuse(home.folder(FOLDER), spec.keep or (), digest, is_fresh)
+    reuse = Reuse(home.folder(FOLDER), spec.keep or (), digest, is_fresh, place)
     folder.checkout = Checkout(repository, folder.path, spec.is_sandboxed, reuse)
     return folder.checkout
 

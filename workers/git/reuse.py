@@ -6,6 +6,7 @@ kill the tree is still the dead run's, and is deleted with it.
 
 A tree keeps its path only together with its environment, since a venv cannot move. Otherwise it gets a new
 one, or tools that store an environment elsewhere under the project's path, as Poetry does, would find theirs.
+The exception is a later attempt at the same task, whose agent can resume only where it was.
 
 Only the files are reused. The git folders are made anew for each run.
 """
@@ -47,6 +48,8 @@ class Reuse:
     purpose: str = ""
     # This run begins without an earlier one.
     is_fresh: bool = False
+    # A path that this task's checkout had before, and that it gets again if it is free.
+    place: Path | None = None
 
 
 class Tree:
@@ -75,13 +78,19 @@ class Tree:
         link, wanted = run_folder / TREE, _IDLE + reuse.purpose
         folder = reuse.root.parent.resolve() / FOLDER / f"{kind}-{os.urandom(4).hex()}"
         found, has_kept = folder.parent.glob(f"{kind}-*/{_IDLE}*"), False
-        for idle in sorted(found, key=lambda one: (one.name != wanted, -_time(one))):
+        earlier = reuse.place.parents if reuse.place else ()
+        place = next((one for one in earlier if one.parent == folder.parent and one.match(f"{kind}-*")), None)
+        if place:
+            with contextlib.suppress(FileExistsError):  # It is idle, or another run's.
+                place.mkdir()
+                folder = place
+        for idle in sorted(found, key=lambda one: (one.parent != place, one.name != wanted, -_time(one))):
             try:
                 idle.rename(link)
             except FileNotFoundError:  # Another run was first.
                 continue
-            has_kept = bool(reuse.purpose) and idle.name == wanted and not reuse.is_fresh
-            folder = idle.parent if has_kept else idle.parent.rename(folder)
+            has_kept = bool(reuse.purpose) and idle.name == wanted and not reuse.is_fresh and folder != place
+            folder = idle.parent if has_kept or idle.parent == place else idle.parent.rename(folder)
             break
         (draft := run_folder / "tree.draft").symlink_to(os.path.relpath(folder / TREE, run_folder))
         draft.replace(link)

@@ -122,6 +122,16 @@ def test_a_retry_resumes_its_conversation_and_pays_only_for_the_new_part(bench, 
     assert "ended as check-failed" in (state / f"{done.history[0].conversation_id}-1").read_text()
 
 
+def test_a_redo_gets_its_folder_back_after_another_task_has_used_the_files(bench, add, orchestra):
+    task = add([["write", "a"], ["cost", 1]], [["write", "b"], ["cost", 1.5]])
+    bench.add("write c c")
+    bench.drain()
+    again = orchestra.redo(task, "Once more.")
+    bench.drain()
+    first, second = (orchestra.task(one).history[0] for one in (task, again))
+    assert (second.conversation_id, second.outcome, second.cost_usd) == (first.conversation_id, "done", 0.5)
+
+
 def test_it_does_not_resume_in_another_folder(tmp_path):
     totals = json.dumps({"usd": 1, "tokens": [], "cwd": str(tmp_path / "a")})
     assert [AcpEvents().resume("id", totals, None, tmp_path / name) for name in "ab"] == [True, False]

@@ -40,10 +40,11 @@ def check_out(attempt: AttemptState) -> CheckoutRunner:
     if attempt.repository:
         # What has to be repaired may have passed only thanks to a kept folder.
         is_fresh = attempt.repair is not None
-        checkout = new_checkout(attempt.home, attempt.repository, folder, spec, attempt.task, is_fresh)
+        place = _place_of_conversation(attempt)
+        checkout = new_checkout(attempt.home, attempt.repository, folder, spec, attempt.task, is_fresh, place)
         checkout.create(attempt.resume or attempt.start)
-        place = compat.with_old_names({"ORCHESTRA_WORKTREE": str(checkout.path)})
-        attempt.variables = {**attempt.variables, **place}
+        worktree = compat.with_old_names({"ORCHESTRA_WORKTREE": str(checkout.path)})
+        attempt.variables = {**attempt.variables, **worktree}
     attempt.runner = runner = CheckoutRunner(
         spec,
         attempt.supervisor,
@@ -57,6 +58,15 @@ def check_out(attempt: AttemptState) -> CheckoutRunner:
     )
     runner.copy()
     return runner
+
+
+def _place_of_conversation(attempt: AttemptState) -> Path | None:
+    if attempt.claimed.grant is None or attempt.spec.is_sandboxed:
+        return None
+    from orchestra.workers.worker.work.conversation import earlier_conversation
+
+    earlier = earlier_conversation(attempt, attempt.claimed.grant.account.agent)
+    return earlier.folder if earlier else None
 
 
 def _open_sandbox(attempt: AttemptState) -> "Sandbox":

@@ -12,7 +12,7 @@ import pytest
 from orchestra import config
 from orchestra.workers import Pipeline
 from orchestra.workers.agents.request import Request
-from orchestra.workers.checks import runner
+from orchestra.workers.worker.work.conversation import Earlier
 
 from .model import Mcp, Say, Shell, Typed, Write
 from .test_budgets import MODELS, PRICES
@@ -93,8 +93,8 @@ def test_an_acp_agent_is_refused_what_its_task_does_not_allow(agent, run, model,
 def test_it_resumes_after_a_failed_check(agent, place, run, model, orchestra, repo, monkeypatch):
     sandbox, folders = place == "sandbox", []
     monkeypatch.setattr(Request, "__init__", noting_cwd(folders))
-    if place == "new-folder":
-        monkeypatch.setattr(runner, "Reuse", lambda *_: None)
+    if place == "same-folder" and agent in MODELS:  # An ACP agent gets its folder back by itself.
+        monkeypatch.setattr(Earlier, "folder", property(lambda _: folders[0]))
     model.on("Work on", Write("first.txt", "only-in-the-conversation"), Say("Done."))
     model.on("ended as check-failed", Write("second.txt", "b"), Say("Fixed."))
     run("Work on", agent=agent, sandbox=sandbox, max_attempts=2, check="test ! -e first.txt -o -e second.txt")
