@@ -54,9 +54,9 @@ def clean_checkout(
             sandbox = Sandbox(home, folder.path, network=spec.network is not False)
             stack.callback(sandbox.close)
         checkout = new_checkout(home, repository, folder, spec, task, is_fresh)
-        checkout.create(commit)
         resources = stack.enter_context(contextlib.closing(SlotResources(home)))
-        supervisor = stack.enter_context(Supervisor())
+        supervisor = stack.enter_context(Supervisor())  # It starts while git checks out.
+        checkout.create(commit)
         with folder.lock_processes() as lock:
             supervisor.begin(NO_LEASE, lock)
         stack.callback(on_stop, None)

@@ -77,23 +77,21 @@ class Tree:
         kind = hashlib.sha256(os.fsencode(repository.common_dir)).hexdigest()[:8] + "s" * sandboxed
         link, wanted = run_folder / TREE, _IDLE + reuse.purpose
         folder = reuse.root.parent.resolve() / FOLDER / f"{kind}-{os.urandom(4).hex()}"
-        found, has_kept = folder.parent.glob(f"{kind}-*/{_IDLE}*"), False
         earlier = reuse.place.parents if reuse.place else ()
         place = next((one for one in earlier if one.parent == folder.parent and one.match(f"{kind}-*")), None)
-        if place:
-            with contextlib.suppress(FileExistsError):  # It is idle, or another run's.
-                place.mkdir()
-                folder = place
-        for idle in sorted(found, key=lambda one: (one.parent != place, one.name != wanted, -_time(one))):
-            try:
-                idle.rename(link)
-            except FileNotFoundError:  # Another run was first.
-                continue
-            has_kept = bool(reuse.purpose) and idle.name == wanted and not reuse.is_fresh and folder != place
-            folder = idle.parent if has_kept or idle.parent == place else idle.parent.rename(folder)
-            break
+        found = folder.parent.glob(f"{kind}-*/{_IDLE}*")
+        best_first = sorted(found, key=lambda one: (one.parent != place, one.name != wanted, -_time(one)))
+        idle = next((one for one in best_first if _renamed(one, link)), None)
+        has_kept = bool(idle and idle.name == wanted and reuse.purpose and not reuse.is_fresh)
+        if place and not (idle and idle.parent == place) and _made(place):
+            folder, has_kept = place, False
+        elif idle and (has_kept or idle.parent == place):
+            folder = idle.parent
+        # The link moves first. After a kill, it must not name a path that a later run may be given.
         (draft := run_folder / "tree.draft").symlink_to(os.path.relpath(folder / TREE, run_folder))
         draft.replace(link)
+        if idle:
+            idle.parent.rename(folder)
         folder.mkdir(exist_ok=True)
         tree = cls(folder.resolve(), reuse)
         delete(folder / REDIRECTED)
@@ -143,8 +141,10 @@ class Tree:
             (run_folder / TREE).rename(self.folder / (_IDLE + self._reuse.purpose * with_environment))
             return
         if self.folder != run_folder:
-            delete(self.folder)
+            delete(self.path)
         delete(run_folder / TREE)
+        if self.folder != run_folder:  # Last, since a later run may then be given its path.
+            delete(self.folder)
 
     def _load(self) -> None:
         # It may be new, or a power cut may have damaged it.
@@ -184,6 +184,22 @@ class Tree:
             log.info("The checkout %s is replaced: %s", self.path, error)
             return None
         return [*stale, *differing]
+
+
+def _renamed(idle: Path, link: Path) -> bool:
+    try:
+        idle.rename(link)
+    except FileNotFoundError:  # Another run was first.
+        return False
+    return True
+
+
+def _made(folder: Path) -> bool:
+    try:
+        folder.mkdir()
+    except FileExistsError:  # It is another run's.
+        return False
+    return True
 
 
 def _time(path: Path) -> float:
