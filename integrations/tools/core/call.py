@@ -26,6 +26,7 @@ from orchestra.workspace.panes import Pane, site_of
 
 if TYPE_CHECKING:
     from orchestra.workers.panes.control.launch import Launcher, Opener
+    from orchestra.workers.process.lexer import Lexer
 
 # How soon a wait notices that its caller has gone.
 _ATTENTION_SECONDS = 0.5
@@ -48,7 +49,15 @@ class Services:
 
         return Launcher(self.orchestra.database, self.orchestra.home)
 
+    @cached_property
+    def lexer(self) -> "Lexer":
+        from orchestra.workers.process.lexer import Lexer
+
+        return Lexer()
+
     def close(self) -> None:
+        if "lexer" in vars(self):
+            self.lexer.close()
         if "launcher" in vars(self):
             self.launcher.host.close()
         self.orchestra.close()
