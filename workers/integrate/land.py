@@ -63,8 +63,8 @@ class Request:
     verify: bool = True
     dry_run: bool = False
     tick: bool = False
-    # The ids of the done tasks that a person was shown. No try lands while others are done.
-    shown: frozenset[str] | None = None
+    # The `done_work` that a person was shown. No try lands once that has changed.
+    shown: frozenset[tuple[str, str | None]] | None = None
 
 
 @dataclass
@@ -113,6 +113,11 @@ def land(database: Database, home: Home, request: Request) -> Landing:
         return landing
 
 
+def done_work(tasks: Sequence[Task]) -> frozenset[tuple[str, str | None]]:
+    """With the commits, since a task that is repaired keeps its id."""
+    return frozenset((task.id, task.commit) for task in tasks if task.state == State.DONE)
+
+
 def give_up(tx: Transaction, goal_id: str, error: str) -> None:
     """For a goal that was to land by itself, and cannot even try."""
     branches.change(tx, goal_id, land_when_done=False, landing_error=error)
@@ -152,7 +157,7 @@ class _Landing:
 
     def run(self) -> Landing:
         result, request = self._result, self._request
-        if request.shown not in (None, {task.id for task in result.choice.tasks if task.state == State.DONE}):
+        if request.shown not in (None, done_work(result.choice.tasks)):
             raise Conflict(CHANGED_SINCE_SHOWN)
         if request.repair and (request.only or request.skip or not self._is_on_base):
             raise InvalidInput(

@@ -29,7 +29,7 @@ from orchestra.store.engine import Transaction
 from orchestra.workers.integrate import messages
 from orchestra.workers.integrate.choice import choose
 from orchestra.workers.integrate.goal_branch import refresh
-from orchestra.workers.integrate.land import CHANGED_SINCE_SHOWN
+from orchestra.workers.integrate.land import CHANGED_SINCE_SHOWN, done_work
 from orchestra.workspace.spec import Part
 
 _QUOTED_CHARACTERS = 200
@@ -235,7 +235,7 @@ def land_reviewed(
     _, tasks = call.database.read(call.goal, request.goal_id)
     if views.done_stamp(tasks) != done_stamp:
         raise Conflict(CHANGED_SINCE_SHOWN)
-    request = replace(request, shown=frozenset(task.id for task in tasks if task.state == State.DONE))
+    request = replace(request, shown=done_work(tasks))
     key = call.database.id, request.goal_id
     with _landings_lock:
         if key in _landings and _landings[key].result is None:
