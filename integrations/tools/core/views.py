@@ -91,8 +91,8 @@ def pane_running(workers: Iterable[WorkerEntry], queue: str, slot: str | None) -
 
 
 def done_stamp(tasks: Iterable[Task]) -> str:
-    """A hash of which tasks are done, by which a landing detects that the page was out of date."""
-    done = sorted(task.id for task in tasks if task.state == State.DONE)
+    """A hash of the done tasks and their commits, by which a landing detects an outdated page."""
+    done = sorted(f"{task.id} {task.commit}" for task in tasks if task.state == State.DONE)
     return hashlib.sha256(" ".join(done).encode()).hexdigest()[:16]
 
 
