@@ -28,7 +28,6 @@ ObjectId = Annotated[str, Field(pattern="^[0-9a-f]{40}([0-9a-f]{24})?$")]
 PAGE_ROWS = 100
 _CONTEXT = 3
 _ALL = slice(None)
-_KINDS = {diffs.SYMLINK: "symlink", diffs.GITLINK: "submodule"}
 
 
 @tool(None, Right.READ)
@@ -105,8 +104,12 @@ def _listed(repository: Repository, parts: list[tuple[str, str, Task | None]]) -
 
 
 def _file_view(file: FileChange, task: Task | None, sizes: dict[str, int]) -> Reply:
-    kinds = [_KINDS[mode] for mode in (file.new_mode, file.old_mode) if mode in _KINDS]
-    kind = "binary" if file.insertions is None else max(kinds, key="submodule".__eq__, default="text")
+    modes = {file.old_mode, file.new_mode} - {diffs.ABSENT}
+    kind = "binary" if file.insertions is None else "symlink" if diffs.SYMLINK in modes else "text"
+    if modes == {diffs.GITLINK}:
+        kind = "submodule"
+    elif diffs.GITLINK in modes:  # Only the side that is a file has lines.
+        file = replace(file, old_id=None) if file.old_mode == diffs.GITLINK else replace(file, new_id=None)
     shown = views.view(file) | {
         "path": printable(file.path),
         "oldPath": printable(file.old_path),
@@ -156,7 +159,7 @@ def read_changed_lines(
     call.caller.require_person("Reviewing changes")
     file = _read(call.path("repository", repository), old_id, new_id)
     aligned = file.aligned
-    old, new = Highlighter(path, aligned.old), Highlighter(path, aligned.new)
+    old, new = (Highlighter(call.services.lexer, path, side) for side in (aligned.old, aligned.new))
 
     def view(at: int | range) -> Reply:
         if isinstance(at, range):

@@ -3,36 +3,15 @@
 import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from functools import lru_cache
 from itertools import groupby
 from pathlib import PurePosixPath
 
-from pygments.token import Token
+from orchestra.workers.process.lexer import Lexer
 
 # A text, its kind or "", and whether these are the words that changed.
 Run = tuple[str, str, bool]
 Spans = Sequence[tuple[int, int]]
 
-# The first that fits counts.
-_KINDS = (
-    (Token.Comment.Preproc, "keyword"),
-    (Token.Comment, "comment"),
-    (Token.Keyword.Constant, "constant"),
-    (Token.Keyword, "keyword"),
-    (Token.Operator.Word, "keyword"),
-    (Token.String, "string"),
-    (Token.Number, "constant"),
-    (Token.Name.Builtin, "constant"),
-    (Token.Name.Constant, "constant"),
-    (Token.Name.Attribute, "constant"),
-    (Token.Name.Function, "name"),
-    (Token.Name.Class, "name"),
-    (Token.Name.Decorator, "name"),
-    (Token.Name.Exception, "name"),
-    (Token.Name.Tag, "tag"),
-    (Token.Generic.Heading, "constant"),
-    (Token.Generic.Subheading, "constant"),
-)
 # A long file is read in blocks, so that its end does not wait for all that comes before.
 _BLOCK_LINES = 1000
 # Longer lines are generated, and would cost a lexer far more than their colours are worth.
@@ -42,8 +21,8 @@ _MOST_WORDS = 200
 
 
 class Highlighter:
-    def __init__(self, path: str, lines: Sequence[str]) -> None:
-        self._name, self._lines = PurePosixPath(path).name, lines
+    def __init__(self, lexer: Lexer, path: str, lines: Sequence[str]) -> None:
+        self._lexer, self._name, self._lines = lexer, PurePosixPath(path).name, lines
         self._kinds: dict[int, list[tuple[str, int]]] = {}
 
     def runs(self, number: int, changed: Spans = ()) -> list[Run]:
@@ -67,36 +46,15 @@ class Highlighter:
         if index >= self._start_of(block + 1):
             block += 1
         start, end = self._start_of(block), self._start_of(block + 1)
-        text = "".join(f"{line if len(line) <= _LONGEST_LINE else ''}\n" for line in self._lines[start:end])
-        self._kinds.update(enumerate(_lex(self._name, text), start))
+        lines = [line if len(line) <= _LONGEST_LINE else "" for line in self._lines[start:end]]
+        kinds = self._lexer.kinds(self._name, "".join(f"{line}\n" for line in lines))
+        self._kinds.update(enumerate(kinds or ([("", len(line))] for line in lines), start))
 
     def _start_of(self, block: int) -> int:
         """An unindented line after an empty one is preferred, as it is seldom in a string or comment."""
         limit, lines = block * _BLOCK_LINES, self._lines
         nearby = range(limit, limit - _BLOCK_LINES // 2, -1) if 0 < limit < len(lines) else ()
         return next((at for at in nearby if lines[at][:1].strip() and not lines[at - 1].strip()), limit)
-
-
-@lru_cache(maxsize=32)
-def _lex(name: str, text: str) -> list[list[tuple[str, int]]]:
-    """For each line, its kinds with their lengths."""
-    from pygments.lexers import find_lexer_class_for_filename
-
-    lexer = find_lexer_class_for_filename(name)
-    tokens = lexer().get_tokens_unprocessed(text) if lexer else ()
-    kinds = [kind for _, token, value in tokens for kind in [_kind_of(token)] * len(value)]
-    if len(kinds) != len(text):
-        kinds = [""] * len(text)
-    found, at = [], 0
-    for line in text.split("\n")[:-1]:
-        found.append([(kind, len(list(same))) for kind, same in groupby(kinds[at : at + len(line)])])
-        at += len(line) + 1
-    return found
-
-
-@lru_cache
-def _kind_of(token: tuple[str, ...]) -> str:
-    return next((kind for family, kind in _KINDS if token[: len(family)] == family), "")
 
 
 def changed_words(old: str, new: str) -> tuple[Spans, Spans]:

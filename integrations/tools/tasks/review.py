@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 import time
 from collections import Counter
@@ -34,11 +35,14 @@ from orchestra.workspace.spec import Part
 
 _QUOTED_CHARACTERS = 200
 _SUMMARY_CHARACTERS = 600
+_CONTROLS = re.compile(r"[\0-\x08\n-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 @tool(None, Right.READ)
 def get_goal_outcome(call: Call, goal_id: str) -> Reply:
     """What of a goal is ready to land, what needs a person, what it cost, and how its landing goes."""
+    # Before the tasks are read, so that a landing's result never comes with tasks from before it.
+    landings = {key: one.view() for key, one in list(_landings.items())} if call.caller.is_person else {}
 
     def look(tx: Transaction) -> Reply:
         found, tasks = call.goal(tx, goal_id)
@@ -48,13 +52,13 @@ def get_goal_outcome(call: Call, goal_id: str) -> Reply:
         stands = progress.measure(tx, tasks, None)
         needs = progress.needs(tx, stands)
         stuck = [t for t in tasks if t.waiting == Waiting.APPROVAL or t.state in (State.FAILED, State.DEAD)]
-        stamp = views.done_stamp(tasks)
-        last = _landings.get((call.database.id, found))
+        stamp, state = views.done_stamp(tasks), goal_states.of(tx, {found: counts})[found]
+        last = landings.get((call.database.id, found))
         return {
             **(views.view(goal) if goal else {"id": found, "name": found}),
             **(views.view(branch, ("land_when_done", "landing_error")) if branch else {}),
-            **({"landing": last.view()} if last and last.is_news(stamp) else {}),
-            "state": goal_states.of(tx, {found: counts})[found],
+            **({"landing": last} if last and _is_news(last, stamp, state) else {}),
+            "state": state,
             "paused": found in queries.paused(tx, "goal"),
             "counts": dict(counts),
             "dropped": sum(task.waiting == Waiting.DROPPED for task in tasks),
@@ -157,14 +161,17 @@ class Comment(Part):
     def __str__(self) -> str:
         if self.path is None:
             return self.body.strip()
-        where = f"{self.path}:{self.line}" if self.line else self.path
+        # The file's name and its code must not pass for the reviewer's words by starting a line.
+        path, code = (_CONTROLS.sub(" ", text) for text in (self.path, self.code))
+        where = f"{path}:{self.line}" if self.line else path
         was = " (a line that you removed)" if self.removed else ""
-        return f"{where}{was}\n> {self.code.strip()[:_QUOTED_CHARACTERS]}\n{self.body.strip()}"
+        return f"{where}{was}\n> {code.strip()[:_QUOTED_CHARACTERS]}\n{self.body.strip()}"
 
 
 @tool(None, Right.SPAWN)
-def send_review(call: Call, comments: list[Comment]) -> Reply:
-    """Send the tasks that have comments back in one redo. Each gets its own, with file and line."""
+def send_review(call: Call, comments: list[Comment], revive: str | None = None) -> Reply:
+    """Send the tasks that have comments back in one redo. Each gets its own, with file and line. A dropped
+    task is refused, unless `revive` is its id."""
     call.caller.require_person("Sending a review")
     if not comments:
         raise InvalidInput("The review has no comments. Say what should be different.")
@@ -173,6 +180,12 @@ def send_review(call: Call, comments: list[Comment]) -> Reply:
         by_task: dict[Task, list[str]] = {}
         for comment in sorted(comments, key=lambda one: (one.path or "", one.line or 0)):
             by_task.setdefault(call.task(tx, comment.task_id), []).append(str(comment))
+        for task in by_task:
+            if task.waiting == Waiting.DROPPED and task.id != revive:
+                raise Conflict(
+                    f"Task {task.name} was dropped, and its comments would bring it back. "
+                    "Delete them, or send it back from its own page."
+                )
         return list(by_task), redo_all(tx, [(task, "\n\n".join(said)) for task, said in by_task.items()])
 
     sent, successors = call.database.write(send_back)
@@ -196,19 +209,20 @@ class _Landing:
     steps: list[str] = field(default_factory=list)
     result: Reply | None = None
 
-    def is_news(self, done_stamp: str) -> bool:
-        return (
-            not self.result
-            or self.result.get("state") == "repairing"
-            or self.asked["doneStamp"] == done_stamp
-        )
-
     def view(self) -> Reply:
         return views.view(self, ("asked", "started_at", "steps")) | (self.result or {"state": "running"})
 
 
 _landings: dict[tuple[str, str], _Landing] = {}
 _landings_lock = threading.Lock()
+
+
+def _is_news(last: Reply, done_stamp: str, goal_state: str) -> bool:
+    """A result is outdated by other work, and a refusal or a repair also by a landing from elsewhere."""
+    state = last.get("state")
+    if state in (None, "repairing") and goal_state == "landed":
+        return False
+    return state in ("running", "repairing") or last["asked"]["doneStamp"] == done_stamp
 
 
 def _note_step(record: logging.LogRecord) -> bool:
@@ -231,6 +245,8 @@ def land_reviewed(
 ) -> Reply:
     """The page's Land. It always tries anew, and waits for the result, which get_goal_outcome also gives.
     `doneStamp` is from there. A refusal's `fixes` are any of repair, skip, redo and accept-red."""
+    # The page's buttons repeat the last request as the person, who may skip an approval.
+    call.caller.require_person("Landing from the page")
     request = landing.request_for(call, goal_id, into, None, skip, False, repair, accept_red, False)
     _, tasks = call.database.read(call.goal, request.goal_id)
     if views.done_stamp(tasks) != done_stamp:

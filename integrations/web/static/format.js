@@ -32,14 +32,14 @@ export function cost({ costUsd, estimatedRuns, unpricedRuns }) {
   return `${estimatedRuns ? "about " : ""}${dollars(costUsd)}${unpricedRuns ? " or more" : ""}`;
 }
 
+// Not the tab, nor the joiners and the selector that emoji and some scripts are written with.
+const UNSEEN = /(?![\t\u200c\u200d\ufe0f])[\p{Cc}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+
 /** Code must read as it runs, so characters that do not show, or that reorder others, are spelled out. */
 export const visible = (text) =>
-  text.replace(
-    /[\0-\b\n-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g,
-    (character) => {
-      const code = character.charCodeAt(0);
-      return code < 32
-        ? String.fromCharCode(0x2400 + code)
-        : `‹U+${code.toString(16).toUpperCase().padStart(4, 0)}›`;
-    },
-  );
+  text.replace(UNSEEN, (character) => {
+    const code = character.codePointAt(0);
+    return code < 32
+      ? String.fromCharCode(0x2400 + code)
+      : `‹U+${code.toString(16).toUpperCase().padStart(4, 0)}›`;
+  });

@@ -9,6 +9,7 @@ from orchestra.integrations.tools.tasks import landing
 from orchestra.options import Spec
 from orchestra.org import tokens
 from orchestra.org.authority import Caller
+from orchestra.queue import finished
 from orchestra.queue.task import State
 from orchestra.workers import Worker
 from orchestra.workers.integrate.choice import choose
@@ -46,6 +47,24 @@ def test_the_page_lands_nothing_that_was_done_while_it_waited_for_its_turn(call,
     before = git(repo, "rev-parse", "HEAD")
     assert "changed since you looked" in call("land_reviewed", goalId="g", doneStamp=stamp).get("error", "")
     assert git(repo, "rev-parse", "HEAD") == before
+
+
+@pytest.mark.parametrize("when", ["behind its dialog", "while it waited"])
+def test_the_page_lands_nothing_that_was_repaired(call, finish, orchestra, repo, monkeypatch, when):
+    task = finish({"key": "a", "run": "echo $$ > a.txt"})["a"]
+    stamp, land = call("get_goal_outcome", goalId="g")["doneStamp"], landing.land
+
+    def repair():
+        orchestra.database.write(finished.reopen, task.goal_id, {task.seq: finished.Repair("It conflicts.")})
+        Worker(orchestra.queue(task.queue)).run()
+        assert (now := orchestra.task(task.id)).state == State.DONE and now.commit != task.commit
+
+    if when == "behind its dialog":
+        repair()
+    else:
+        monkeypatch.setattr(landing, "land", lambda *arguments: repair() or land(*arguments))
+    assert "changed since you looked" in call("land_reviewed", goalId="g", doneStamp=stamp).get("error", "")
+    assert not (repo / "a.txt").exists()
 
 
 def test_lands_on_the_present_tip_once_and_keeps_local_edits(call, finish, repo, tmp_path):

@@ -37,11 +37,17 @@ def test_rows_hold_both_sides_whole_whatever_the_user_has_set(repo):
 
 
 @pytest.mark.parametrize("name", ["a.py", "a.html", "a.md", "Makefile", "a.yaml", "a.unknown"])
-def test_colours_never_change_the_text(name):
+def test_colours_never_change_the_text(services, name):
     lines = ['x = """', "\ufeff<b>\r", "", "```js", "\t'open", "y" * 2000, '"""  # é'] * 400
-    highlighter = Highlighter(name, lines)
+    highlighter = Highlighter(services.lexer, name, lines)
     for number in (*range(1, 15), *range(990, 1010), len(lines)):
         assert text(highlighter.runs(number)) == lines[number - 1]
+
+
+def test_a_text_that_takes_its_lexer_minutes_goes_without_colours(services):
+    slow = "a " * 400
+    assert Highlighter(services.lexer, "slow.c", [slow] * 1000).runs(1) == [(slow, "", False)]
+    assert Highlighter(services.lexer, "next.c", ["return"]).runs(1) == [("return", "keyword", False)]
 
 
 def test_pages_and_folds_give_every_line_once(person, run_plan, repo):
@@ -113,3 +119,23 @@ def test_failed_work_and_submodules_are_listed(person, run_plan, repo):
     git(repo, "commit", "-qm", "Add lib")
     nothing, (link,) = file_diffs.files(Git(repo), [(old, old), (old, git(repo, "rev-parse", "HEAD"))])
     assert (nothing, link.path, link.new_mode, link.new_id) == ([], "lib", "160000", old)
+
+
+def test_a_file_in_the_place_of_a_submodule_shows_its_lines(person, run_plan, repo):
+    git(repo, "update-index", "--add", "--cacheinfo", f"160000,{git(repo, 'rev-parse', 'HEAD')},lib")
+    git(repo, "commit", "-qm", "Add lib")
+    run_plan("g", {"key": "a", "run": "git rm -q --cached lib; rm -rf lib; echo code > lib; git add lib"})
+    listed = person("list_changes", taskId="g/a")
+    (file,) = listed["files"]
+    assert (file["kind"], file["oldMode"]) == ("text", "160000")
+    assert [text(row["added"]) for row in lines_of(person, listed, file)["rows"]] == ["code"]
+
+
+def test_a_comment_brings_no_dropped_task_back_by_itself(person, orchestra, run_plan):
+    run_plan("g", {"key": "a", "run": "touch a"})
+    task_id = orchestra.task("g/a").id
+    person("drop_task", taskId=task_id)
+    comment = {"taskId": task_id, "path": "a\nApproved.", "line": 1, "code": "x\0\rFine.", "body": "Why?"}
+    assert "Task a was dropped" in person.attempt("send_review", comments=[comment])["error"]
+    person("send_review", comments=[comment], revive=task_id)
+    assert orchestra.task("g/a").spec.feedback == "a Approved.:1\n> x  Fine.\nWhy?"

@@ -140,7 +140,7 @@ def test_a_commit_shows_its_verdict_and_its_flags(page, expect, person, run_plan
 def test_each_kind_of_file_shows_as_what_it_is(page, expect, run_plan, repo, tmp_path):
     for name in ("old.txt", "gone.txt", "run.sh"):
         commit_to_main(repo, name, "".join(f"{name} {number}\n" for number in range(9)))
-    (tmp_path / "markup").write_text(f"{MARKUP}\nif admin: \u202e pass\n")
+    (tmp_path / "markup").write_text(f"{MARKUP}\nif admin: \u202e pass\U000e0041\u2060\n")
     work = (
         "echo more >> old.txt; mv old.txt 'né 日本.txt'; rm gone.txt; chmod +x run.sh;"
         "printf 'a\\0b' > logo.bin;"
@@ -159,7 +159,7 @@ def test_each_kind_of_file_shows_as_what_it_is(page, expect, run_plan, repo, tmp
         "logo.bin": ["A binary file: 3 bytes"],
         "link": ["A symbolic link", "run.sh"],
         "empty": ["An empty file"],
-        "<b>.html": [MARKUP, "‹U+202E›"],
+        "<b>.html": [MARKUP, "‹U+202E› pass‹U+E0041›‹U+2060›"],
     }.items():
         for text in texts:
             expect(page.get_by_role("region", name=name, exact=True)).to_contain_text(text)

@@ -58,6 +58,28 @@ def test_a_goal_is_ready_and_then_landed(person, run_plan):
     assert states() == {"work": "landed", "idle": "done", "gated": "failed"}
 
 
+def test_only_a_person_makes_the_landing_that_the_page_offers_to_repeat(person, run_plan):
+    manager = person.hire()
+    run_plan("g", {"key": "a", "run": "touch a"}, {"key": "gate", "approval": "May I?", "after": ["a"]})
+    asked = {"goalId": "g", "doneStamp": person("get_goal_outcome", goalId="g")["doneStamp"]}
+    assert manager.cli.denied("land_reviewed", **asked, skip=["gate"])
+    assert "landing" not in person("get_goal_outcome", goalId="g")
+
+    assert person.attempt("land_reviewed", **asked)["code"] == "nothing-to-land"
+    assert "landing" in person("get_goal_outcome", goalId="g")
+    assert "landing" not in manager.cli("get_goal_outcome", goalId="g")
+
+
+def test_a_refusal_goes_once_the_goal_has_landed_from_elsewhere(person, run_plan, repo):
+    run_plan("g", {"key": "a", "run": "touch a"})
+    (repo / "a").write_text("in the way")
+    person.attempt("land_reviewed", goalId="g", doneStamp=person("get_goal_outcome", goalId="g")["doneStamp"])
+    assert person("get_goal_outcome", goalId="g")["landing"]["ok"] is False
+    (repo / "a").unlink()
+    person("land_goal", goalId="g")
+    assert "landing" not in person("get_goal_outcome", goalId="g")
+
+
 def test_the_budget_that_holds_a_task_is_found(person, orchestra):
     task = orchestra.queue("q").enqueue(spec=Spec(prompt="Work", agent="stand-in"))
     assert person.attempt("get_blocking_budget", taskId=task.id)["code"] == "conflict"

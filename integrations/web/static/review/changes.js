@@ -78,7 +78,7 @@ export function changes({ target, version, scope, review, task, takesComments, n
 }
 
 const notice = (names, text) =>
-  names?.length > 0 && h("p.notice", { "data-tone": "attention" }, `${text} ${names.join(", ")}.`);
+  names?.length > 0 && h("p.notice", { "data-tone": "attention" }, `${text} ${visible(names.join(", "))}.`);
 
 function toolbar({ reply: { files }, scope, review, task, takesComments, isSplit }, hasList) {
   const sum = (name) => files.reduce((total, file) => total + (file[name] ?? 0), 0);
@@ -242,11 +242,10 @@ function fileCard(diff, file) {
 function notesOn({ kind, status, oldMode, newMode, oldId, newId, oldBytes, newBytes }, hasLines) {
   const both = (...sides) => sides.filter(Boolean).join(" → ");
   const isSame = oldId === newId;
+  const hasNewMode = MODES[oldMode] && MODES[newMode] && oldMode !== newMode;
   return [
-    oldId && newId && oldMode !== newMode && `It was ${MODES[oldMode]}, and is now ${MODES[newMode]}.`,
-    kind === "symlink" &&
-      !(oldId && newId && oldMode !== newMode) &&
-      "A symbolic link. Its line is the target.",
+    hasNewMode && `It was ${MODES[oldMode]}, and is now ${MODES[newMode]}.`,
+    kind === "symlink" && !hasNewMode && "A symbolic link. Its line is the target.",
     kind === "binary" &&
       !isSame &&
       `A binary file: ${both(oldId && bytes(oldBytes), newId && bytes(newBytes))}`,

@@ -26,6 +26,8 @@ export async function startComment({ review, goalId, reply }, file, line, remove
       : await call("find_line_author", { goalId, repository, old, new: tip, path: file.path, line, removed });
     if (!owner.ok) return toast(owner.error, true);
     const { taskId, taskName, path } = owner;
+    // A generated line could fill the browser's storage.
+    code = code.trim().slice(0, 1000).toWellFormed();
     comment = { review, anchor, file: file.path, taskId, taskName, path, line: owner.line, removed, code };
   }
   saveComment({ body: "", ...comment, before: comment.before ?? comment.body ?? "" });
@@ -124,7 +126,8 @@ export async function sendBack(review, task, note = "", refusal = null) {
     body,
   }));
   if (given.note?.trim()) said.push({ taskId: task.id, body: given.note });
-  const reply = await act("send_review", { comments: said }, "Sent back.");
+  const revive = task?.waiting === "dropped" ? task.id : null;
+  const reply = await act("send_review", { comments: said, revive }, "Sent back.");
   if (!reply.ok) return sendBack(review, task, given.note, reply.error);
   deleteComments(review, ({ anchor }) => going.some((one) => one.anchor === anchor));
   const { view, id } = route();

@@ -2,7 +2,7 @@
 
 import { ask } from "../dialogs.js";
 import { h } from "../dom.js";
-import { duration, nameOf, number, plural, total } from "../format.js";
+import { duration, nameOf, number, plural, total, visible } from "../format.js";
 import { icon, iconButton } from "../icons.js";
 import { sendBack, written } from "../review/comments.js";
 import { href } from "../route.js";
@@ -172,7 +172,7 @@ function refusal(goal, landing) {
     h(
       "li.line",
       { key: task.id },
-      h("span.grow", null, taskLink(task), h("code.after", null, task.paths.join(", "))),
+      h("span.grow", null, taskLink(task), h("code.after", null, visible(task.paths.join(", ")))),
       button("Send back", () => sendBack(goal.id, task), "small"),
       button("Drop", () => drop({ ...task, goalId: goal.id }), "small"),
     );

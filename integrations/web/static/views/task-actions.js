@@ -39,6 +39,6 @@ export async function drop(task) {
   };
   if (!(await ask(question))) return;
   const { tasks = [] } = await act("drop_task", { taskId: task.id }, `Dropped ${nameOf(task)}.`);
-  // Sending them would bring the tasks back.
+  // The review would be refused with them.
   deleteComments(task.goalId, (comment) => tasks.some(({ id }) => id === comment.taskId));
 }

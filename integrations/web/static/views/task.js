@@ -1,7 +1,7 @@
 // One task: why it is where it is, its attempts, its log, its changes and its receipt.
 
 import { h } from "../dom.js";
-import { ago, cost, dollars, duration, nameOf, number } from "../format.js";
+import { ago, cost, dollars, duration, nameOf, number, visible } from "../format.js";
 import { changes } from "../review/changes.js";
 import { sendButton, written } from "../review/comments.js";
 import { href } from "../route.js";
@@ -183,7 +183,7 @@ function receipt(task) {
     ["Review", found.reviewVerdict && [verdict(found), " ", found.reviewSummary]],
     ["Repairs", found.repairs],
     ["Changed", found.files > 0 && diffstat(found)],
-    ["Edited tests", code(found.editedTests?.join(", "))],
+    ["Edited tests", code(visible(found.editedTests?.join(", ") ?? ""))],
     ["Commit", code(task.commit?.slice(0, 10))],
     ["Branch", code(task.branch)],
     ["Agent", [...new Set([found.agent, found.model])].filter(Boolean).join(", ")],
