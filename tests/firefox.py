@@ -10,9 +10,10 @@ from websockets.sync.client import connect
 
 from support import wait_until
 
-# With no DNS, none of Firefox's own services can reach out. The page is served on an address.
+# With no DNS and no proxy, none of Firefox's own services can reach out. The page is served on an address.
 _PREFERENCES = {
     "network.dns.disabled": True,
+    "network.proxy.type": 0,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
     "app.update.enabled": False,
@@ -33,7 +34,9 @@ def started(program, profile):
     with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             note = profile / "WebDriverBiDiServer.json"
-            port = json.loads(wait_until(lambda: note.exists() and note.read_text(), 120))["ws_port"]
+            wait_until(lambda: process.poll() is not None or (note.exists() and note.read_text()), 120)
+            assert process.returncode is None, f"Firefox ended with {process.returncode}"
+            port = json.loads(note.read_text())["ws_port"]
             with connect(
                 f"ws://127.0.0.1:{port}/session", proxy=None, max_size=None, open_timeout=60
             ) as socket:

@@ -16,6 +16,7 @@ FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 def fox(link, tmp_path):
     if not (FIREFOX or os.environ.get("REQUIRE_FIREFOX")):
         pytest.skip("Firefox is not installed")
+    assert FIREFOX, "Firefox is not installed"
     with firefox.started(FIREFOX, tmp_path / "profile") as browser:
         browser.open(link)
         browser.wait_for(".rail footer", "Live")

@@ -491,7 +491,7 @@ def test_long_lists_say_how_much_more_there_is_and_keep_the_place(page, expect, 
         expect(page.get_by_role("region", name="Receipt")).to_be_attached()
         page.go_back()
         expect(chosen).to_be_focused()
-        assert chosen.bounding_box() == place
+        wait_until(lambda chosen=chosen, place=place: chosen.bounding_box() == place)
 
 
 def test_what_holds_a_task_up_is_a_button_and_no_command(page, expect, person, orchestra, repo):
