@@ -63,7 +63,9 @@ def land_and_repair(client: Client, arguments: Reply) -> Reply:
         show_steps()
     tool = "land_goal_with_check" if "verify" in arguments else "land_goal"
     while True:
-        before = client.call("wait_tasks", goalId=arguments["goalId"], timeoutMs=0, maxChars=WHOLE)
+        before: Reply = {}
+        if arguments.get("repair"):
+            before = client.call("wait_tasks", goalId=arguments["goalId"], timeoutMs=0, maxChars=WHOLE)
         reply = client.try_call(tool, {"maxChars": WHOLE, **arguments})
         if "goalId" not in reply:
             raise from_code(reply["code"], reply["error"])

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestra import config, limits
+from orchestra import limits
 from orchestra.core import Orchestra
 from orchestra.errors import Forbidden, InvalidInput, NotFound
 from orchestra.home import Home
@@ -25,6 +25,7 @@ from orchestra.workspace.chart import Chart
 from orchestra.workspace.panes import Pane, site_of
 
 if TYPE_CHECKING:
+    from orchestra.config import Settings
     from orchestra.workers.panes.control.launch import Launcher, Opener
     from orchestra.workers.process.lexer import Lexer
 
@@ -84,7 +85,9 @@ class Call:
         return self.services.orchestra.home
 
     @property
-    def settings(self) -> config.Settings:
+    def settings(self) -> "Settings":
+        from orchestra import config
+
         return config.load(self.home)
 
     @property

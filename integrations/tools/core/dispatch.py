@@ -20,8 +20,8 @@ from orchestra.org.authority import Caller, Right
 
 # A command that finds its tool among the first does not import the rest.
 _FIRST = (
-    *("tasks.queue", "tasks.control", "tasks.overviews", "tasks.results", "tasks.plans", "tasks.workers"),
-    *("panes.lifecycle", "panes.restarts"),
+    *("tasks.queue", "tasks.control", "tasks.overviews", "tasks.results", "tasks.landing", "tasks.plans"),
+    *("tasks.workers", "panes.lifecycle", "panes.restarts"),
 )
 _OTHERS = (
     f"{group}.{found.name}"

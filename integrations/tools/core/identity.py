@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from orchestra import compat, config, limits
-from orchestra.config.sections import Control
+from orchestra import compat, limits
 from orchestra.errors import Forbidden, NotFound, Unauthenticated
 from orchestra.home import checkout_around
 from orchestra.integrations.caller_context import CallerContext
@@ -21,6 +21,9 @@ from orchestra.queue import names
 from orchestra.store.engine import Transaction
 from orchestra.workspace import panes
 from orchestra.workspace.chart import Chart
+
+if TYPE_CHECKING:
+    from orchestra.config.sections import Control
 
 READ_ONLY = Scope(rights=(Right.READ,))
 
@@ -61,6 +64,8 @@ def identify(services: Services, context: CallerContext, client: McpClient | Non
         caller = replace(caller, subject=f"bridge:{client.name or _repository_name(context.cwd)}")
     if caller.is_person:
         return caller
+    from orchestra import config  # A person's command starts sooner without it.
+
     control = config.load(services.orchestra.home).control
     if not control.enabled:
         raise Disabled(
@@ -105,7 +110,7 @@ def _found_under(services: Services, keeper: Caller, under: str) -> Caller:
     )
 
 
-def _narrowing(control: Control, client: McpClient | None) -> Iterator[Scope]:
+def _narrowing(control: "Control", client: McpClient | None) -> Iterator[Scope]:
     if not control.writes or (client and client.read_only):
         yield READ_ONLY
     if control.expose == "agents":

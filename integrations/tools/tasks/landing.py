@@ -29,8 +29,6 @@ from orchestra.queue.goals import Goal
 from orchestra.queue.task import Task
 from orchestra.workers.git import Repository
 from orchestra.workers.integrate.land import Landing, Request, land
-from orchestra.workers.maintenance.goals import advance
-from orchestra.workers.worker import pool
 from orchestra.workspace.panes import Pane
 
 Keys = list[str] | None
@@ -43,6 +41,8 @@ _DEFAULT_WORKERS = 3
 
 def advance_goals(services: Services) -> None:
     """The maintenance job that advances goals while nobody is following them."""
+    from orchestra.workers.maintenance.goals import advance
+
     advance(services.launcher)
 
 
@@ -145,6 +145,8 @@ def run_landing(call: Call, request: Request) -> Landing:
 def ensure_workers(call: Call, goal: Goal) -> list[Pane]:
     if not goal.workers:
         call.database.write(goals.change, goal.id, workers=_DEFAULT_WORKERS)
+    from orchestra.workers.worker import pool
+
     return pool.start(call.launcher, replace(goal, workers=goal.workers or _DEFAULT_WORKERS), call.opener)
 
 

@@ -33,7 +33,8 @@ def serial_column(name: str) -> Column[int]:
 
 
 def partial_index(name: str, where: Any, *columns: Any, unique: bool = False) -> Index:
-    return Index(f"orchestra_{name}", *columns, unique=unique, sqlite_where=where, postgresql_where=where)
+    """Migrations make it, with this condition on both engines. Naming PostgreSQL would import its dialect."""
+    return Index(f"orchestra_{name}", *columns, unique=unique, sqlite_where=where)
 
 
 # One row. `oldest_writer` is the oldest release that may write to the schema at `revision`.
