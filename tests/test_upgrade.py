@@ -8,7 +8,7 @@ import signal
 import pytest
 from sqlalchemy import text
 
-from orchestra import Orchestra, config
+from orchestra import Orchestra, config, limits
 from orchestra.errors import Unauthenticated
 from orchestra.integrations.web import access
 from orchestra.workers.process import bwrap
@@ -97,3 +97,17 @@ def test_a_session_that_was_a_cookie_no_longer_holds(home, released):
     )
     with pytest.raises(Unauthenticated):
         access.check(home, session)
+
+
+def test_a_task_with_the_longest_names_fits_the_new_indexes(engine, released):
+    # Random, so that PostgreSQL cannot compress them.
+    queue, goal, creator = (os.urandom(limits.NAME_BYTES // 2).hex() for _ in range(3))
+    released.python(
+        "from orchestra import NewTask, Orchestra\n"
+        "from orchestra.queue.enqueue import enqueue\n"
+        "from orchestra.queue.task import Creator\n"
+        f"Orchestra.open().database.write(enqueue, {queue!r}, [NewTask(goal={goal!r})], Creator({creator!r}))"
+    )
+    with Orchestra.open() as orchestra:
+        [task] = orchestra.queue(queue).tasks("queued")
+        assert (task.goal_id, task.creator, orchestra.queue(queue).counts().queued) == (goal, creator, 1)

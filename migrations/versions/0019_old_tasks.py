@@ -11,7 +11,7 @@ def upgrade() -> None:
     given_up = "state = 'failed' OR state = 'dead' OR state = 'cancelled'"
     for name, columns, where in (
         ("inactive", ["queue", "seq"], f"{given_up} OR paused = 1 OR replaced = 1"),
-        ("creator", ["creator", "seq", "goal", "queue"], "creator IS NOT NULL"),
+        ("creator", ["creator", "seq"], "creator IS NOT NULL"),
     ):
         op.create_index(
             f"orchestra_tasks_{name}",

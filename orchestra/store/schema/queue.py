@@ -106,7 +106,8 @@ partial_index("tasks_inactive", IS_INACTIVE, tasks.c.queue, tasks.c.seq)
 partial_index("tasks_dedupe", HOLDS_KEY, tasks.c.queue, tasks.c.dedupe_key, unique=True)
 partial_index("tasks_goal", tasks.c.goal.is_not(None), tasks.c.goal, tasks.c.seq)
 partial_index("tasks_key", tasks.c.key.is_not(None), tasks.c.key)
-partial_index("tasks_creator", tasks.c.creator.is_not(None), *tasks.c["creator", "seq", "goal", "queue"])
+# An entry of an index in PostgreSQL has room for two of our longest names, but not for three.
+partial_index("tasks_creator", tasks.c.creator.is_not(None), tasks.c.creator, tasks.c.seq)
 
 dependencies = Table(
     "orchestra_dependencies",
