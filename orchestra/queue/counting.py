@@ -25,20 +25,25 @@ from orchestra.store.sql import constant
 # The conditions of partial indexes. Every task that is not done, or was replaced, meets one of them.
 _INDEXED = (IS_READY, IS_TIMED, IS_BLOCKED, IS_HELD, IS_INACTIVE)
 _START = constant(0)
+# No index has the queued tasks in the order of `seq`, so finding the oldest means reading them all.
+SHORT_BACKLOG = 2000
 
 
 def unfinished(columns: tuple[str, ...], *conditions: ColumnElement[bool]) -> CompoundSelect[Any]:
     """Once each: the tasks that are not done, those that were replaced, and a few others."""
-    # Each of those indexes begins with the queue. Any other condition could lead the planner away from them.
-    hidden = [one if one is IN_QUEUE else case((one, constant(1))) == constant(1) for one in conditions]
     return union_all(
         *(
             select(*tasks.c[columns])
-            .where(indexed, *hidden, *(~earlier for earlier in _INDEXED[:position]))
+            .where(indexed, *map(_hidden, conditions), *(~earlier for earlier in _INDEXED[:position]))
             .correlate(None)
             for position, indexed in enumerate(_INDEXED)
         )
     )
+
+
+def _hidden(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Each partial index begins with the queue. Any other condition could lead the planner away from it."""
+    return condition if condition is IN_QUEUE else case((condition, constant(1))) == constant(1)
 
 
 def in_state(
@@ -49,12 +54,13 @@ def in_state(
         return [*conditions, tasks.c.seq > after]
     if state == "done":
         return [*conditions, tasks.c.seq > after, state_is(state)]
-    found = unfinished(("seq", "state"), *conditions).subquery()
-    matching = found.c.state == constant(state)
     if state != "queued":
-        return [tasks.c.seq.in_(select(found.c.seq).where(matching)), tasks.c.seq > after]
-    # A backlog can be too long to list, so only the start of the first page is looked up.
-    start = select(func.min(found.c.seq) - constant(1)).where(matching).scalar_subquery()
+        indexed = IS_TIMED if state == "claimed" else IS_INACTIVE
+        found = select(tasks.c.seq).where(indexed, *map(_hidden, (*conditions, state_is(state))))
+        return [tasks.c.seq.in_(found.correlate(None)), tasks.c.seq > after]
+    some = unfinished(("seq",), *conditions, state_is(state)).limit(constant(SHORT_BACKLOG)).subquery()
+    is_short = func.count() < constant(SHORT_BACKLOG)
+    start = select(case((is_short, func.min(some.c.seq) - constant(1)), else_=_START)).scalar_subquery()
     return [*conditions, tasks.c.seq > case((after == _START, start), else_=after), state_is(state)]
 
 

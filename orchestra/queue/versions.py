@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, and_, or_, select, update
 from orchestra.queue import queries
 from orchestra.queue.task import Task
 from orchestra.store.engine import Transaction
-from orchestra.store.schema.queue import IS_CURRENT, tasks
+from orchestra.store.schema.queue import IS_CURRENT, IS_INACTIVE, tasks
 from orchestra.store.sql import among, number
 
 _REPLACED = select(tasks.c.seq, tasks.c.replaced_by).where(among(tasks.c.seq, "seqs"), ~IS_CURRENT)
@@ -35,7 +35,8 @@ def successor(tx: Transaction, task: Task) -> Task | None:
 def predecessor(tx: Transaction, task: Task) -> Task | None:
     """The task that this one replaced."""
     is_it = or_(tasks.c.replaced_by == task.seq, *_same_key(task))
-    query = queries.selecting(tasks.c.queue == task.queue, tasks.c.seq < task.seq, ~IS_CURRENT, is_it)
+    earlier = (tasks.c.queue == task.queue) & (tasks.c.seq < task.seq)
+    query = queries.selecting(earlier, IS_INACTIVE, ~IS_CURRENT, is_it)
     return next(iter(queries.load(tx, query.order_by(None).order_by(tasks.c.seq.desc()).limit(1))), None)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from sqlalchemy import select, text
 
 from orchestra import NewTask
-from orchestra.queue import claiming, control, counting, creators, graph, leases, queries, search
+from orchestra.queue import claiming, control, counting, creators, graph, leases, queries, search, versions
 from orchestra.queue.enqueue import enqueue
 from orchestra.queue.task import Creator, State
 from orchestra.store.schema.queue import IN_QUEUE
@@ -76,9 +76,17 @@ def test_a_claim_does_not_wade_through_the_backlog(queue, orchestra, engine):
             assert cost() <= shallow * 1.2 + 10, name
 
 
+def cost_of(work, orchestra, engine):
+    if engine == "postgres":
+        orchestra.database.write(lambda tx: tx.run(text("ANALYZE")))
+    measure = steps_of_sqlite if engine == "sqlite" else rows_read_by_postgres
+    return min(orchestra.database.write(measure, work) for _ in range(3))
+
+
 def look_for_unfinished(tx):
     assert len(queries.page(tx, "build", "queued", limit=10)) == len(queries.page(tx, None, "failed")) == 1
-    assert queries.page(tx, "build", "claimed") == []
+    assert queries.page(tx, "build", "claimed") == queries.page(tx, "build", "dead") == []
+    assert versions.predecessor(tx, queries.page(tx, "build", "queued")[0]) is None
     assert len(queries.newest_failed(tx, 10)) == search.count(tx, search.Search(state=State.FAILED)) == 1
     assert len(creators.current_tasks_of(tx, "manager")) == 101
     assert len(tx.rows(select(counting.unfinished(("seq",), IN_QUEUE).subquery()), queue_name="build")) == 2
@@ -89,17 +97,28 @@ def test_finding_unfinished_tasks_does_not_wade_through_the_done_ones(queue, orc
     def add(count):
         orchestra.database.write(enqueue, "build", [NewTask(goal="g")] * count, Creator("manager"))
 
-    def cost():
-        if engine == "postgres":
-            orchestra.database.write(lambda tx: tx.run(text("ANALYZE")))
-        measure = steps_of_sqlite if engine == "sqlite" else rows_read_by_postgres
-        return min(orchestra.database.write(measure, look_for_unfinished) for _ in range(3))
-
     add(200)
     failing, *others = queue.claim("w", count=199)
     failing.nack(requeue=False)
     queue.ack_many(others)
-    few = cost()
+    few = cost_of(look_for_unfinished, orchestra, engine)
     add(DEPTH)
     queue.ack_many(queue.claim("w", count=DEPTH))
-    assert cost() <= few * 1.2 + 10
+    assert cost_of(look_for_unfinished, orchestra, engine) <= few * 1.2 + 10
+
+
+def test_a_first_page_does_not_wade_through_the_backlog(queue, orchestra, engine):
+    def add(count):
+        # The newest are the most urgent, so the first that the index of ready tasks has are not the oldest.
+        return orchestra.database.write(enqueue, "build", [NewTask(priority=count)] * count, Creator())
+
+    def first_pages(tx):
+        for name in ("build", None):
+            assert [task.seq for task in queries.page(tx, name, "queued", limit=3)] == oldest
+            assert queries.page(tx, name, "claimed") == queries.page(tx, name, "failed") == []
+
+    oldest = [task.seq for task in add(3)]
+    add(counting.SHORT_BACKLOG)
+    before = cost_of(first_pages, orchestra, engine)
+    add(counting.SHORT_BACKLOG + 1)
+    assert cost_of(first_pages, orchestra, engine) <= before * 1.1 + 10
