@@ -14,7 +14,7 @@ from orchestra import events, limits
 from orchestra.errors import DaemonError, OrchestraError
 from orchestra.integrations.caller_context import CallerContext
 from orchestra.integrations.server import maintenance
-from orchestra.integrations.server.connection import MOST_THREADS, Connection
+from orchestra.integrations.server.connection import MOST_THREADS, Connection, tool_threads
 from orchestra.integrations.server.lines import Lines
 from orchestra.integrations.server.listener import follow_settings
 from orchestra.integrations.server.loading import load
@@ -57,6 +57,7 @@ async def _run_maintenance(services: Services, daemon: RunningDaemon, server: an
     while not daemon.is_abandoned():
         await anyio.to_thread.run_sync(maintenance.run_once, services, failing, abandon_on_cancel=True)
         await anyio.sleep(maintenance.INTERVAL)
+        tool_threads.shed_idle()
     server.cancel()
 
 

@@ -27,8 +27,26 @@ T = TypeVar("T")
 
 # Each call that waits holds a thread.
 MOST_THREADS = limits.CONNECTIONS + 1000
-# anyio's threads would cost each call more turns of the event loop.
-_tool_threads = ThreadPoolExecutor(MOST_THREADS, "tool")
+
+
+class _ToolThreads:
+    """anyio's threads would cost each call more turns of the event loop. Only that loop may use these."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(MOST_THREADS, "tool")
+        self._free = asyncio.Semaphore(MOST_THREADS)
+
+    async def run(self, call: Callable[[], T]) -> T:
+        async with self._free:
+            return await asyncio.get_running_loop().run_in_executor(self._pool, call)
+
+    def shed_idle(self) -> None:
+        """A pool never ends a thread, so it is replaced. Its busy threads end with their calls."""
+        self._pool.shutdown(wait=False)
+        self._pool = ThreadPoolExecutor(MOST_THREADS, "tool")
+
+
+tool_threads = _ToolThreads()
 
 
 @dataclass(frozen=True)
@@ -47,7 +65,7 @@ class Connection:
         self._running.add(abandoned := threading.Event())
         call = partial(invoke, self.services, self.context, name, arguments, abandoned, self.client)
         try:
-            return await asyncio.get_running_loop().run_in_executor(_tool_threads, call)
+            return await tool_threads.run(call)
         except Exception as error:
             log.exception("The tool %s crashed", name)
             where = self.services.orchestra.home.run_file("server.log")

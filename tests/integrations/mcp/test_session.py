@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import anyio
+import psutil
 import pytest
 
 from orchestra import limits
@@ -18,6 +19,7 @@ from orchestra.integrations.server.notifier import Notifier
 from orchestra.integrations.tools.core.definition import TOOLS
 from orchestra.integrations.tools.core.dispatch import find_tool
 from orchestra.integrations.tools.core.identity import McpClient
+from orchestra.workers.process.daemon import SERVER
 
 from support import is_in_a_call, wait_until
 
@@ -178,3 +180,18 @@ async def test_a_line_is_sent_whole_though_its_sender_is_cancelled():
             await server.write(f"{'x' * 10**6}\n")
         assert sending.cancelled_caught
         assert await client.receive(10**7) == "x" * 10**6
+
+
+async def test_the_threads_of_a_burst_of_calls_end_while_another_call_waits(through_relay, home):
+    async with through_relay() as client, anyio.create_task_group() as waiting:
+        waiting.start_soon(client.call_tool, WAIT["name"], WAIT["arguments"])
+        await client.call_tool("list_queues")
+        server = psutil.Process(SERVER.pid(home))
+        few = server.num_threads() + 10
+        async with anyio.create_task_group() as burst:
+            for _ in range(40):
+                burst.start_soon(client.call_tool, WAIT["name"], WAIT["arguments"])
+            await anyio.to_thread.run_sync(wait_until, lambda: server.num_threads() > few + 20)
+            burst.cancel_scope.cancel()
+        await anyio.to_thread.run_sync(wait_until, lambda: server.num_threads() < few)
+        waiting.cancel_scope.cancel()
