@@ -31,6 +31,9 @@ def record(home: Home) -> str:
     }
     for of_version in results.values():
         of_version["tools/list"]["tools"] = []
+        if "initialize" in of_version:
+            # The relay sends this notice if the server turns out to have other tools.
+            of_version["initialize"]["capabilities"]["tools"]["listChanged"] = True
     recorded = {
         "results": results,
         "offered": {"": names(), **{choice: names(tools=[choice]) for choice in sets.CHOICES}},

@@ -70,8 +70,12 @@ class Relay:
         try:
             self._connected()
         except Exception as error:
-            # The main thread may be waiting for input, where no exception can reach it.
-            os._exit(_report(error))
+            with self._holding:
+                for message in map(_parse, self._held or ()):
+                    if _is_request(message):
+                        self._fail(message["id"], str(error))
+                # The main thread may be waiting for input, where no exception can reach it.
+                os._exit(_report(error))
         with self._holding:
             for line in self._held or ():
                 self._forward(line)
@@ -86,10 +90,11 @@ class Relay:
                     self._forward(line)
                     return
                 message = _parse(line)
-                is_request = "method" in message and _id_of(message) is not None
-                if is_request and (result := replies.result_for(message)):
+                if _is_request(message) and (result := replies.result_for(message)):
                     self._write(_line({"jsonrpc": "2.0", "id": message["id"], "result": result}))
-                    line = _line(replayed(message, f"early-{len(self._held)}"))
+                    message = replayed(message, f"early-{len(self._held)}")
+                    self._session_state.note_answered(message, result)
+                    line = _line(message)
                 self._held.append(line)
                 if len(self._held) >= _MOST_HELD_LINES:
                     return
@@ -134,11 +139,7 @@ class Relay:
         with self._connecting:
             if server := self._server:
                 return server
-            try:
-                server = self._greet()
-            except DaemonError:
-                # A server that is going down may still take a connection.
-                server = self._greet()
+            server = self._greet()
             with self._changed:
                 self._session_state.channel_cursor = server.welcome.get("channelCursor")
                 replay = self._session_state.replay(self._listens())
@@ -148,9 +149,15 @@ class Relay:
                 server.send(_line(message))
             return server
 
-    def _greet(self) -> ServerConnection:
+    def _greet(self, tries: int = 3) -> ServerConnection:
         home, options = self._home, self._options | {"channelCursor": self._session_state.channel_cursor}
-        return greet(home, SERVER.connect(home), caller_context.of_this_process(home), "mcp", **options)
+        try:
+            return greet(home, SERVER.connect(home), caller_context.of_this_process(home), "mcp", **options)
+        except DaemonError:
+            if tries == 1:
+                raise
+        # A server that dies during one greeting may still take the next connection.
+        return self._greet(tries - 1)
 
     def _pass_back(self, server: ServerConnection) -> None:
         while line := server.receive():
@@ -161,8 +168,13 @@ class Relay:
                 request = None if request_id is None else self._pending.get(request_id)
                 if request and "result" in message:
                     self._session_state.note_granted(request)
+                corrections = self._session_state.corrections(self._pending.values())
             if is_news:
                 self._write(line)
+            elif request and "error" in message:
+                _report(DaemonError(f"The server refused {request['method']}: {message['error']['message']}"))
+            for notice in corrections:
+                self._write(_line(notice))
             if request:
                 with self._changed:
                     # The client has its reply, and may have used the id again by now.
@@ -234,7 +246,11 @@ def _parse(line: bytes) -> "dict[str, Any]":
 def _without_result(line: bytes) -> "dict[str, Any]":
     """Parse a reply's id without its result, which can be large. Ours put the id first."""
     front = _parse(line[:end] + b',"result":0}') if (end := line.find(b',"result":', 0, 200)) > 0 else {}
-    return front if "id" in front else {}
+    return front if "id" in front and not is_replayed(front["id"]) else {}
+
+
+def _is_request(message: "dict[str, Any]") -> bool:
+    return "method" in message and _id_of(message) is not None
 
 
 def _id_of(message: "dict[str, Any]", key: str = "id") -> str | int | None:
@@ -252,6 +268,8 @@ def main(
 ) -> int:
     try:
         chosen = () if tools is None else sets.parse(tools)
+        if name is not None:  # The server would refuse it only after the relay's handshake.
+            limits.check_name("A client's name", name)
         options = {"tools": chosen, "name": name, "readOnly": read_only, "channel": channel}
         caller_context.recover_identity()
         Relay(Home(database=database), options).run()

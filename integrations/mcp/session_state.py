@@ -3,6 +3,7 @@
 from orchestra.lazy import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
     Message = dict[str, Any]
@@ -12,6 +13,8 @@ RESUMED = "orchestra/resumed"
 CHANNEL = "notifications/claude/channel"
 LISTEN = "subscriptions/listen"
 
+_STREAM = "io.modelcontextprotocol/subscriptionId"
+_TOOLS_CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
 _REPLAY = "orchestra-relay-replay-"
 
 
@@ -20,12 +23,19 @@ class SessionState:
         self._handshake: list[Message] = []
         self._subscriptions: dict[str | None, Message] = {}
         self._acknowledged: set[str] = set()
+        # The relay's own lists of tools, by the id under which the server will answer the same request.
+        self._early_lists: dict[str, list[Message]] = {}
+        self._has_wrong_tools = False
         # The last event that the channel has covered.
         self.channel_cursor: int | None = None
 
     @property
     def awaits_notices(self) -> bool:
         return bool(self._subscriptions) or self.channel_cursor is not None
+
+    def note_answered(self, request: "Message", result: "Message") -> None:
+        if request["method"] == "tools/list":
+            self._early_lists[request["id"]] = result["tools"]
 
     def note_sent(self, message: "Message") -> None:
         if message.get("method") == LISTEN:
@@ -50,11 +60,32 @@ class SessionState:
         if message.get("method") == CHANNEL:
             self.channel_cursor = int(message["params"]["meta"]["seq"])
         elif message.get("method") == "notifications/subscriptions/acknowledged":
-            stream = repr(message["params"]["_meta"]["io.modelcontextprotocol/subscriptionId"])
+            stream = repr(message["params"]["_meta"][_STREAM])
             if stream in self._acknowledged:
                 return False
             self._acknowledged.add(stream)
+        elif (told := self._early_lists.pop(str(message.get("id")), None)) is not None:
+            listed = message.get("result", {}).get("tools", ())
+            self._has_wrong_tools = told != sorted(listed, key=lambda tool: tool["name"])
         return not is_replayed(message.get("id"))
+
+    def corrections(self, pending: "Iterable[Message]") -> "list[Message]":
+        """Notices that make a client list the tools again, once the server's have turned out to differ.
+
+        That server may be of a later release, or have other settings or another version of a library.
+        """
+        if not self._has_wrong_tools:
+            return []
+        notices: list[Message] = [_TOOLS_CHANGED] if self._handshake else []
+        notices += [
+            _TOOLS_CHANGED | {"params": {"_meta": {_STREAM: one["id"]}}}
+            for one in pending
+            if one["method"] == LISTEN
+            and repr(one["id"]) in self._acknowledged
+            and one["params"]["notifications"].get("toolsListChanged")
+        ]
+        self._has_wrong_tools = not notices
+        return notices
 
     def replay(self, listens: "list[Message]") -> "list[Message]":
         """What a new server must be told in order to go on with the session."""

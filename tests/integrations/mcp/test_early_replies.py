@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 from contextlib import AsyncExitStack, contextmanager
 
@@ -6,6 +7,7 @@ import pytest
 from mcp import Client
 
 from orchestra import config, locks
+from orchestra.home import Home
 from orchestra.integrations.mcp import early_replies, record_replies
 from orchestra.integrations.mcp.early_replies import CAPABILITIES_KEY, VERSION_KEY, EarlyReplies
 from orchestra.workers.process.daemon import SERVER
@@ -13,6 +15,24 @@ from orchestra.workers.process.daemon import SERVER
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 STATED = {"_meta": {VERSION_KEY: "2026-07-28", CAPABILITIES_KEY: {}}}
 PLAIN = {"tools": (), "readOnly": False, "channel": False}
+OPENING = [{"id": 1, "method": "initialize", "params": HELLO}, {"method": "notifications/initialized"}]
+CALLING = [
+    *OPENING,
+    {"id": 2, "method": "tools/call", "params": {"name": "list_queues", "arguments": {}}},
+    {"id": 3, "method": "tools/list"},
+]
+
+
+def start_relay(requests, *flags):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    relay = subprocess.Popen(["orchestra", "mcp", *flags], text=True, **pipes)
+    for request in requests:
+        print(json.dumps({"jsonrpc": "2.0", **request}), file=relay.stdin, flush=True)
+    return relay
+
+
+def next_message(relay):
+    return json.loads(relay.stdout.readline())
 
 
 @contextmanager
@@ -48,31 +68,74 @@ async def test_a_client_lists_tools_before_the_server_starts_and_then_calls_it(
 
 
 def test_requests_that_wait_for_the_server_are_answered_once_and_in_order(home):
-    requests = [
-        {"id": 1, "method": "initialize", "params": HELLO},
-        {"method": "notifications/initialized"},
-        {"id": 2, "method": "tools/call", "params": {"name": "list_queues", "arguments": {}}},
-        {"id": 3, "method": "tools/list"},
-    ]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with server_kept_from_starting(home):
-        relay = subprocess.Popen(["orchestra", "mcp"], **pipes)
-        for request in requests:
-            print(json.dumps({"jsonrpc": "2.0", **request}), file=relay.stdin, flush=True)
-        assert [json.loads(relay.stdout.readline())["id"] for _ in range(2)] == [1, 3]
+        relay = start_relay(CALLING)
+        assert [next_message(relay)["id"] for _ in range(2)] == [1, 3]
     with relay:
-        assert json.loads(relay.stdout.readline())["result"]["structuredContent"]["queues"] == []
+        assert next_message(relay)["result"]["structuredContent"]["queues"] == []
         relay.stdin.close()
         assert relay.stdout.read() == ""
     assert relay.returncode == 0
 
 
-def test_a_server_that_cannot_start_ends_a_relay_that_waits_for_input(home, tmp_path):
-    (tmp_path / "broken.db").write_text("This is no database. " * 100)
-    command = ["orchestra", "mcp", "--db", str(tmp_path / "broken.db")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as relay:
+def test_a_server_that_cannot_start_fails_the_waiting_calls_and_ends_the_relay(home, tmp_path):
+    (broken := tmp_path / "broken.db").write_text("This is no database. " * 100)
+    with server_kept_from_starting(Home(database=str(broken))):
+        relay = start_relay(CALLING, "--db", str(broken))
+        assert [next_message(relay)["id"] for _ in range(2)] == [1, 3]
+    with relay:
         assert relay.wait() == 1
+        failed = json.loads(relay.stdout.read())
+        assert failed["id"] == 2 and "is corrupt" in failed["error"]["message"]
         assert "is corrupt" in relay.stderr.read()
+
+
+def test_waiting_calls_outlast_a_server_that_dies_during_the_greeting(home):
+    with socket.socket(socket.AF_UNIX) as dying, server_kept_from_starting(home):
+        dying.bind(home.socket_path(f"{SERVER.name}.sock"))
+        dying.listen()
+        relay = start_relay(CALLING)
+        assert [next_message(relay)["id"] for _ in range(2)] == [1, 3]
+        dying.accept()[0].close()
+        last, _ = dying.accept()
+        dying.close()
+        last.close()
+    with relay:
+        assert next_message(relay)["result"]["structuredContent"]["queues"] == []
+
+
+def test_a_bad_name_is_refused_before_any_handshake(home):
+    with server_kept_from_starting(home), start_relay([], "--as", " ") as relay:
+        assert relay.wait() == 2
+        assert "must be printable" in relay.stderr.read()
+
+
+def test_a_handshake_that_the_server_refuses_after_all_is_reported(home):
+    with server_kept_from_starting(home):
+        relay = start_relay([OPENING[0] | {"params": HELLO | {"capabilities": {"roots": 7}}}])
+        assert next_message(relay)["id"] == 1
+    with relay:
+        assert "The server refused initialize" in relay.stderr.readline()
+
+
+@pytest.mark.parametrize("is_legacy", [True, False])
+def test_a_client_is_told_if_the_server_has_other_tools_than_the_recording(home, is_legacy):
+    listen = STATED | {"notifications": {"toolsListChanged": True}}
+    opening = OPENING if is_legacy else [{"id": 1, "method": "subscriptions/listen", "params": listen}]
+    listing = {"id": 3, "method": "tools/list", "params": {} if is_legacy else STATED}
+    with server_kept_from_starting(home):
+        relay = start_relay([*opening, listing])
+        if is_legacy:
+            assert next_message(relay)["result"]["capabilities"]["tools"] == {"listChanged": True}
+        assert "submit_plan" in [tool["name"] for tool in next_message(relay)["result"]["tools"]]
+        config.set_value(home, "control.writes", False)
+    with relay:
+        if not is_legacy:
+            assert next_message(relay)["method"] == "notifications/subscriptions/acknowledged"
+        notice = next_message(relay)
+        assert notice["method"] == "notifications/tools/list_changed"
+        assert is_legacy or notice["params"]["_meta"] == {"io.modelcontextprotocol/subscriptionId": 1}
+        relay.terminate()
 
 
 def test_only_the_server_answers_a_caller_whose_rights_may_be_narrower(home, monkeypatch):
