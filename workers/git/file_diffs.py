@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from orchestra.errors import InvalidInput
 from orchestra.workers.git import diffs, merging
 from orchestra.workers.git.command import Git, lines
 from orchestra.workers.git.config import with_identity
@@ -15,6 +16,8 @@ _BLOB_OPTIONS = (
     *("--text", "--no-color", "--no-ext-diff", "--no-textconv", "--no-relative", "--unified=0"),
     *("--inter-hunk-context=0", "--diff-algorithm=myers", "--indent-heuristic"),
 )
+# More would take the server gigabytes, and be taller than a browser can lay out.
+_MOST_LINES = 500_000
 _HUNK = re.compile(rb"(?m)^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@ ?(.*)")
 
 
@@ -83,6 +86,8 @@ class Aligned:
 
 def align(git: Git, old_id: str | None, new_id: str | None) -> Aligned:
     blobs = git.blobs([one for one in (old_id, new_id) if one])
+    if any(content.count(b"\n") > _MOST_LINES for content in blobs.values()):
+        raise InvalidInput(f"This file has more than {_MOST_LINES:,} lines. Read it with `orchestra diff`.")
     old, new = (_text(blobs.get(one or "", b"")).split("\n") for one in (old_id, new_id))
     old_count, new_count = (len(side) - (side[-1] == "") for side in (old, new))
     hunks = [(0, old_count, new_count, "")]

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from orchestra.errors import InvalidInput
 from orchestra.integrations.tools.tasks.highlighting import Highlighter
 from orchestra.workers.git import file_diffs
 from orchestra.workers.git.command import Git
@@ -34,6 +35,11 @@ def test_rows_hold_both_sides_whole_whatever_the_user_has_set(repo):
         assert all(
             found.old[old - 1] == found.new[new - 1] for old, new, changed in found.rows if not changed
         )
+
+
+def test_a_file_of_too_many_lines_is_refused(repo):
+    with pytest.raises(InvalidInput, match="more than 500,000 lines"):
+        file_diffs.align(Git(repo), None, Git(repo).store(b"\n" * 500_001))
 
 
 @pytest.mark.parametrize("name", ["a.py", "a.html", "a.md", "Makefile", "a.yaml", "a.unknown"])

@@ -144,7 +144,8 @@ def test_each_kind_of_file_shows_as_what_it_is(page, expect, run_plan, repo, tmp
     work = (
         "echo more >> old.txt; mv old.txt 'né 日本.txt'; rm gone.txt; chmod +x run.sh;"
         "printf 'a\\0b' > logo.bin;"
-        f"ln -s run.sh link; cp {tmp_path}/markup '<b>.html'; touch empty"
+        f"ln -s run.sh link; cp {tmp_path}/markup '<b>.html'; touch empty;"
+        "printf '%020000dend' 0 > min.js"
     )
     run_plan("kinds", {"key": "all", "title": MARKUP, "run": work})
     page.set_viewport_size({"width": 1200, "height": 1600})
@@ -163,6 +164,10 @@ def test_each_kind_of_file_shows_as_what_it_is(page, expect, run_plan, repo, tmp
     }.items():
         for text in texts:
             expect(page.get_by_role("region", name=name, exact=True)).to_contain_text(text)
+    long_line = page.get_by_role("region", name="min.js").locator(".code")
+    expect(long_line).to_have_text("A line of 20,003 characters", use_inner_text=True)
+    long_line.locator("summary").click()
+    expect(long_line).to_contain_text("00end", use_inner_text=True)
     assert page.locator("main img, main b").count() == 0
     page.get_by_label("Filter files").fill("OLD")
     expect(page.locator(".file")).to_have_count(1)

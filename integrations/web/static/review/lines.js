@@ -8,6 +8,7 @@ import { query, redraw } from "../store.js";
 import { anchorOf, commentBox, startComment } from "./comments.js";
 
 export const LINE_HEIGHT = 20;
+const LONG_LINE = 10000;
 const UNFOLD_STEP = 20;
 const UNFOLD_MOST = 100;
 // By file and fold, the range of it that was opened.
@@ -112,10 +113,13 @@ function cells({ diff, file, isSplit }, row, side) {
   ];
 }
 
-const run = ([text, kind, isChanged]) =>
-  kind || isChanged
-    ? h(isChanged ? "mark" : "span", { class: kind && `token-${kind}` }, visible(text))
-    : visible(text);
+function run([text, kind, isChanged]) {
+  if (kind || isChanged)
+    return h(isChanged ? "mark" : "span", { class: kind && `token-${kind}` }, visible(text));
+  if (text.length <= LONG_LINE) return visible(text);
+  // A minified file would take the browser seconds to lay out, and bury the files after it.
+  return h("details", null, h("summary", null, `A line of ${plural(text.length, "character")}`), visible(text));
+}
 
 function fold(place, [start, end], heading) {
   if (start === end) return null;
