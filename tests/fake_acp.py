@@ -82,6 +82,14 @@ class Turn:
     def print(self, line):
         print(line, flush=True)
 
+    def stall(self, kind):
+        self._use(kind, "Stall", {"command": "git status", "path": "a.txt"}, self.hang)
+
+    def borrow(self, method, params):
+        """Asks the client to do the work, and says the code of its refusal."""
+        send(id="borrow", method=method, params={"sessionId": self.session, **params})
+        self.say(f"{json.loads(input()).get('error', {}).get('code')} ")
+
     def hang(self):
         time.sleep(600)
 

@@ -21,6 +21,7 @@ def allows(tmp_path):
     "command",
     [
         *("git status", "npm test -- a 2>&1", "cd src && git add -A; git commit -m 'a; b > (c) #1'", CHECK),
+        *("git --no-pager -C src log", "git -c user.name=A commit", "git --version"),
         *("git log >/dev/null", ["bash", "-lc", "git diff"], ["git", "commit", "-m", "a && b"]),
         'git commit -m "$(cat <<\'EOF\'\nAdd `a` (and "b")\n\nBody\nEOF\n)"',
     ],
@@ -42,6 +43,8 @@ def test_commands_that_are_allowed(allows, command):
             "git a & rm a",
         ),
         *("git push", "git  'push' origin", "git log > /etc/a", "git $(rm a)", 'git "`rm a`"', "git <(rm a)"),
+        *("git -C . push", "git --no-pager push", "git -C .. reset --hard", "git --git-dir=../.git gc"),
+        *("git -c alias.a='!rm a' a", "git -c user.name=A push"),
         *("cd .. && git status", "cd $HOME; git status", "A=1 git status", "git 'a", ["bash", "-c", "rm a"]),
         *("git a # '\nrm a\n'", "git $'\\''; rm a; git '", "git \"$(cat <<'E'\na\nE\nrm a\nE\n)\""),
     ],
@@ -55,10 +58,22 @@ def test_the_title_is_the_command_where_there_is_no_other(allows):
     assert not allows(kind="execute", title="git status", rawInput={"command": "rm a"})
 
 
+@pytest.mark.parametrize("name", ["cwd", "workdir", "dir_path", "directory"])
+def test_a_command_runs_only_inside_its_folders(allows, name):
+    found = [allows(kind="execute", rawInput={"command": "git clean -f", name: one}) for one in ("a", "..")]
+    assert found == [True, False]
+
+
+def test_a_file_is_moved_only_inside_its_folders(allows):
+    for to, is_allowed in (("b", True), ("../b", False)):
+        assert allows(kind="move", rawInput={"path": "a", "destination": to}) == is_allowed
+        assert allows(kind="edit", rawInput={"files": [{"filePath": "a", "movePath": to}]}) == is_allowed
+
+
 def test_files_are_written_only_inside_its_folders(allows):
     assert allows(kind="edit", locations=[{"path": "new/a.txt"}])
     assert not allows(kind="edit") and not allows(kind="read")
-    for path in ("../a", "link/a", "/etc/a", "~/a", ".git/config"):
+    for path in ("../a", "link/a", "/etc/a", "~/a", ".git/config", ".GIT/config"):
         assert not allows(kind="edit", locations=[{"path": "a"}], content=[{"type": "diff", "path": path}])
     assert allows(kind="read", rawInput={"path": "a"}) and not allows(kind="read", rawInput={"path": "../a"})
 

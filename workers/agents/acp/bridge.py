@@ -81,6 +81,7 @@ class Bridge:
                 return emit("greeting", version=greeting.agent_info and greeting.agent_info.version)
             await self._open(self._wire.last_answer["result"]["agentCapabilities"])
             self._is_in_turn = True
+            self._wire.begin_turn()
             await self._prompt(prompt)
         except acp.RequestError:
             emit("error", error=self._wire.last_answer["error"].value, in_turn=self._is_in_turn)
@@ -122,7 +123,7 @@ class Bridge:
             self._is_just_refused = True
             self._calls.pop(tool_call.tool_call_id, None)
             self._refused.add(tool_call.tool_call_id)
-            self._wire.is_busy = bool(self._calls)
+            self._wire.has_open_calls = bool(self._calls)
         if chosen is None or self._is_cancelled:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
         outcome = schema.AllowedOutcome(outcome="selected", option_id=chosen)
@@ -132,6 +133,10 @@ class Bridge:
         if not self._orders.echoes_writes:
             raise acp.RequestError.method_not_found("fs/write_text_file")
         return schema.WriteTextFileResponse()
+
+    async def create_terminal(self, **_: Any) -> schema.CreateTerminalResponse:
+        """Left to the SDK, the answer would be an empty success."""
+        raise acp.RequestError.method_not_found("terminal/create")
 
     async def _prompt(self, text: str) -> None:
         """Some agents end their turn at a refusal, to hear from a person. Nobody is there, so they go on."""
@@ -221,7 +226,7 @@ class Bridge:
             has_acted = status == "completed" and call["kind"].text in (*WRITING, "execute")
             if has_acted and self._orders.rules.permissions == "none":
                 emit("overstepped", **_described(call))
-        self._wire.is_busy = bool(self._calls)
+        self._wire.has_open_calls = bool(self._calls)
         return call
 
     async def _wait_for_exit(self) -> None:

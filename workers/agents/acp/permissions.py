@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,10 @@ _HARMLESS = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|\d?>&\d\b|\d?> ?/dev/nu
 # The usual way to pass a commit message: a here-document in which nothing is expanded.
 _QUOTED_MESSAGE = re.compile(r'''"\$\(cat <<'(\w+)'\n(?:(?!\1\n).*\n)*\1\n\s*\)"''')
 _SHELLS = ("sh", "bash", "zsh")
+# Each agent has its own names for the arguments that hold a file or a folder.
+_PATH_ARGUMENT = re.compile(r"(?i).*(paths?|dir|directory)|cwd|source|destination")
+# Other settings can make git run any program.
+_HARMLESS_GIT_SETTING = re.compile(r"(user|color|commit|advice)\.|core\.(editor=true|pager=cat)$")
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Rules:
             return self.permissions == "full"
         kind, paths = call["kind"].text, _paths(call)
         if kind == "execute":
-            return self._may_run(command_of(call))
+            return self._may_run(command_of(call)) and all(map(self._inside, _named_paths(call["rawInput"])))
         if kind in WRITING:
             return bool(paths) and all(map(self._may_write, paths))
         if server := call["_meta"]["gemini-cli"]["mcp"]["server_name"].text:
@@ -54,7 +58,7 @@ class Rules:
         return next((real.relative_to(one) for one in folders if real.is_relative_to(one)), None)
 
     def _may_write(self, path: str) -> bool:
-        return (inside := self._inside(path)) is not None and ".git" not in inside.parts
+        return (inside := self._inside(path)) is not None and ".git" not in map(str.lower, inside.parts)
 
     def _may_run(self, line: str) -> bool:
         if line in self.lines:
@@ -70,10 +74,28 @@ class Rules:
         if _does_more(part):
             return False
         if len(words) == 2 and words[0] == "cd":
-            return not re.search(r"[$*?]|^-", words[1]) and self._inside(words[1]) is not None
+            return self._may_enter(words[1])
+        if words[:1] == ["git"] and words[1:2] != ["--version"]:
+            words = self._without_git_options(words)
+            if words[1:] and words[1].startswith("-"):  # Only `allow` can grant the other options.
+                return any(f"{part} ".startswith(f"{one} ") for one in self.commands if one != "git")
         plain = " ".join(words)
         is_named = any(f"{text} ".startswith(f"{one} ") for one in self.commands for text in (part, plain))
         return is_named and not any(f"{plain} ".startswith(f"{one} ") for one in self.forbidden)
+
+    def _may_enter(self, folder: str) -> bool:
+        return not re.search(r"[$*?]|^-", folder) and self._inside(folder) is not None
+
+    def _without_git_options(self, words: list[str]) -> list[str]:
+        """Less the harmless ones before its subcommand, which would hide a `push`."""
+        match words:
+            case [git, "--no-pager" | "-P" | "--no-optional-locks", *rest]:
+                return self._without_git_options([git, *rest])
+            case [git, "-C", folder, *rest] if self._may_enter(folder):
+                return self._without_git_options([git, *rest])
+            case [git, "-c", setting, *rest] if _HARMLESS_GIT_SETTING.match(setting):
+                return self._without_git_options([git, *rest])
+        return words
 
 
 def command_of(call: Fields) -> str:
@@ -94,6 +116,14 @@ def _does_more(part: str) -> bool:
 
 
 def _paths(call: Fields) -> list[str]:
-    named = [call["rawInput"][name] for name in ("file_path", "filePath", "filepath", "path")]
-    listed = [one["path"] for one in (*call["locations"].items, *call["content"].items)]
-    return [path.text for path in (*named, *listed) if path.text]
+    listed = [one["path"].text for one in (*call["locations"].items, *call["content"].items)]
+    return [*_named_paths(call["rawInput"]), *filter(None, listed)]
+
+
+def _named_paths(arguments: Fields) -> Iterator[str]:
+    """Also those in a list of files, as a patch has."""
+    for name in arguments.value if isinstance(arguments.value, dict) else ():
+        for one in arguments[name].items or [arguments[name]]:
+            if one.text and _PATH_ARGUMENT.fullmatch(name):
+                yield one.text
+            yield from _named_paths(one)

@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import psutil
+
 from orchestra.workers.agents.fields import Fields
 
 LONGEST_LINE = 64 << 20
@@ -23,8 +25,9 @@ class Wire:
     ) -> None:
         self._process, self._on_update = process, on_update
         self.idle_seconds = idle_seconds
-        # While it runs a tool, an agent has nothing to say.
-        self.is_busy = False
+        self.has_open_calls = False
+        # The processes that it had before its turn, such as its MCP servers.
+        self._resident: set[psutil.Process] = set()
         self.heard_at = time.monotonic()
         self.last_answer = Fields()
         # Why the connection ended, as the end of a sentence about the agent.
@@ -59,9 +62,26 @@ class Wire:
         assert self._process.stdin
         self._process.stdin.close()
 
+    def begin_turn(self) -> None:
+        self._resident = self._descendants()
+
+    def _descendants(self) -> set[psutil.Process]:
+        try:
+            return set(psutil.Process(self._process.pid).children(recursive=True))
+        except psutil.Error:
+            return set()
+
+    def _has_hung(self) -> bool:
+        """While a command of its own runs, an agent has nothing to say."""
+        now = time.monotonic()
+        if now < self.heard_at + self.idle_seconds:
+            return False
+        self.heard_at = now
+        return not (self.has_open_calls and self._descendants() - self._resident)
+
     async def _line(self) -> bytes:
         assert self._process.stdout
-        while self.is_busy or time.monotonic() < self.heard_at + self.idle_seconds:
+        while not self._has_hung():
             has_exited = self._process.returncode is not None
             try:
                 return await asyncio.wait_for(self._process.stdout.readline(), _POLL_SECONDS)
