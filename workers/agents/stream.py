@@ -157,8 +157,8 @@ class StreamReader:
 
     @property
     def has_worked(self) -> bool:
-        events = self._events
-        return bool(self.tally.requests or (events and (events.has_called or events.final_message)))
+        events, tally = self._events, self.tally
+        return bool(tally.requests or tally.usd or (events and (events.has_called or events.final_message)))
 
     def feed(self, stdout: bytes) -> list[str]:
         return [shown for line in self._stdout.split(stdout) for shown in self._read(line)]

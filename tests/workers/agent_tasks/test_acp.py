@@ -53,18 +53,38 @@ def test_it_works_within_its_permissions_and_has_our_tools(bench, add, orchestra
     ("fault", "said"),
     [
         (["hang"], "said nothing for 5 s"),
+        (["stall", "execute"], "said nothing for 5 s"),
         (["print", "<html>"], "no ACP message"),
         (["exit"], "exited with 0"),
     ],
 )
 def test_a_fault_in_its_turn_is_a_crash_and_its_work_is_saved(bench, add, orchestra, repo, fault, said):
-    bench.set("agents.fake.idle_timeout", 5 if fault == ["hang"] else 100)
+    bench.set("agents.fake.idle_timeout", 5 if "nothing" in said else 100)
     task = add([["write", "a.txt", "kept"], fault, ["hang"]])
     with bench.working(retry_delay=600):
         wait_until(lambda: any(bench.outcomes(task)))
     (attempt,) = orchestra.task(task).history
     assert (attempt.outcome, orchestra.task(task).attempts) == ("crash", 0) and said in attempt.error
     assert git(repo, "show", f"{attempt.saved_ref}:a.txt") == "kept"
+
+
+def test_it_may_be_silent_while_its_command_runs(bench, add):
+    bench.set("agents.fake.idle_timeout", 4)
+    task = add([["run", "sleep 6"], ["write", "a"]], allow=["sleep"])
+    bench.drain()
+    assert bench.outcomes(task) == ["done"]
+
+
+def test_it_gets_neither_files_nor_terminals_from_us(bench, add, orchestra, tmp_path):
+    (own := tmp_path / "own").write_text("as it was")
+    asked = {
+        "fs/read_text_file": {"path": str(own)},
+        "fs/write_text_file": {"path": str(own), "content": "changed"},
+        "terminal/create": {"command": "rm", "args": [str(own)]},
+    }
+    task = add([["write", "a"], *(["borrow", *one] for one in asked.items())])
+    bench.drain()
+    assert (orchestra.task(task).result.split(), own.read_text()) == (["-32601"] * 3, "as it was")
 
 
 def test_a_cancel_ends_it_and_a_budget_stops_it(bench, add, orchestra):
@@ -91,6 +111,25 @@ def test_its_limit_and_its_login_hand_the_task_on(bench, add, orchestra, state):
     task = add(prompt=prompt, agent=["out", "fake", "stand-in"], check="test -e whole.txt")
     bench.drain()
     assert bench.outcomes(task) == ["no-login", "usage-limit", "done"]
+
+
+def test_a_fixed_price_is_charged_only_for_a_run_that_got_to_work(bench, add, orchestra, state):
+    bench.set("agents.out", {"acp": [*FAKE, str(state), "logged-out"], "usd_per_run": 3})
+    bench.set("agents.fake.usd_per_run", 1)
+    script = json.dumps([[["write", "half.txt"], ["error", -32003, "Quota exceeded"]]])
+    task = add(
+        prompt=f"[[acp: {script}]] [[agent: cost 0.5]]", agent=["out", "fake", "stand-in"], budget_usd=4
+    )
+    bench.drain()
+    costs = [(one.outcome, one.cost_usd) for one in orchestra.task(task).history]
+    assert costs == [("no-login", 0), ("usage-limit", 1), ("done", 0.5)]
+
+
+def test_what_it_spent_before_it_crashed_in_a_resumed_conversation_is_charged(bench, add, orchestra):
+    task = add([["write", "a"], ["cost", 1]], [["cost", 3], ["exit"]], attempts=2, check="test ! -e a")
+    bench.drain()
+    costs = [(one.outcome, one.cost_usd) for one in orchestra.task(task).history]
+    assert costs == [("check-failed", 1), ("crash", 2), ("check-failed", 1)]
 
 
 def test_it_is_priced_by_its_tokens_or_else_by_the_run(bench, add, orchestra):

@@ -26,6 +26,10 @@ log = logging.getLogger("orchestra.worker")
 _READ_SECONDS = 0.05
 # Other runs spend too, and a person may change a limit.
 _RENEW_SECONDS = 2.0
+_TURNED_AWAY = (
+    *(AgentErrorKind.USAGE_LIMIT, AgentErrorKind.NO_LOGIN),
+    *(AgentErrorKind.NO_CREDIT, AgentErrorKind.NO_NETWORK),
+)
 
 # Records that a run which had used the first amount, or had not begun, has now used the second.
 Charge = Callable[[Transaction, Usage | None, Usage], None]
@@ -140,6 +144,9 @@ class Meter:
         self._has_started |= ending.exit_code is not None or ending.stopped == SUPERVISOR_LOST
         report = self.reader.report(ending.exit_code)
         self.halted_by = self.halted_by or self._without_price()
+        is_turned_away = report.error and report.error.kind in _TURNED_AWAY and not self.reader.has_worked
+        if is_turned_away and self._billing.fixed_price is not None:
+            self._has_started = False  # Or each try of an agent that is logged out would cost a whole run.
         return report
 
     def has_room(self) -> bool:
