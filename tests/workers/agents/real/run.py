@@ -26,16 +26,17 @@ PREFIX = HERE.parents[3] / ".venv" / "agents"
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def installed_version(package):
-    manifest = PREFIX / "node_modules" / package / "package.json"
-    return json.loads(manifest.read_bytes())["version"] if manifest.exists() else None
-
-
 def install():
-    if any(installed_version(package) != version for package, version in VERSIONS.items()):
-        wanted = [f"{package}@{version}" for package, version in VERSIONS.items()]
-        if subprocess.run(["npm", "install", "--prefix", PREFIX, *wanted]).returncode:
-            sys.exit("npm could not install the agent CLIs.")
+    """Install scripts run only in isolation, since OpenCode's starts the agent."""
+    finished = PREFIX / "installed.json"
+    if finished.exists() and json.loads(finished.read_bytes()) == VERSIONS:
+        return
+    wanted = [f"{package}@{version}" for package, version in VERSIONS.items()]
+    if subprocess.run(["npm", "install", "--ignore-scripts", "--prefix", PREFIX, *wanted]).returncode:
+        sys.exit("npm could not install the agent CLIs.")
+    if run_isolated([shutil.which("npm"), "rebuild", "--offline", "--prefix", PREFIX, *VERSIONS]):
+        sys.exit("The install scripts of the agent CLIs failed.")
+    finished.write_text(json.dumps(VERSIONS))
 
 
 def run_isolated(command):
