@@ -97,7 +97,7 @@ class Brief:
             )
             yield (
                 "Your work becomes one commit. If you make exactly one yourself, its message is kept, so "
-                "follow the repository's style. Otherwise your last message is the commit's body."
+                "follow the repository's style. Otherwise your last message may be the commit's body."
             )
         if self.is_resumed:
             yield "The work of the earlier attempt is already here. Go on from it."
