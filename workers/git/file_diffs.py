@@ -136,11 +136,27 @@ class Origin(NamedTuple):
     line: int
 
 
-def origin(git: Git, old: str, new: str, file: FileChange, line: int, is_removed: bool) -> Origin:
+def origin(git: Git, old: str, new: str, file: FileChange, line: int, is_removed: bool) -> Origin | None:
     """Which of the commits after `old` wrote or removed a line, and where the line is in that commit's diff.
 
-    For a line that none of them touched, it is the last one that changed the file.
+    For a line that none of them touched, it is the commit of the nearest change.
     """
+    if found := _blame(git, old, new, file, line, is_removed):
+        return found
+    rows = align(git, file.old_id, file.new_id).rows
+    at = next((at for at, row in enumerate(rows) if line == (row.old if is_removed else row.new)), 0)
+    changed = [(abs(index - at), row) for index, row in enumerate(rows) if row.is_changed]
+    row = min(changed)[1] if changed else None
+    nearest = row and _blame(git, old, new, file, row.new or row.old, not row.new)
+    return nearest._replace(line=line) if nearest else None
+
+
+def commits_of(git: Git, old: str, new: str, file: FileChange) -> list[str]:
+    """Those that changed a file, the newest first."""
+    return git.run("rev-list", "--first-parent", new, f"^{old}", "--", file.path, file.old_path).split()
+
+
+def _blame(git: Git, old: str, new: str, file: FileChange, line: int, is_removed: bool) -> Origin | None:
     commits = git.run("rev-list", "--first-parent", "--reverse", new, f"^{old}", "--").split()
     options = ("--porcelain", "--no-textconv", "--no-ignore-revs-file", f"-L{line},{line}")
     path = file.old_path if is_removed else file.path
@@ -149,8 +165,7 @@ def origin(git: Git, old: str, new: str, file: FileChange, line: int, is_removed
     if is_removed:  # Git names the last commit that still has the line.
         commit = dict(zip([old, *commits], commits, strict=False)).get(commit, "")
     if commit not in commits:
-        last = git.line("rev-list", "--first-parent", "-1", new, f"^{old}", "--", file.path, file.old_path)
-        return Origin(last, path, line)
+        return None
     own_path = next(one.removeprefix("filename ") for one in said if one.startswith("filename "))
     # Git quotes an unusual name. Such a file is called by the name that the reviewer saw.
     return Origin(commit, path if own_path.startswith('"') else own_path, int(own_line))

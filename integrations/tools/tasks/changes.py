@@ -14,6 +14,7 @@ from orchestra.integrations.tools.core import views
 from orchestra.integrations.tools.core.call import Call
 from orchestra.integrations.tools.core.definition import Natural, Positive, Reply, tool
 from orchestra.integrations.tools.tasks.highlighting import Highlighter, changed_words
+from orchestra.integrations.tools.tasks.page import cautions
 from orchestra.org.authority import Right
 from orchestra.queue import branches, queries, versions
 from orchestra.queue.task import State, Task
@@ -27,6 +28,7 @@ ObjectId = Annotated[str, Field(pattern="^[0-9a-f]{40}([0-9a-f]{24})?$")]
 
 PAGE_ROWS = 100
 _CONTEXT = 3
+_MOST_CHOICES = 50
 _ALL = slice(None)
 
 
@@ -100,7 +102,15 @@ def _listed(repository: Repository, parts: list[tuple[str, str, Task | None]]) -
         one for file, _ in found if file.insertions is None for one in (file.old_id, file.new_id) if one
     ]
     sizes = git.sizes(binary)
+    order = {task and task.id: at for at, (_, _, task) in enumerate(parts)}
+    found.sort(key=lambda one: (order[one[1] and one[1].id], _tree_order(one[0].path)))
     return {"repository": str(repository.root), "files": [_file_view(*one, sizes) for one in found]}
+
+
+def _tree_order(path: str) -> tuple[list[str], str]:
+    """A folder's own files come together, before those of its subfolders."""
+    *folders, name = path.split("/")
+    return folders, name
 
 
 def _file_view(file: FileChange, task: Task | None, sizes: dict[str, int]) -> Reply:
@@ -117,7 +127,11 @@ def _file_view(file: FileChange, task: Task | None, sizes: dict[str, int]) -> Re
     }
     if kind == "binary":
         shown |= {"oldBytes": sizes.get(file.old_id or ""), "newBytes": sizes.get(file.new_id or "")}
-    return shown | ({"taskId": task.id, "taskName": task.name} if task else {})
+    return shown | (_author_view(task) if task else {})
+
+
+def _author_view(task: Task) -> Reply:
+    return {"taskId": task.id, "taskName": task.name, **cautions(task)}
 
 
 @dataclass(frozen=True)
@@ -190,23 +204,29 @@ def find_line_author(
     old: ObjectId,
     new: ObjectId,
     path: str,
-    line: Positive,
+    line: Positive | None = None,
     removed: bool = False,
 ) -> Reply:
-    """The task that wrote or removed a line of a goal's changes, and the line's place in that task's own."""
+    """The task that wrote or removed a line of a goal's changes, and the line's place in that task's own.
+    With no line, the last that changed the file. `choices` are all that did."""
     call.caller.require_person("Reviewing changes")
     git = Git(call.path("repository", repository))
     (files,) = file_diffs.files(git, [(old, new)])
     file = next((one for one in files if printable(one.path) == path), None)
     if file is None:
         raise NotFound(f"The file {path!r} is not among those changes.")
-    origin = file_diffs.origin(git, old, new, file, line, removed)
+    origin = file_diffs.origin(git, old, new, file, line, removed) if line else None
+    commits = dict.fromkeys(
+        [*([origin.commit] if origin else []), *file_diffs.commits_of(git, old, new, file)]
+    )
 
     def look(tx: Transaction) -> list[Task]:
-        placed = branches.placed(tx, call.goal(tx, goal_id)[0])
-        return queries.by_seqs(tx, [one.task_seq for one in placed if one.commit == origin.commit])
+        seqs = {one.commit: one.task_seq for one in branches.placed(tx, call.goal(tx, goal_id)[0])}
+        if next(iter(commits), None) not in seqs:
+            raise NotFound("The goal's branch has changed since these lines were loaded. Comment again.")
+        wanted = [seqs[one] for one in commits if one in seqs][:_MOST_CHOICES]
+        return sorted(queries.by_seqs(tx, wanted), key=lambda task: wanted.index(task.seq))
 
-    if not (tasks := call.database.read(look)):
-        raise NotFound("The goal's branch has changed since these lines were loaded. Try again.")
-    task = tasks[-1]
-    return {"taskId": task.id, "taskName": task.name, "path": printable(origin.path), "line": origin.line}
+    choices = list(map(_author_view, call.database.read(look)))
+    place = {"path": printable(origin.path), "line": origin.line} if origin else {}
+    return {**choices[0], **place, "choices": choices}

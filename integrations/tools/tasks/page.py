@@ -31,11 +31,19 @@ def task_rows(tx: Transaction, tasks: Sequence[Task]) -> list[Reply]:
     replaced = versions.replaced_among(tx, [task.seq for task in tasks])
 
     def row(task: Task) -> Reply:
-        has_landed = task.state == State.DONE and task.commit and not task.branch
-        mark = "replaced" if task.seq in replaced else "landed" if has_landed else None
-        return {**views.view(task, _ROW), "title": _title(task), **({mark: True} if mark else {})}
+        marks = {"replaced": True} if task.seq in replaced else cautions(task)
+        return {**views.view(task, _ROW), "title": _title(task), **marks}
 
     return views.with_progress(map(row, tasks), {}, merge_queue.stages(tx))
+
+
+def cautions(task: Task) -> Reply:
+    """What to know before sending a task back."""
+    marks = {
+        "landed": task.state == State.DONE and task.commit and not task.branch,
+        "isCommand": task.spec and task.spec.run,
+    }
+    return {name: True for name, is_set in marks.items() if is_set}
 
 
 def _title(task: Task) -> str:

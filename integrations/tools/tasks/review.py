@@ -1,25 +1,23 @@
-"""Reviewing a goal on the page: its outcome, its commits, sending comments back, and landing the rest."""
+"""Reviewing a goal on the page: its outcome, its commits, and sending comments back."""
 
-import logging
 import os
 import re
-import threading
-import time
 from collections import Counter
-from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from pydantic import Field
 
-from orchestra.errors import Conflict, InvalidInput, NotFound, OrchestraError
+from orchestra import limits
+from orchestra.errors import Conflict, InvalidInput, NotFound
 from orchestra.integrations.tools.core import views
 from orchestra.integrations.tools.core.call import Call
-from orchestra.integrations.tools.core.definition import REPLY_CHARACTERS, Natural, Positive, Reply, tool
+from orchestra.integrations.tools.core.definition import Natural, Positive, Reply, tool
 from orchestra.integrations.tools.tasks import landing
 from orchestra.integrations.tools.tasks.changes import in_branch_order
 from orchestra.integrations.tools.tasks.control import resume_workers
 from orchestra.integrations.tools.tasks.overviews import need_details
 from orchestra.integrations.tools.tasks.page import PAGE_TASKS, task_rows
+from orchestra.integrations.tools.tasks.page_landing import is_news, last_landings
 from orchestra.org.authority import Right
 from orchestra.plan.redo import redo_all
 from orchestra.queue import branches, budgets, goal_states, goals, graph, progress, queries, versions
@@ -30,7 +28,7 @@ from orchestra.store.engine import Transaction
 from orchestra.workers.integrate import messages
 from orchestra.workers.integrate.choice import choose
 from orchestra.workers.integrate.goal_branch import refresh
-from orchestra.workers.integrate.land import CHANGED_SINCE_SHOWN, done_work
+from orchestra.workspace import panes
 from orchestra.workspace.spec import Part
 
 _QUOTED_CHARACTERS = 200
@@ -42,7 +40,7 @@ _CONTROLS = re.compile(r"[\0-\x08\n-\x1f\x7f-\x9f\u2028\u2029]")
 def get_goal_outcome(call: Call, goal_id: str) -> Reply:
     """What of a goal is ready to land, what needs a person, what it cost, and how its landing goes."""
     # Before the tasks are read, so that a landing's result never comes with tasks from before it.
-    landings = {key: one.view() for key, one in list(_landings.items())} if call.caller.is_person else {}
+    landings = last_landings(call)
 
     def look(tx: Transaction) -> Reply:
         found, tasks = call.goal(tx, goal_id)
@@ -50,14 +48,20 @@ def get_goal_outcome(call: Call, goal_id: str) -> Reply:
         commits, held = in_branch_order(tx, found, tasks), _held(tasks)
         ready = [receipt_of(task) for task in commits if task.branch and task.id not in held]
         stands = progress.measure(tx, tasks, None)
-        needs = progress.needs(tx, stands)
+        staffed = {pane.queue for pane in panes.open_panes(tx, call.services.site) if pane.on_duty}
+        needs = [
+            (task, why)
+            for task, why in progress.needs(tx, stands)
+            # Workers that are starting have yet to register.
+            if not (why.remedy and why.remedy.action == "start-workers" and task.queue in staffed)
+        ]
         stuck = [t for t in tasks if t.waiting == Waiting.APPROVAL or t.state in (State.FAILED, State.DEAD)]
         stamp, state = views.done_stamp(tasks), goal_states.of(tx, {found: counts})[found]
-        last = landings.get((call.database.id, found))
+        last = landings.get(found)
         return {
             **(views.view(goal) if goal else {"id": found, "name": found}),
             **(views.view(branch, ("land_when_done", "landing_error")) if branch else {}),
-            **({"landing": last} if last and _is_news(last, stamp, state) else {}),
+            **({"landing": last} if last and is_news(last, stamp, state) else {}),
             "state": state,
             "paused": found in queries.paused(tx, "goal"),
             "counts": dict(counts),
@@ -110,18 +114,26 @@ def list_goal_tasks(call: Call, goal_id: str, commits: bool = True, start: Natur
             return {"tasks": task_rows(tx, others[part])}
         shown, held = in_branch_order(tx, found, tasks, part), _held(tasks)
         rows = zip(shown, task_rows(tx, shown), strict=True)
-        return {"tasks": [row | _commit_view(task, held.get(task.id)) for task, row in rows]}
+        return {"tasks": [row | _commit_view(tx, task, held.get(task.id)) for task, row in rows]}
 
     return call.database.read(look)
 
 
-def _commit_view(task: Task, held: str | None) -> Reply:
+def _earlier_cost(tx: Transaction, task: Task) -> float:
+    earlier = versions.predecessor(tx, task)
+    if earlier is None:
+        return 0.0
+    return (receipt_of(queries.with_history(tx, earlier)).cost_usd or 0.0) + _earlier_cost(tx, earlier)
+
+
+def _commit_view(tx: Transaction, task: Task, held: str | None) -> Reply:
     receipt, said = receipt_of(task), (task.result or "").strip()
     return {
         "title": messages.subject_of(task.title, task.spec.prompt if task.spec else None, task.name)[:200],
         "summary": "" if said == "ok" else said[:_SUMMARY_CHARACTERS],
         "receipt": views.receipt_view(receipt),
         "flags": _flags(receipt),
+        "earlierUsd": _earlier_cost(tx, task) if receipt.runs else 0.0,
         "wasSentBack": bool(task.spec and task.spec.redo_from),
         **({"held": held} if held and task.branch else {}),
     }
@@ -165,13 +177,14 @@ class Comment(Part):
         path, code = (_CONTROLS.sub(" ", text) for text in (self.path, self.code))
         where = f"{path}:{self.line}" if self.line else path
         was = " (a line that you removed)" if self.removed else ""
-        return f"{where}{was}\n> {code.strip()[:_QUOTED_CHARACTERS]}\n{self.body.strip()}"
+        quote = f"\n> {code.strip()[:_QUOTED_CHARACTERS]}" if self.line else ""
+        return f"{where}{was}{quote}\n{self.body.strip()}"
 
 
 @tool(None, Right.SPAWN)
 def send_review(call: Call, comments: list[Comment], revive: str | None = None) -> Reply:
-    """Send the tasks that have comments back in one redo. Each gets its own, with file and line. A dropped
-    task is refused, unless `revive` is its id."""
+    """Send the tasks that have comments back in one redo. Each gets its own, with file and line. Those on
+    a replaced task go to its successor. A dropped task is refused, unless `revive` is its id."""
     call.caller.require_person("Sending a review")
     if not comments:
         raise InvalidInput("The review has no comments. Say what should be different.")
@@ -179,8 +192,12 @@ def send_review(call: Call, comments: list[Comment], revive: str | None = None) 
     def send_back(tx: Transaction) -> tuple[list[Task], dict[str, Task]]:
         by_task: dict[Task, list[str]] = {}
         for comment in sorted(comments, key=lambda one: (one.path or "", one.line or 0)):
-            by_task.setdefault(call.task(tx, comment.task_id), []).append(str(comment))
-        for task in by_task:
+            named = call.task(tx, comment.task_id)
+            task = versions.successor(tx, named) or named
+            note = "" if task is named else "On an earlier version of your work: "
+            by_task.setdefault(task, []).append(f"{note}{comment}")
+        for task, said in by_task.items():
+            limits.check_text(f"The feedback for {task.name}", "\n\n".join(said), limits.ERROR_CHARACTERS)
             if task.waiting == Waiting.DROPPED and task.id != revive:
                 raise Conflict(
                     f"Task {task.name} was dropped, and its comments would bring it back. "
@@ -197,82 +214,6 @@ def send_review(call: Call, comments: list[Comment], revive: str | None = None) 
         **({"warning": problems[0]} if problems else {}),
         **resume_workers(call, goal_ids, or_as_caller=True),
     }
-
-
-@dataclass
-class _Landing:
-    """A goal's last landing from the page. The server keeps it, so that a reload loses nothing."""
-
-    asked: Reply
-    started_at: float = field(default_factory=time.time)
-    thread: int = field(default_factory=threading.get_ident)
-    steps: list[str] = field(default_factory=list)
-    result: Reply | None = None
-
-    def view(self) -> Reply:
-        return views.view(self, ("asked", "started_at", "steps")) | (self.result or {"state": "running"})
-
-
-_landings: dict[tuple[str, str], _Landing] = {}
-_landings_lock = threading.Lock()
-
-
-def _is_news(last: Reply, done_stamp: str, goal_state: str) -> bool:
-    """A result is outdated by other work, and a refusal or a repair also by a landing from elsewhere."""
-    state = last.get("state")
-    if state in (None, "repairing") and goal_state == "landed":
-        return False
-    return state in ("running", "repairing") or last["asked"]["doneStamp"] == done_stamp
-
-
-def _note_step(record: logging.LogRecord) -> bool:
-    """A landing logs what it waits for, which the CLI shows too. Only problems reach the server's log."""
-    for one in list(_landings.values()):
-        if one.thread == record.thread and one.result is None:
-            one.steps.append(record.getMessage()[:_QUOTED_CHARACTERS])
-    return record.levelno > logging.INFO
-
-
-@tool(None, Right.SPAWN, destructive=True)
-def land_reviewed(
-    call: Call,
-    goal_id: str,
-    done_stamp: str,
-    into: str | None = None,
-    skip: list[str] | None = None,
-    repair: bool = False,
-    accept_red: bool = False,
-) -> Reply:
-    """The page's Land. It always tries anew, and waits for the result, which get_goal_outcome also gives.
-    `doneStamp` is from there. A refusal's `fixes` are any of repair, skip, redo and accept-red."""
-    # The page's buttons repeat the last request as the person, who may skip an approval.
-    call.caller.require_person("Landing from the page")
-    request = landing.request_for(call, goal_id, into, None, skip, False, repair, accept_red, False)
-    _, tasks = call.database.read(call.goal, request.goal_id)
-    if views.done_stamp(tasks) != done_stamp:
-        raise Conflict(CHANGED_SINCE_SHOWN)
-    request = replace(request, shown=done_work(tasks))
-    key = call.database.id, request.goal_id
-    with _landings_lock:
-        if key in _landings and _landings[key].result is None:
-            raise Conflict("The goal is being landed already. Wait for that to end.")
-        asked = {"doneStamp": done_stamp, "into": into, "skip": skip, "acceptRed": accept_red}
-        own = _landings[key] = _Landing(asked)
-    for name in ("orchestra.landing", "orchestra.checks") if call.services.is_server else ():
-        logging.getLogger(name).addFilter(_note_step)
-        logging.getLogger(name).setLevel(logging.INFO)
-    result: Reply = {"ok": False, "error": "The landing broke off. The server's log says why."}
-    try:
-        done = landing.run_landing(call, request)
-        result = landing.landing_view(request, done, 100 * REPLY_CHARACTERS)
-        if done.refusal:
-            result |= {"problem": done.problem or str(done.refusal), "fixes": done.fixes}
-    except (OrchestraError, OSError) as error:
-        result["error"] = str(error)
-        raise
-    finally:
-        own.result = result
-    return result
 
 
 @tool(None, Right.SPAWN)

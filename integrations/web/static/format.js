@@ -21,10 +21,7 @@ export function ago(at) {
 export const colour = (value) =>
   value && CSS.supports("color", value) && !CSS.supports("width", value) ? value : null;
 
-export function bytes(count) {
-  if (count < 1000) return plural(count, "byte");
-  return count < 1e6 ? `${(count / 1e3).toFixed(1)} kB` : `${(count / 1e6).toFixed(1)} MB`;
-}
+export const bytes = (count) => plural(count, "byte");
 
 /** What a task's agents cost, from its receipt. */
 export function cost({ costUsd, estimatedRuns, unpricedRuns }) {
@@ -34,12 +31,11 @@ export function cost({ costUsd, estimatedRuns, unpricedRuns }) {
 
 // Not the tab, nor the joiners and the selector that emoji and some scripts are written with.
 const UNSEEN = /(?![\t\u200c\u200d\ufe0f])[\p{Cc}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+const NAMES = { "\r": "CR", "\n": "LF", "\x1b": "ESC" };
 
 /** Code must read as it runs, so characters that do not show, or that reorder others, are spelled out. */
 export const visible = (text) =>
   text.replace(UNSEEN, (character) => {
     const code = character.codePointAt(0);
-    return code < 32
-      ? String.fromCharCode(0x2400 + code)
-      : `‹U+${code.toString(16).toUpperCase().padStart(4, 0)}›`;
+    return `‹${NAMES[character] ?? `U+${code.toString(16).toUpperCase().padStart(4, 0)}`}›`;
   });

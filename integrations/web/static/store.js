@@ -33,9 +33,14 @@ export function redraw() {
   isScheduled = true;
   requestAnimationFrame(() => {
     isScheduled = false;
-    [earlier, queries] = [queries, new Map()];
-    draw();
+    drawNow();
   });
+}
+
+/** For what must be there before the next key is pressed. */
+export function drawNow() {
+  [earlier, queries] = [queries, new Map()];
+  draw();
 }
 
 export function start(drawPage) {

@@ -92,6 +92,7 @@ def test_each_comment_on_a_goal_goes_to_the_task_that_wrote_the_line(person, orc
         return found["taskName"], found["path"], found["line"]
 
     assert [author(1), author(6), author(2)] == [("two", "é", 1), ("one", "f", 6), ("two", "é", 2)]
+    assert author(7) == ("one", "f", 7)  # Unchanged, and next to the line of `one`.
     assert [author(2, True), author(4, True)] == [("one", "f", 2), ("two", "f", 3)]
 
     comments = [
@@ -145,3 +146,9 @@ def test_a_comment_brings_no_dropped_task_back_by_itself(person, orchestra, run_
     assert "Task a was dropped" in person.attempt("send_review", comments=[comment])["error"]
     person("send_review", comments=[comment], revive=task_id)
     assert orchestra.task("g/a").spec.feedback == "a Approved.:1\n> x  Fine.\nWhy?"
+
+
+def test_a_folders_files_are_listed_together(person, run_plan):
+    run_plan("g", {"key": "a", "run": "mkdir -p d/e; touch a d/a d/e/a d/z z"})
+    listed = person("list_changes", goalId="g")["files"]
+    assert [file["path"] for file in listed] == ["a", "z", "d/a", "d/z", "d/e/a"]

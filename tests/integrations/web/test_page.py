@@ -70,7 +70,7 @@ def done_task(person, orchestra, repo):
 def test_changes_and_receipts_show_only_what_is_there(page, expect, done_task):
     open_goal(page, "small", "Files changed")
     expect(page.locator(".file .path")).to_have_text(["new.txt"])
-    expect(page.locator(".code[data-kind=added]")).to_have_text(["one␍diff --git x", "two"])
+    expect(page.locator(".code[data-kind=added]")).to_have_text(["one‹CR›diff --git x", "two"])
     drawn = """async () => {
         const [{ render }, { facts }] = await Promise.all([import("/dom.js"), import("/views/parts.js")]);
         const parent = document.createElement("div");

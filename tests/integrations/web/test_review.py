@@ -55,18 +55,20 @@ def test_the_whole_review(page, expect, shop, run_plan, repo, tmp_path, width):
         f"price.py:25 (a line that you removed)\n> step_25 = 25\nKeep this. {MARKUP}"
     ) in (tmp_path / "prompt").read_text()
     page.get_by_role("link", name="Changes since your review").click()
+    expect(page.get_by_role("region", name="Your review")).to_contain_text("A rate, not a percentage.")
     expect(page.locator(".file .path")).to_have_text(["price.py"])
     expect(page.locator(".code[data-kind=removed]")).to_have_text(["tax = 21"])
     expect(page.locator(".code[data-kind=added]")).to_have_text(["tax = 0.21", "step_25 = 25"])
     page.go_back()
 
+    expect(page.locator(".commit", has_text="Add tax")).to_contain_text("$0.25 + $0.25 earlier")
     press(page.locator(".commit", has_text="Add a banner"), "Drop")
     press(page, "Drop the task")
     expect(page.locator(".commit .name")).to_have_text(["Write notes", "Add tax"])
     open_tab(page, "Files changed")
     expect(page.locator(".file .path")).to_have_text(["notes.txt", "price.py"])
     expect(page.get_by_role("region", name="price.py")).to_contain_text("Changed since you viewed it")
-    expect(page.get_by_role("region", name="Ready to land, in short")).to_contain_text("2 commits")
+    expect(page.locator(".outcome")).to_contain_text("2 commits")
     expect(land(page)).to_contain_text("2 tasks landed")
     assert git(repo, "log", "-2", "--format=%s").split("\n") == ["Add tax", "Write notes"]
     assert "tax = 0.21" in (repo / "price.py").read_text() and not (repo / "banner.txt").exists()
@@ -92,8 +94,7 @@ def test_the_review_by_keyboard(page, expect, shop, orchestra, run_plan, repo):
     expect(page.locator(".split .absent")).to_have_count(2)
     keys(*["ArrowDown"] * 4)
     expect(page.get_by_label("Comment on line 4", exact=True)).to_be_focused()
-    keys("c")
-    expect(page.get_by_label("Comment", exact=True)).to_be_focused()
+    keys("c")  # With no wait, since a person does not wait either.
     page.keyboard.type("just 1 value")
     keys("Control+Enter")
     expect(page.get_by_label("Comment on line 4", exact=True)).to_be_focused()
@@ -170,7 +171,8 @@ def test_each_kind_of_file_shows_as_what_it_is(page, expect, run_plan, repo, tmp
     expect(long_line).to_contain_text("00end", use_inner_text=True)
     assert page.locator("main img, main b").count() == 0
     page.get_by_label("Filter files").fill("OLD")
-    expect(page.locator(".file")).to_have_count(1)
+    page.keyboard.press("Enter")
+    expect(page.locator(".opener")).to_be_focused()
 
 
 def test_a_long_diff_is_whole_and_loads_as_it_is_needed(page, expect, run_plan):
@@ -197,6 +199,9 @@ def test_a_refusal_names_the_task_and_its_file_and_offers_fixes(page, expect, ru
     open_goal(page, "two")
     notice = land(page)
     expect(notice.get_by_role("listitem")).to_contain_text("clashREADME.md")
+    expect(page.locator(".subline .badge")).to_have_text("Landing refused")
+    expect(page.get_by_role("region", name="Needs you, in short")).to_contain_text("The landing")
+    expect(page.locator(".commit", has_text="clash")).to_contain_text("Stops the landing")
     expect(notice).not_to_contain_text("orchestra ")
     expect(notice).not_to_contain_text("--skip")
     press(notice, "Land the rest")
@@ -218,9 +223,44 @@ def test_a_review_that_is_refused_keeps_its_comments(page, expect, shop, person)
     person("redo_task", taskId="shop/banner", feedback="Someone else was first.")
     press(page, "Send 2 comments back")
     dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("banner: a command")
     press(dialog, "Send back")
-    expect(dialog.get_by_role("alert")).to_contain_text("has been replaced already")
+    expect(dialog.get_by_role("alert")).to_contain_text("Task banner is queued")
     assert person("get_task", taskId="shop/price")["task"]["state"] == "done"
     press(dialog.get_by_role("listitem").filter(has_text="Quieter."), "Delete")
     press(dialog, "Send back")
     expect(page.locator(".commit .name")).to_have_text(["Write notes"])
+
+
+def test_a_comment_outlives_its_version_and_can_change_its_task(page, expect, person, orchestra, run_plan):
+    second = {"key": "b", "run": "echo $$ >> f", "after": ["a"]}
+    run_plan("g", {"key": "a", "run": "echo first > f"}, second)
+    open_goal(page, "g", "Files changed")
+    comment(page, "Comment on line 2", "Why?")
+    comment(page, "Comment on the file", "Rename it.")
+    page.locator(".comment", has_text="Rename it.").get_by_role("combobox").select_option("a")
+    expect(page.locator(".comment", has_text="Why?").get_by_role("combobox")).to_have_value("b")
+    person("redo_task", taskId="g/b", feedback="Again.")
+    run_plan("g")
+    expect(page.locator(".file")).to_contain_text("Another version")
+    expect(page.locator(".comment p")).to_have_text(["Why?", "Rename it."])
+    press(page, "Send 2 comments back")
+    press(page.get_by_role("dialog"), "Send back")
+    expect(page.locator(".task-row")).to_have_count(2)
+    assert orchestra.task("g/a").spec.feedback == "f\nRename it."
+    assert "On an earlier version of your work: f:2" in orchestra.task("g/b").spec.feedback
+
+
+def test_land_asks_before_it_makes_a_branch(page, expect, run_plan, repo):
+    run_plan("g", {"key": "a", "run": "touch a"})
+    open_goal(page, "g")
+    press(page.get_by_role("main"), "Land")
+    page.get_by_label("Branch").fill("mian")
+    page.keyboard.press("Enter")
+    notice = page.get_by_role("status", name="Landing")
+    expect(notice).to_contain_text("There is no branch mian.")
+    assert not git(repo, "branch", "--list", "mian")
+    press(notice, "Make the branch mian and land")
+    expect(notice).to_contain_text("Landed on mian")
+    press(page.locator(".commit"), "Send back")
+    expect(page.get_by_role("dialog")).to_contain_text("a: landed already")

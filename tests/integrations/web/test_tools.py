@@ -7,6 +7,7 @@ import pytest
 from orchestra import NewTask, Spec
 from orchestra.queue import admission
 from orchestra.queue.accounts import Account
+from orchestra.workspace import panes
 
 from support import cli
 
@@ -78,6 +79,16 @@ def test_a_refusal_goes_once_the_goal_has_landed_from_elsewhere(person, run_plan
     (repo / "a").unlink()
     person("land_goal", goalId="g")
     assert "landing" not in person("get_goal_outcome", goalId="g")
+
+
+def test_workers_that_are_starting_need_nobody(person, orchestra, repo):
+    plan = {"name": "g", "task": [{"key": "a", "run": "true"}]}
+    queue = person("submit_plan", plan=plan, cwd=str(repo), workers=0)["queue"]
+    (need,) = person("get_goal_outcome", goalId="g")["needsYou"]
+    assert need["remedy"]["action"] == "start-workers"
+    pane = orchestra.database.read(panes.get, person.services.site, person.open())
+    orchestra.database.write(panes.change, pane, queue=queue, on_duty=1)
+    assert person("get_goal_outcome", goalId="g")["needsYou"] == []
 
 
 def test_the_budget_that_holds_a_task_is_found(person, orchestra):

@@ -6,15 +6,16 @@ import { icon, iconButton } from "../icons.js";
 import { lazy, lazyBlocks } from "../lazy.js";
 import { href } from "../route.js";
 import { holdPlace } from "../scrolling.js";
-import { query, redraw } from "../store.js";
+import { drawNow, query, redraw } from "../store.js";
 import { badge, diffstat, loaded, meter } from "../views/parts.js";
-import { sendButton, written } from "./comments.js";
+import { anchorOf, commentBox, sendButton, startComment, written } from "./comments.js";
 import { commentsOf, preferSplit, prefersSplit, setViewed, viewedState } from "./drafts.js";
 import { expectedLines, LINE_HEIGHT, lines } from "./lines.js";
 
 const HEAD_HEIGHT = 44;
 const LISTED_HEIGHT = 28;
 const LISTED_A_BLOCK = 100;
+const LONG_DELETION = 50;
 const STATUSES = {
   added: ["Added", "done"],
   deleted: ["Deleted", "failed"],
@@ -118,19 +119,35 @@ function toolbar({ reply: { files }, scope, review, task, takesComments, isSplit
 const folderOf = (file) => file?.name.slice(0, file.name.lastIndexOf("/")).replace(/^\//, "");
 const keyOf = ({ scope }, file) => `${scope} ${file.name}`;
 
-function commentCount({ review }, { path, taskId }) {
-  const { length } = written(review).filter((one) => one.file === path && (!taskId || one.taskId === taskId));
+const isOn = (file, comment) =>
+  comment.file === file.path &&
+  (!file.taskId || comment.taskId === file.taskId || comment.taskName === file.taskName);
+
+function commentCount({ review }, file) {
+  const { length } = written(review).filter((one) => isOn(file, one));
   return length > 0 && h("small.comment-count", { title: "Comments" }, icon("message"), length);
 }
 
+/** The comments on the file as a whole, and those whose lines are in another version of it. */
+function commentsAbove(diff, file) {
+  return [...diff.comments.values()]
+    .filter((one) => one.anchor === anchorOf(file) || isOn(file, one))
+    .map((one) => {
+      if (!one.line) return commentBox(one);
+      if (one.content === (one.removed ? file.oldId : file.newId)) return null;
+      const where = [badge(["Another version", "attention"]), ` Line ${one.line}: `];
+      return [h("p.file-note", null, where, h("code", null, visible(one.code))), commentBox(one)];
+    });
+}
+
 function fileList(diff, files) {
+  const choose = (file) => {
+    if (isNarrow.matches) showsList = false;
+    showFile(keyOf(diff, file));
+  };
   const entry = (file, before) => {
     const folder = folderOf(file);
     const isViewed = viewedState(diff.scope, file) === "viewed";
-    const onclick = () => {
-      if (isNarrow.matches) showsList = false;
-      showFile(keyOf(diff, file));
-    };
     return [
       folder &&
         folder !== folderOf(before) &&
@@ -148,7 +165,7 @@ function fileList(diff, files) {
           "aria-current": keyOf(diff, file) === atTop || null,
           title: file.path,
           "data-tone": STATUSES[file.status][1],
-          onclick,
+          onclick: () => choose(file),
         },
         icon(file.status),
         h("span.grow", null, visible(file.path.split("/").at(-1))),
@@ -168,7 +185,13 @@ function fileList(diff, files) {
       placeholder: "Filter files",
       "aria-label": "Filter files",
       "aria-keyshortcuts": "t",
-      oninput: ({ target }) => redraw((filter.text = target.value)),
+      oninput: ({ target }) => drawNow((filter.text = target.value)),
+      onkeydown: (event) => {
+        if (["Enter", "ArrowDown"].includes(event.key) && files.length) {
+          event.preventDefault();
+          choose(files[0]);
+        } else if (event.key === "Escape") document.querySelector("main").focus({ preventScroll: true });
+      },
     }),
     h(".entries", null, lazyBlocks(`list ${diff.scope}`, files.length, LISTED_A_BLOCK, LISTED_HEIGHT, block)),
   );
@@ -190,7 +213,8 @@ export function showFile(key) {
 function fileCard(diff, file) {
   const key = keyOf(diff, file);
   const state = viewedState(diff.scope, file);
-  const isOpen = toggled.get(key) ?? state !== "viewed";
+  const isLongDeletion = file.status === "deleted" && file.deletions > LONG_DELETION;
+  const isOpen = toggled.get(key) ?? (state !== "viewed" && !isLongDeletion);
   const hasLines =
     file.kind !== "binary" && file.kind !== "submodule" && file.insertions + file.deletions > 0;
   const height = HEAD_HEIGHT + (isOpen && hasLines ? expectedLines(diff, file) * LINE_HEIGHT : 0);
@@ -205,6 +229,10 @@ function fileCard(diff, file) {
       toggled.delete(key);
       setViewed(diff.scope, file, state !== "viewed");
       stay(event);
+    };
+    const commentOnFile = () => {
+      toggled.set(key, true);
+      startComment(diff, file);
     };
     const name = file.status === "renamed" ? `${file.oldPath} → ${file.path}` : file.path;
     return h(
@@ -224,6 +252,7 @@ function fileCard(diff, file) {
         file.taskId && !diff.task && h("a.link", { href: href("task", { id: file.taskId }) }, file.taskName),
         hasLines && diffstat(file),
         commentCount(diff, file),
+        diff.takesComments && iconButton("message", "Comment on the file", commentOnFile, { id: anchorOf(file) }),
         h(
           "button.viewed",
           { role: "checkbox", "aria-checked": state === "viewed", onclick: mark },
@@ -233,6 +262,7 @@ function fileCard(diff, file) {
       ),
       isOpen && [
         notesOn(file, hasLines).map((note) => h("p.file-note", null, note)),
+        commentsAbove(diff, file),
         hasLines && lines(diff, file),
       ],
     );

@@ -1,11 +1,12 @@
 // A goal's commits in the order in which they land, and then its other tasks.
 
 import { h } from "../dom.js";
-import { cost, nameOf, total } from "../format.js";
+import { cost, dollars, nameOf, total } from "../format.js";
 import { lazyBlocks } from "../lazy.js";
 import { sendBack } from "../review/comments.js";
 import { href } from "../route.js";
 import { query } from "../store.js";
+import { refusalOf } from "./landing.js";
 import { badge, button, diffstat, section, stateOf, taskRow } from "./parts.js";
 import { drop } from "./task-actions.js";
 
@@ -31,7 +32,7 @@ export function commits(goal) {
     );
   return [
     goal.commits
-      ? list(true, goal.commits, 80, commit)
+      ? list(true, goal.commits, 80, (task) => commit(task, refusalOf(goal)))
       : h("p.card.hint", null, "No task has made a commit yet."),
     others > 0 && section("Other tasks", list(false, others, 39, taskRow)),
   ];
@@ -42,8 +43,9 @@ export function verdict({ reviewer, reviewVerdict, reviewSummary }) {
   return reviewVerdict && badge([`${word} by ${reviewer}`, tone], reviewSummary);
 }
 
-function commit(task) {
+function commit(task, refusal) {
   const { id, receipt, flags } = task;
+  const earlier = task.earlierUsd > 0 && ` + ${dollars(task.earlierUsd)} earlier`;
   const flag = (name) =>
     badge([FLAGS[name], "attention"], name === "edited-tests" && receipt.editedTests.join("\n"));
   return h(
@@ -59,6 +61,7 @@ function commit(task) {
         null,
         h("code", null, `${nameOf(task)} · ${receipt.commit.slice(0, 8)}`),
         task.landed && badge(stateOf(task)),
+        refusal?.culprits?.some((one) => one.id === id) && badge(["Stops the landing", "failed"]),
         task.held && badge([`Held: ${task.held}`, "attention"]),
         receipt.verified && badge(["Check passed", "done"], receipt.check),
         verdict(receipt),
@@ -67,7 +70,7 @@ function commit(task) {
           h("a.link", { href: href("task", { id, tab: "since" }) }, "Changes since your review"),
       ),
     ),
-    h(".figures", null, diffstat(receipt), receipt.runs > 0 && h("small", null, cost(receipt))),
+    h(".figures", null, diffstat(receipt), receipt.runs > 0 && h("small", null, cost(receipt), earlier)),
     h(
       ".actions",
       null,

@@ -1,16 +1,16 @@
 // One goal: its outcome, and then its commits, its changes or its graph.
 
 import { h } from "../dom.js";
-import { ago, number, plural, total } from "../format.js";
+import { ago, number, plural } from "../format.js";
 import { changes } from "../review/changes.js";
 import { sendButton } from "../review/comments.js";
 import { href } from "../route.js";
 import { query } from "../store.js";
 import { commits, FLAGS } from "./commits.js";
 import { graph } from "./graph.js";
-import { landButton, landingNotice } from "./landing.js";
+import { landButton, landingNotice, refusalOf } from "./landing.js";
 import { needRow } from "./needs.js";
-import { actButton, badge, countsBar, countsText, diffstat, loaded, page, subnav } from "./parts.js";
+import { actButton, badge, countsText, diffstat, loaded, page, subnav } from "./parts.js";
 import { budgetRow } from "./spend.js";
 
 const STATES = {
@@ -33,7 +33,7 @@ export function goalView({ id, tab }) {
   return loaded(query("get_goal_outcome", { goalId: id }), (goal) => {
     const { counts, paused } = goal;
     const below = [
-      badge(goalState(goal)),
+      badge(goal.state === "ready" && refusalOf(goal) ? ["Landing refused", "failed"] : goalState(goal)),
       goal.baseBranch && h("span", null, `from ${goal.baseBranch}`),
       goal.createdAt && h("span", null, `submitted ${ago(goal.createdAt)}`),
     ];
@@ -48,9 +48,16 @@ export function goalView({ id, tab }) {
     return page(
       goalName(goal),
       { above: h("a", { href: href("work") }, "Goals"), below, actions, isWide: true },
-      h(".outcome", null, ready(goal), needs(goal), h(".card.list", null, budgetRow(goal.bill, "Cost"))),
+      h(
+        ".outcome",
+        { class: tab && "aside" },
+        ready(goal),
+        needs(goal),
+        h(".card.list", null, budgetRow(goal.bill, "Cost")),
+      ),
       landingNotice(goal),
-      goal.needsYou.length > 0 &&
+      !tab &&
+        goal.needsYou.length > 0 &&
         h(
           "section.card.list",
           { "aria-label": "Needs you" },
@@ -87,13 +94,13 @@ function ready({ ready: { commits: count, flags, ...stat }, landed, held }) {
   );
 }
 
-function needs({ needsYou, needsLeftOut, counts, dropped }) {
+function needs(goal) {
+  const { needsYou, needsLeftOut, counts, dropped } = goal;
   const count = needsYou.length + needsLeftOut;
   const text = countsText({ ...counts, cancelled: counts.cancelled - dropped });
   return card(
     "Needs you",
-    count ? plural(count, "task") : "Nothing",
-    total(counts) > 0 && countsBar(counts),
+    [refusalOf(goal) && "The landing", count && plural(count, "task")].filter(Boolean).join(", ") || "Nothing",
     h("small", null, [text, dropped && `${number(dropped)} dropped`].filter(Boolean).join(" · ")),
   );
 }

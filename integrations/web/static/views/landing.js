@@ -18,6 +18,9 @@ let tick;
 
 const isLanding = (goal) => asked.get(goal.id) === true || goal.landing?.state === "running";
 
+/** The last landing, if it was refused for something that is still so. */
+export const refusalOf = ({ landing }) => landing?.ok === false && !dismissed.has(landing.startedAt) && landing;
+
 export function landButton(goal, name) {
   return h(
     "button.button",
@@ -136,17 +139,17 @@ function outcome(goal, landing) {
   return ["done", `Landed on ${branch}`, h("p", null, text), notes];
 }
 
-const taskLink = (task) => h("a.link", { href: href("task", { id: task.id }) }, nameOf(task));
+const taskLink = (task, tab) => h("a.link", { href: href("task", { id: task.id, tab }) }, nameOf(task));
 
 function repairing(goal, { culprits = [] }) {
-  const names = culprits.map((task, at) => [at > 0 && ", ", taskLink(task)]);
+  const names = culprits.map((task, at) => [at > 0 && ", ", taskLink(task, goal.settled && "diff")]);
   const { done } = goal.counts;
   const count = `${number(done)} of ${plural(total(goal.counts) - goal.dropped, "task")} done.`;
   if (goal.settled)
     return [
       "accent",
       "The workers have finished",
-      h("p", null, `${count} Look at what changed, and land again.`),
+      h("p", null, `${count} Look at `, names.length ? names : "what changed", ", and land again."),
     ];
   return culprits.length
     ? ["running", "Repairing…", h("p", null, "Sent back for repair: ", names, `. ${count}`)]
@@ -159,9 +162,9 @@ function repairing(goal, { culprits = [] }) {
 
 function refusal(goal, landing) {
   const { problem, error, output, culprits = [], fixes = [] } = landing;
-  const { into, skip, acceptRed } = landing.asked ?? {};
+  const { into, skip, acceptRed, newBranch } = landing.asked ?? {};
   const again = (label, more, kind) => {
-    const how = { into, skip, acceptRed, ...more };
+    const how = { into, skip, acceptRed, newBranch, ...more };
     return h(
       "button.button",
       { class: kind, "data-acts": JSON.stringify(how), onclick: () => land(goal, how) },
@@ -185,6 +188,7 @@ function refusal(goal, landing) {
       null,
       fixes.includes("repair") && again("Repair", { repair: true, skip: null }, "primary"),
       fixes.includes("accept-red") && again("Accept those failures and land", { acceptRed: true }),
+      fixes.includes("new-branch") && again(`Make the branch ${into} and land`, { newBranch: true }),
       fixes.includes("skip") &&
         again("Land the rest", { skip: [...(skip ?? []), ...culprits.map((task) => task.id)] }),
       landing.goalId && again("Try again"),

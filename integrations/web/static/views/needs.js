@@ -8,6 +8,7 @@ import { call } from "../socket.js";
 import { act } from "../store.js";
 import { actButton, badge, button, command, stateOf } from "./parts.js";
 import { raiseBudget } from "./spend.js";
+import { drop } from "./task-actions.js";
 
 const isOwn = (why) => why.remedy?.target === why.taskId;
 
@@ -27,7 +28,16 @@ export function needRow(why) {
       h("small.after", null, [why.goalId ?? why.queue, why.title].filter(Boolean).join(" · ")),
       h("p.reason", null, (isOwn(why) && why.remedy.asks) || why.reason),
     ),
-    h(".actions", null, remedies(why) || (why.fix && command(why.fix))),
+    h(
+      ".actions",
+      null,
+      isOwn(why) &&
+        why.remedy.action === "retry" && [
+          h("a.button", { href: href("task", { id: why.taskId, tab: "log" }) }, "Log"),
+          why.goalId && button("Drop", () => drop({ ...why, id: why.taskId })),
+        ],
+      remedies(why) || (why.fix && command(why.fix)),
+    ),
   );
 }
 

@@ -1,6 +1,7 @@
 // Writing to a task, ending it, and taking it out of its goal.
 
 import { ask, sendText, toast } from "../dialogs.js";
+import { h } from "../dom.js";
 import { nameOf, number } from "../format.js";
 import { deleteComments } from "../review/drafts.js";
 import { call } from "../socket.js";
@@ -32,7 +33,10 @@ export async function drop(task) {
   const along = descendants ? ` What depends on it is dropped too: ${names.join(", ")}${more}.` : "";
   const question = {
     title: `Drop ${nameOf(task)}?`,
-    body: `It does not land, and its work is kept.${along}`,
+    body: [
+      h("p", null, `It does not land, and its work is kept.${along}`),
+      h("p", null, "The rest is replayed on the newest base. A task that then conflicts goes back to its agent."),
+    ],
     confirm: "Drop the task",
     cancel: "Keep it",
     danger: true,

@@ -41,6 +41,7 @@ export function taskView({ id, tab = "summary", attempt }) {
         h("p", null, "It may have been purged."),
         h("a.button", { href: href("tasks") }, "Show all tasks"),
       );
+    task = { ...task, landed: why.landed, isCommand: why.isCommand };
     const state = stateWith(why);
     const above = task.goalId
       ? h("a", { href: href("goal", { id: task.goalId }) }, task.goalId)
@@ -74,6 +75,9 @@ export function taskView({ id, tab = "summary", attempt }) {
       { above, below, actions, isWide: true },
       why.replaced ? replaced(why) : task.state !== "done" && standing(why, state),
       subnav("About the task", tabs, tab, (name) => href("task", { id, tab: name })),
+      tab === "since" &&
+        task.spec?.feedback &&
+        section("Your review", h("pre.card.text", { tabindex: 0 }, task.spec.feedback)),
       tab === "log" ? log(task, Number(attempt) || null) : showsDiff ? diff() : summary(task),
     );
   });
