@@ -42,7 +42,8 @@ def compose(task: Task, written: Sequence[str], result: str | None) -> str:
         subject, _, body = written[0].partition("\n")
     parts = [body.strip()]
     if not body.strip():
-        said = _paragraphs(result) if result and result.strip() != "ok" else ""
+        is_prose = not (task.spec and task.spec.result_schema is not None)
+        said = _paragraphs(result) if is_prose and result and result.strip() != "ok" else ""
         steps = "\n".join(f"- {one.splitlines()[0]}" for one in written) if written[1:] else ""
         parts = [said or steps, _what_was_asked(task, subject)]
     text = "\n\n".join(filter(None, parts)) or f"Made by the task {task.name}" + (

@@ -122,17 +122,17 @@ class Sandbox:
         tty: bool = False,
         login: "Login | None" = None,
     ) -> Launch:
-        """What to start, so that a command runs inside."""
-        assert tree and tree.is_sandboxed, "Any other checkout holds the user's git settings and keys."
+        """What to start, so that a command runs inside. Only a reviewer has no checkout."""
+        is_safe = tree.is_sandboxed if tree else cwd.is_relative_to(self.scratch_home)
+        assert is_safe, "Any other checkout holds the user's git settings and keys."
         readable = [*_interpreter(), *self._granted(), *(login.installations if login else ())]
         for path in (*map(Path, bwrap.SYSTEM), *readable):
             self._refuse_if_private(path)
-        readable += [
-            *tree.borrowed,
-            tree.path.parent / REDIRECTED,
-            *(self._folder / name for name in _INPUT_FILES),
-        ]
-        writable = [tree.path, tree.git_dir, self.scratch_home, *([login.folder] if login else [])]
+        writable = [self.scratch_home, *([login.folder] if login else [])]
+        if tree:
+            inputs = (self._folder / name for name in _INPUT_FILES)
+            readable += [*tree.borrowed, tree.path.parent / REDIRECTED, *inputs]
+            writable = [tree.path, tree.git_dir, *writable]
         options = bwrap.options(readable=readable, writable=writable, network=self._network)
         options += [
             "--bind",
