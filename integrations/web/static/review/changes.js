@@ -252,13 +252,14 @@ function fileCard(diff, file) {
         file.taskId && !diff.task && h("a.link", { href: href("task", { id: file.taskId }) }, file.taskName),
         hasLines && diffstat(file),
         commentCount(diff, file),
-        diff.takesComments && iconButton("message", "Comment on the file", commentOnFile, { id: anchorOf(file) }),
         h(
           "button.viewed",
           { role: "checkbox", "aria-checked": state === "viewed", onclick: mark },
           icon("check"),
           "Viewed",
         ),
+        diff.takesComments &&
+          iconButton("message", "Comment on the file", commentOnFile, { id: anchorOf(file) }),
       ),
       isOpen && [
         notesOn(file, hasLines).map((note) => h("p.file-note", null, note)),

@@ -83,7 +83,10 @@ export function commentBox(comment) {
       ".line",
       null,
       h("small.grow", null, "Not sent yet · for ", authorChoice(comment)),
-      !isEditing && [button("Edit", () => edit(comment), "small"), button("Delete", () => finish(""), "small")],
+      !isEditing && [
+        button("Edit", () => edit(comment), "small"),
+        button("Delete", () => finish(""), "small"),
+      ],
     ),
     isEditing
       ? [

@@ -118,7 +118,12 @@ function run([text, kind, isChanged]) {
     return h(isChanged ? "mark" : "span", { class: kind && `token-${kind}` }, visible(text));
   if (text.length <= LONG_LINE) return visible(text);
   // A minified file would take the browser seconds to lay out, and bury the files after it.
-  return h("details", null, h("summary", null, `A line of ${plural(text.length, "character")}`), visible(text));
+  return h(
+    "details",
+    null,
+    h("summary", null, `A line of ${plural(text.length, "character")}`),
+    visible(text),
+  );
 }
 
 function fold(place, [start, end], heading) {

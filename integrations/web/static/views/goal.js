@@ -100,7 +100,8 @@ function needs(goal) {
   const text = countsText({ ...counts, cancelled: counts.cancelled - dropped });
   return card(
     "Needs you",
-    [refusalOf(goal) && "The landing", count && plural(count, "task")].filter(Boolean).join(", ") || "Nothing",
+    [refusalOf(goal) && "The landing", count && plural(count, "task")].filter(Boolean).join(", ") ||
+      "Nothing",
     h("small", null, [text, dropped && `${number(dropped)} dropped`].filter(Boolean).join(" · ")),
   );
 }

@@ -19,7 +19,8 @@ let tick;
 const isLanding = (goal) => asked.get(goal.id) === true || goal.landing?.state === "running";
 
 /** The last landing, if it was refused for something that is still so. */
-export const refusalOf = ({ landing }) => landing?.ok === false && !dismissed.has(landing.startedAt) && landing;
+export const refusalOf = ({ landing }) =>
+  landing?.ok === false && !dismissed.has(landing.startedAt) && landing;
 
 export function landButton(goal, name) {
   return h(

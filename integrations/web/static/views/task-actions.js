@@ -35,7 +35,11 @@ export async function drop(task) {
     title: `Drop ${nameOf(task)}?`,
     body: [
       h("p", null, `It does not land, and its work is kept.${along}`),
-      h("p", null, "The rest is replayed on the newest base. A task that then conflicts goes back to its agent."),
+      h(
+        "p",
+        null,
+        "The rest is replayed on the newest base. A task that then conflicts goes back to its agent.",
+      ),
     ],
     confirm: "Drop the task",
     cancel: "Keep it",
