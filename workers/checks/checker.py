@@ -13,7 +13,8 @@ from orchestra.queue import check_cache
 from orchestra.queue.task import Task
 from orchestra.store.database import Database
 from orchestra.workers.checks.clean import OnStop, clean_checkout, set_up
-from orchestra.workers.checks.runner import CheckoutRunner, StepFailed, keeps_environment
+from orchestra.workers.checks.keeping import keeps_environment
+from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
 from orchestra.workers.checks.task_env import names_its_task, write_inputs
 from orchestra.workers.git import Repository
 from orchestra.workers.process.supervisor.streams import Sink

@@ -11,7 +11,8 @@ from orchestra.errors import GitError
 from orchestra.home import Home
 from orchestra.options import Spec
 from orchestra.queue.task import Task
-from orchestra.workers.checks.runner import DEFAULT_TIMEOUT, CheckoutRunner, new_checkout
+from orchestra.workers.checks.keeping import new_checkout
+from orchestra.workers.checks.runner import DEFAULT_TIMEOUT, CheckoutRunner
 from orchestra.workers.git import Repository
 from orchestra.workers.git.run_folder import RunFolder
 from orchestra.workers.process.environment import inherited

@@ -32,15 +32,22 @@ _UNCHANGED = frozenset({"HOME", "PWD", "OLDPWD", "SHELL", "TMPDIR", "VIRTUAL_ENV
 _UNCHANGED_PREFIXES = ("ORCHESTRA_", "HYPERPANES_", "GIT_", "XDG_", "DIRENV_")
 
 
-def require_redirectable(env: Mapping[str, str], root: Path) -> None:
+# The user's checkouts, and the installs that lead into them.
+Found = tuple[Checkouts, installs.Installs]
+
+
+def require_redirectable(env: Mapping[str, str], root: Path) -> Found:
     """Raises InvalidInput if a check would use the code in `root`, whichever checkout it ran in."""
-    _find_installs(env, _checkouts(env, root))
+    checkouts = _checkouts(env, root)
+    return checkouts, _find_installs(env, checkouts)
 
 
-def redirect(env: Mapping[str, str], root: Path, tree: Path, scratch: Path) -> dict[str, str]:
+def redirect(
+    env: Mapping[str, str], root: Path, tree: Path, scratch: Path, known: Found | None = None
+) -> dict[str, str]:
     """The environment for commands in `tree`. Give a setup and its check the same `scratch`."""
-    checkouts, tree, scratch = _checkouts(env, root), tree.resolve(), scratch.resolve()
-    found = _find_installs(env, checkouts)
+    checkouts, found = known or require_redirectable(env, root)
+    tree, scratch = tree.resolve(), scratch.resolve()
     result = {name: _move_variable(name, value, checkouts, tree) for name, value in env.items()}
     is_installable = any((tree / name).exists() for name in ("pyproject.toml", "setup.py"))
     active = _venvs_on_path(result, tree, scratch) if found.sources or is_installable else {}

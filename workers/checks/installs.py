@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -29,30 +28,14 @@ class Installs:
 
 
 def find(env: Mapping[str, str], checkouts: Checkouts) -> Installs:
-    """The answer is remembered until a package is installed or removed."""
-    active = tuple(dict.fromkeys(map(os.path.realpath, _sites(env))))
-    own = (site for name in (".venv", "venv") for site in _sites_in(Path(checkouts.root, name)))
-    inactive = tuple(map(os.path.realpath, own))
-    times = tuple(os.stat(site).st_mtime_ns for site in (*active, *inactive) if os.path.exists(site))
-    return _find(active, inactive, times, checkouts.root, checkouts.home, tuple(checkouts.linked))
-
-
-@lru_cache(maxsize=16)
-def _find(
-    active: tuple[str, ...],
-    inactive: tuple[str, ...],
-    _times: tuple[int, ...],
-    root: str,
-    home: str,
-    linked: tuple[str, ...],
-) -> Installs:
-    found, checkouts = Installs(), Checkouts(root, home, linked=linked)
-    for site in active:
-        _read_site(Path(site), checkouts, found)
+    found = Installs()
+    for site in dict.fromkeys(site.resolve() for site in _sites(env)):
+        _read_site(site, checkouts, found)
     # A check can name a venv that is not active. Most never do, so it is no reason to refuse.
     unused = Installs(found.sources, found.links)
-    for site in inactive:
-        _read_site(Path(site), checkouts, unused)
+    for name in (".venv", "venv"):
+        for site in _sites_in(Path(checkouts.root, name)):
+            _read_site(site.resolve(), checkouts, unused)
     return found
 
 

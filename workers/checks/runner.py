@@ -2,24 +2,17 @@
 
 import contextlib
 import hashlib
-import json
-import os
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from orchestra.errors import OrchestraError, listing
-from orchestra.home import Home
-from orchestra.machine import boot_id
 from orchestra.options import Spec
-from orchestra.queue.task import Task
-from orchestra.workers.checks.environment import has_installs, redirect
+from orchestra.workers.checks.environment import Found, redirect, require_redirectable
 from orchestra.workers.checks.failures import Failure
-from orchestra.workers.git import Checkout, Repository, untrusted_files
-from orchestra.workers.git.reuse import FOLDER, Reuse
-from orchestra.workers.git.run_folder import RunFolder
+from orchestra.workers.checks.keeping import has_services, obstacle_to_skipping
+from orchestra.workers.git import Checkout, untrusted_files
 from orchestra.workers.git.secrets import masked
 from orchestra.workers.process.environment import GITHUB_TOKENS, REDIRECTED, shell
 from orchestra.workers.process.supervisor import ExitStatus, Supervisor
@@ -35,39 +28,10 @@ _KEPT_OUTPUT = 1 << 20
 _QUOTED_OUTPUT = 12_000
 _JUNIT, _REPORT_BYTES = "junit.xml", 64 << 20
 _OWN_TO_EACH_RUN = ("ORCHESTRA_PORT", "ORCHESTRA_CACHE_DIR")
-# What a setup may leave in a sandbox's home without needing it later.
-_DOWNLOAD_CACHES = (".cache/pip/", ".cache/uv/", ".npm/")
-_EXIT_SECONDS = 0.2
 KEPT_HINT = (
     "It ran with folders that were kept from an earlier task, and they are now discarded. If it passes "
     "without them, a task has changed them or `setup_inputs` lacks a file."
 )
-
-
-def keeps_environment(spec: Spec) -> bool:
-    return bool(spec.keep or spec.setup_inputs)
-
-
-def new_checkout(
-    home: Home,
-    repository: Repository,
-    folder: RunFolder,
-    spec: Spec,
-    task: Task | None,
-    is_fresh: bool,
-    place: Path | None = None,
-) -> Checkout:
-    """With `is_fresh`, nothing of an earlier setup is used. What this one makes is kept all the same."""
-    # A sandboxed task may be a stranger's, so what it leaves goes only to the rest of its own goal.
-    owner = spec.is_sandboxed and (spec.network, task and (task.goal_id or task.id))
-    variables = sorted((spec.env or {}).items())
-    # A power cut can damage files that were never flushed, and a venv breaks when the home moves.
-    machine = [os.getenv("PATH"), boot_id(), os.path.realpath(home.path / FOLDER)]
-    purpose = [spec.setup, spec.cwd, spec.copy, spec.keep, variables, owner, machine]
-    digest = hashlib.sha256(json.dumps(purpose).encode()).hexdigest()[:16] if keeps_environment(spec) else ""
-    reuse = Reuse(home.folder(FOLDER), spec.keep or (), digest, is_fresh, place)
-    folder.checkout = Checkout(repository, folder.path, spec.is_sandboxed, reuse)
-    return folder.checkout
 
 
 class StepFailed(OrchestraError):
@@ -117,6 +81,8 @@ class CheckoutRunner:
     variables: Mapping[str, str]
     # The attempt's or the clean checkout's.
     folder: Path
+    # The user's editable installs, which are looked for once.
+    _installs: Found | None = field(default=None, init=False)
     # What the files of `setup_inputs` held at the last setup.
     _set_up_for: str | None = field(default=None, init=False)
     # Whether its setup or one of its checks has failed.
@@ -131,7 +97,8 @@ class CheckoutRunner:
             # The task's own search paths come before those of an editable install, and do not replace them.
             paths = {name: own.pop(name) for name in ("PATH", "PYTHONPATH") if name in own}
             root, scratch = self.checkout.repository.root, self._redirected
-            inherited = redirect(inherited | paths, root, self.checkout.path, scratch)
+            self._installs = self._installs or require_redirectable(inherited | paths, root)
+            inherited = redirect(inherited | paths, root, self.checkout.path, scratch, self._installs)
             own |= {name: inherited[name] for name in paths}
         env = self.sandbox.environment(inherited, own) if self.sandbox else inherited | own
         if self.checkout:
@@ -174,7 +141,7 @@ class CheckoutRunner:
         try:
             self._run_setup(inputs)
         except StepFailed as failed:
-            if failed.ending.stopped or not (kept and self.has_kept) or self._has_services():
+            if failed.ending.stopped or not (kept and self.has_kept) or has_services(self.supervisor):
                 raise
             self.has_failed = self.has_kept = False
             self._say("The setup is tried again, without the kept folders.")
@@ -193,40 +160,12 @@ class CheckoutRunner:
         if self.checkout:
             self.checkout.tree.kept.forget_setup()
         self._step("setup", self.spec.setup or "", self.spec.timeout)
-        obstacle = self._obstacle_to_skipping() if inputs else None
+        home = self.sandbox.scratch_home if self.sandbox else None
+        obstacle = obstacle_to_skipping(self.supervisor, self._redirected, home) if inputs else None
         if self.checkout:
             obstacle = self.checkout.remember_setup(None if obstacle else inputs) or obstacle
         if inputs and obstacle:
             self._say(f"The next task will run the setup too, because it {obstacle}.")
-
-    def _obstacle_to_skipping(self) -> str | None:
-        if has_installs(self._redirected):
-            return "installed into the active venv, and not into a folder that `keep` names"
-        if self._has_filled_home():
-            return "wrote to the sandbox's home, which is not kept"
-        return "left a process running" if self._has_services() else None
-
-    def _has_filled_home(self) -> bool:
-        """A sandbox's, which goes with its run."""
-        if self.sandbox is None:
-            return False
-        home = self.sandbox.scratch_home
-        found = (os.path.relpath(path, home) for path, _, _ in untrusted_files.walk(home))
-        return not all(path.startswith(_DOWNLOAD_CACHES) for path in found)
-
-    def _has_services(self) -> bool:
-        """While one runs, it could also swap a folder for a symlink as we copy or delete it."""
-        import psutil
-
-        from orchestra.workers.process.trees import is_alive
-
-        deadline = time.monotonic() + _EXIT_SECONDS
-        with contextlib.suppress(psutil.NoSuchProcess):
-            while (pid := self.supervisor.pid) and time.monotonic() < deadline:
-                if not any(map(is_alive, psutil.Process(pid).children(recursive=True))):
-                    return False
-                time.sleep(0.01)
-        return True
 
     def _setup_inputs(self) -> str | None:
         """None if the setup always has to run."""

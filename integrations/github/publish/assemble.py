@@ -17,7 +17,7 @@ from orchestra.plan.build import MAX_ATTEMPTS
 from orchestra.queue import enqueue as task_queue
 from orchestra.queue.task import Creator, NewTask, attempt_ref
 from orchestra.store.engine import Transaction
-from orchestra.workers.checks.runner import keeps_environment
+from orchestra.workers.checks.keeping import keeps_environment
 from orchestra.workers.git import merging
 from orchestra.workers.git.config import with_identity
 

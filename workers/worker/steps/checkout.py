@@ -13,7 +13,8 @@ from orchestra.queue import finished, queries
 from orchestra.queue.finished import Finished
 from orchestra.queue.task import Outcome, attempt_ref
 from orchestra.workers.checks import recorded
-from orchestra.workers.checks.runner import CheckoutRunner, StepFailed, new_checkout
+from orchestra.workers.checks.keeping import new_checkout
+from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
 from orchestra.workers.checks.task_env import read_result
 from orchestra.workers.git import Checkout, merging
 from orchestra.workers.git.config import with_identity
