@@ -22,6 +22,7 @@ from orchestra.queue import (
     merge_queue,
     queries,
     reservations,
+    retry_limits,
 )
 from orchestra.queue.accounts import Account, Cooldown
 from orchestra.queue.finished import Finished
@@ -163,7 +164,9 @@ def _finished_work(tx: Transaction, task: Task) -> Finished | None:
 def decide(tx: Transaction, task: Task, offer: Offer) -> Start | Wait:
     scopes = budget_scopes.of_task(tx, task, offer.worker_token)
     funds = reservations.funds(tx, scopes)
-    account = accounts.choose(tx, offer.accounts)
+    # A crash may be this task's doing, so it moves the agent back for this task alone.
+    crashed = retry_limits.crashed(tx, task.seq) if task.claims and offer.accounts[1:] else []
+    account = accounts.choose(tx, sorted(offer.accounts, key=lambda one: crashed.count(one.agent)))
     price = offer.prices.get((account.account if isinstance(account, Cooldown) else account).agent)
     if low := funds.too_low(price):
         is_over_limit = price and low.limit_usd is not None and price > low.limit_usd

@@ -7,6 +7,7 @@ from typing import Literal
 
 from orchestra.clock import format_duration
 from orchestra.errors import listing
+from orchestra.options import agent_names
 from orchestra.queue import accounts, budgets, low_disks, merge_queue, queries, questions, worker_registry
 from orchestra.queue.task import State, Task, Waiting
 from orchestra.store.engine import Transaction
@@ -103,7 +104,9 @@ def explain(tx: Transaction, task: Task) -> Explanation:
         case Waiting.BUDGET:
             return over_budget(budgets.get(tx, queries.held_by(tx, task)))
         case Waiting.COOLDOWN:
-            out = ", ".join(f"{one.account}: {one.cause}" for one in accounts.cooling(tx)[:5])
+            own = agent_names(task.spec and task.spec.agent)
+            cooling = [one for one in accounts.cooling(tx) if not own or one.account.agent in own]
+            out = ", ".join(f"{one.account}: {one.cause}" for one in cooling[:5])
             left = format_duration(task.available_at - now)
             return _and_who_serves(tx, task, f"It waits {left} more for a usage limit to reset ({out}).")
         case Waiting.BASE_FAILING:

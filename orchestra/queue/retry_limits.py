@@ -30,12 +30,14 @@ RETRY_LIMITS: dict[Outcome, int | None] = {
 MOST_HANDOVERS = 50
 
 _TASK = tasks.c.seq == number("seq")
-_TIMES = select(func.count()).where(
+_ENDED_SO = (
     _TASK,
     attempts.c.task == tasks.c.seq,
     attempts.c.number > func.coalesce(tasks.c.retried_after, constant(0)),
     attempts.c.outcome == text("ending"),
 )
+_TIMES = select(func.count()).where(*_ENDED_SO)
+_AGENTS = select(attempts.c.agent).where(*_ENDED_SO)
 _IS_FINISHED = select(finished_work.c.task).where(
     finished_work.c.task == number("seq"), finished_work.c.repair.is_(None)
 )
@@ -47,6 +49,11 @@ _ALLOWANCE = select(tasks.c.allowance).where(_TASK)
 def times(tx: Transaction, seq: int, outcome: Outcome) -> int:
     """How often the task has had this outcome since it was last retried."""
     return int(tx.value(_TIMES, seq=seq, ending=outcome.value))
+
+
+def crashed(tx: Transaction, seq: int) -> list[str]:
+    """The agent of each crash since the task was last retried."""
+    return list(tx.values(_AGENTS, seq=seq, ending=Outcome.CRASH.value))
 
 
 def limit(tx: Transaction, seq: int, outcome: Outcome) -> int:

@@ -3,6 +3,7 @@
 import pytest
 
 from orchestra.queue import accounts
+from orchestra.queue.task import Outcome
 from orchestra.testing.agent import TEMPLATE
 
 from support import cli, git, wait_until
@@ -37,17 +38,28 @@ def test_an_agent_that_stays_logged_out_does_not_fail_a_long_task(bench, orchest
     assert bench.outcomes(task) == [*["no-login"] * 4, "done"]
 
 
+def test_after_a_crash_the_next_is_tried_for_that_task_alone(engine, bench, orchestra):
+    crashing = bench.add("on-account first crash; write a a", agent=BOTH, attempts=1)
+    later = bench.add("write b b", agent=BOTH, after=[crashing])
+    bench.drain()
+    assert orchestra.receipt(crashing).worked_by == ("first (attempt 1, crash)", "second (attempt 2, done)")
+    assert orchestra.receipt(later).agent == "first"
+
+
 def test_it_fails_if_all_are_logged_out(bench, orchestra):
     task = bench.add("no-login", agent=BOTH)
     bench.drain()
     assert (bench.outcomes(task), orchestra.task(task).state) == (["no-login"] * 3, "failed")
 
 
-def test_it_waits_if_the_only_other_is_at_its_limit(bench):
+def test_it_waits_if_the_only_other_is_at_its_limit(bench, orchestra):
+    orchestra.database.write(accounts.cool, accounts.Account("host", "third"), Outcome.NO_LOGIN)
     task = bench.add("on-account first usage-limit 600; no-login", agent=BOTH)
     with bench.working():
         wait_until(lambda: bench.state_and_attempts(task) == ("cooldown", 0))
     assert bench.outcomes(task) == ["usage-limit", "no-login"]
+    said = cli("why", task.id).stdout
+    assert "first" in said and "third" not in said
 
 
 def test_a_worker_and_the_settings_take_several_and_skip_one_that_is_not_installed(bench, orchestra, repo):
