@@ -43,7 +43,7 @@ def find_agent(
     names = sorted({*KNOWN, *(templates or ()), *others})
     raise InvalidInput(
         f"There is no agent {name!r}.{did_you_mean(name, names)} "
-        f"Choose one of {', '.join(names)}, or give its command in the settings."
+        f"Choose one of {', '.join(names)}, or give its `acp` or `command` in the settings."
     )
 
 

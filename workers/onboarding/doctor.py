@@ -23,7 +23,14 @@ from orchestra.plan import DEFAULTS_FILE
 from orchestra.plan.project import find_defaults
 from orchestra.workers import notify
 from orchestra.workers.agents.health import about_cost, examine
-from orchestra.workers.agents.registry import KNOWN, agent_named, on_path, preferred_agents
+from orchestra.workers.agents.registry import (
+    KNOWN,
+    PROGRAMS,
+    STAND_IN,
+    agent_named,
+    on_path,
+    preferred_agents,
+)
 from orchestra.workers.checks.clean import clean_checkout, set_up
 from orchestra.workers.checks.runner import StepFailed
 from orchestra.workers.git import Repository
@@ -206,6 +213,11 @@ def _agents(place: Place) -> Iterator[Finding]:
     if not (names := dict.fromkeys([*named, *on_path(place.env), *settings.agents])):
         fix = f"Install one, such as with `npm install -g {KNOWN[preferred[0]].package}`."
         yield Finding("agents", "warning", "None is on PATH, so only commands can run.", fix)
+    for name, entry in settings.agents.items():
+        if not (entry.acp or entry.command or name in (*PROGRAMS, STAND_IN, *named)):
+            del names[name]
+            fix = f"Give it `acp` or `command`, or remove agents.{name} from the settings."
+            yield Finding(name, "failed", "It is no known agent, and has no command.", fix)
     found = [
         (agent, account, examine(agent, place.env, account))
         for agent in (agent_named(name, settings) for name in names)

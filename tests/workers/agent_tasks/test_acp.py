@@ -200,6 +200,13 @@ def test_a_missing_program_fails_the_task_at_once(bench, orchestra):
     assert bench.outcomes(task) == ["setup-failed"] and "opencode is not on" in orchestra.task(task).error
 
 
+def test_one_without_a_command_does_not_hide_the_others_from_doctor(bench, add, repo):
+    bench.set("agents.bad.acp", [])
+    checks = json.loads(cli("--json", "doctor", cwd=repo, expect=1).stdout)["checks"]
+    found = {one["name"]: one["status"] for one in checks}
+    assert (found["bad"], found["fake"]) == ("failed", "ok")
+
+
 def test_a_known_one_on_the_path_is_found_and_greeted(bench, orchestra, repo, state, tmp_path, monkeypatch):
     (programs := tmp_path / "programs").mkdir()
     for name, line in {
@@ -214,4 +221,4 @@ def test_a_known_one_on_the_path_is_found_and_greeted(bench, orchestra, repo, st
     assert (proposed["defaults"]["agent"], found["qwen"]["version"]) == ("qwen", "1.2.3")
     assert "does not speak ACP" in found["goose"]["fix"] and "Unknown command" in found["goose"]["fix"]
     assert any("agents.qwen.usd_per_run" in warning for warning in proposed["warnings"])
-    assert "agents.qwen.usd_per_run" in cli("doctor", cwd=repo, check=False).stdout
+    assert "agents.qwen.usd_per_run" in cli("doctor", cwd=repo).stdout

@@ -92,7 +92,8 @@ class Bridge:
         except ConnectionError:
             await self._wait_for_exit()
             code = self._process.returncode
-            emit("crash", how=self._wire.fault if code is None else f"exited with {code}", exited=code)
+            exited = f"exited with {code}{' during its turn' * self._is_in_turn}"
+            emit("crash", how=self._wire.fault if code is None else exited, exited=code)
         finally:
             await self._agent.close()
             await self._wait_for_exit()

@@ -44,7 +44,8 @@ class Wire:
             message = Fields.parse(line)
             if not isinstance(message.value, dict) or not {"id", "method"} & message.value.keys():
                 if line.strip() and self._has_spoken:
-                    self.fault = f"sent something that is no ACP message: {line[:200]!r}"
+                    text = line[:200].decode(errors="replace").strip()
+                    self.fault = f"sent something that is no ACP message: {text!r}"
                     return None
                 sys.stderr.buffer.write(line)  # A banner, or a hint on how to start it.
                 sys.stderr.flush()
