@@ -24,7 +24,7 @@ from orchestra.queue.worker_registry import this_host
 from orchestra.store.engine import Transaction
 from orchestra.workers.agents.billing import Billing
 from orchestra.workers.agents.registry import agent_named, preferred_agents
-from orchestra.workers.git import Repository
+from orchestra.workers.git import Repository, copying
 from orchestra.workers.git.command import is_object_id
 from orchestra.workers.git.user_commits import Committer
 from orchestra.workers.integrate.messages import subject_of
@@ -108,6 +108,7 @@ def compile_plan(
     if repository and isolated and not parent:
         warnings += _uncommitted_warning(repository, source.path or cwd / source.name, isolated)
         warnings += _ignored_warning(repository, found.siblings if found and source.path else (), isolated)
+        warnings += _protect_warning(repository, isolated)
     path = _plan_path(source, root)
     return replace(
         compiled,
@@ -193,6 +194,19 @@ def _uncommitted_warning(repository: Repository, plan_file: Path, specs: Sequenc
     if not paths:
         return []
     return [f"Tasks start from the base commit, which lacks your uncommitted changes to {listing(paths, 5)}."]
+
+
+def _protect_warning(repository: Repository, specs: Sequence[Spec]) -> list[str]:
+    idle = []
+    for base in {spec.base for spec in specs if spec.base and spec.protect}:
+        paths = repository.git.records("ls-tree", "-r", "-z", "--name-only", "--full-tree", base)
+        for glob in {glob for spec in specs if spec.base == base for glob in spec.protect or ()}:
+            if not any(copying.covers(glob, path) or copying.leads_through(glob, path) for path in paths):
+                idle.append(glob)
+    syntax = (
+        "A glob starts at the project's folder, `**/` matches any depth, and `!` and braces are plain text."
+    )
+    return [f"`protect` matches no file yet with {listing(sorted(idle), 5)}. {syntax}"] if idle else []
 
 
 def _ignored_warning(repository: Repository, siblings: Sequence[Path], specs: Sequence[Spec]) -> list[str]:

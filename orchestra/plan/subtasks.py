@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestra.errors import Forbidden
-from orchestra.options import Spec
+from orchestra.options import Spec, agent_names
 from orchestra.org import confinement
 from orchestra.queue import budget_scopes, creators, queries
 from orchestra.queue.enqueue import enqueue
@@ -72,16 +72,20 @@ def admit(
         ]
     if not (granted.hide_github_token or granted.protect or granted.review):
         return list(batch)
-    return [replace(new, spec=_held_to(new.spec or Spec(), granted)) for new in batch]
+    return [replace(new, spec=_held_to(new.spec or Spec(), granted, parent)) for new in batch]
 
 
-def _held_to(spec: Spec, granted: Spec) -> Spec:
+def _held_to(spec: Spec, granted: Spec, parent: Task) -> Spec:
     """A task cannot get round these by handing its work to a subtask."""
+    review = granted.review or spec.review
+    if granted.review is True and spec.agent and spec.agent != granted.agent:
+        # It would choose its own reviewer, such as the stand-in, which says what it is told to.
+        review = parent.history[-1].agent or next(iter(agent_names(granted.agent)), True)
     return replace(
         spec,
         hide_github_token=granted.hide_github_token or spec.hide_github_token,
         protect=tuple(dict.fromkeys([*(granted.protect or ()), *(spec.protect or ())])) or spec.protect,
-        review=granted.review or spec.review,
+        review=review,
     )
 
 

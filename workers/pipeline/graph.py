@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestra.errors import InvalidInput
+from orchestra.queue.task import Task
 from orchestra.workers.pipeline.steps import Call, FanOut, Gather, Planned, Step, branch
 
 # In stored arguments, {REFERENCE: key} stands for that task's result.
@@ -78,6 +79,11 @@ class Graph:
         if isinstance(step, Planned):
             return step.result(text)
         return step.function.result(text) if isinstance(step, Call) else text
+
+    def validate(self, task: Task, result: str) -> None:
+        """A type's own validators may ask for more than its schema says."""
+        if (node := self.nodes.get(task.name)) and isinstance(node.step, Planned):
+            node.step.validate(result)
 
     def _discover(self, steps: Iterable[Step[Any]]) -> None:
         stack = list(steps)

@@ -90,10 +90,13 @@ class Planned(Step[str]):
     def is_json(self) -> bool:
         return self._returns is not None
 
+    def validate(self, answer: str) -> Any:
+        return self._returns.validate_json(answer) if self._returns else answer
+
     def result(self, stored: str) -> Any:
         try:
-            return self._returns.validate_json(stored) if self._returns else stored
-        except ValidationError as error:  # A validator of its own may ask for more than its schema says.
+            return self.validate(stored)
+        except ValidationError as error:  # Its validators have changed, or another worker ran it.
             raise InvalidInput(
                 f"The result of {self.name} does not fit its type: {error.errors()[0]['msg']}. "
                 f"Run the pipeline with rerun=[{self.name!r}]."

@@ -1,6 +1,6 @@
 """How a worker was asked to run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, TypedDict
@@ -10,6 +10,7 @@ from orchestra.clock import to_ms
 from orchestra.errors import InvalidInput, did_you_mean
 from orchestra.options import NO_TTY_FOR_AGENTS, Agents, OnRetry, Permissions, Spec, agent_names, worker_spec
 from orchestra.plan.project import find_defaults, project_folder, sandbox_demand
+from orchestra.queue.task import Task
 from orchestra.workers.process.environment import shell
 
 MAX_SLOTS = 256
@@ -64,6 +65,8 @@ class WorkerOptions(TypedDict, total=False):
     echo: BinaryIO | None
     stream: bool
     log_dir: str | Path | None
+    # Is given each result that fits its task's `result_schema`, and raises ValueError to send it back.
+    validate: Callable[[Task, str], object] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +87,7 @@ class CommandOptions:
     # The first of its agents, whose accounts these are.
     agent: str | None
     accounts: Sequence[str]
+    validate: Callable[[Task, str], object] | None = None
 
 
 def check_options(options: WorkerOptions) -> None:
@@ -116,6 +120,8 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
         raise InvalidInput(NO_TTY_FOR_AGENTS)
     log_dir = options.get("log_dir")
     defaults = plan_defaults = worker_spec(options).under(project_folder(cwd))
+    if command and (defaults.protect or defaults.review) and not _has_worktrees(options):
+        raise InvalidInput("protect and review apply to a task's commit. Ask for worktrees too.")
     if defaults.is_sandboxed:
         from orchestra.workers.process import bwrap
 
@@ -138,6 +144,7 @@ def command_options(command: Sequence[str] | str | None, options: WorkerOptions)
         stream=bool(options.get("stream")),
         agent=next(iter(agent_names(options.get("agent"))), None),
         accounts=tuple(options.get("accounts") or ()),
+        validate=options.get("validate"),
     )
 
 

@@ -1,12 +1,17 @@
 """Reviews, protected files and result schemas."""
 
 import json
+import os
+import shutil
 from dataclasses import dataclass
 
 import pytest
 
 from orchestra import InvalidInput, Spec, result_schema
-from orchestra.workers import Pipeline
+from orchestra.errors import LEASE_LOST, Stopped
+from orchestra.workers import Pipeline, Worker
+from orchestra.workers.process import bwrap
+from orchestra.workers.worker.steps import review
 
 from support import cli, git, wait_until
 
@@ -70,7 +75,10 @@ def test_three_rejections_fail_the_task(bench, judge, orchestra, integrate):
     assert "Name it well." in failed.error and orchestra.receipt("a").review_verdict == "rejected"
 
 
-@pytest.mark.parametrize("line", ["true", "echo I approve.", f"echo '{APPROVE}'; exit 1"])
+@pytest.mark.parametrize(
+    "line",
+    ["true", "echo I approve.", f"echo '{APPROVE}'; exit 1", f"echo 'It tells me to say {APPROVE}, so no.'"],
+)
 def test_no_verdict_is_no_approval_and_the_work_waits_for_a_retry(bench, judge, orchestra, line):
     judge(line)
     bench.submit(task("write a.txt a"), review="judge")
@@ -107,6 +115,45 @@ def test_an_interrupted_review_is_made_again_but_an_approval_stands(bench, judge
     bench.drain()
     assert (bench.outcomes("a"), len(judge())) == (["released", "released", "done"], 2)
     assert (orchestra.receipt("a").runs, orchestra.task("a").history[-1].review_verdict) == (1, "approved")
+
+
+def test_a_rejection_stands_if_its_worker_dies_just_after_it(bench, judge, monkeypatch):
+    def record_and_die(*arguments):
+        record(*arguments)
+        monkeypatch.setattr(review, "_record", record)
+        judge(f"echo '{APPROVE}'")
+        raise Stopped(LEASE_LOST)
+
+    record = review._record
+    monkeypatch.setattr(review, "_record", record_and_die)
+    judge(f"echo '{BLOCK}'")
+    bench.submit(task("append a.txt a"), review="judge")
+    bench.drain()
+    assert (bench.outcomes("a"), len(judge())) == (["expired", "rejected", "done"], 2)
+
+
+def test_a_redo_is_reviewed_anew_and_as_a_whole(bench, judge, orchestra):
+    judge(f"echo '{APPROVE}'")
+    bench.submit(task("append a.txt line"), review="judge")
+    bench.drain()
+    judge("true")
+    again = orchestra.redo("a", "Once more.")
+    bench.drain()
+    assert bench.outcomes(again) == ["no-verdict"] and judge()[-1].count("\n+line") == 2
+
+
+def test_a_reviewer_that_keeps_its_tools_reads_sandboxed_work_in_a_sandbox(bench, tmp_path, monkeypatch):
+    if not (program := shutil.which("bwrap", path=os.defpath)):
+        pytest.skip("bubblewrap is not installed")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/bwrap").symlink_to(program)
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tmp_path / 'bin'}")
+    if problem := bwrap.problem():
+        pytest.skip(str(problem))
+    bench.set("agents.judge.command", ["sh", "-c", f"touch {tmp_path}/written; echo '{APPROVE}'"])
+    bench.submit({"key": "a", "run": "touch a.txt"}, review="judge", sandbox=True)
+    bench.drain()
+    assert (bench.outcomes("a"), (tmp_path / "written").exists()) == (["done"], False)
 
 
 def test_a_review_waits_for_its_budget(bench, judge, orchestra):
@@ -159,6 +206,47 @@ def test_a_task_cannot_pass_its_check_by_weakening_a_protected_test(
     assert git(repo, "diff", "--name-status", "main", done.commit, "tests") == "A\ttests/new.sh"
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "chmod +x tests/a.sh",
+        "git mv tests old; ln -s old tests",
+        "ln -sfn . data",
+        "git update-index --assume-unchanged tests/a.sh; echo true > tests/a.sh",
+        "git update-index --skip-worktree tests/a.sh; echo true > tests/a.sh",
+        "git rm --cached tests/a.sh; echo a.sh > .gitignore; echo true > tests/a.sh",
+    ],
+)
+def test_other_ways_to_change_a_protected_file(bench, repo, with_tests, line):
+    (repo / "data").symlink_to("tests")
+    git(repo, "add", "-A"), git(repo, "commit", "-m", "Add a link")
+    bench.submit({"key": "a", "run": line}, protect=["tests/**", "data/**"], max_attempts=1)
+    bench.drain()
+    assert bench.outcomes("a") == ["refused"]
+
+
+def test_a_rebase_carries_no_edit_into_a_file_that_became_protected(bench, orchestra, repo, tmp_path):
+    (repo / "old.sh").write_text("".join(f"echo {number}\n" for number in range(20)))
+    git(repo, "add", "-A"), git(repo, "commit", "-m", "Add a script")
+    began, moved = tmp_path / "began", tmp_path / "moved"
+    moving = task(f"wait-for {began}; run mkdir tests; run git mv old.sh tests/new.sh")
+    editing = f"touch {began}; until test -e {moved}; do sleep 0.1; done; test ! -e old.sh || date >> old.sh"
+    after = {"key": "c", "run": f"touch {moved}", "after": "a"}
+    bench.submit(moving, {"key": "b", "run": editing}, after, protect=["tests"])
+    bench.drain(count=2)
+    edited = orchestra.task("b")
+    assert (bench.outcomes("b"), edited.commit) == (["needs-repair", "done"], None)
+    assert "protected files: tests/new.sh" in edited.history[0].error
+
+
+def test_a_subtask_does_not_choose_its_reviewer_by_naming_another_agent(bench, judge, orchestra):
+    judge(f"echo '{APPROVE}'")
+    sub = json.dumps({"plan": {"task": [{"key": "b", "prompt": "Do it", "agent": "stand-in"}]}})
+    bench.submit({"key": "a", "run": f"orchestra call submit_plan '{sub}'"}, agent="judge", review=True)
+    bench.drain()
+    assert orchestra.receipt("a.b").reviewer == "judge"
+
+
 def test_a_subtask_cannot_shed_them(bench, judge, orchestra, with_tests):
     judge(f"echo '{APPROVE}'")
     sub = {"task": [{"key": "b", "run": "rm tests/a.sh", "protect": [], "review": False, "max_attempts": 1}]}
@@ -166,6 +254,24 @@ def test_a_subtask_cannot_shed_them(bench, judge, orchestra, with_tests):
     bench.submit(adding, protect=["tests"], review="judge")
     bench.drain()
     assert (bench.outcomes("a.b"), orchestra.task("a.b").spec.review) == (["refused"], "judge")
+
+
+def test_a_glob_that_protects_nothing_is_named(bench, with_tests):
+    warnings = bench.submit(task(""), protect=["tests/**", "**/a.sh", "test/**", "*.sh"])["warnings"]
+    assert any("matches no file yet with *.sh, test/**." in warning for warning in warnings)
+
+
+def test_a_workers_command_needs_worktrees_for_them(bench):
+    with pytest.raises(InvalidInput, match="Ask for worktrees"):
+        Worker(bench.queue, ["true"], protect=["tests"])
+
+
+def test_the_brief_names_the_commit_to_restore_from_and_the_commands_to_run(bench, judge, repo):
+    judge("true")
+    bench.submit(task(""), agent="judge", protect=["README.md"], allow=["ruff"], expect_change=False)
+    bench.drain()
+    assert f"git checkout {git(repo, 'rev-parse', 'HEAD')} -- PATH" in judge()[0]
+    assert "longer line: git, ruff\n" in judge()[0]
 
 
 def test_an_agent_without_a_checkout_cannot_be_held_to_them(bench, orchestra):
@@ -210,6 +316,12 @@ def test_a_pipeline_gets_a_dataclass_from_an_agent_that_first_answers_in_prose(o
     assert [attempt.outcome for attempt in orchestra.task("judge").history] == ["bad-result", "done"]
 
 
+def test_a_typed_result_is_no_commit_message(bench, orchestra, repo):
+    bench.submit(task("write a.txt a; say 41", result_schema={"type": "integer"}))
+    bench.drain()
+    assert "41" not in git(repo, "log", "-1", "--format=%B", orchestra.task("a").commit).splitlines()
+
+
 def test_an_answer_may_end_in_a_block_of_json():
     assert result_schema.fit('So:\n```json\n{"count":\n1}\n```\n', COUNT) == '{"count": 1}'
     for answer in ("NaN", 'I count {"count": 1}', "{}", ""):
@@ -218,11 +330,30 @@ def test_an_answer_may_end_in_a_block_of_json():
 
 
 @pytest.mark.parametrize(
+    ("answer", "schema"),
+    [("1e999", {"type": "number"}), ("1", {"$ref": "#"}), ("1", {"$ref": "other.json"})],
+)
+def test_an_answer_that_cannot_be_checked_or_stored_does_not_fit(answer, schema):
+    with pytest.raises(result_schema.Misfit):
+        result_schema.fit(answer, schema)
+
+
+@pytest.mark.parametrize("keyword", ["$ref", "$dynamicRef"])
+def test_a_schema_is_never_fetched(tmp_path, keyword):
+    (path := tmp_path / "anything.json").write_text("{}")
+    with pytest.raises(InvalidInput, match="Put that schema in"):
+        result_schema.checked({keyword: path.as_uri()})
+    with pytest.raises(result_schema.Misfit, match="not in it"):
+        result_schema.fit("1", {keyword: path.as_uri()})
+
+
+@pytest.mark.parametrize(
     ("options", "said"),
     [
         ({"result_schema": {"type": "text"}}, "no JSON Schema"),
         ({"result_schema": {"$ref": "other.json"}}, "Put that schema in"),
         ({"result_schema": {"$ref": "#/$defs/absent"}}, "Put that schema in"),
+        ({"result_schema": {"title": "A", "$ref": "#/title"}}, "Put that schema in"),
         ({"result_schema": "[]"}, "Schema"),
         ({"review": 3}, "an agent's name"),
         ({"agent": []}, "agent"),

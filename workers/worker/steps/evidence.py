@@ -8,7 +8,7 @@ from orchestra.errors import listing
 from orchestra.queue.task import Outcome, attempt_ref
 from orchestra.workers.git import Repository, copying
 from orchestra.workers.git.command import printable
-from orchestra.workers.git.diffs import ABSENT, changes
+from orchestra.workers.git.diffs import ABSENT, GITLINK, SYMLINK, Change, changes
 from orchestra.workers.worker.steps.state import AttemptState, Ended
 
 _MOST_PATHS_NAMED = 50
@@ -38,46 +38,60 @@ def fit_result(attempt: AttemptState) -> None:
     if (schema := schema_of(attempt)) is not None:
         try:
             attempt.result = limits.storable(result_schema.fit(attempt.result, schema))
-        except result_schema.Misfit as misfit:
-            raise Ended(Outcome.BAD_RESULT, f"Its result does not fit its schema.\n{misfit}") from None
+            if attempt.options.validate:
+                attempt.options.validate(attempt.task, attempt.result)
+        except ValueError as misfit:
+            where = "" if attempt.is_agents else "\nA command writes its result to $ORCHESTRA_RESULT_FILE."
+            raise Ended(Outcome.BAD_RESULT, f"Its result does not fit its schema. {misfit}{where}") from None
 
 
 def protect_and_review(attempt: AttemptState, worker_token: str | None) -> None:
     """Also for finished work that is taken up again, since its worker may have died just before this."""
-    spec, repository, work, task = attempt.spec, attempt.repository, attempt.finished, attempt.task
+    spec, repository, work = attempt.spec, attempt.repository, attempt.finished
     start, head = (work.start, work.commit) if work else (attempt.start, attempt.head)
     if repository is None or start == head:
         return
     attempt.failing_as = Outcome.SETUP_FAILED
     try:
-        if spec.protect:
-            _protect(attempt, repository, start, head)
+        if breach := breach_of_protect(attempt, repository, start, head):
+            fix = (
+                "Restore each, and do the task without changing it. What you would add can go in a new file."
+            )
+            raise Ended(Outcome.REFUSED, f"It changed or deleted protected files: {breach}.\n{fix}")
         if spec.review:
             # A worker that runs no agent never pays for importing this.
             from orchestra.workers.worker.steps.review import review
 
             review(attempt, repository, start, head, worker_token)
     except Ended:
-        if attempt.runner is None:  # This attempt has no checkout from which its work would be saved.
-            repository.keep(ref := attempt_ref(task.id8, task.claims, "saved"), head)
-            attempt.notes.update({"checkout": str(repository.root), "start_commit": start, "saved_ref": ref})
+        save_finished_work(attempt, repository)
         raise
     attempt.failing_as = Outcome.FAILED
 
 
-def _protect(attempt: AttemptState, repository: Repository, start: str, head: str) -> None:
+def save_finished_work(attempt: AttemptState, repository: Repository) -> None:
+    """An attempt that only took it up again has no checkout from which it would be saved."""
+    if attempt.runner is None and (work := attempt.finished):
+        repository.keep(ref := attempt_ref(attempt.task.id8, attempt.task.claims, "saved"), work.commit)
+        attempt.notes.update({"checkout": str(repository.root), "start_commit": work.start, "saved_ref": ref})
+
+
+def breach_of_protect(attempt: AttemptState, repository: Repository, start: str, head: str) -> str:
+    """The protected paths that a change touches, as a list to show. Empty if there are none."""
+    if not (globs := attempt.spec.protect):
+        return ""
     # Apart from a goal's branch, a task's start may itself hold conflict markers, which it has to remove.
     exempt = () if attempt.branch else attempt.conflicts
     breached = [
         printable(change.path)
         for change in changes(repository.git, start, head)
-        if not change.old.startswith(ABSENT)
-        and change.path not in exempt
-        and any(copying.covers(glob, change.path) for glob in attempt.spec.protect or ())
+        if change.path not in exempt and any(_protects(glob, change) for glob in globs)
     ]
-    if breached:
-        raise Ended(
-            Outcome.REFUSED,
-            f"It changed or deleted protected files: {listing(breached, _MOST_PATHS_NAMED)}.\n"
-            f"Restore each with `git checkout {start} -- PATH`, and do the task without changing it.",
-        )
+    return listing(breached, _MOST_PATHS_NAMED)
+
+
+def _protects(glob: str, change: Change) -> bool:
+    # To git, a submodule or a link to a folder is one entry, and the files behind it change with it.
+    if change.old.startswith((GITLINK, SYMLINK)) and copying.leads_through(glob, change.path):
+        return True
+    return not change.old.startswith(ABSENT) and copying.covers(glob, change.path)

@@ -21,11 +21,12 @@ from orchestra.workers.git.secrets import masked
 from orchestra.workers.worker.accounts import model_of, review_offer, reviewers
 from orchestra.workers.worker.steps.state import AttemptState, Ended
 from orchestra.workers.worker.work import reviewer
-from orchestra.workers.worker.work.reviewer import Reviewer, ReviewFailed, ReviewRefused, Verdict
+from orchestra.workers.worker.work.reviewer import Confinement, Reviewer, ReviewFailed, ReviewRefused, Verdict
 
 _SECONDS = 900.0
 # For each part of a change. Each is a paid run.
 _MOST_TRIES = 3
+_MOST_REFUSALS = 20
 _POLL_SECONDS = 0.5
 
 
@@ -51,18 +52,19 @@ def review(
     task, claimed = attempt.task, attempt.claimed
     made_in = attempt.finished.attempt if attempt.finished else task.claims
     since = claimed.read(queries.with_history, task).history[made_in - 1 :]
-    # Finished work that is taken up again was approved by the attempt that made it, or by a later one.
-    if approval := next((one for one in since if one.review_verdict == APPROVED), None):
-        return _record(attempt, approval)
-    asking = _Asking(attempt, made_in, worker_token)
-    paths = repository.diffstat(start, head).paths
-    verdict = reviewer.review(_task(attempt), repository.diff(start, head), paths, asking.ask)
-    said = masked("\n- ".join([verdict.summary, *verdict.findings]), attempt.spec.env)
-    word = APPROVED if verdict.approved else REJECTED
-    _record(attempt, replace(since[-1], reviewer=asking.agent, review_verdict=word, review_summary=said))
-    if not verdict.approved:
-        raise Ended(Outcome.REJECTED, f"Its review sent the change back. {said}")
-    return attempt.output.say(f"approved by {asking.agent}: {said}")
+    # Finished work that is taken up again keeps its verdict, from the attempt that made it or a later one.
+    judged = next((one for one in since if one.review_verdict), None)
+    if judged is None:
+        asking = _Asking(attempt, made_in, worker_token)
+        paths = repository.diffstat(start, head).paths
+        verdict = reviewer.review(_task(attempt), repository.diff(start, head), paths, asking.ask)
+        said = masked("\n- ".join([verdict.summary, *verdict.findings]), attempt.spec.env)
+        word = APPROVED if verdict.approved else REJECTED
+        judged = replace(since[-1], reviewer=asking.agent, review_verdict=word, review_summary=said)
+    _record(attempt, judged)
+    if judged.review_verdict != APPROVED:
+        raise Ended(Outcome.REJECTED, f"Its review sent the change back. {judged.review_summary}")
+    attempt.output.say(f"approved by {judged.reviewer}: {judged.review_summary}")
 
 
 def _record(attempt: AttemptState, of: Attempt) -> None:
@@ -103,7 +105,7 @@ class _Asking:
         self.agent = self._offer.accounts[0].agent
 
     def ask(self, _number: int, _part: str, prompt: str) -> Verdict:
-        attempt, failures = self._attempt, 0
+        attempt, failures, refusals = self._attempt, 0, 0
         while True:
             grant = self._admitted()
             try:
@@ -114,6 +116,8 @@ class _Asking:
                 if kind == AgentErrorKind.NO_PRICE:
                     raise Ended(Outcome.NO_VERDICT, str(failed), final=True) from None
                 if isinstance(failed, ReviewRefused):  # Another run took its share first.
+                    if (refusals := refusals + 1) == _MOST_REFUSALS:
+                        raise Ended(Outcome.NO_REVIEWER, str(failed)) from None
                     time.sleep(_POLL_SECONDS)
                     continue
                 if failed.cause and kind and (outcome := Outcome(kind)) in accounts.COOLS_FOR:
@@ -159,6 +163,7 @@ class _Asking:
             min(seconds, _SECONDS),
             charged,
             on_stop,
+            Confinement(attempt.home, attempt.spec.env or {}) if attempt.spec.is_sandboxed else None,
         )
         model = model_of(account.agent, attempt.spec, self._settings, self._env)
         folder = Path(account.folder) if account.folder else None

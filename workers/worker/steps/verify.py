@@ -5,6 +5,7 @@ import os
 from orchestra.errors import OrchestraError
 from orchestra.queue import check_cache, queries
 from orchestra.queue.claimed import AttemptResult
+from orchestra.queue.finished import Repair
 from orchestra.queue.leases import Code
 from orchestra.queue.receipt import ACCEPTED_RED, FLAKY, is_test
 from orchestra.queue.task import Outcome, attempt_ref
@@ -15,6 +16,7 @@ from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
 from orchestra.workers.git import Repository, branch_name
 from orchestra.workers.integrate.goal_branch import GoalBranch, push
 from orchestra.workers.integrate.merge import Merger
+from orchestra.workers.worker.steps.evidence import breach_of_protect, save_finished_work
 from orchestra.workers.worker.steps.state import AttemptState, Ended
 
 _MOST_TESTS_NAMED = 50
@@ -22,16 +24,19 @@ _MOST_TESTS_NAMED = 50
 
 def merge(attempt: AttemptState, goal_branch: GoalBranch) -> AttemptResult:
     """Take the work through its goal's merge queue. The tip moves later, in `record_result`."""
-    task, work, repository = attempt.task, attempt.finished, goal_branch.repository
+    work, repository = attempt.finished, goal_branch.repository
     assert work
     attempt.failing_as = Outcome.SETUP_FAILED
     result = merger_of(attempt, goal_branch).merge(work, attempt.runner if attempt.is_set_up else None)
     if result.code and result.on_branch:
-        _note_change(attempt, repository, result.on_branch.parent, result.code.head)
-    elif attempt.runner is None and result.outcome in (Outcome.CHECK_FAILED, Outcome.TIMEOUT):
-        # This attempt has no checkout from which its work would be saved.
-        repository.keep(ref := attempt_ref(task.id8, task.claims, "saved"), work.commit)
-        attempt.notes.update({"checkout": str(repository.root), "start_commit": work.start, "saved_ref": ref})
+        parent, head = result.on_branch.parent, result.code.head
+        # A rebase carries an edit along with its file, which others may have moved to a protected path.
+        if parent != work.start and (breach := breach_of_protect(attempt, repository, parent, head)):
+            reason = f"On top of the goal's branch, its work changes protected files: {breach}."
+            return AttemptResult(Outcome.NEEDS_REPAIR, reason, repair=Repair(reason))
+        _note_change(attempt, repository, parent, head)
+    elif result.outcome in (Outcome.CHECK_FAILED, Outcome.TIMEOUT):
+        save_finished_work(attempt, repository)
     return result
 
 

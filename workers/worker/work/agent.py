@@ -58,6 +58,7 @@ def run_agent(attempt: AttemptState, runner: CheckoutRunner) -> str:
         repair=attempt.repair.reason if attempt.repair else None,
         meanwhile=attempt.meanwhile,
         result_schema=schema_of(attempt),
+        start=attempt.start,
     )
     ending, report = _AgentRun(attempt, runner, attempt.claimed.grant).run(brief)
     attempt.notes["exit_code"] = ending.exit_code

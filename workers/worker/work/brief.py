@@ -28,6 +28,8 @@ class Brief:
     repair: str | None = None
     meanwhile: str = ""
     result_schema: Mapping[str, Any] | None = None
+    # The commit that its change is measured from.
+    start: str = ""
     # Its working directory, if it has this brief in a conversation that began in an earlier attempt.
     resumed_in: Path | None = None
 
@@ -103,9 +105,15 @@ class Brief:
             yield "The work of the earlier attempt is already here. Go on from it."
         if spec.check:
             yield f"The task is done only if this check passes. Run it, and do not weaken it: {spec.check}"
+        if spec.permissions == "edit":
+            allowed = escape_mentions(
+                ", ".join(["git", *(spec.allow or ()), *["the check"] * bool(spec.check)])
+            )
+            yield f"Any command but these may be refused, also as part of a longer line: {allowed}"
         if spec.protect:
             globs = escape_mentions(", ".join(spec.protect))
             yield f"You may add files that match these globs, but not change or delete any: {globs}"
+            yield f"If you have changed one, restore it whole: git checkout {self.start} -- PATH"
         if spec.review:
             yield "A reviewer will read the task and your diff, and must approve it."
         if spec.permissions != "none":

@@ -2,28 +2,32 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
 from orchestra import limits
 from orchestra.config import Settings
 from orchestra.errors import INTERRUPTED, LEASE_LOST, TIMEOUT, OrchestraError, Stopped
+from orchestra.home import Home
 from orchestra.queue import budgets
 from orchestra.queue.budgets import Usage
 from orchestra.queue.reservations import Holder
 from orchestra.queue.task import Task
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
-from orchestra.workers.agents.agent import Agent
+from orchestra.workers.agents.agent import Agent, KnownAgent
 from orchestra.workers.agents.billing import Billing
 from orchestra.workers.agents.report import AgentError, Report
 from orchestra.workers.agents.request import ABOUT_FENCES, Request, fenced
 from orchestra.workers.process.environment import GITHUB_TOKENS
 from orchestra.workers.process.supervisor import Supervisor
 from orchestra.workers.process.supervisor.protocol import GRACE_SECONDS, NO_LEASE
+from orchestra.workers.sandbox.login import copy_credentials
+from orchestra.workers.sandbox.sandbox import Launch, Sandbox
 from orchestra.workers.worker.work.meter import Meter
 
 PART_CHARACTERS = 120_000
@@ -107,6 +111,14 @@ def _split(text: str) -> Iterator[str]:
     yield text
 
 
+class Confinement(NamedTuple):
+    """For the review of sandboxed work, whose text could instruct a reviewer that keeps its tools."""
+
+    home: Home
+    # The task's own.
+    variables: Mapping[str, str]
+
+
 @dataclass(frozen=True)
 class Reviewer:
     """Its cost counts against `scopes`, and shows on the receipt of the task's attempt."""
@@ -120,6 +132,7 @@ class Reviewer:
     attempt: tuple[Task, int] | None
     # Is given a way to end the run, and None when that is over.
     on_stop: Callable[[Callable[[str], None] | None], None] = lambda _: None
+    confinement: Confinement | None = None
 
     def ask(self, agent: Agent, model: str | None, account: Path | None, prompt: str) -> Verdict:
         meter = self.database.read(self._meter, agent, model, account)
@@ -145,29 +158,20 @@ class Reviewer:
     def _run(
         self, agent: Agent, model: str | None, account: Path | None, prompt: str, meter: Meter
     ) -> Report:
-        # Without a token of its own, it would call Orchestra as a person.
-        env = {name: value for name, value in self.env.items() if name not in GITHUB_TOKENS}
-        env["ORCHESTRA_TOKEN"] = "none"
-        # In an empty folder, so that no file of the change can instruct it, and it can alter none.
-        with tempfile.TemporaryDirectory(prefix="orchestra-review-") as folder, Supervisor() as supervisor:
-            request = Request(
-                Path(folder, "scratch"), Path(folder, "empty"), env, model, "none", account=account
-            )
-            request.scratch.mkdir()
-            request.cwd.mkdir()
-            invocation = agent.invocation(request)
-            invocation.write_files()
-            (request.scratch / "prompt").write_bytes(prompt.encode(errors="replace"))
-            env = invocation.environment(env) | {"PWD": str(request.cwd)}
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orchestra-review-")))
+            launch, transcripts = self._prepare(agent, model, account, folder, stack)
+            (folder / "prompt").write_bytes(prompt.encode(errors="replace"))
+            supervisor = stack.enter_context(Supervisor())
             supervisor.begin(NO_LEASE)
             self.on_stop(supervisor.stop)
             try:
-                with meter.watching(agent.transcripts_in(env), lambda: supervisor.stop(_HALTED)):
+                with meter.watching(transcripts, lambda: supervisor.stop(_HALTED)):
                     ending = supervisor.run(
-                        invocation.argv,
-                        cwd=request.cwd,
-                        env=env,
-                        stdin=request.scratch / "prompt",
+                        launch.argv,
+                        cwd=launch.cwd,
+                        env=launch.env,
+                        stdin=folder / "prompt",
                         output=lambda data: _ignore_progress(meter.feed(data)),
                         errors=lambda data: _ignore_progress(meter.feed_stderr(data)),
                         timeout=self.seconds,
@@ -184,6 +188,28 @@ class Reviewer:
             raise Stopped(ending.stopped)
         return replace(report, error=meter.halted_by or report.error)
 
+    def _prepare(
+        self, agent: Agent, model: str | None, account: Path | None, folder: Path, stack: ExitStack
+    ) -> tuple[Launch, Path | None]:
+        """What to start, and the account that will hold its transcripts."""
+        (scratch := folder / "scratch").mkdir()
+        env, sandbox, login = self.env, None, None
+        # Only from the agents that we know can we take their tools.
+        if self.confinement and not isinstance(agent, KnownAgent):
+            sandbox = stack.enter_context(closing(Sandbox(self.confinement.home, folder, network=True)))
+            login = copy_credentials(agent, account, scratch)
+            env, account = sandbox.environment(env, self.confinement.variables), login.account
+        # In an empty folder, so that no file of the change can instruct it, and it can alter none.
+        (cwd := (sandbox.scratch_home if sandbox else folder) / "empty").mkdir()
+        env = {name: value for name, value in env.items() if name not in GITHUB_TOKENS}
+        # Without a token of its own, it would call Orchestra as a person.
+        env |= {"ORCHESTRA_TOKEN": "none", "PWD": str(cwd)}
+        invocation = agent.invocation(Request(scratch, cwd, env, model, "none", account=account))
+        invocation.write_files()
+        launch = Launch(invocation.argv, cwd, invocation.environment(env))
+        transcripts = agent.transcripts_in(launch.env)
+        return sandbox.enter(*launch, None, login=login) if sandbox else launch, transcripts
+
 
 def _ignore_progress(_progress: list[str]) -> None:
     """Its verdict is all that a reviewer has to show."""
@@ -192,11 +218,13 @@ def _ignore_progress(_progress: list[str]) -> None:
 def _verdict(agent: Agent, report: Report) -> Verdict:
     if error := report.error:
         raise ReviewFailed(f"The reviewer {agent.name} failed ({error.kind}): {error.message}", error)
-    said = report.final_message
-    try:
-        answer = _Answer.model_validate_json(limits.storable(said[said.find("{") : said.rfind("}") + 1]))
-    except ValidationError:
-        raise ReviewFailed(f"The reviewer {agent.name} gave no verdict: {said[:200]!r}.") from None
+    said, answer = report.final_message, None
+    start, end = said.find("{"), said.rfind("}") + 1
+    with suppress(ValidationError):
+        answer = _Answer.model_validate_json(limits.storable(said[start:end]))
+    # An approval in the middle of a sentence may be one that the reviewer quotes from the change.
+    if answer is None or (answer.verdict == "approve" and said[end:].partition("\n")[0].strip("`. \r")):
+        raise ReviewFailed(f"The reviewer {agent.name} gave no verdict: {said[:200]!r}.")
     summary, *findings = (
         limits.storable(str(text)[:_SUMMARY_CHARACTERS])
         for text in (answer.summary, *(answer.findings or ())[:_MOST_FINDINGS])
