@@ -5,6 +5,7 @@ import os
 import shutil
 from dataclasses import dataclass
 
+import pydantic
 import pytest
 
 from orchestra import InvalidInput, Spec, result_schema
@@ -314,6 +315,22 @@ def test_a_pipeline_gets_a_dataclass_from_an_agent_that_first_answers_in_prose(o
     found = flow.run(flow.gather([answer, double(answer)]), orchestra=orchestra, retry_delay=0)
     assert found == [Review(9, ["tidy"]), 18]
     assert [attempt.outcome for attempt in orchestra.task("judge").history] == ["bad-result", "done"]
+
+
+class Even(pydantic.BaseModel):
+    n: int
+
+    @pydantic.field_validator("n")
+    @classmethod
+    def is_even(cls, n):
+        assert n % 2 == 0, "is odd"
+        return n
+
+
+def test_an_answer_that_its_types_own_validator_refuses_goes_back(orchestra, repo):
+    flow = Pipeline("typed", directory=repo, agent="stand-in")
+    answer = flow.agent("""[[agent: say '{"n": 1}'; on-prompt 'is 'odd say '{"n": 2}']]""", returns=Even)
+    assert flow.run(answer, orchestra=orchestra, retry_delay=0) == Even(n=2)
 
 
 def test_a_typed_result_is_no_commit_message(bench, orchestra, repo):
