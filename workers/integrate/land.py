@@ -153,6 +153,7 @@ class _Landing:
         )
         # Once a check has refused the landing: whether a commit fails it.
         self._is_broken: Callable[[str], bool] | None = None
+        self._is_conflict = False
         self._open_logs = contextlib.ExitStack()
 
     def run(self) -> Landing:
@@ -217,7 +218,7 @@ class _Landing:
 
     def _replay_and_check(self) -> Replayed | None:
         """None if work that builds on unapproved work turned out to need it, and is held back too."""
-        result, self._is_broken = self._result, None
+        result, self._is_broken, self._is_conflict = self._result, None, False
         # A task that only tested its dependencies has no commit, but its check counts.
         tested = [task for task in result.choice.chosen if task.head]
         checks = checks_of(self._home, tested, self._repository.root, self._request.check)
@@ -264,7 +265,7 @@ class _Landing:
 
     def _conflicts(self, done: Replayed) -> Refused:
         result = self._result
-        result.culprits = done.repairs
+        result.culprits, self._is_conflict = done.repairs, True
         found = listing([f"{change.task.name} (in {listing(paths)})" for change, paths in done.conflicts], 50)
         result.problem = f"These tasks conflict with {result.branch}, or with tasks before them: {found}."
         return Refused(
@@ -341,7 +342,7 @@ class _Landing:
         skip = f"--skip {names} lands the rest"
         repair = f"`orchestra land {self._request.goal_id} --repair`"
         self._result.fixes = ["skip"]
-        if spent := next((task for task, _ in self._result.culprits if not finished.may_reopen(task)), None):
+        if spent := self._sent_back_too_often():
             self._result.fixes = ["redo", "skip"]
             return (
                 f"The task {spent.name} has been sent back too often. "
@@ -388,9 +389,16 @@ class _Landing:
         except GitError as error:
             result.warnings.append(f"Some landed branches stay: {error}")
 
+    def _sent_back_too_often(self) -> Task | None:
+        """A conflict with new commits on the base has no limit, since it cannot come back by itself."""
+        result = self._result
+        if self._is_conflict and self._own and self._own.base != result.previous:
+            return None
+        return next((task for task, _ in result.culprits if not finished.may_reopen(task)), None)
+
     def _hand_back(self, tx: Transaction) -> bool:
         culprits = self._result.culprits
-        if not (self._goal and all(finished.may_reopen(task) for task, _ in culprits)):
+        if not self._goal or self._sent_back_too_often():
             return False
         branches.ensure(tx, self._goal)
         # A repair needs a branch to happen on.

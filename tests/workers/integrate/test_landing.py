@@ -186,6 +186,16 @@ def test_a_task_that_was_repaired_in_vain_too_often_is_not_offered_another_repai
     assert "--repair" not in str(refused.value) and goal.outcomes("a") == ["done"] * 4
 
 
+def test_a_task_is_repaired_as_often_as_new_commits_conflict_with_it(goal):
+    goal.commit("f", "0\n")
+    goal.submit({"a": 'echo "$(cat f) a" >f'}).run()
+    for number in range(1, 6):
+        goal.commit("f", f"{number}\n")
+        assert goal.land(repair=True)["state"] == "repairing"
+        goal.run()
+    assert goal.land(repair=True)["state"] == "landed" and goal.show("f", "main") == "5 a"
+
+
 def test_dropped_work_stays_out_until_it_is_rerun(engine, goal, repo):
     tasks = {
         "a": "touch a",
