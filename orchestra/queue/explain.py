@@ -104,7 +104,7 @@ def explain(tx: Transaction, task: Task) -> Explanation:
         case Waiting.BUDGET:
             return over_budget(budgets.get(tx, queries.held_by(tx, task)))
         case Waiting.COOLDOWN:
-            own = agent_names(task.spec and task.spec.agent)
+            own = agent_names(task.spec.agent if task.spec else None)
             cooling = [one for one in accounts.cooling(tx) if not own or one.account.agent in own]
             out = ", ".join(f"{one.account}: {one.cause}" for one in cooling[:5])
             left = format_duration(task.available_at - now)
