@@ -40,7 +40,6 @@ class Repair:
     also_check: str | None = None
 
 
-MOST_REOPENINGS = 3
 _OWN = finished_work.c.task == number("seq")
 _GET = select(*finished_work.c.values()[1:]).where(_OWN)
 _FORGET = delete(finished_work).where(_OWN)
@@ -109,11 +108,6 @@ _LOCK_TASKS = select(tasks.c.seq).where(among(tasks.c.seq, "seqs")).order_by(tas
 _RUNNING = select(tasks.c.seq, tasks.c.fencing_token).where(among(tasks.c.seq, "seqs"), state_is("claimed"))
 _DEPENDENCY_REOPENED = "A task that it depends on went back for repair."
 _CHILDREN = select(dependencies.c.child).where(dependencies.c.parent == number("seq"))
-
-
-def may_reopen(task: Task) -> bool:
-    """For a task with its history. One that has been sent back this often needs a person."""
-    return sum(attempt.outcome == Outcome.DONE for attempt in task.history) <= MOST_REOPENINGS
 
 
 def reopen(tx: Transaction, goal_id: str, repairs: Mapping[int, Repair]) -> list[Task]:

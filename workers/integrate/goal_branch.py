@@ -13,7 +13,7 @@ from orchestra.org import confinement
 from orchestra.queue import branches, finished, goals, queries
 from orchestra.queue.branches import Branch, Placed
 from orchestra.queue.goals import Goal
-from orchestra.queue.task import State, Task
+from orchestra.queue.task import Outcome, State, Task
 from orchestra.store.database import Database
 from orchestra.store.engine import Transaction
 from orchestra.workers.git import Repository, merging, remotes
@@ -26,6 +26,7 @@ TIP_REFS = "refs/orchestra/tips/"
 # Between tries. A remote that blinks should not cost a finished attempt.
 PUSH_PAUSES = (1, 5)
 _TURN_SECONDS = 20.0
+MOST_REOPENINGS = 3
 
 
 def share(repository: Repository, remote: str | None, commit: str, ref: str) -> None:
@@ -43,6 +44,20 @@ def push(repository: Repository, remote: str, commit: str, ref: str) -> None:
             log.warning("Will push %s again: %s", ref, error)
             time.sleep(pause)
     return repository.push(remote, commit, ref)
+
+
+def may_reopen(repository: Repository, task: Task, base: str | None) -> bool:
+    """For a task with its history. One that has been sent back this often on one base needs a person.
+
+    Earlier bases do not count: what a new commit there breaks cannot come back by itself.
+    """
+
+    def is_on_base(start: str | None) -> bool:
+        is_known = base and start and repository.has(base) and repository.has(start)
+        return not is_known or repository.is_ancestor(base or "", start or "")
+
+    starts = [one.start_commit for one in task.history if one.outcome == Outcome.DONE]
+    return len(starts) <= MOST_REOPENINGS or sum(map(is_on_base, starts)) <= MOST_REOPENINGS
 
 
 def local_base(repository: Repository, goal: Goal) -> str | None:

@@ -33,7 +33,7 @@ from orchestra.workers.git.landing import Branch, Refused, undo_half_landing
 from orchestra.workers.git.user_commits import Committer
 from orchestra.workers.integrate import messages, replay
 from orchestra.workers.integrate.choice import Choice, choose, reach
-from orchestra.workers.integrate.goal_branch import GoalBranch, with_commits
+from orchestra.workers.integrate.goal_branch import GoalBranch, may_reopen, with_commits
 from orchestra.workers.integrate.replay import Change, Replayed
 from orchestra.workers.integrate.ticking import Ticks, list_to_tick
 from orchestra.workers.process.logs import AttemptLog
@@ -153,7 +153,6 @@ class _Landing:
         )
         # Once a check has refused the landing: whether a commit fails it.
         self._is_broken: Callable[[str], bool] | None = None
-        self._is_conflict = False
         self._open_logs = contextlib.ExitStack()
 
     def run(self) -> Landing:
@@ -173,7 +172,7 @@ class _Landing:
                 self._deliver()
         except Refused as refusal:
             result.refusal, result.new = refusal, []
-            if request.repair and not request.dry_run and result.culprits:
+            if request.repair and not request.dry_run and result.culprits and not self._sent_back_too_often():
                 result.is_repairing = self._database.write(self._hand_back)
         return result
 
@@ -218,7 +217,7 @@ class _Landing:
 
     def _replay_and_check(self) -> Replayed | None:
         """None if work that builds on unapproved work turned out to need it, and is held back too."""
-        result, self._is_broken, self._is_conflict = self._result, None, False
+        result, self._is_broken = self._result, None
         # A task that only tested its dependencies has no commit, but its check counts.
         tested = [task for task in result.choice.chosen if task.head]
         checks = checks_of(self._home, tested, self._repository.root, self._request.check)
@@ -265,7 +264,7 @@ class _Landing:
 
     def _conflicts(self, done: Replayed) -> Refused:
         result = self._result
-        result.culprits, self._is_conflict = done.repairs, True
+        result.culprits = done.repairs
         found = listing([f"{change.task.name} (in {listing(paths)})" for change, paths in done.conflicts], 50)
         result.problem = f"These tasks conflict with {result.branch}, or with tasks before them: {found}."
         return Refused(
@@ -390,15 +389,12 @@ class _Landing:
             result.warnings.append(f"Some landed branches stay: {error}")
 
     def _sent_back_too_often(self) -> Task | None:
-        """A conflict with new commits on the base has no limit, since it cannot come back by itself."""
-        result = self._result
-        if self._is_conflict and self._own and self._own.base != result.previous:
-            return None
-        return next((task for task, _ in result.culprits if not finished.may_reopen(task)), None)
+        base, culprits = self._own.base if self._own else None, self._result.culprits
+        return next((task for task, _ in culprits if not may_reopen(self._repository, task, base)), None)
 
     def _hand_back(self, tx: Transaction) -> bool:
         culprits = self._result.culprits
-        if not self._goal or self._sent_back_too_often():
+        if not self._goal:
             return False
         branches.ensure(tx, self._goal)
         # A repair needs a branch to happen on.

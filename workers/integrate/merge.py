@@ -14,7 +14,7 @@ from orchestra.queue.finished import Finished, Repair
 from orchestra.queue.leases import Code
 from orchestra.queue.merge_queue import MergeQueue, Stage
 from orchestra.queue.receipt import ACCEPTED_RED, FLAKY
-from orchestra.queue.task import Outcome, attempt_ref
+from orchestra.queue.task import Outcome, Task, attempt_ref
 from orchestra.store.engine import Transaction
 from orchestra.workers.checks.checker import Checker, failure_in, first_failing, is_shared
 from orchestra.workers.checks.failures import Failure
@@ -22,7 +22,7 @@ from orchestra.workers.checks.runner import CheckoutRunner, StepFailed
 from orchestra.workers.git import branch_name, merging
 from orchestra.workers.git.command import printable
 from orchestra.workers.git.config import with_identity
-from orchestra.workers.integrate.goal_branch import GoalBranch, push
+from orchestra.workers.integrate.goal_branch import GoalBranch, may_reopen, push
 from orchestra.workers.integrate.replay import conflict_reason
 
 T = TypeVar("T")
@@ -219,20 +219,24 @@ class Merger:
             return False
         repair = Repair(found[culprit].report(" since this task's commit"), also_check=checker.spec.check)
 
+        def authors(tx: Transaction) -> list[Task]:
+            seqs = [one.task_seq for one in branches.placed(tx, self._goal_id) if one.commit == culprit]
+            return [queries.with_history(tx, one) for one in queries.by_seqs(tx, seqs)]
+
         def send_back(tx: Transaction) -> bool:
             branches.lock(tx, self._goal_id)
-            seqs = [one.task_seq for one in branches.placed(tx, self._goal_id) if one.commit == culprit]
-            culprits = [queries.with_history(tx, one) for one in queries.by_seqs(tx, seqs)]
+            culprits = authors(tx)
+            seqs = [one.seq for one in culprits]
             # A dependency may have added the failing test on purpose, for this task to make it pass.
             # A dependency that once passed this check did not break it on purpose. A newer base did that.
             has_passed = all(one.history[-1].passed_check == checker.spec.check for one in culprits)
-            is_on_purpose = not has_passed and task.seq in graph.below(tx, seqs)
-            if is_on_purpose or not all(map(finished.may_reopen, culprits)):
+            if not has_passed and task.seq in graph.below(tx, seqs):
                 return False
             finished.reopen(tx, self._goal_id, dict.fromkeys(seqs, repair))
             return True
 
-        return self.claimed.write(send_back)
+        may = all(may_reopen(self.branch.repository, one, branch.base) for one in self.claimed.read(authors))
+        return may and self.claimed.write(send_back)
 
     def _base_failure(self, branch: Branch, checker: Checker | None = None) -> StepFailed | None:
         checker = checker or self.checker

@@ -196,6 +196,16 @@ def test_a_task_is_repaired_as_often_as_new_commits_conflict_with_it(goal):
     assert goal.land(repair=True)["state"] == "landed" and goal.show("f", "main") == "5 a"
 
 
+def test_a_task_is_repaired_as_often_as_new_commits_break_its_check(goal):
+    goal.commit("wanted", "0\n")
+    tasks, check = {"a": "cp wanted a"}, 'test ! -e a || test "$(cat a)" = "$(cat wanted)"'
+    for number in range(1, 7):
+        goal.submit(tasks, check=check).run().commit("wanted", f"{number}\n")
+        tasks = {**tasks, f"t{number}": f"touch t{number}"}
+    assert goal.submit(tasks, check=check).run().land()["state"] == "landed"
+    assert (goal.show("a", "main"), goal.outcomes("a")) == ("6", ["done"] * 7)
+
+
 def test_dropped_work_stays_out_until_it_is_rerun(engine, goal, repo):
     tasks = {
         "a": "touch a",
