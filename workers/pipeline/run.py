@@ -82,7 +82,8 @@ class Run:
         if land:
             self._warn(check_landing(self._plan, os.environ))
         queue = self._orchestra.queue(self._queue)
-        worker = Worker(queue, self._perform, **{**options, "validate": self._graph.validate})
+        options = {**options, "validate": self._graph.validate}
+        worker = Worker(queue, self._perform, **options)
         with self._alone():
             self._submit(self._graph.grow(), fresh)
             self._reopen_fan_outs()
