@@ -99,13 +99,14 @@ class Home:
         return path.read_text().strip()
 
 
-def write_private(path: Path, text: str) -> None:
+def write_private(path: Path, text: str, sync: bool = True) -> None:
     """Replace a file whole, readable by its owner alone."""
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as file:
         file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
     draft.replace(path)
 
 

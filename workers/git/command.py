@@ -82,8 +82,9 @@ URL_SECRETS = re.compile(r"(?<=://)\S+(?=@)|[^\s'/:]+:[^\s/]+(?=@)|(?<=\?)[^\s'=
 class Commit(NamedTuple):
     tree: str
     parents: list[str]
-    # The whole object. Empty for one that was made here and not read since.
-    text: str = ""
+    message: str
+    # Empty for one that was made here and not read since.
+    headers: str = ""
 
 
 # The commits that were made or read last. They never change, and are the same in any repository.
@@ -159,9 +160,9 @@ class Git:
         """As the object names them, which a shallow clone may lack."""
         return (_commits.get(commit) or self._read_commit(commit)).parents
 
-    def commit_text(self, commit: str) -> str:
+    def headers(self, commit: str) -> str:
         known = _commits.get(commit)
-        return (known and known.text) or self._read_commit(commit).text
+        return (known and known.headers) or self._read_commit(commit).headers
 
     def preload(self, commits: Sequence[str]) -> None:
         """Read many commits with one process, before they are asked about one by one."""
@@ -220,11 +221,11 @@ class Git:
         links = [word for parent in parents for word in ("-p", parent)]
         text = message.replace("\0", "").encode(errors="replace").decode().strip() + "\n"
         commit = self.line("commit-tree", "--no-gpg-sign", *links, tree, stdin=text)
-        _remember(commit, Commit(tree, list(dict.fromkeys(parents))))
+        _remember(commit, Commit(tree, list(dict.fromkeys(parents)), text))
         return commit
 
     def message(self, commit: str) -> str:
-        return self.commit_text(commit).partition("\n\n")[2]
+        return (_commits.get(commit) or self._read_commit(commit)).message
 
     @contextlib.contextmanager
     def scratch_index(self) -> Iterator["Git"]:
@@ -292,8 +293,9 @@ def is_known(commit: str) -> bool:
 
 
 def _parse(text: str) -> Commit:
-    tree, *parents = re.findall(r"(?m)^(?:tree|parent) (\w+)$", text.partition("\n\n")[0])
-    return Commit(tree, parents, text)
+    headers, _, message = text.partition("\n\n")
+    tree, *parents = re.findall(r"(?m)^(?:tree|parent) (\w+)$", headers)
+    return Commit(tree, parents, message, headers)
 
 
 def _remember(name: str, commit: Commit) -> Commit:

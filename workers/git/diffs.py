@@ -51,10 +51,12 @@ class Change:
     new: str
 
 
-def changes(git: Git, old: str, new: str) -> list[Change]:
+def changes(git: Git, old: str, new: str, *options: str) -> list[Change]:
     # It would read the whole index, which it has no use for.
     git = git.with_variables(GIT_INDEX_FILE="")
-    return _read_raw(git.records("diff-tree", "-r", "-z", "--raw", "--ignore-submodules=none", old, new))
+    return _read_raw(
+        git.records("diff-tree", "-r", "-z", "--raw", "--ignore-submodules=none", *options, old, new)
+    )
 
 
 def staged_changes(git: Git, head: str) -> list[Change]:

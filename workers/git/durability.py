@@ -9,7 +9,8 @@ from collections import defaultdict, deque
 from pathlib import Path
 
 from orchestra.errors import InvalidInput
-from orchestra.workers.git.command import Git, file_errors, is_object_id
+from orchestra.workers.git.command import Git, file_errors, is_known, is_object_id
+from orchestra.workers.git.diffs import changes
 
 OUR_REFS = "refs/orchestra/"
 # For each repository, the commits that this process flushed last.
@@ -50,11 +51,20 @@ def _flush_objects(git: Git, objects: Path, commit: str) -> None:
     # thousands of those, so the last few commits stand in for them once there are any.
     if commit in (recent := list(_flushed[objects])):
         return
-    # Without paranoia, one damaged ref of ours does not stop every later one.
-    names = git.with_variables(GIT_REF_PARANOIA="0").run(
-        *("rev-list", "--objects", "--no-object-names", "--unpacked", "--ignore-missing"),
-        *("--not", *(recent or [f"--glob={OUR_REFS}*"]), "--not", "--end-of-options", commit, "--"),
-    )
-    folders = {name[:2] for name in names.split() if flush(objects / name[:2] / name[2:])}
+    if is_known(commit) and len(parents := git.parents(commit)) == 1 and parents[0] in recent:
+        # Listing by history would read every folder of the parent's tree.
+        new = (change.new.split()[1] for change in changes(git, parents[0], commit, "-t"))
+        names = [commit, git.tree_id(commit), *new]
+    else:
+        # Without paranoia, one damaged ref of ours does not stop every later one.
+        names = (
+            git.with_variables(GIT_REF_PARANOIA="0")
+            .run(
+                *("rev-list", "--objects", "--no-object-names", "--unpacked", "--ignore-missing"),
+                *("--not", *(recent or [f"--glob={OUR_REFS}*"]), "--not", "--end-of-options", commit, "--"),
+            )
+            .split()
+        )
+    folders = {name[:2] for name in names if flush(objects / name[:2] / name[2:])}
     for folder in (*folders, "pack", "."):
         flush(objects / folder)

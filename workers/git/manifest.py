@@ -39,7 +39,9 @@ class Manifest:
     @classmethod
     def read(cls, folder: Path) -> "Manifest | None":
         try:
-            fields = json.loads((folder / FILE).read_bytes())
+            if not (content := (folder / FILE).read_bytes()):  # A power cut came before the work began.
+                return None
+            fields = json.loads(content)
             fields = {_EARLIER_NAMES.get(name, name): value for name, value in fields.items()}
             fields["setup_files"] = SetupFiles(**fields["setup_files"])
             fields["submodules"] = {path: State(**state) for path, state in fields["submodules"].items()}
@@ -52,5 +54,7 @@ class Manifest:
             ) from error
 
     def write(self, folder: Path) -> None:
-        write_private(folder / FILE, json.dumps(asdict(self)))
-        flush(folder)
+        """Until the work begins there is nothing to lose, so it need not wait for the disk."""
+        write_private(folder / FILE, json.dumps(asdict(self)), sync=self.working)
+        if self.working:
+            flush(folder)

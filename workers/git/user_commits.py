@@ -27,7 +27,7 @@ class Committer:
     def remake(self, commit: str, parent: str, message: str | None, about: str) -> str:
         """A commit of the same tree. If the user's would be no different, it is the same one."""
         git = self._git
-        headers, _, old = git.commit_text(commit).partition("\n\n")
+        headers, old = git.headers(commit), git.message(commit)
         text, objection = self._hooked(message or old)
         if objection:
             fix = "Land with --no-verify, and reword the commits afterwards."

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from orchestra.queue.task import Task
-from orchestra.workers.git.command import Git
+from orchestra.workers.git.command import Git, is_known
 
 TRAILER = "Orchestra-Task: "
 # Of the commits that hold unfinished work.
@@ -21,16 +21,10 @@ def plain(task: Task, prompt: str | None) -> str:
 
 def own(git: Git, start: str, head: str) -> list[str]:
     """The messages that the task wrote itself, oldest first."""
-    found = git.run(
-        "rev-list",
-        "--reverse",
-        "--first-parent",
-        "--no-merges",
-        "--no-commit-header",
-        "--format=%B%x00",
-        head,
-        f"^{start}",
-    )
+    options = ("--reverse", "--first-parent", "--no-merges", "--no-commit-header", "--format=%B%x00")
+    if is_known(head) and git.parents(head) == [start] and task_ids(git.message(head)):
+        return []  # Its only commit is ours.
+    found = git.run("rev-list", *options, head, f"^{start}")
     messages = (message.strip() for message in found.split("\0"))
     return [one for one in messages if one and not (one.startswith(UNFINISHED) or task_ids(one))]
 
