@@ -18,7 +18,8 @@ test: .venv/installed
 test-tools: .venv/installed .venv/tools/installed
 	PATH="$(TOOLS)/bin:$$PATH" GITHUB_EMULATE="$(TOOLS)/npm/node_modules/.bin/emulate" \
 	  env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 2 tests/integrations/github/test_outside.py \
-	  tests/workers/integrate/test_config_hooks.py tests/workers/git/test_kinds_of_repository.py $(ARGS)
+	  tests/workers/integrate/test_config_hooks.py tests/workers/git/test_kinds_of_repository.py \
+	  tests/workers/git/test_reuse.py $(ARGS)
 
 test-agents: .venv/installed
 	$(BIN)/python tests/workers/agents/real/run.py $(ARGS)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import subprocess
 import time
 
@@ -24,7 +25,7 @@ SPOILERS = [
     "echo x >>a.txt; git update-index --assume-unchanged a.txt; git update-index --skip-worktree src/b.py",
     "git config spoiled.yes 1; git config --global spoiled.too 1; git branch b; git tag t",
     "echo x >>a.txt; git stash -q; echo y >b; git add b; git commit -qm b",
-    "git sparse-checkout set src/deep",
+    "git sparse-checkout init --cone; git sparse-checkout set src/deep",
     "git init -q src/deep; git init -q nested; rm .git; git init -q",
     "mv src ../moved; ln -s $OUTSIDE src",
     "rm -r src; echo file >src; rm a.txt; mkdir a.txt; touch a.txt/x",
@@ -266,3 +267,28 @@ def test_retention_takes_idle_trees_and_leaves_those_in_use(check_out, tmp_path)
     assert list(reuse.drop_idle(tmp_path, time.time() - 60)) == []
     assert list(reuse.drop_idle(tmp_path, time.time() + 60)) == [folder]
     assert list((tmp_path / reuse.FOLDER).iterdir()) == [busy.path.parent]
+
+
+KINDS = {
+    "sparse": "git sparse-checkout init --cone; git sparse-checkout set src/deep",
+    "crlf": "git config core.autocrlf true",
+    "lfs": "git lfs install --local; git lfs track '*.py' '*.txt'; git add --renormalize .",
+    "git-crypt": "git-crypt init; echo '*.py filter=git-crypt' >.gitattributes; git add --renormalize .",
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_filters_and_sparse_patterns_apply_to_what_is_written_again(check_out, repo, kind):
+    if kind in ("lfs", "git-crypt") and not shutil.which(f"git-{kind.removeprefix('git-')}"):
+        pytest.skip(f"{kind} is not installed")
+    later = "mkdir -p far; echo x >far/x.py; echo more >>src/deep/c.py; echo new >src/deep/new.py"
+    commit = "git add -A --sparse; git -c user.name=a -c user.email=a commit --allow-empty -m A"
+    subprocess.run(["sh", "-ec", f"{KINDS[kind]}; {commit}; {later}; {commit}"], cwd=repo, check=True)
+    stamps = set()
+    for revision in ("main~", "main", "main~"):
+        checkout = check_out(revision)
+        assert seen(checkout) == seen(check_out(revision, is_reused=False))
+        stamps.add(stamp(checkout))
+        run(checkout, "echo x >>src/b.py; rm a.txt; mkdir -p far; touch far/x.py")
+        checkout.remove()
+    assert len(stamps) == 1
