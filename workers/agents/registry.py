@@ -72,10 +72,6 @@ def preferred_agents(named: Agents | None, settings: Settings, env: Mapping[str,
     return agent_names(named or settings.agent or next(iter(on_path(env) or KNOWN)))
 
 
-def default_agent(settings: Settings, env: Mapping[str, str]) -> str:
-    return preferred_agents(None, settings, env)[0]
-
-
 def any_reader() -> StreamReader:
     """For the output of any command: agents' events become progress lines, and other text passes through."""
     return StreamReader(*(agent.events for agent in KNOWN.values() if agent.events))

@@ -154,11 +154,11 @@ class Git:
         return found if is_object_id(found) else None
 
     def tree_id(self, commit: str) -> str:
-        return (_commits.get(commit) or self._read_commit(commit)).tree
+        return self._commit(commit).tree
 
     def parents(self, commit: str) -> list[str]:
         """As the object names them, which a shallow clone may lack."""
-        return (_commits.get(commit) or self._read_commit(commit)).parents
+        return self._commit(commit).parents
 
     def headers(self, commit: str) -> str:
         known = _commits.get(commit)
@@ -168,6 +168,9 @@ class Git:
         """Read many commits with one process, before they are asked about one by one."""
         for commit, content in self.blobs(commits[: _MOST_COMMITS // 2]).items():
             _remember(commit, _parse(os.fsdecode(content)))
+
+    def _commit(self, commit: str) -> Commit:
+        return _commits.get(commit) or self._read_commit(commit)
 
     def _read_commit(self, commit: str) -> Commit:
         return _remember(commit, _parse(self.run("cat-file", "commit", commit)))
@@ -225,7 +228,7 @@ class Git:
         return commit
 
     def message(self, commit: str) -> str:
-        return (_commits.get(commit) or self._read_commit(commit)).message
+        return self._commit(commit).message
 
     @contextlib.contextmanager
     def scratch_index(self) -> Iterator["Git"]:

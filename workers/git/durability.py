@@ -47,24 +47,26 @@ def flush(path: Path) -> bool:
 
 
 def _flush_objects(git: Git, objects: Path, commit: str) -> None:
-    # Git flushes packs itself, and what our other refs reach was flushed when they were made. There may be
-    # thousands of those, so the last few commits stand in for them once there are any.
     if commit in (recent := list(_flushed[objects])):
         return
+    # Git flushes packs itself.
+    folders = {name[:2] for name in _new_objects(git, commit, recent) if flush(objects / name[:2] / name[2:])}
+    for folder in (*folders, "pack", "."):
+        flush(objects / folder)
+
+
+def _new_objects(git: Git, commit: str, recent: list[str]) -> list[str]:
+    """What our other refs reach was flushed when they were made.
+
+    There may be thousands of those, so the `recent` commits stand in for them once there are any.
+    """
     if is_known(commit) and len(parents := git.parents(commit)) == 1 and parents[0] in recent:
         # Listing by history would read every folder of the parent's tree.
         new = (change.new.split()[1] for change in changes(git, parents[0], commit, "-t"))
-        names = [commit, git.tree_id(commit), *new]
-    else:
-        # Without paranoia, one damaged ref of ours does not stop every later one.
-        names = (
-            git.with_variables(GIT_REF_PARANOIA="0")
-            .run(
-                *("rev-list", "--objects", "--no-object-names", "--unpacked", "--ignore-missing"),
-                *("--not", *(recent or [f"--glob={OUR_REFS}*"]), "--not", "--end-of-options", commit, "--"),
-            )
-            .split()
-        )
-    folders = {name[:2] for name in names if flush(objects / name[:2] / name[2:])}
-    for folder in (*folders, "pack", "."):
-        flush(objects / folder)
+        return [commit, git.tree_id(commit), *new]
+    # Without paranoia, one damaged ref of ours does not stop every later one.
+    listed = git.with_variables(GIT_REF_PARANOIA="0").run(
+        *("rev-list", "--objects", "--no-object-names", "--unpacked", "--ignore-missing"),
+        *("--not", *(recent or [f"--glob={OUR_REFS}*"]), "--not", "--end-of-options", commit, "--"),
+    )
+    return listed.split()

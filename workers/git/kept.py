@@ -21,7 +21,7 @@ from orchestra.workers.git.untrusted_files import delete
 class Kept:
     def __init__(self, folder: Path, tree: Path, globs: Sequence[str]) -> None:
         self._tree, self._globs = tree, globs
-        # The kept folders wait here, each under a number, while the tree is cleaned.
+        # The kept folders wait here, each in a folder of its own, while the tree is cleaned.
         self._aside = folder / "kept"
         self._copy, self._record = folder / "setup", folder / "setup.json"
         self._is_wanted = True

@@ -131,7 +131,7 @@ class Repository:
         return [
             commit
             for commit in sorted(self._shallow_commits().intersection(oldest))
-            if "\nparent " in self.git.run("cat-file", "commit", commit).partition("\n\n")[0]
+            if self.git.parents(commit)
         ]
 
     def _deepen(self, remote: str, boundary: Sequence[str], depth: int) -> None:

@@ -151,7 +151,7 @@ class Scrubber:
                 continue
             tree = self.tree(old_tree).tree
             parents = list(dict.fromkeys(rewritten.get(parent, parent) for parent in old_parents))
-            headers, _, old_message = self.git.run("cat-file", "commit", commit).partition("\n\n")
+            headers, old_message = self.git.headers(commit), self.git.message(commit)
             message = os.fsdecode(self.secrets.removed_from(os.fsencode(old_message)))
             if (tree, parents, message) == (old_tree, old_parents, old_message):
                 continue
