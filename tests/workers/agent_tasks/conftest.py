@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,6 +20,7 @@ from orchestra.queue.claimed import AttemptResult, ClaimedTask, record_result
 from orchestra.queue.task import Outcome
 from orchestra.queue.worker_registry import this_host
 from orchestra.workers import Worker
+from orchestra.workers.process import bwrap
 
 
 class Bench:
@@ -98,3 +100,14 @@ def bench(orchestra, repo):
     bench = Bench(orchestra, repo)
     with contextlib.closing(bench.services):
         yield bench
+
+
+@pytest.fixture
+def sandbox(home, tmp_path, monkeypatch):
+    if not (program := shutil.which("bwrap", path=os.defpath)):
+        pytest.skip("bubblewrap is not installed")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/bwrap").symlink_to(program)
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tmp_path / 'bin'}")
+    if problem := bwrap.problem():
+        pytest.skip(str(problem))

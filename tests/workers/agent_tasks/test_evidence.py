@@ -1,8 +1,6 @@
 """Reviews, protected files and result schemas."""
 
 import json
-import os
-import shutil
 from dataclasses import dataclass
 
 import pydantic
@@ -11,7 +9,6 @@ import pytest
 from orchestra import InvalidInput, Spec, result_schema
 from orchestra.errors import LEASE_LOST, Stopped
 from orchestra.workers import Pipeline, Worker
-from orchestra.workers.process import bwrap
 from orchestra.workers.worker.steps import review
 
 from support import cli, git, wait_until
@@ -143,14 +140,7 @@ def test_a_redo_is_reviewed_anew_and_as_a_whole(bench, judge, orchestra):
     assert bench.outcomes(again) == ["no-verdict"] and judge()[-1].count("\n+line") == 2
 
 
-def test_a_reviewer_that_keeps_its_tools_reads_sandboxed_work_in_a_sandbox(bench, tmp_path, monkeypatch):
-    if not (program := shutil.which("bwrap", path=os.defpath)):
-        pytest.skip("bubblewrap is not installed")
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/bwrap").symlink_to(program)
-    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tmp_path / 'bin'}")
-    if problem := bwrap.problem():
-        pytest.skip(str(problem))
+def test_a_reviewer_that_keeps_its_tools_reads_sandboxed_work_in_a_sandbox(bench, sandbox, tmp_path):
     bench.set("agents.judge.command", ["sh", "-c", f"touch {tmp_path}/written; echo '{APPROVE}'"])
     bench.submit({"key": "a", "run": "touch a.txt"}, review="judge", sandbox=True)
     bench.drain()

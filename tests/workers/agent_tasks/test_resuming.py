@@ -1,13 +1,10 @@
 """A later attempt goes on in its agent's conversation, and pays only for what is new."""
 
-import os
 import shlex
-import shutil
 
 import pytest
 
 from orchestra.testing.agent import COMMAND
-from orchestra.workers.process import bwrap
 
 # The stand-in, with a transcript in which it has spent a dollar. Its script gives its running total.
 AGENT = f"""
@@ -80,14 +77,7 @@ def test_it_starts_anew_in_the_same_attempt_if_that_fails(bench, orchestra, tmp_
     assert (bench.outcomes(again), runs(orchestra, task, again)) == (["done"], (2, [1, 1]))
 
 
-def test_from_one_sandbox_to_the_next(bench, orchestra, tmp_path, monkeypatch):
-    if not (program := shutil.which("bwrap", path=os.defpath)):
-        pytest.skip("bubblewrap is not installed")
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/bwrap").symlink_to(program)
-    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tmp_path / 'bin'}")
-    if problem := bwrap.problem():
-        pytest.skip(str(problem))
+def test_from_one_sandbox_to_the_next(bench, sandbox, orchestra, tmp_path):
     task = bench.add(f"{PAYS}; write a a; on-attempt 2 write b b", check="test -e b -o ! -e a", sandbox=True)
     bench.drain()
     assert runs(orchestra, task) == (1, [1, 0.25]) and not (tmp_path / "account").exists()
